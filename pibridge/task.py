@@ -11,11 +11,13 @@ from pibridge.errors import UsageError
 Mode = Literal["implement", "explore"]
 MergeMode = Literal["apply", "commit", "hold"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
 Job = Literal["work", "merge", "undo"]
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
 MAX_REWORK = 3
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
+PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 
 
 class Status(StrEnum):
@@ -106,6 +108,8 @@ class Plan(Value):
     brief: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     setup: str | None = None
+    setup_inputs: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     collect: tuple[str, ...] = ()
     throwaway: bool = False  # it needs a worktree, though only its answer and outputs are kept
     ladder: tuple[str, ...] = ()
@@ -152,6 +156,8 @@ class Verdict(Value):
     output: str
     seconds: float = 0.0
     rewrote: tuple[str, ...] = ()  # tracked files that the command itself changed
+    in_setup: bool = False  # `setup` failed on this tree, so the command never ran
+    flaky: bool = False  # it passed, and had failed with nothing different
 
     @property
     def passed(self) -> bool:
@@ -172,6 +178,13 @@ class Base(Value):
         return self.origin or self
 
 
+class Dependency(Value):
+    """A package that a task added to a manifest."""
+
+    manifest: str
+    name: str
+
+
 class Change(Value):
     """A worker's result: one commit on top of its base."""
 
@@ -181,6 +194,7 @@ class Change(Value):
     files: tuple[FileChange, ...] = ()
     protected: tuple[str, ...] = ()
     conflicted: tuple[str, ...] = ()  # files that were handed to the worker with conflict markers
+    dependencies: tuple[Dependency, ...] = ()
 
 
 class Outcome(Value):
@@ -240,12 +254,14 @@ class Task(Value):
     unsaved: Unsaved | None = None
     verdict: Verdict | None = None
     passed_before: bool | None = None
+    sees_change: bool | None = None
     answer: str = ""
     commands: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     merge_notes: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     sandboxed: bool | None = None
+    workspace: Level | None = None
     commit: str | None = None  # made by merge=commit
     landed: int = 0  # how many of its changes are in the checkout: a follow-up is one of its own
     reported: int = 0  # characters about this task that went to hosts

@@ -36,12 +36,22 @@ def world(tmp_path, programs, compile_cache):
         yield world
 
 
-@pytest.fixture(params=["require", "off"], ids=["sandbox", "no-sandbox"])
+@pytest.fixture(params=["overlay", "none"], ids=["sandbox", "no-sandbox"])
 def either_world(request, world):
     """The same world twice: with the sandbox, and without."""
-    if request.param == "require":
-        world.needs_sandbox()
-    world.configure(sandbox=request.param)
+    world.at_level(request.param)
+    return world
+
+
+@pytest.fixture(params=["overlay", "copy", "none"])
+def each_level(request, world):
+    world.at_level(request.param)
+    return world
+
+
+@pytest.fixture(params=["overlay", "copy"])
+def each_sandbox(request, world):
+    world.at_level(request.param)
     return world
 
 

@@ -17,7 +17,6 @@ import pytest
 import tomlkit
 
 from pibridge.demo.model import ScriptedModel, edit, provider, say, write_agent_dir
-from pibridge.system.sandbox import self_test
 
 PIBRIDGE = str(Path(sys.executable).with_name("pibridge"))
 BUGGY = "def add(a, b):\n    return a - b\n"
@@ -26,6 +25,15 @@ TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
 VERIFY = "python -c 'import test_calc; test_calc.test_add()'"
 FIX = edit("calc.py", "a - b", "a + b")
 WRONG = edit("calc.py", "a - b", "a * b")
+# Bubblewrap as it was before 0.11.
+OLD_BUBBLEWRAP = """#!/bin/sh
+for word; do case $word in
+  --) break;;
+  --help) {real} --help | grep -v overlay; exit;;
+  --*overlay*) echo "bwrap: Unknown option $word" >&2; exit 1;;
+esac; done
+exec {real} "$@"
+"""
 # What a download needs from the real environment: where packages come from, and whom to trust.
 NETWORK = r"(?i)proxy|cert|ca_bundle|^(pip|uv|npm_config)_.*(index|registry)"
 
@@ -88,6 +96,7 @@ class World:
             "NODE_COMPILE_CACHE": str(compile_cache),
         }
         self.asked, self.scripts, self.settings = [], {}, {}
+        self.level = None
         self.model = ScriptedModel(self._reply)
 
     def __enter__(self):
@@ -187,6 +196,8 @@ class World:
 
     def needs(self, program):
         """Put a program of this machine on the world's PATH."""
+        if shutil.which(program, path=self.env["PATH"]):
+            return
         search = os.pathsep.join([os.environ["PATH"], str(Path(sys.executable).parent)])
         found = shutil.which(program, path=search) or missing(program)
         (self.folder / "bin").mkdir(exist_ok=True)
@@ -194,8 +205,25 @@ class World:
         self.env["PATH"] += f":{self.folder / 'bin'}"
 
     def needs_sandbox(self):
-        if not (support := self_test([self.programs])).bwrap:
-            missing(f"a sandbox: {support.problem}")
+        bwrap = self.programs / "bwrap"
+        if not bwrap.exists() or self.run(bwrap, "--ro-bind", "/", "/", "true").returncode:
+            missing("a sandbox")
+
+    def at_level(self, level):
+        """From here on, a task that ran at any other level fails the test."""
+        self.level = level
+        self.configure(sandbox="off" if level == "none" else "require")
+        if level != "none":
+            self.needs_sandbox()
+        if level == "copy":
+            self.add_program("bwrap", OLD_BUBBLEWRAP.format(real=self.programs / "bwrap"))
+
+    def add_program(self, name, script):
+        """Put a script at the front of the world's PATH."""
+        (folder := self.folder / "first").mkdir(exist_ok=True)
+        (folder / name).write_text(script)
+        (folder / name).chmod(0o755)
+        self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
     def processes(self):
         """The processes that this world started: nothing else has its HOME."""
@@ -234,7 +262,10 @@ class World:
     def json(self, *arguments, **options):
         done = self.cli(*arguments, "--json", **options)
         assert done.stdout, done.stderr
-        return json.loads(done.stdout)
+        data = json.loads(done.stdout)
+        if self.level and isinstance(data, dict):
+            assert data.get("workspace") in (self.level, None), data
+        return data
 
     def exec(self, task, *flags, verify=VERIFY, **options):
         return self.json("exec", task, *(["--verify", verify] if verify else []), *flags, **options)

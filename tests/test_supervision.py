@@ -85,7 +85,7 @@ def test_continue_has_the_conversation_and_the_changes_in_another_worktree(eithe
     first, second = world.asked[-1].texts("user")
     assert task["task"] in first and "assert 6 == 5" in second
     assert "edited since\n" in world.tool_results()
-    assert old not in str(world.asked[-1].body)
+    assert old == str(world.repo) or old not in str(world.asked[-1].body)
     assert [file["path"] for file in continued["files"]] == ["calc.py"]
 
 

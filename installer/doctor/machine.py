@@ -12,12 +12,13 @@ from pibridge.config.settings import settings_file
 from pibridge.errors import PibridgeError
 from pibridge.installer import models
 from pibridge.installer.doctor.findings import Finding, from_error
-from pibridge.pi import catalog, runtime
+from pibridge.pi import catalog
 from pibridge.repo.git import require_git
 from pibridge.state import database
-from pibridge.system import files, paths, sandbox
+from pibridge.system import files, paths
 from pibridge.system.text import listing
 from pibridge.task import is_local
+from pibridge.workspace import levels
 
 CONNECT_SECONDS = 3
 MUCH_STATE = 5_000_000_000
@@ -135,24 +136,28 @@ def _search_tools() -> Iterator[Finding]:
 
 
 def _sandbox(settings: Settings) -> Finding:
-    support = sandbox.self_test([runtime.tools_dir()])
-    verdict = f"{support.bwrap} passed its self-test" if support.bwrap else support.problem
+    support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
+    passed = f"{support.bwrap} passed its self-test"
     if settings.sandbox == "off":
-        return Finding("ok", "sandbox", f"switched off; {verdict}")
-    if support.bwrap:
-        return Finding("ok", "sandbox", verdict)
-    fix = (
-        "On Linux, install bubblewrap or run `pibridge runtime install`, and allow user "
-        'namespaces. Or set sandbox = "off" in config.toml.'
-    )
+        verdict = passed if support.bwrap else support.problem
+        return Finding("ok", "sandbox", f"switched off, so the workspace level is none; {verdict}")
+    level = f"the workspace level is {support.level}"
+    if support.level == "overlay":
+        return Finding("ok", "sandbox", f"{passed}; {level}")
+    if support.level == "copy":
+        message = f"{passed}, but {support.problem}, so {level}: ignored files are copied"
+        return Finding("warning", "sandbox", message, support.remedy)
+    fix = f'{support.remedy} Or set sandbox = "off" in config.toml.'
     if settings.sandbox == "require":
-        return Finding("problem", "sandbox", f"{verdict}, so no task can run", fix)
-    return Finding("warning", "sandbox", f"{verdict}, so workers' commands run unconfined", fix)
+        return Finding("problem", "sandbox", f"{support.problem}, so no task can run", fix)
+    message = f"{support.problem}, so {level}: workers' commands run unconfined"
+    return Finding("warning", "sandbox", message, fix)
 
 
 def _disk() -> Finding:
     state = paths.state_dir()
-    used, downloaded = files.disk_use(state), files.disk_use(paths.data_dir())
+    apart = [top for top in paths.worktrees_dirs() if not top.is_relative_to(state)]
+    used, downloaded = sum(map(files.disk_use, {state, *apart})), files.disk_use(paths.data_dir())
     free = shutil.disk_usage(next(p for p in (state, *state.parents) if p.exists())).free
     message = (
         f"{used / 1e6:,.0f} MB in {state}, {downloaded / 1e6:,.0f} MB of downloads, "

@@ -1,78 +1,103 @@
 """One attempt, from a prepared worktree to a judgement. Nothing the worker says counts."""
 
-import os
+import sys
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from msgspec.structs import replace
 
-from pibridge.attempt import outputs, protection, resolution, verdicts
-from pibridge.attempt.bench import Bench, leased
+from pibridge.attempt import dropped, judgement, outputs, resolution, verdicts, worker
+from pibridge.attempt.checker import Checker
+from pibridge.attempt.judgement import Judgement
 from pibridge.attempt.order import Channel, Order, Result, Start
-from pibridge.attempt.worker import run_worker
 from pibridge.errors import Cancelled, SetupError
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
-from pibridge.repo import provision, refs, scope, trees
+from pibridge.protection.rules import Findings, Rules
+from pibridge.repo import refs, scope
 from pibridge.repo.checkout import Checkout
+from pibridge.system import shell
 from pibridge.system.background import in_background
 from pibridge.system.text import listing, storable
 from pibridge.task import Change, Check, Outcome, Status, Unsaved
+from pibridge.workspace.commands import Observer
+from pibridge.workspace.workspace import Prepared, Workspace, leased, record
 
 _AS_TEXT = Outcome(Status.DEGRADED, "The model wrote its tool calls as text, so nothing ran.")
 
 
 def explore(order: Order, channel: Channel) -> Result:
-    turn = run_worker(order, channel, None, None)
+    turn = worker.in_checkout(order, channel)
     return _result(turn, _judge_answer(turn, order))
 
 
 def in_throwaway(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
     """A task that needs somewhere to write, though only its answer and its outputs are kept."""
-    with leased(checkout, order.plan, start.base, order.conditions, channel.check) as bench:
-        bench.prepare(start.tree)
-        turn = run_worker(order, channel, bench, None)
-        kept, notes = outputs.collect(order, bench.worktree.path)
+    with _leased(order, checkout, start, channel) as workspace:
+        prepared = workspace.prepare_for_worker(start.tree)
+        turn, _ = worker.in_workspace(order, channel, workspace, prepared, None)
+        kept, notes = outputs.collect(order, workspace.worktree.path)
     return _result(turn, _judge_answer(turn, order), notes, kept)
 
 
 def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
-    with leased(checkout, order.plan, start.base, order.conditions, channel.check) as bench:
-        worktree, check = bench.worktree, order.plan.check
-        rules = in_background(lambda: protection.Rules(checkout.git, start.base.tree, order.plan))
-        bench.prepare(start.tree)
-        if check and (program := bench.missing_program(check)):
-            return Result(verdicts.lacking(program))
-        settings = None if bench.sandbox else worktree.shared_settings()
+    rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
+    with _leased(order, checkout, start, channel) as workspace:
+        worktree, check = workspace.worktree, order.plan.check
+        checker = Checker(workspace, channel, channel.log)
+        prepared = workspace.prepare_for_worker(start.tree)
+        if check and (program := _missing_program(workspace, prepared, check)):
+            return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program)))
+        settings = None if order.conditions.bwrap else worktree.shared_settings()
 
-        bench.has_unsaved_work = True
+        workspace.has_unsaved_work = True
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
-        turn = run_worker(order, channel, bench, place)
+        turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
-        tree = worktree.record(start.base.tree, provision.provided(worktree), order.plan.collect)
+        tree = record(worktree, start.base.tree, order.plan.collect)
         findings = rules.result().examine(tree)
         change = refs.save(checkout.git, order.task_id, order.number, start.base, tree, order.title)
-        protected = tuple(map(storable, findings.put_back))
-        change = replace(change, protected=protected, conflicted=start.conflicted)
+        dependencies, to_install = judgement.added_dependencies(workspace, tree)
+        change = replace(
+            change,
+            protected=tuple(map(storable, findings.put_back)),
+            conflicted=start.conflicted,
+            dependencies=dependencies,
+        )
         channel.saved(change)
-        bench.has_unsaved_work = False
+        workspace.has_unsaved_work = False
 
-        notes += _left_out(bench, turn, change, order)
-        if change.conflicted:
-            notes.append(
-                f"It met newer edits in {listing(change.conflicted, 3)}: check that they survive."
-            )
         if settings is not None and settings != worktree.shared_settings():
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
             return _result(turn, Outcome(Status.ERROR, reason), notes, kept)
-        outcome = _judge_evidence(turn, order, checkout, start, change)
-        if kept and outcome and outcome.status is Status.NO_CHANGES:
-            outcome = Outcome(Status.NO_CHANGES, "The worker wrote only its output.", final=True)
-        if not outcome:
-            assert check
-            outcome = _verify(bench, check, change, findings, order, channel)
-        elif bench.needs.submodules and not turn.ending:
-            bench.prepare(change.tree)  # only this finds the edits in them
-        return _result(turn, outcome, [*notes, *_remarks(bench, findings, check)], kept)
+        lost = dropped.find(workspace, written, turn, change)
+        notes += [*lost.notes(), *to_install, *_remarks(change, findings, check)]
+        if outcome := _judge_evidence(turn, order, checkout, start, change):
+            if kept and outcome.status is Status.NO_CHANGES:
+                outcome = Outcome(
+                    Status.NO_CHANGES, "The worker wrote only its output.", final=True
+                )
+            return _result(turn, lost.explain(outcome), notes, kept)
+        outcome, sight = _verify(checker, change, findings, order, channel)
+        return replace(_result(turn, lost.explain(outcome), notes, kept), sight=sight)
+
+
+def _leased(
+    order: Order, checkout: Checkout, start: Start, channel: Channel
+) -> AbstractContextManager[Workspace]:
+    observer = Observer(channel.check, channel.progress)
+    return leased(checkout, order.plan, start.base, order.conditions, observer)
+
+
+def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> str | None:
+    """The program that the check starts with, if there is none by that name."""
+    commands = shell.simple_commands(check.command)
+    name = commands[0][0] if commands else ""
+    is_plain = name.replace("-", "").replace("_", "").isalnum() and "=" not in check.command
+    is_a_function = f"{name}()" in check.command.replace(" ", "")
+    if sys.platform == "win32" or not is_plain or is_a_function or prepared.failed_setup:
+        return None
+    return name if workspace.lacks_program(prepared, name, check.directory) else None
 
 
 def _judge_answer(turn: Turn, order: Order) -> Outcome:
@@ -105,57 +130,28 @@ def _judge_evidence(
 
 
 def _verify(
-    bench: Bench,
-    check: Check,
-    change: Change,
-    findings: protection.Findings,
-    order: Order,
-    channel: Channel,
-) -> Outcome:
+    checker: Checker, change: Change, findings: Findings, order: Order, channel: Channel
+) -> Judgement:
+    assert order.plan.check
     try:
         with channel.verify_slot():
-            channel.progress(f"verify: {check.command}")
-            verdict = bench.verify(change.tree, check)
-            channel.log("verify", verdicts.for_the_log(verdict))
-            outcome = verdicts.meaning(verdict, {file.path for file in change.files})
-            if outcome.status is not Status.VERIFIED:
-                return outcome
-            if not findings.put_back or order.request.edit_tests:
-                return outcome
-            channel.progress("verify, with protected files put back")
-            git = bench.worktree.checkout.git
-            without = bench.verify(trees.edited(git, change.tree, findings.put_back), check)
-            channel.log("verify", verdicts.for_the_log(without, "with protected files put back"))
+            checker.workspace.look_again()
+            may_edit_tests = order.request.edit_tests
+            return judgement.judge(checker, order.plan.check, change, findings, may_edit_tests)
     except Cancelled:
-        return Outcome(Status.CANCELLED)
+        return Judgement(Outcome(Status.CANCELLED))
     except SetupError as error:
-        return Outcome(Status.SETUP_FAILED, str(error))
-    if without.passed:
-        return outcome
-    return verdicts.needs_its_own_tests(verdict, change.protected, without)
+        return Judgement(Outcome(Status.SETUP_FAILED, str(error)))
 
 
-def _left_out(bench: Bench, turn: Turn, change: Change, order: Order) -> list[str]:
-    """A note on files that the worker wrote and git ignores."""
-    top = bench.worktree.path
-    paths = (os.path.normpath(top / order.plan.directory / path) for path in turn.written)
-    names = [os.path.relpath(p, top) for p in paths if p.startswith(f"{top}{os.sep}")]
-    expected = (*(file.path for file in change.files), *order.plan.collect)
-    ignored = bench.worktree.ignored([name for name in names if not name.startswith(expected)])
-    return [f"Ignored by git, so left out: {listing(ignored, 3)}."] if ignored else []
-
-
-def _remarks(bench: Bench, findings: protection.Findings, check: Check | None) -> list[str]:
+def _remarks(change: Change, findings: Findings, check: Check | None) -> list[str]:
     remarks = []
+    if change.conflicted:
+        names = listing(change.conflicted, 3)
+        remarks.append(f"It met newer edits in {names}: check that they survive.")
     if check and findings.own_checks:
-        remarks.append(
-            f"The worker wrote checks that verify may run: {listing(findings.own_checks, 3)}."
-        )
-    if bench.undone:
-        remarks.append(f"Edits to dependencies were undone: {listing(bench.undone, 2)}.")
-    for submodule in bench.needs.submodules:
-        if any(path.startswith(f"{submodule}/") for path in bench.undone):
-            remarks.append(f"To change the submodule {submodule}, make it a task's workdir.")
+        names = listing(findings.own_checks, 3)
+        remarks.append(f"The worker wrote checks that verify may run: {names}.")
     return remarks
 
 

@@ -3,10 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from pibridge.attempt.bench import Conditions
+from pibridge.attempt.checker import Memory
+from pibridge.attempt.sight import Sight
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
 from pibridge.task import Base, Change, Outcome, Plan, Request, Unsaved, Usage, Value
+from pibridge.workspace.conditions import Conditions
 
 
 class Start(Value):
@@ -36,10 +38,11 @@ class Result(Value):
     usage: Usage = Usage()
     commands: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    sight: Sight = Sight()
 
 
-class Channel(Listener, Protocol):
-    def worker_starts(self, place: Unsaved | None) -> None:
+class Channel(Listener, Memory, Protocol):
+    def worker_starts(self, place: Unsaved, fingerprint: str) -> None:
         """From here until `saved`, a crash would leave the worker's edits in `place`."""
 
     def worker_ended(self, usage: Usage) -> None: ...

@@ -3,75 +3,66 @@
 import re
 from collections.abc import Collection
 
-from pibridge.attempt import conventions
+from msgspec.structs import replace
+
 from pibridge.system.text import listing
 from pibridge.task import Outcome, Status, Verdict
 
-_NOT_FOUND = re.compile(
-    r"([^\s:']+): (?:command )?not found|: ([^\s:']+): No such file or directory$"
-    r"|'([^']+)' is not recognized as an internal",
-    re.MULTILINE,
-)
-_NO_MODULE = re.compile(r"python[\w.]*: No module named (\w+)$", re.MULTILINE)
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
-_WRITE_DENIED = re.compile(r"[Rr]ead-only file system|\bEROFS\b")
+# What differs between two runs that fail for one reason: times, addresses and made-up names.
+_NOISE = re.compile(
+    r"\d+(\.\d+)? ?(m?s|sec\w*)\b|\d+\.\d+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d{4,}|(?<=[:_-])\d+"
+    r"|(?<=line )\d+|/tmp/\S+"
+)
+_LINES_COMPARED = 20
+_REWRITTEN_KEPT = 50
 
 
-def lacking(program: str, verdict: Verdict | None = None) -> Outcome:
-    reason = (
+def lacking(program: str) -> str:
+    return (
         f"Verify needs `{program}`, which the worktree does not have. Install it, put it on the "
         "host's PATH, or provide it through `setup` in .pibridge.toml."
     )
-    return Outcome(Status.SETUP_FAILED, reason, verdict)
 
 
 def meaning(verdict: Verdict, touched: Collection[str]) -> Outcome:
     """`touched` holds the paths that the task changed."""
     if not verdict.passed:
-        return _failure(verdict, touched)
-    if rewritten := [path for path in verdict.rewrote if path in touched]:
+        return Outcome(Status.VERIFY_FAILED, _how_it_failed(verdict), verdict)
+    rewritten = [path for path in verdict.rewrote if path in touched]
+    notes = []
+    if verdict.flaky:
+        notes.append("The check is flaky: it failed on this very tree, and then passed.")
+    if verdict.rewrote:
+        notes.append(f"Verify itself changed {listing(verdict.rewrote, 3)}; that is not merged.")
+    if "pipefail" not in verdict.check.command and (pipe := _FILTER.search(verdict.check.command)):
+        notes.append(f"Verify pipes into `{pipe[1]}`, which passes even if the tests fail.")
+    verdict = replace(verdict, rewrote=verdict.rewrote[:_REWRITTEN_KEPT])
+    if rewritten:
         reason = (
             f"Verify passed only after it rewrote {listing(rewritten)}, so what passed is not "
             "what would be merged. The files must already be as the command leaves them."
         )
         return Outcome(Status.VERIFY_FAILED, reason, verdict)
-    notes = []
-    if verdict.rewrote:
-        notes.append(f"Verify itself changed {listing(verdict.rewrote, 3)}; that is not merged.")
-    if "pipefail" not in verdict.check.command and (pipe := _FILTER.search(verdict.check.command)):
-        notes.append(f"Verify pipes into `{pipe[1]}`, which passes even if the tests fail.")
     return Outcome(Status.VERIFIED, verdict=verdict, notes=tuple(notes))
 
 
-def _failure(verdict: Verdict, touched: Collection[str]) -> Outcome:
+def _how_it_failed(verdict: Verdict) -> str:
+    subject = "With this change, `setup`" if verdict.in_setup else "Verify"
     if verdict.exit_code is None:
-        reason = f"Verify was stopped after {verdict.seconds:.0f} s, its time limit."
-        return Outcome(Status.VERIFY_FAILED, reason, verdict)
-    if program := _missing_tool(verdict, touched):
-        return lacking(program, verdict)
-    hint = "Verify tried to write outside the sandbox. If it must, add the path to `writable`."
-    notes = (hint,) if _WRITE_DENIED.search(verdict.output) else ()
-    return Outcome(Status.VERIFY_FAILED, f"Verify exited {verdict.exit_code}.", verdict, notes)
+        return f"{subject} was stopped after {verdict.seconds:.0f} s, its time limit."
+    return f"{subject} exited {verdict.exit_code}."
 
 
-def _missing_tool(verdict: Verdict, touched: Collection[str]) -> str | None:
-    """A program that is missing through no fault of the worker's."""
-    command = verdict.check.command
-    module = _NO_MODULE.search(verdict.output)
-    if module and module[1] in conventions.PYTHON_TOOLS:
-        return module[1]
-    found = _NOT_FOUND.search(verdict.output)
-    by_make = re.search(r"make.*\] Error 127$", verdict.output, re.MULTILINE)
-    if not found or not (verdict.exit_code in (127, 9009) or by_make or found[3]):
-        return None
-    name = found[1] or found[2] or found[3]
-    if "/" in name:  # a script of the project's is the worker's to write, or not to delete
-        return name if re.search(r"(venv|envs?/.*bin|node_modules|^/usr|^/opt)/", name) else None
-    # A script that the worker wrote may call anything.
-    scripts = [
-        p for p in touched if p.endswith((".sh", "package.json", "Makefile")) or p in command
-    ]
-    return name if name in re.split(r"[^\w.+-]+", command) or not scripts else None
+def fails_just_as(one: Verdict, other: Verdict) -> bool:
+    """`one` may have more to say, as when it had more to build."""
+
+    def lines(verdict: Verdict) -> list[str]:
+        return _NOISE.sub("#", verdict.output).split("\n")
+
+    ending = set(lines(other)[-_LINES_COMPARED:])
+    is_as_silent = bool(other.output.strip()) or not one.output.strip()
+    return one.exit_code == other.exit_code and is_as_silent and ending <= set(lines(one))
 
 
 def needs_its_own_tests(passed: Verdict, paths: Collection[str], without: Verdict) -> Outcome:

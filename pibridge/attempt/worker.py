@@ -1,93 +1,182 @@
-"""Running the worker of one attempt, in a worktree or, to explore, in the user's own directory."""
+"""Running the worker of one attempt, in a workspace or, to explore, in the user's own directory."""
 
 import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pibridge.attempt.bench import Bench
 from pibridge.attempt.order import Channel, Order
-from pibridge.errors import Cancelled, PiError
+from pibridge.errors import Cancelled, GitError, PiError
 from pibridge.pi import extras, prompt, session, worker
 from pibridge.pi.conversation import Conversation, Turn
 from pibridge.pi.rpc import Rpc
+from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import unredirected
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
+from pibridge.workspace import launch, provision, sandbox, survey
+from pibridge.workspace.launch import Launch
+from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.workspace.sandbox import Mount
+from pibridge.workspace.workspace import Prepared, Workspace, record
+
+_MOST_GUARDED = 200  # the guard's list travels in one variable
 
 
-def run_worker(order: Order, channel: Channel, bench: Bench | None, place: Unsaved | None) -> Turn:
-    """When this returns, nothing that the worker started is still running."""
-    history = session.session_file(order.task_id)
-    with extras.prepared(order.profile, order.plan.mode, order.model, order.task_id) as added:
-        listener = _Outward(channel, bench, Redactor(added.secrets))
-        try:
-            with _start(order, bench, history, added) as rpc:
-                channel.worker_starts(place)
-                turn = _converse(order, bench, rpc, listener)
-        except Cancelled:
-            turn = Turn(Outcome(Status.CANCELLED))
-        except PiError as error:
-            turn = Turn(Outcome(Status.ERROR, str(error)))
-        finally:
-            processes.end_adopted()
-            session.scrub(history, listener.redactor)
-    usage = replace(turn.usage, incomplete=added.uncounted)
-    channel.worker_ended(usage)
-    return turn._replace(
-        ending=turn.ending and replace(turn.ending, reason=listener.clean(turn.ending.reason)),
-        answer=listener.clean(turn.answer),
-        commands=tuple(map(listener.clean, turn.commands)),
-        warnings=tuple(map(listener.clean, turn.warnings)),
-        usage=usage,
+class _Place(NamedTuple):
+    """Where a worker runs, and what follows from that."""
+
+    launch: Callable[[list[str], extras.Extras, list[Mount]], AbstractContextManager[Launch]]
+    news: Sequence[str] = ()  # for the worker
+    inward: Callable[[str], str] = str
+    outward: Callable[[str], str] = str
+    given_secrets: Sequence[tuple[str, str]] = ()
+    withheld_secrets: Sequence[tuple[str, str]] = ()
+
+
+def in_checkout(order: Order, channel: Channel) -> Turn:
+    plan, conditions, root = order.plan, order.conditions, Path(order.plan.root)
+    withheld: list[str] = []
+    with suppress(GitError, FileNotFoundError):  # exploring needs no repository, and no git
+        withheld = survey.off_limits(Checkout.at(plan.root), plan)
+
+    @contextmanager
+    def start(command: list[str], added: extras.Extras, own: list[Mount]) -> Iterator[Launch]:
+        hidden = [str(root / name) for name in withheld[:_MOST_GUARDED]]
+        guard = worker.Guard(None, [], hidden, bool(conditions.bwrap))
+        env = worker.environment(unredirected(os.environ) | conditions.variables, guard, added)
+        command = launch.for_exploring(root, plan.directory, conditions, command, own)
+        yield Launch(command, root / plan.directory, env)
+
+    return _ended(_take_turn(order, channel, _Place(start))[0], channel)
+
+
+def in_workspace(
+    order: Order, channel: Channel, workspace: Workspace, prepared: Prepared, place: Unsaved | None
+) -> tuple[Turn, list[Path]]:
+    """Also returns the files that the worker wrote beside those of its tree."""
+    worktree, spent = workspace.worktree, Usage()
+    if place:
+        channel.worker_starts(place, workspace.fingerprint())
+    while True:
+        began = provision.clock(worktree.slot)
+        turn, called_an_outsider = _take_turn(order, channel, _place(order, workspace, prepared))
+        spent += turn.usage
+        if not called_an_outsider:
+            written = workspace.provisioner.written_since(began)
+            return _ended(turn._replace(usage=spent), channel), written
+        workspace.at_own_path = True
+        so_far = record(worktree, workspace.base.tree, order.plan.collect)
+        prepared = workspace.prepare_for_worker(so_far)
+        budget = order.budget and order.budget - turn.usage.cost
+        order = replace(order, message=prompt.moved(), budget=budget)
+
+
+def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
+    plan, stage, found = order.plan, prepared.stage, workspace.survey
+    roots = [plan.root, *plan.spellings] if stage.at_own_path else []
+
+    def start(
+        command: list[str], added: extras.Extras, own: list[Mount]
+    ) -> AbstractContextManager[Launch]:
+        session.move_to(session.session_file(order.task_id), stage.view.path)
+        command += worker.context_above(Path(plan.root)) if stage.at_own_path else []
+        hidden = [*found.withheld, *found.excluded][:_MOST_GUARDED] if roots else []
+        guard = worker.Guard(
+            root=str(stage.view.path) if plan.mode == "implement" else None,
+            checkouts=roots,
+            withheld=[str(Path(plan.root, name)) for name in hidden],
+            sandboxed=bool(order.conditions.bwrap) and not stage.at_own_path,
+        )
+        env = worker.environment(workspace.environment(stage, activate=True), guard, added)
+        return stage.launch(command, plan.directory, env, for_worker=own)
+
+    news = [prompt.withheld(found.withheld)] if found.withheld else []
+    if prepared.failed_installs:
+        news.append(prompt.not_installed(why for _, why in prepared.failed_installs))
+    return _Place(
+        launch=start,
+        news=news,
+        inward=lambda text: shell.move_paths(text, roots, str(stage.view.path)),
+        outward=workspace.outward,
+        given_secrets=workspace.secret_values(sorted({*found.secrets} - {*found.withheld})),
+        withheld_secrets=workspace.secret_values(found.withheld),
     )
 
 
-def _start(order: Order, bench: Bench | None, history: Path, added: extras.Extras) -> Rpc:
-    plan, root = order.plan, Path(order.plan.root)
-    command = worker.command(plan, order.model, order.request.thinking, history, added)
-    own = [history.parent, *added.writable]
-    if bench:
-        session.move_to(history, bench.worktree.path)
-        command += worker.context_above(root)
-        folder, sandbox = bench.folder(plan.directory), bench.sandbox
-        own += bench.own_folders()
-        env = bench.environment(activate=True)
-    else:
-        folder, sandbox = root / plan.directory, order.conditions.sandbox(root)
-        env = unredirected(os.environ) | order.conditions.variables
-    writes = bench.worktree.path if bench and plan.mode == "implement" else None
-    env = worker.environment(env, writes, [plan.root, *plan.spellings], added)
-    return Rpc(sandbox.wrap(command, folder, own, for_pi=True) if sandbox else command, folder, env)
+def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, bool]:
+    """The turn, and whether it was stopped for calling an outsider. Nothing is left running."""
+    history = session.session_file(order.task_id)
+    with extras.prepared(order.profile, order.plan.mode, order.model, order.task_id) as added:
+        command = worker.command(order.plan, order.model, order.request.thinking, history, added)
+        own = [*map(sandbox.written_through, (history.parent, *added.writable)), *sandbox.for_pi()]
+        redactor = Redactor(added.secrets, [*place.given_secrets, *place.withheld_secrets])
+        with place.launch(command, added, own) as launched:
+            listener = _Listener(channel, place, redactor, launched.watch)
+            try:
+                with Rpc(launched.command, launched.folder, launched.env) as rpc:
+                    turn = _converse(order, place, rpc, listener)
+            except Cancelled:
+                turn = Turn(Outcome(Status.CANCELLED))
+            except PiError as error:
+                turn = Turn(Outcome(Status.ERROR, str(error)))
+            finally:
+                processes.end_adopted()
+                # Withheld values never got there, and a word that equals one is the worker's own.
+                session.scrub(history, Redactor(added.secrets, place.given_secrets))
+    turn = turn._replace(
+        ending=turn.ending and replace(turn.ending, reason=listener.clean(turn.ending.reason)),
+        answer=listener.clean(turn.answer),
+        commands=tuple(map(listener.clean, turn.commands)),
+        written=tuple(map(place.outward, turn.written)),
+        warnings=tuple(map(listener.clean, turn.warnings)),
+        usage=replace(turn.usage, incomplete=added.uncounted),
+    )
+    return turn, listener.called_an_outsider
 
 
-def _converse(order: Order, bench: Bench | None, rpc: Rpc, listener: "_Outward") -> Turn:
+def _ended(turn: Turn, channel: Channel) -> Turn:
+    channel.worker_ended(turn.usage)
+    return turn
+
+
+def _converse(order: Order, place: _Place, rpc: Rpc, listener: "_Listener") -> Turn:
     conversation = Conversation(rpc, listener, order.budget)
     resumed = conversation.open(order.model)
     if order.profile.command:
         return conversation.run_command(order.profile.command, order.plan.timeout)
     brief = "" if resumed else prompt.brief(order.request, order.plan, order.profile.instructions)
-    parts = [brief, order.message, *map(prompt.follow_up, listener.steering())]
-    return conversation.run(listener.inward("\n\n".join(filter(None, parts))), order.plan.timeout)
+    parts = [brief, order.message, *place.news, *map(prompt.follow_up, listener.steering())]
+    return conversation.run(place.inward("\n\n".join(filter(None, parts))), order.plan.timeout)
 
 
-class _Outward:
+class _Listener:
     """Stands between the worker and the channel: paths are translated, and secrets kept in."""
 
-    def __init__(self, channel: Channel, bench: Bench | None, redactor: Redactor) -> None:
-        self._channel, self._bench, self.redactor = channel, bench, redactor
-        self.check, self.heard = channel.check, channel.heard
+    def __init__(
+        self, channel: Channel, place: _Place, redactor: Redactor, watch: Callable[[], None]
+    ) -> None:
+        self._channel, self._place, self._redactor, self._watch = channel, place, redactor, watch
+        self.heard = channel.heard
+        self.called_an_outsider = False
+
+    def check(self) -> None:
+        self._channel.check()
+        try:
+            self._watch()
+        except OutsiderCalled:
+            self.called_an_outsider = True
+            raise
 
     def clean(self, text: str) -> str:
-        return self.redactor(self._bench.outward(text) if self._bench else text)
-
-    def inward(self, text: str) -> str:
-        bench = self._bench
-        return shell.move_paths(text, bench.roots, str(bench.worktree.path)) if bench else text
+        return self._redactor(self._place.outward(text))
 
     def steering(self, *, last_call: bool = False) -> list[str]:
-        return [self.inward(message) for message in self._channel.steering(last_call=last_call)]
+        return list(map(self._place.inward, self._channel.steering(last_call=last_call)))
 
     def log(self, kind: EntryKind, text: str) -> None:
         self._channel.log(kind, self.clean(text))

@@ -15,6 +15,8 @@ PROJECT_FILE = ".pibridge.toml"
 class Project(Struct, frozen=True, forbid_unknown_fields=True):
     verify: str | None = None
     setup: str | None = None
+    setup_inputs: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     brief: tuple[str, ...] = ()
 
@@ -23,10 +25,14 @@ def load_project(root: Path) -> Project:
     """Read from the user's checkout: a worker could have edited the copy in a worktree."""
     path = root / PROJECT_FILE
     project = convert(read_toml(path), Project, path) if path.exists() else Project()
-    return replace(project, protect=tuple(_pattern(written, path) for written in project.protect))
+    patterns = {
+        key: tuple(_pattern(written, key, path) for written in getattr(project, key))
+        for key in ("setup_inputs", "exclude", "protect")
+    }
+    return replace(project, **patterns)
 
 
-def _pattern(written: str, source: Path) -> str:
+def _pattern(written: str, key: str, source: Path) -> str:
     from pathspec import GitIgnoreSpec
 
     pattern = re.sub(r"^(!?)\./", r"\1/", written)  # to git, ./name matches nothing
@@ -34,7 +40,7 @@ def _pattern(written: str, source: Path) -> str:
         GitIgnoreSpec.from_lines([pattern])
     except (ValueError, re.error):
         raise UsageError(
-            f"{source}: bad value for `protect`: {written!r} is no pattern. "
+            f"{source}: bad value for `{key}`: {written!r} is no pattern. "
             "Write it as in .gitignore, with forward slashes."
         ) from None
     return pattern

@@ -100,7 +100,7 @@ def _repository(root: Path) -> Path:
     git = Git(root)
     git.run("init", "--quiet", "--initial-branch=main")
     git.run("add", "--all")
-    git.run("update-ref", "HEAD", git.commit(git.text("write-tree"), None, "Add a few bugs"))
+    git.run("update-ref", "HEAD", git.commit(git.write_tree(), None, "Add a few bugs"))
     return root
 
 

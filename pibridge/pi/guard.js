@@ -4,14 +4,15 @@ import { homedir } from "node:os";
 import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
-// root: the worktree, or null for a read-only task. checkouts: the paths of the user's checkout.
-const { root, checkouts, bashSeconds } = JSON.parse(process.env.PIBRIDGE_GUARD);
+// `Guard` in worker.py says what these are.
+const { root, checkouts, withheld, sandboxed, bashSeconds } = JSON.parse(process.env.PIBRIDGE_GUARD);
 
 const always = () => true;
 const unless = (reading) => (words) => words.length > 0 && !words.some((word) => reading.test(word));
 const names = (words) => words.filter((word) => !word.startsWith("-"));
 
-// Git commands that write what all of a repository's worktrees share, and when they do.
+// Git commands that change a repository's branches or settings, and when they do. A worker has a git
+// directory of its own, but without a sandbox a `cd` can take it to the user's.
 const SHARED = {
   stash: (words) => !["list", "show"].includes(words[0]),
   branch: unless(/^(-[alrv]+|--(list|all|show-current|contains|merged|remotes))$/),
@@ -40,6 +41,7 @@ function sharedGitWrite(command, cwd) {
   for (const [, rest] of command.matchAll(GIT_CALL)) {
     const words = rest.replace(/\s\d$/, "").replace(/["']/g, "").trim().split(/\s+/);
     while (words[0]?.startsWith("-")) words.splice(0, /^(-[cC]|--git-dir|--work-tree)$/.test(words[0]) ? 2 : 1);
+    if (sandboxed && words[0] !== "push") continue;
     if (Object.hasOwn(SHARED, words[0]) && SHARED[words[0]](words.slice(1), cwd)) return words[0];
   }
 }
@@ -79,7 +81,11 @@ function guardWrite(input, cwd) {
 
 function guardRead(input, cwd) {
   const asked = absolute(input.path ?? ".", cwd);
-  if (inWorktree(asked) !== asked && existsSync(inWorktree(asked))) input.path = inWorktree(asked);
+  if (root && inWorktree(asked) !== asked && existsSync(inWorktree(asked))) {
+    input.path = inWorktree(asked);
+  } else if (existsSync(asked) && withheld.some((path) => isInside(path, asked) || isInside(path, realpathSync(asked)))) {
+    return `${input.path} is withheld from this task.`;
+  }
 }
 
 function guardShell(input, cwd) {
@@ -93,7 +99,7 @@ function guardShell(input, cwd) {
   input.command = moved;
   const refused = sharedGitWrite(moved, cwd);
   if (refused) {
-    return `This \`git ${refused}\` would change the user's repository. Just edit files; to restore one, use \`git show HEAD:path > path\`.`;
+    return `This \`git ${refused}\` could change the user's repository. Just edit files; to restore one, use \`git show HEAD:path > path\`.`;
   }
 }
 
@@ -102,9 +108,9 @@ const READERS = ["read", "grep", "find", "ls"];
 
 export default function guard(pi) {
   pi.on("tool_call", ({ toolName, input }, { cwd }) => {
-    if (root && READERS.includes(toolName)) guardRead(input, cwd);
-    if (!Object.hasOwn(WRITERS, toolName)) return;
-    const reason = root ? WRITERS[toolName](input, cwd) : "This task is read-only.";
+    let reason;
+    if (READERS.includes(toolName)) reason = guardRead(input, cwd);
+    if (Object.hasOwn(WRITERS, toolName)) reason = root ? WRITERS[toolName](input, cwd) : "This task is read-only.";
     if (reason) return { block: true, reason };
   });
 }

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterable
 
-from pibridge.system.text import tail
+from pibridge.system.text import listing, tail
 from pibridge.task import Outcome, Plan, Request, Status
 
 GIVE_UP = "GIVE UP:"
@@ -63,7 +63,8 @@ def handover() -> str:
 def rework(failure: Outcome) -> str:
     """The real failure. The worker's changes so far are still in its directory."""
     if failure.status is Status.NO_CHANGES:
-        return "# Not accepted\nYou changed nothing. Use your tools to edit the files."
+        advice = "You changed nothing. Use your tools to edit the files."
+        return "\n".join(["# Not accepted", advice, failure.reason.partition(". ")[2]]).rstrip()
     parts = ["# Not accepted", *_facts(failure)]
     if failure.status is Status.OUT_OF_SCOPE:
         parts.append("Put those back: delete a new file, or use `git show HEAD:path > path`.")
@@ -88,6 +89,24 @@ def rebased(conflicted: Iterable[str]) -> str:
         f"code. One without <<<<<<< markers is binary, or one side moved or deleted it:\n{names}"
     )
     return news + (resolve if names else "")
+
+
+def withheld(names: Iterable[str]) -> str:
+    return (
+        f"# Withheld\nThese files hold secrets, so you do not have them: {listing(names, 30)}. "
+        "They are there when your work is checked. Do not make your own."
+    )
+
+
+def not_installed(reasons: Iterable[str]) -> str:
+    return "\n".join(["# New dependencies could not be installed", *reasons])
+
+
+def moved() -> str:
+    return (
+        "# Your last command was stopped\nIt called a container engine or a daemon, so your "
+        "directory has moved to where that can see it. Your edits are in place. Run it again."
+    )
 
 
 def kept_output(folders: Iterable[str]) -> str:

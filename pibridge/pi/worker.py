@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pibridge.pi import catalog
 from pibridge.pi.extras import Extras
@@ -33,7 +34,7 @@ def command(
 
 
 def context_above(root: Path) -> list[str]:
-    """Arguments that bring in the instructions above a checkout, which its worktree lacks."""
+    """Arguments that bring in the instructions above a checkout, for a worktree elsewhere."""
     arguments = []
     for folder in reversed(root.parents):
         if found := next((folder / n for n in _CONTEXT_FILES if (folder / n).is_file()), None):
@@ -41,17 +42,19 @@ def context_above(root: Path) -> list[str]:
     return arguments
 
 
-def environment(
-    base: Mapping[str, str], worktree: Path | None, checkouts: Sequence[str], extras: Extras
-) -> dict[str, str]:
-    guard = {
-        "root": worktree and str(worktree),
-        "checkouts": checkouts,
-        "bashSeconds": BASH_SECONDS,
-    }
+class Guard(NamedTuple):
+    """What guard.js is told."""
+
+    root: str | None  # where the worker may write; None for a read-only task
+    checkouts: Sequence[str]  # the paths of the user's checkout, where they do not lead to `root`
+    withheld: Sequence[str]  # the user's files that it may not read
+    sandboxed: bool
+
+
+def environment(base: Mapping[str, str], guard: Guard, extras: Extras) -> dict[str, str]:
     return {
         **catalog.environment(base),
         **extras.env,
-        "PIBRIDGE_GUARD": json.dumps(guard),
+        "PIBRIDGE_GUARD": json.dumps(guard._asdict() | {"bashSeconds": BASH_SECONDS}),
         "PIP_REQUIRE_VIRTUALENV": "1",  # keeps `pip install` out of the user's own Python
     }

@@ -73,7 +73,7 @@ class PendingCommit(NamedTuple):
         copy_index(self._index, self.folder / "seen")
         copy_index(self.folder / "seen", self._new_index)
         git = self.checkout.git.with_index(self._new_index)
-        staged = git.text("write-tree")
+        staged = git.write_tree()
         merged = trees.merge(self.checkout.git, self.commit.base, staged, self.commit.result)
         if merged.conflicts:
             self._new_index.unlink(missing_ok=True)

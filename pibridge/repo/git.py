@@ -29,6 +29,11 @@ _SETTINGS = (
     "core.trustctime=true",
     "core.checkStat=default",
 )
+_VARIABLES = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",  # a partial clone would download what the user chose not to have
+    "LC_ALL": "C",
+}
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -56,7 +61,7 @@ class Git(NamedTuple):
         return [shutil.which("git") or "git", *options, *arguments]
 
     def environment(self) -> dict[str, str]:
-        return {**unredirected(os.environ), "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C", **self.env}
+        return {**unredirected(os.environ), **_VARIABLES, **self.env}
 
     def run(
         self, *arguments: str, input: bytes = b"", accept: Iterable[int] = (0,)
@@ -82,6 +87,10 @@ class Git(NamedTuple):
 
     def resolve(self, name: str) -> str | None:
         return self.text("rev-parse", "-q", "--verify", name, accept=(0, 1)) or None
+
+    def write_tree(self) -> str:
+        """The tree of the index. A partial clone lacks the blobs outside its sparse checkout."""
+        return self.text("write-tree", "--missing-ok")
 
     def commit(self, tree: str, parent: str | None, message: str) -> str:
         """A commit for pibridge's own use, which needs no identity and no signing key."""

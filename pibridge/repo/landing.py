@@ -241,7 +241,17 @@ def _swap(root: Path, step: Step, replacement: Path) -> None:
     _remove_empty_parents(root, step.path)
 
 
+def _remove_bytecode(cache: Path) -> None:
+    if files.is_real_dir(cache):
+        for compiled in list(cache.glob("*.pyc")):
+            compiled.unlink()
+        cache.rmdir()
+
+
 def _remove_empty_parents(root: Path, path: str) -> None:
     with suppress(OSError):
         for parent in Path(path).parents[:-1]:
+            # Python would go on importing a folder that holds only this, as an empty package.
+            if os.listdir(root / parent) == ["__pycache__"]:
+                _remove_bytecode(root / parent / "__pycache__")
             (root / parent).rmdir()

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,7 +22,8 @@ LITTER = (
     *(".coverage", ".coverage.*", "htmlcov/", ".tox/", ".nox/", ".nyc_output/", ".eslintcache"),
     *("*.egg-info/", ".venv", "node_modules", ".gradle/", ".DS_Store", ".pibridge-landing-*"),
 )
-_GENERATED_FOLDER_MARKS = ("/pyvenv.cfg", "/CACHEDIR.TAG")
+# An untracked folder that holds one of these was made by a tool, and is left out too.
+GENERATED_FOLDER_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 
 def exactly(path: str) -> str:
@@ -88,16 +89,19 @@ def _snapshot(checkout: Checkout) -> str:
         return _write_with(git, [name for name in untracked if not name.endswith("/")])
 
 
-def evidence(git: Git, index: Path, provided: Sequence[str], collected: Sequence[str]) -> str:
+def evidence(
+    git: Git, index: Path, is_provided: Callable[[str], bool], collected: Sequence[str]
+) -> str:
     """The tree of a worktree, judged through an index that the worker could not reach."""
     with files.scratch() as scratch:
         copy_index(index, scratch / "index")
         git = git.with_index(scratch / "index")
         but_for = [f":(exclude,literal){name}" for name in collected]
-        git.run("add", "--update", "--", *but_for)
-        left_out = _standard_and(map(exactly, [*provided, *collected]))
+        git.run("add", "--update", "--sparse", "--", *but_for)
+        left_out = _standard_and(map(exactly, collected))
         while True:
-            untracked = git.fields("ls-files", "-zo", *left_out)
+            listed = git.fields("ls-files", "-zo", *left_out)
+            untracked = [name for name in listed if not is_provided(name.rstrip("/"))]
             # Git will not look inside a repository that the worker made, as `cargo new` does.
             nested = [name for name in untracked if name.endswith("/")]
             if not nested:
@@ -114,13 +118,13 @@ def _write_with(git: Git, untracked: list[str]) -> str:
     generated = tuple(
         name.rpartition("/")[0] + "/"
         for name in untracked
-        if name.endswith(_GENERATED_FOLDER_MARKS)
+        if "/" in name and name.rpartition("/")[2] in GENERATED_FOLDER_MARKS
     )
     if untracked := [name for name in untracked if not name.startswith(generated)]:
         _refuse_bulk(git.cwd, untracked)
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         git.run("update-index", *options, input=nul_separated(untracked))
-    return git.text("write-tree")
+    return git.write_tree()
 
 
 def _refuse_bulk(folder: Path, untracked: list[str]) -> None:

@@ -116,7 +116,7 @@ def edited(git: Git, tree: str, blobs: Mapping[str, Blob | None]) -> str:
         git = git.with_index(scratch / "index").using("index.sparse=false")
         git.run("read-tree", tree)
         put_in_index(git, blobs, like=tree)
-        return git.text("write-tree")
+        return git.write_tree()
 
 
 def merge(git: Git, base: str, ours: str, theirs: str) -> Merged:
@@ -154,4 +154,4 @@ def _merge_in_a_folder(git: Git, base: str, ours: str, theirs: str) -> Merged:
         conflicts = tuple(dict.fromkeys(line.partition("\t")[2] for line in unmerged))
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
         git.run("update-index", *options, input=nul_separated(conflicts))
-        return Merged(git.text("write-tree"), conflicts or ("a renamed directory",) * failed)
+        return Merged(git.write_tree(), conflicts or ("a renamed directory",) * failed)

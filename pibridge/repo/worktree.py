@@ -1,6 +1,7 @@
-"""One worktree of the pool, and the slot folder around it."""
+"""One worktree of the pool, as git sees it."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from pibridge.errors import GitError, SetupError
@@ -8,65 +9,71 @@ from pibridge.repo import snapshot, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git, nul_separated
 from pibridge.system import files
-from pibridge.system.background import in_background
 
-BUILD_CACHES = ("target", ".gradle", ".build", ".zig-cache", ".turbo")
+
+def entry_of(slot: Path) -> Path:
+    """Where, in the repository's git directory, git has its note of the slot's worktree."""
+    return Path(os.fsdecode((slot / "link").read_bytes()).partition(": ")[2].strip())
 
 
 class Worktree:
-    """Every command names the git directory and our own index: a worker can reach neither."""
+    """Every command names the git directory and our own index: a worker can reach neither.
 
-    def __init__(self, checkout: Checkout, path: Path) -> None:
-        self.checkout, self.path, self.slot = checkout, path, path.parent.parent
-        self._index = self.slot / "index"
-        self._link = (self.slot / "link").read_bytes()
-        self.git_dir = Path(self._link.decode(errors="surrogateescape").partition(": ")[2].strip())
+    That git directory is the checkout's, since filters such as git-crypt keep their keys there.
+    """
+
+    def __init__(self, checkout: Checkout, slot: Path, path: Path) -> None:
+        self.checkout, self.slot, self.path = checkout, slot, path
+        self.index = slot / "index"
         self.git = Git(
             path,
             {
-                "GIT_DIR": str(self.git_dir),
+                "GIT_DIR": str(checkout.git_dir),
                 "GIT_WORK_TREE": str(path),
-                "GIT_INDEX_FILE": str(self._index),
+                "GIT_INDEX_FILE": str(self.index),
             },
-            ("core.sparseCheckout=false", "index.sparse=false", "core.logAllRefUpdates=false"),
+            ("index.sparse=false", "core.logAllRefUpdates=false", "lfs.skipDownloadErrors=true"),
         )
 
-    def reset(self, tree: str, keep: Sequence[str]) -> None:
-        """Leave exactly `tree` on disk, along with `keep` and the build caches."""
+    def reset(self, tree: str) -> list[str]:
+        """Put the files of `tree` on disk, and return their names. Other files are left."""
         if not files.is_real_dir(self.path):
             raise SetupError(f"The worktree {self.path} was removed or replaced.")
-        link = self.path / ".git"
-        if link.is_symlink() or not link.is_file() or link.read_bytes() != self._link:
-            files.remove(link)
-            link.write_bytes(self._link)
+        read = ("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
         try:
-            self._reset(tree, keep)
+            self.git.run(*read)
         except GitError:
             files.unlock_folders(self.path)
-            self._reset(tree, keep)
+            self.git.run(*read)
+        entries = self.git.fields("ls-files", "-zt")
+        absent = self._as_sparse_as_the_checkout({e[2:] for e in entries if e[0] == "S"})
+        return [name for entry in entries if (name := entry[2:]) not in absent]
 
-    def _reset(self, tree: str, keep: Sequence[str]) -> None:
-        # The reset makes no leftovers, so a look taken meanwhile can only find too many.
-        leftovers = in_background(lambda: self.leftovers(keep))
-        self.git.run("read-tree", "--reset", "-u", "--no-recurse-submodules", tree)
-        if leftovers.exception() or leftovers.result():
-            self.clean(keep)
+    def _as_sparse_as_the_checkout(self, skipped: set[str]) -> set[str]:
+        """Bring in the files outside the sparse patterns that the user has, or would get."""
+        if not skipped:
+            return skipped
+        theirs = (e[2:] for e in self.checkout.git.fields("ls-files", "-zt") if e[0] == "S")
+        absent = {name for name in theirs if not os.path.lexists(self.checkout.root / name)}
+        if wanted := skipped - absent:
+            unskip = ("update-index", "--no-skip-worktree", "-z", "--stdin")
+            self.git.run(*unskip, input=nul_separated(wanted))
+            self.restore(wanted)
+        return skipped & absent
 
-    def clean(self, keep: Sequence[str]) -> None:
-        if not (leftovers := self.leftovers(keep)):
-            return
-        # Only an ignored `target` is a cache: otherwise it may well be a worker's source.
-        named = [name for name in leftovers if name.rpartition("/")[2] in BUILD_CACHES]
-        caches = self.ignored([name for name in named if files.is_real_dir(self.path / name)])
-        if len(caches) < len(leftovers):
-            spared = map(snapshot.exactly, [*keep, *caches])
-            self.git.run("clean", "-ffdxq", *snapshot.excluding(spared))
+    def restore(self, names: Collection[str]) -> None:
+        """Write these files again, as the last reset had them."""
+        for name in names:
+            files.remove(self.path / name)
+        self.git.run("checkout-index", "-ufz", "--stdin", input=nul_separated(names))
 
-    def leftovers(self, keep: Iterable[str], *patterns: str) -> list[str]:
+    def note_times(self) -> None:
+        """After files got other times, so that git need not read them at every look."""
+        self.git.run("update-index", "-q", "--ignore-submodules", "--refresh", accept=(0, 1))
+
+    def leftovers(self) -> list[str]:
         """What is on disk and not in the tree, whole folders at a time."""
-        options = snapshot.excluding([*map(snapshot.exactly, keep), *patterns])
-        names = self.git.fields("ls-files", "-zo", "--directory", *options)
-        return [name.rstrip("/") for name in names]
+        return [name.rstrip("/") for name in self.git.fields("ls-files", "-zo", "--directory")]
 
     def ignored(self, names: Sequence[str]) -> list[str]:
         if not names:
@@ -76,13 +83,20 @@ class Worktree:
         return [name.removeprefix("./") for name in answer.split("\0")[:-1]]
 
     def point_head(self, commit: str) -> None:
-        """Make `git status` and `git diff HEAD` show a worker its own changes."""
-        self.git.run("update-ref", "--no-deref", "HEAD", commit)
-        snapshot.copy_index(self._index, self.git_dir / "index")
+        """Keep `commit` from being pruned while the worktree is in use."""
+        git = self.git.using(GIT_DIR=str(entry_of(self.slot)))
+        git.run("update-ref", "--no-deref", "HEAD", commit)
 
-    def record(self, base: str, provided: Sequence[str], collected: Sequence[str]) -> str:
+    def relink(self) -> None:
+        """Put back the `.git` file by which git knows the folder as a worktree."""
+        files.remove(self.path / ".git")
+        (self.path / ".git").write_bytes((self.slot / "link").read_bytes())
+
+    def record(
+        self, base: str, is_provided: Callable[[str], bool], collected: Sequence[str]
+    ) -> str:
         """The tree on disk, without what we put there and without a profile's outputs."""
-        tree = snapshot.evidence(self.git, self._index, provided, collected)
+        tree = snapshot.evidence(self.git, self.index, is_provided, collected)
         changes = trees.deltas(self.checkout.git, base, tree)
         untouched = {change.path: change.old for change in changes if self._is_untouched(change)}
         return trees.edited(self.checkout.git, tree, untouched) if untouched else tree

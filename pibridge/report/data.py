@@ -45,6 +45,7 @@ def task_data(view: View, now: float) -> dict[str, Any]:
         "notes": [*task.merge_notes, *task.notes],
         "outputs": task.outputs,
         "sandboxed": task.sandboxed,
+        "workspace": task.workspace,
         "commit": task.commit,
     }
 
@@ -58,6 +59,7 @@ def _verify(task: Task) -> dict[str, Any] | None:
         "exit_code": verdict.exit_code if verdict else None,
         "output": verdict.output if verdict else "",
         "passed_before": task.passed_before if check == task.plan.check else None,
+        "sees_change": task.sees_change if check == task.plan.check else None,
     }
 
 

@@ -12,6 +12,10 @@ from pibridge.task import Status, Task, Verdict, View
 # The most that a host is sent.
 SUCCESS_CHARACTERS, FAILURE_CHARACTERS, REPLY_CHARACTERS = 800, 3000, 10_000
 _SHORTEST_REPORT = 500
+_BLIND = (
+    "Warning: verify does not test this change. It still passes with the changed files made "
+    "unusable."
+)
 
 
 class _Part(NamedTuple):
@@ -73,6 +77,8 @@ def _parts(view: View, whole: bool) -> Iterator[_Part]:
         yield _Part(f"Now: {figures.activity(view) or task.status}")
         yield _Part(_trail(task))
         return
+    if task.sees_change is False and task.verdict and task.verdict.check == task.plan.check:
+        yield _Part(_BLIND, weight=20)
     yield _Part(_indented(task.reason).lstrip(), weight=4)
     yield _Part(_files(task), weight=3)
     if task.change and task.change.protected:

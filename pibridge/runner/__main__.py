@@ -3,19 +3,21 @@
 import sys
 import traceback
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.attempt.bench import wait_until_tidy
 from pibridge.errors import Cancelled, PibridgeError, SetupError
 from pibridge.runner import queue, undo, work
 from pibridge.runner.runner import Runner
 from pibridge.state.store import Store
 from pibridge.supervisor import recovery, upkeep
-from pibridge.system import paths, processes
+from pibridge.system import files, paths, processes
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
 from pibridge.task import Outcome, Status, Task
+from pibridge.workspace.commands import DiskFull
+from pibridge.workspace.workspace import wait_until_tidy
 
 _JOBS = {"work": work.work, "merge": queue.merge, "undo": undo.undo}
 
@@ -55,6 +57,9 @@ def _outcome(runner: Runner) -> Outcome:
     except SetupError as error:
         return Outcome(Status.SETUP_FAILED, str(error))
     except (PibridgeError, OSError) as error:
+        places = (paths.state_dir(), *paths.worktrees_dirs(), Path(runner.task.plan.root))
+        if full := next(filter(files.is_full, places), None):
+            return Outcome(Status.SETUP_FAILED, f"{DiskFull(full)}\n{error}")
         return Outcome(Status.ERROR, str(error))
     except Exception as error:
         traceback.print_exc()

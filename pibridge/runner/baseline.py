@@ -1,8 +1,8 @@
 """Did the check pass before the task? Found out on the side, while the worker works.
 
-It runs once per tree and command, whichever task gets to it, at the lowest priority. It takes a
-verify slot only when one is free, gives it up when a task wants it, and is dropped when its own
-task is ready to verify.
+It runs once per tree, command and conditions, whichever task gets to it, at the lowest priority.
+It takes a verify slot only when one is free, gives it up when a task wants it, and is dropped when
+its own task is ready to verify.
 """
 
 import threading
@@ -10,28 +10,37 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from pibridge.attempt import verdicts
-from pibridge.attempt.bench import Conditions, leased
+from pibridge.attempt.checker import Checker, recent
 from pibridge.config import Settings
 from pibridge.errors import Cancelled, PibridgeError
 from pibridge.repo.checkout import Checkout
 from pibridge.runner import ports
 from pibridge.state import slots
 from pibridge.state.slots import Slots
-from pibridge.state.store import Store, verdict_key
-from pibridge.task import Base, Check, Status, Task
+from pibridge.state.store import Store
+from pibridge.task import PORT, Base, Check, Task
+from pibridge.workspace.commands import Observer
+from pibridge.workspace.conditions import Conditions
+from pibridge.workspace.workspace import leased
 
 _RETRY_SECONDS = 0.25
 
 
 class Baseline:
     def __init__(
-        self, task: Task, checkout: Checkout, base: Base, conditions: Conditions, settings: Settings
+        self,
+        task: Task,
+        checkout: Checkout,
+        base: Base,
+        key: str,
+        conditions: Conditions,
+        settings: Settings,
     ) -> None:
+        """`key` is that of the verdict to find out."""
         assert task.plan.check
         self._task, self._checkout, self._base = task, checkout, base
         self._conditions = replace(conditions, low_priority=True)
-        key = verdict_key(task.plan.root, base.tree, task.plan.check)
+        self._key = key
         self._sizes = {f"baseline {key}": 1, slots.VERIFY: settings.max_verify}
         self._stopped = threading.Event()
         # The task's own verify uses the same ticket, so only one of us may touch it at a time.
@@ -49,10 +58,9 @@ class Baseline:
         self._thread.join()
 
     def _find_out(self, check: Check) -> None:
-        root, tree = self._task.plan.root, self._base.tree
         with suppress(PibridgeError, OSError), Store() as store:  # then it stays unknown
             pools = Slots(store)
-            while not self._stopped.is_set() and not store.recall(root, tree, check):
+            while not self._stopped.is_set() and not recent(store, self._key):
                 if self._take(pools):
                     try:
                         return self._verify(store, pools, check)
@@ -69,13 +77,11 @@ class Baseline:
 
         with self._ticket:
             give_way()
-            port = {ports.VARIABLE: ports.reserve(pools, self._task.id)}
+            port = {PORT: ports.reserve(pools, self._task.id)}
         conditions = replace(self._conditions, variables=self._conditions.variables | port)
-        with leased(self._checkout, self._task.plan, self._base, conditions, give_way) as bench:
-            verdict = bench.verify(self._base.tree, check)
-            was_killed = verdict.exit_code is None or verdict.exit_code < 0
-            if not was_killed and verdicts.meaning(verdict, ()).status is not Status.SETUP_FAILED:
-                store.remember(self._task.plan.root, self._base.tree, verdict)
+        plan, observer = self._task.plan, Observer(give_way)
+        with leased(self._checkout, plan, self._base, conditions, observer) as workspace:
+            Checker(workspace, store).run(self._base.tree, check)
 
     def _take(self, pools: Slots) -> bool:
         with self._ticket:

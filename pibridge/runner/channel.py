@@ -11,6 +11,7 @@ class StoreChannel:
     def __init__(self, runner: Runner) -> None:
         self._runner = runner
         self.check, self.log, self.progress = runner.check, runner.log, runner.progress
+        self.recall, self.remember = runner.store.recall, runner.store.remember
         runner.store.relabel_messages(runner.task.id, "sent", "steer")
 
     def steering(self, *, last_call: bool = False) -> list[str]:
@@ -25,10 +26,9 @@ class StoreChannel:
     def heard(self) -> None:
         self._runner.store.drop_messages(self._runner.task.id, "sent")
 
-    def worker_starts(self, place: Unsaved | None) -> None:
-        if place:
-            self._runner.update(unsaved=place)
-            self._runner.start_baseline(place.base)
+    def worker_starts(self, place: Unsaved, fingerprint: str) -> None:
+        self._runner.update(unsaved=place)
+        self._runner.start_baseline(place.base, fingerprint)
 
     def worker_ended(self, usage: Usage) -> None:
         runner = self._runner

@@ -6,7 +6,6 @@ import socket
 from pibridge.errors import SetupError
 from pibridge.state.slots import Slots
 
-VARIABLE = "PIBRIDGE_PORT"
 # Below the ports that systems hand out by themselves.
 _PORTS = range(20_000, 32_000)
 

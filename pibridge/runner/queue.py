@@ -2,7 +2,7 @@
 
 1. Tasks merge in the order in which they join. Only the task at the head acts.
 2. What lands is a tree that passed: the checkout as it was when the merge began, plus the change.
-   If the checkout is still the task's base, that tree has passed already.
+   If the checkout is still the task's base, with the same dependencies, that tree has passed.
 3. Otherwise, and whenever tasks were merged since its first base, the tree must pass the task's own
    check and theirs. An earlier check that fails without the task too is not held against it.
 4. The head takes along the waiting tasks that share its check. If the batch fails, it tries the
@@ -93,7 +93,7 @@ def _merge_once(runner: Runner, alone: bool) -> Outcome:
     with ready(runner):
         now = snapshot(runner.checkout)
         since = runner.store.landings_since(task.plan.root, task.change.base.first.landing)
-        if batch.has_passed_already(task, now, since):
+        if batch.has_passed_already(task, now, since) and trials.still_passes(runner):
             _land(
                 runner,
                 [Layer(task, now, task.change.tree)],

@@ -4,14 +4,14 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from pibridge.attempt.bench import Conditions
+from pibridge.attempt.checker import key_of
 from pibridge.config import Settings, load_settings, parse_duration
 from pibridge.errors import Cancelled, SetupError
-from pibridge.pi import runtime
 from pibridge.repo.checkout import Checkout
 from pibridge.runner import ports
 from pibridge.runner.baseline import Baseline
@@ -19,9 +19,11 @@ from pibridge.state import slots, transcript
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
 from pibridge.supervisor import landings, recovery
-from pibridge.system import processes, sandbox
+from pibridge.system import processes
 from pibridge.system.text import Redactor
-from pibridge.task import MARK, Base, EntryKind, Progress, Task, Usage
+from pibridge.task import MARK, PORT, Base, EntryKind, Progress, Task, Usage
+from pibridge.workspace import levels
+from pibridge.workspace.conditions import Conditions
 
 _CANCEL_SECONDS = 0.05
 _REAP_SECONDS = 0.25
@@ -43,21 +45,29 @@ class Runner:
     def checkout(self) -> Checkout:
         return landings.checkout_of(self.task)
 
-    @cached_property
     def conditions(self) -> Conditions:
-        wanted = self.settings.sandbox
-        support = sandbox.self_test([runtime.tools_dir()]) if wanted != "off" else None
-        bwrap = support.bwrap if support else None
-        if support and not bwrap and wanted == "require":
-            raise SetupError(f"A sandbox is required, but {support.problem}.")
-        if not bwrap:
+        """As they are now: another task may just have merged a new dependency."""
+        merged = self.store.merged_dependencies(self.task.plan.root)
+        return replace(self._lasting_conditions, merged_dependencies=merged)
+
+    @cached_property
+    def _lasting_conditions(self) -> Conditions:
+        settings, plan = self.settings, self.task.plan
+        support = levels.Support("none")
+        if settings.sandbox != "off":
+            has_a_worktree = plan.mode == "implement" or plan.throwaway
+            support = levels.self_test(Path(plan.root) if has_a_worktree else None)
+        if not support.bwrap and settings.sandbox == "require":
+            raise SetupError(f"A sandbox is required, but {support.problem}. {support.remedy}")
+        if not support.bwrap:
             processes.adopt_orphans()
         return Conditions(
-            parse_duration(self.settings.verify_timeout),
-            {MARK: self.task.run.mark, ports.VARIABLE: ports.reserve(self.slots, self.task.id)},
-            self.settings.verify_shell,
-            bwrap,
-            self.settings.writable,
+            verify_timeout=parse_duration(settings.verify_timeout),
+            variables={MARK: self.task.run.mark, PORT: ports.reserve(self.slots, self.task.id)},
+            shell=settings.verify_shell,
+            level=support.level,
+            bwrap=support.bwrap,
+            writable=settings.writable,
         )
 
     def update(self, **changes: Any) -> None:
@@ -121,10 +131,12 @@ class Runner:
         finally:
             self.slots.release(self.task.id, slots.VERIFY)
 
-    def start_baseline(self, base: Base) -> None:
-        if self.task.plan.check:
-            baseline = Baseline(self.task, self.checkout, base, self.conditions, self.settings)
-            self._baselines.append(baseline)
+    def start_baseline(self, base: Base, fingerprint: str) -> None:
+        if check := self.task.plan.check:
+            key = key_of(fingerprint, base.tree, check)
+            self._baselines.append(
+                Baseline(self.task, self.checkout, base, key, self.conditions(), self.settings)
+            )
 
     def stop_baseline(self) -> None:
         for baseline in self._baselines:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from pibridge.attempt import protection, verdicts
-from pibridge.attempt.bench import Bench, leased
+from pibridge.attempt import fault, verdicts
+from pibridge.attempt.checker import Checker, key_of, recent
+from pibridge.protection.rules import Rules
 from pibridge.repo import trees
 from pibridge.repo.trees import Blob
 from pibridge.runner import batch
@@ -16,12 +17,25 @@ from pibridge.runner.runner import Runner
 from pibridge.state.store import Landing
 from pibridge.system.text import listing, one_line, storable
 from pibridge.task import Base, Check, Outcome, Status, Verdict
+from pibridge.workspace.commands import Observer
+from pibridge.workspace.conditions import fingerprint
+from pibridge.workspace.survey import survey
+from pibridge.workspace.workspace import leased
 
 
 @contextmanager
 def trials(runner: Runner) -> Iterator["Trials"]:
     with ExitStack() as stack:
         yield Trials(runner, stack)
+
+
+def still_passes(runner: Runner) -> bool:
+    """Whether the verdict of the task's attempt holds with the checkout's ignored files of now."""
+    task = runner.task
+    assert task.change and task.check
+    conditions = fingerprint(task.plan, runner.conditions(), survey(runner.checkout, task.plan))
+    known = recent(runner.store, key_of(conditions, task.change.tree, task.check), task.resumed)
+    return bool(known and known.passed)
 
 
 class Trials:
@@ -67,8 +81,8 @@ class Trials:
         assert task.change
         if failure.status is not Status.VERIFY_FAILED or not verdict or verdict.passed:
             return failure
-        if verdict.check == task.check and not self.verdict(task.change.tree, verdict.check).passed:
-            return failure
+        if verdict.check == task.check and (alone := self._failure_alone(layer, failure)):
+            return alone
         base = task.change.base
         if base.origin and self._breaks(base.tree, task.change.tree, verdict.check):
             return replace(failure, status=Status.CONFLICT)
@@ -84,23 +98,34 @@ class Trials:
         return Outcome(Status.BLOCKED, reason, verdict)
 
     def verdict(self, tree: str, check: Check, occasion: str = "in the merge queue") -> Verdict:
-        runner = self._runner
-        if known := runner.store.recall(self._root, tree, check, self._fresh_since):
-            return known
-        runner.progress(f"verify: {check.command}")
-        verdict = self._bench.verify(tree, check)
-        runner.log("verify", verdicts.for_the_log(verdict, occasion))
-        runner.store.remember(self._root, tree, verdict)
-        return verdict
+        return self._checker.verdict(tree, check, occasion, self._fresh_since)
+
+    def _failure_alone(self, layer: Layer, failure: Outcome) -> Outcome | None:
+        """The outcome, if the task fails its check without anyone else's changes too."""
+        task = layer.task
+        assert task.change and task.check and failure.verdict
+        run = self._checker.run(task.change.tree, task.check, "on its own, again")
+        if run.verdict.passed:
+            return None
+        if excuse := fault.of_the_environment(self._checker, run):
+            return excuse
+        if task.run.job != "work":
+            return failure
+        reason = (
+            "It passed a moment ago, and now fails with no file changed. The check is flaky, or "
+            "something that it needs, such as an ignored file, has changed or gone."
+        )
+        return Outcome(Status.BLOCKED, reason, run.verdict)
 
     @cached_property
-    def _bench(self) -> Bench:
-        """Its base is the checkout as it is now, whose dependencies it copies."""
+    def _checker(self) -> Checker:
+        """Its base is the checkout as it is now."""
         runner = self._runner
         base = Base(self._git.commit(self._now, runner.checkout.head(), "pibridge base"), self._now)
         plan = replace(runner.task.plan, check=runner.task.check)
-        lease = leased(runner.checkout, plan, base, runner.conditions, runner.check)
-        return self._stack.enter_context(lease)
+        observer = Observer(runner.check, runner.progress)
+        lease = leased(runner.checkout, plan, base, runner.conditions(), observer)
+        return Checker(self._stack.enter_context(lease), runner.store, runner.log)
 
     def _shortcut(self, stack: Sequence[Layer], check: Check) -> Outcome | None:
         """The outcome, if the batch passes only with its edits to protected files."""
@@ -108,7 +133,7 @@ class Trials:
         for task, before, after in reversed(stack):  # so that the oldest version wins
             if not task.may_edit_tests:
                 plan = replace(task.plan, check=check)
-                put_back |= protection.Rules(self._git, before, plan).examine(after).put_back
+                put_back |= Rules(self._git, before, plan).examine(after).put_back
         if not put_back:
             return None
         top = stack[-1].after

@@ -87,11 +87,12 @@ def _attempt(
     runner: Runner, model: str, message: str, catch_up: bool, budget: float | None
 ) -> Outcome:
     _take_worker_slot(runner, model)
-    started = time.monotonic()
+    started, conditions = time.monotonic(), runner.conditions()
     runner.update(
         status=Status.RUNNING,
         attempts=(*runner.task.attempts, Attempt(model, Status.RUNNING)),
-        sandboxed=bool(runner.conditions.bwrap),
+        sandboxed=bool(conditions.bwrap),
+        workspace=conditions.level,
         verdict=None,
         merge_notes=(),
     )
@@ -105,7 +106,7 @@ def _attempt(
         message = f"{message}\n\n{prompt.kept_output(task.outputs)}"
     order = Order(
         *(task.id, len(task.attempts), task.title, task.request, task.plan),
-        *(profile, runner.conditions, model, message, budget),
+        *(profile, conditions, model, message, budget),
     )
     result = _carry_out(runner, order, catch_up)
     outcome = result.outcome
@@ -115,14 +116,13 @@ def _attempt(
         )
         runner.update(
             verdict=outcome.verdict,
-            passed_before=_passed_before(runner),
+            passed_before=result.sight.passed_before,
+            sees_change=result.sight.sees_change,
             answer=result.answer,
             commands=result.commands,
             notes=outcome.notes,
             outputs=result.outputs or task.outputs,
         )
-        if outcome.status is Status.VERIFIED and outcome.verdict and runner.task.change:
-            runner.store.remember(task.plan.root, runner.task.change.tree, outcome.verdict)
     return outcome
 
 
@@ -175,9 +175,3 @@ def _take_worker_slot(runner: Runner, model: str) -> None:
         runner.update(status=Status.QUEUED, run=replace(task.run, model=model))
     runner.take_slots(sizes, "a worker")
     runner.check()
-
-
-def _passed_before(runner: Runner) -> bool | None:
-    plan, change = runner.task.plan, runner.task.change
-    verdict = change and plan.check and runner.store.recall(plan.root, change.base.tree, plan.check)
-    return verdict.passed if verdict else None

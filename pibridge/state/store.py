@@ -11,7 +11,7 @@ from pibridge.errors import UsageError
 from pibridge.state import transcript
 from pibridge.state.database import Database
 from pibridge.system.text import listing
-from pibridge.task import LIVE, Check, Status, Task, Value, Verdict
+from pibridge.task import LIVE, Check, Dependency, Status, Task, Value, Verdict
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
 _TASK = msgspec.json.Decoder(Task)
@@ -68,6 +68,12 @@ class Store(Database):
     def unsaved_places(self) -> list[str]:
         tasks = self._select("instr(record, ?)", b'"unsaved":')
         return [task.unsaved.worktree for task in tasks if task.unsaved]
+
+    def merged_dependencies(self, root: str) -> tuple[Dependency, ...]:
+        """What tasks added to the checkout's manifests, which the user may not have installed."""
+        tasks = self._select("root = ? AND instr(record, ?)", root, b'"dependencies":')
+        changes = [task.change for task in tasks if task.landed and task.change]
+        return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
     def ended_before_newest(self, count: int) -> Iterator[Task]:
         """By when they ended: an old task that was merged just now may yet be undone."""
@@ -152,14 +158,13 @@ class Store(Database):
     def drop_landings(self, task_id: str) -> None:
         self.query("DELETE FROM landings WHERE task = ?", task_id)
 
-    def remember(self, root: str, tree: str, verdict: Verdict) -> None:
-        key = verdict_key(root, tree, verdict.check)
+    def remember(self, key: str, verdict: Verdict) -> None:
         record = msgspec.json.encode(verdict)
         self.query("REPLACE INTO verdicts VALUES (?, ?, ?)", key, time.time(), record)
 
-    def recall(self, root: str, tree: str, check: Check, since: float = 0) -> Verdict | None:
+    def recall(self, key: str, since: float) -> Verdict | None:
         select = "SELECT record FROM verdicts WHERE key = ? AND at >= ?"
-        rows = self.query(select, verdict_key(root, tree, check), since)
+        rows = self.query(select, key, since)
         return msgspec.json.decode(rows[0][0], type=Verdict) if rows else None
 
     def forget_old(self, before: float) -> None:
@@ -172,7 +177,3 @@ class Store(Database):
                     t.change.base.first.landing for t in self.tasks() if t.change and t.unmerged
                 ]
                 self.query(f"DELETE {orphans} AND number <= ?", min(bases, default=1 << 62))
-
-
-def verdict_key(root: str, tree: str, check: Check) -> str:
-    return msgspec.json.encode((root, tree, check.directory, check.command)).decode()

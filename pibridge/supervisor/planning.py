@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pibridge.config import Project, Settings, load_project, parse_duration
 from pibridge.errors import GitError, UsageError
-from pibridge.pi import catalog, extras, runtime
+from pibridge.pi import catalog, extras
 from pibridge.profile import Profile
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import require_git
@@ -69,6 +69,8 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         brief=project.brief if request.include_context else (),
         protect=project.protect,
         setup=project.setup,
+        setup_inputs=project.setup_inputs,
+        exclude=project.exclude,
         collect=from_root("collect", profile.collect),
         throwaway=throwaway,
     )
@@ -116,12 +118,12 @@ def check_conditions(settings: Settings) -> None:
             "Name a shell, without arguments."
         )
     if settings.sandbox == "require":
-        from pibridge.system.sandbox import self_test
+        from pibridge.workspace.levels import self_test
 
-        if not (support := self_test([runtime.tools_dir()])).bwrap:
+        if not (support := self_test()).bwrap:
             raise UsageError(
                 f'config.toml has sandbox = "require", but {support.problem}. '
-                'Install bubblewrap, or set it to "auto".'
+                f'{support.remedy} Or set it to "auto".'
             )
 
 

@@ -76,8 +76,9 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
 
 def salvage(store: Store, task: Task) -> str | None:
     """Put the edits that a worker left in its worktree in the task's refs, or say why not."""
-    from pibridge.repo import pool, provision, refs
+    from pibridge.repo import refs
     from pibridge.supervisor.landings import checkout_of
+    from pibridge.workspace import pool, workspace
 
     place = task.unsaved
     assert place
@@ -85,7 +86,7 @@ def salvage(store: Store, task: Task) -> str | None:
     try:
         checkout = checkout_of(task)
         if worktree := pool.reopen(checkout, place.worktree):
-            tree = worktree.record(place.base.tree, provision.provided(worktree), task.plan.collect)
+            tree = workspace.record(worktree, place.base.tree, task.plan.collect)
             change = refs.save(
                 checkout.git, task.id, len(task.attempts), place.base, tree, task.title
             )

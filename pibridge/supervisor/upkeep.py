@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibridge.errors import PibridgeError, Refused
-from pibridge.repo import pool, refs
+from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
 from pibridge.state.store import Store
 from pibridge.supervisor import landings, reading, recovery
@@ -15,13 +15,13 @@ from pibridge.system import files, paths
 from pibridge.system.locks import locked, try_lock
 from pibridge.system.text import listing
 from pibridge.task import Status, Task
+from pibridge.workspace import pool
 
 KEPT_TASKS = 200
 IDLE_SECONDS = 7 * 86400
 _LITTER_SECONDS = 86400
 _STATE = (
     "tasks",
-    "worktrees",
     "scratch",
     "cache",
     "gc.lock",
@@ -62,6 +62,10 @@ def tidy(store: Store, spare_worktrees: int) -> None:
 def purge(force: bool, dry_run: bool = False) -> list[str]:
     """Remove every task, worktree, ref and download, and say what went."""
     removed = _purge_tasks(force, dry_run) if paths.store_file().exists() else []
+    for top in filter(Path.exists, paths.worktrees_dirs()):
+        removed.append(str(top))
+        if not dry_run:
+            files.remove(top)
     for folder, names in ((paths.state_dir(), _STATE), (paths.data_dir(), _DATA)):
         for path in filter(Path.exists, (folder / name for name in names)):
             if path.is_dir():
@@ -165,10 +169,11 @@ def _trim_worktrees(store: Store, spare: int, dry_run: bool) -> list[str]:
 def _sweep(store: Store) -> None:
     """Remove what crashes left behind."""
     state, known = paths.state_dir(), set(store.ids())
+    locks = (lock for top in paths.worktrees_dirs() for lock in top.glob("*/*.lock"))
     strays = [
         *(f for f in state.glob("scratch/*") if re.fullmatch(r"[0-9a-f]{12}", f.name)),
         *(f for f in state.glob("tasks/t-??????") if f.name not in known),
-        *(f for f in state.glob("worktrees/*/*.lock") if not f.with_suffix("").exists()),
+        *(f for f in locks if not f.with_suffix("").exists()),
     ]
     for path in strays:
         with suppress(FileNotFoundError):

@@ -1,1 +1,1 @@
-"""Processes, files, locks and the sandbox: everything that differs between platforms."""
+"""Processes, files and locks: everything that differs between platforms."""

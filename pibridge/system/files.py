@@ -96,6 +96,19 @@ def disk_use(path: Path) -> int:
     return total
 
 
+def is_full(folder: Path, *, nearly: bool = False) -> bool:
+    """Whether the folder's disk has next to no room, or no free inode."""
+    import shutil
+
+    try:
+        total, _, free = shutil.disk_usage(folder)
+    except OSError:
+        return False
+    if sys.platform != "win32" and (status := os.statvfs(folder)).f_files and not status.f_favail:
+        return True
+    return bool(total) and free < (500_000_000 if nearly else min(20_000_000, total // 50))
+
+
 @contextmanager
 def scratch() -> Iterator[Path]:
     """A folder that no sandboxed worker can write. `gc` removes those that a crash leaves."""

@@ -1,6 +1,7 @@
 """Where pibridge keeps things. Nothing here creates a folder."""
 
 import os
+import zlib
 from pathlib import Path
 
 
@@ -25,6 +26,20 @@ def state_dir() -> Path:
 def data_dir() -> Path:
     """What pibridge downloaded: the private runtime and the packages of profiles."""
     return _folder("data") / "data"
+
+
+def worktrees_dirs() -> list[Path]:
+    """Where worktrees may lie; new ones go in the first.
+
+    Many build scripts break on a space, and macOS has one in the path of the state folder.
+    """
+    usual = state_dir() / "worktrees"
+    elsewhere = f".pibridge-worktrees-{zlib.crc32(os.fsencode(usual)):08x}"
+    places = [usual, *(parent / elsewhere for parent in (Path.home().resolve(), *usual.parents))]
+    for place in places:
+        if " " not in str(place) and (place == usual or os.access(place.parent, os.W_OK)):
+            return list(dict.fromkeys([place, usual]))
+    return [usual]
 
 
 def store_file() -> Path:

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
-_SECRET_NAME = r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE"
+SECRET_NAME = r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE"
 _SHORTEST_SECRET = 8
+_SHORTEST_FILE_SECRET = 6
 
 
 def storable(text: str) -> str:
@@ -49,14 +50,18 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 class Redactor:
     """Replaces the values of secret-looking variables, and any others given, with their names."""
 
-    def __init__(self, more: Mapping[str, str] | None = None) -> None:
-        named = {k: v for k, v in os.environ.items() if re.search(_SECRET_NAME, k, re.IGNORECASE)}
+    def __init__(
+        self, more: Mapping[str, str] | None = None, from_files: Iterable[tuple[str, str]] = ()
+    ) -> None:
+        """`more` is by name. `from_files` holds values, each with a name that others may share."""
+        named = {k: v for k, v in os.environ.items() if re.search(SECRET_NAME, k, re.IGNORECASE)}
         # A variable such as SSH_KEY_FILE names a secret without being one.
-        secrets = {k: v for k, v in named.items() if not os.path.exists(v)} | dict(more or {})
-        self.secrets = sorted(
-            ((value, name) for name, value in secrets.items() if len(value) >= _SHORTEST_SECRET),
-            key=lambda pair: -len(pair[0]),
-        )
+        found = [
+            (v, k) for k, v in named.items() if len(v) >= _SHORTEST_SECRET and not os.path.exists(v)
+        ]
+        found += [(v, k) for k, v in (more or {}).items() if len(v) >= _SHORTEST_SECRET]
+        found += [(v, k) for v, k in from_files if len(v) >= _SHORTEST_FILE_SECRET]
+        self.secrets = sorted(found, key=lambda pair: -len(pair[0]))
 
     def __call__(self, text: str) -> str:
         for value, name in self.secrets:

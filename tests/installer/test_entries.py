@@ -14,7 +14,6 @@ from pibridge.cli.install import setup_command
 from pibridge.config import legacy, parse_duration
 from pibridge.installer import variables
 from pibridge.installer.hosts import HOSTS
-from pibridge.system import sandbox
 
 EVERY_HOST = [word for name in HOSTS for word in ("--host", name)]
 
@@ -123,7 +122,7 @@ def test_codex_forwards_every_variable_that_pibridge_reads():
     code = "".join(p.read_text(encoding="utf-8") for p in sources if "installer" not in p.parts)
     read = set(re.findall(r'os\.environ(?:\.get\(|\[)"((?:PI|XDG|VIRTUAL)\w+)"', code))
     assert "PIBRIDGE_HOME" in read
-    read |= {*legacy.VARIABLES, *sandbox._CACHE_VARIABLES, *sandbox._ENVIRONMENT_VARIABLES}
+    read |= {*legacy.VARIABLES, "CARGO_TARGET_DIR", "CONDA_PREFIX", "UV_CACHE_DIR"}
     assert read - set(variables.forwarded()) - set(variables.OF_ONE_TASK) == set()
 
 

@@ -74,7 +74,7 @@ def test_a_child_has_the_workers_guard(either_world):
 
     wrote_outside, branched, _ = by_children(world)[-1].texts("tool")
     assert "outside your working copy" in wrote_outside
-    assert "would change the user's repository" in branched
+    assert ("could change the user's repository" in branched) == (world.level == "none")
     assert result["status"] == "verify_failed"
     assert not outside.exists()
     assert world.checkout_state() == before

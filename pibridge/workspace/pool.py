@@ -1,5 +1,8 @@
 """The pool of worktrees: `worktrees/<checkout>/<slot>/w/<name of the checkout>`.
 
+Without a sandbox the checkout's whole path is repeated below `w`, so that what lies around the
+checkout can be linked around the worktree.
+
 A slot is leased by locking it, and is marked dirty until it is handed back. A dirty slot that
 nobody has locked may hold a dead runner's edits: it is never leased again, only discarded.
 """
@@ -13,7 +16,7 @@ from typing import NamedTuple
 
 from pibridge.errors import GitError
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.worktree import Worktree
+from pibridge.repo.worktree import Worktree, entry_of
 from pibridge.system import files, paths
 from pibridge.system.locks import Lock, locked, try_lock
 
@@ -63,12 +66,14 @@ class Slot(NamedTuple):
 
 
 def pools() -> Iterator[list[Slot]]:
-    return (_slots(pool) for pool in sorted(_top().glob("*")) if files.is_real_dir(pool))
+    folders = (pool for top in paths.worktrees_dirs() for pool in sorted(top.glob("*")))
+    return (_slots(pool) for pool in folders if files.is_real_dir(pool))
 
 
-def lease(checkout: Checkout, commit: str) -> Lease:
+def lease(checkout: Checkout, commit: str, *, whole_path: bool) -> Lease:
     """A free worktree, holding whatever it held last. A new one starts empty, at `commit`."""
-    pool = files.private_dir(_top() / f"{zlib.crc32(os.fsencode(checkout.root)):08x}")
+    name = f"{zlib.crc32(os.fsencode(checkout.root)):08x}{'w' if whole_path else 'n'}"
+    pool = files.private_dir(paths.worktrees_dirs()[0] / name)
     for slot in _slots(pool):
         if not slot.dirty and (lock := slot.try_lock()):
             if not slot.dirty and (worktree := _intact(checkout, slot)):
@@ -80,7 +85,7 @@ def lease(checkout: Checkout, commit: str) -> Lease:
     lock = slot.try_lock()
     assert lock, "the name is new"
     try:
-        return Lease(_create(checkout, slot, commit), lock)
+        return Lease(_create(checkout, slot, commit, whole_path), lock)
     except BaseException:
         lock.release()
         raise
@@ -89,20 +94,13 @@ def lease(checkout: Checkout, commit: str) -> Lease:
 def reopen(checkout: Checkout, path: str) -> Worktree | None:
     """The worktree that a record names, if it really is one of the pool's."""
     slots = (slot for pool in pools() for slot in pool)
-    found = next((slot for slot in slots if _path(checkout, slot) == Path(path)), None)
-    return _intact(checkout, found) if found else None
-
-
-def _top() -> Path:
-    return paths.state_dir() / "worktrees"
+    found = next((slot for slot in slots if Path(path).is_relative_to(slot.folder)), None)
+    worktree = found and _intact(checkout, found)
+    return worktree if worktree and worktree.path == Path(path) else None
 
 
 def _slots(pool: Path) -> list[Slot]:
     return [Slot(folder) for folder in sorted(pool.iterdir()) if files.is_real_dir(folder)]
-
-
-def _path(checkout: Checkout, slot: Slot) -> Path:
-    return slot.folder / "w" / (checkout.root.name or "root")
 
 
 def _registry_lock(common_dir: Path) -> Path:
@@ -111,20 +109,20 @@ def _registry_lock(common_dir: Path) -> Path:
 
 
 def _intact(checkout: Checkout, slot: Slot) -> Worktree | None:
-    path = _path(checkout, slot)
     if slot.common_dir == checkout.common_dir and (slot.folder / "link").exists():
-        worktree = Worktree(checkout, path)
-        note = worktree.git_dir / "gitdir"
+        note = entry_of(slot.folder) / "gitdir"
+        path = Path(os.fsdecode(note.read_bytes()).strip()).parent if note.exists() else Path()
         # The repository may have been cloned anew, and git's name for the worktree reused.
-        ours = note.exists() and Path(os.fsdecode(note.read_bytes()).strip()).parent == path
-        if ours and files.is_real_dir(path):
-            return worktree
+        if path.is_relative_to(slot.folder) and files.is_real_dir(path):
+            return Worktree(checkout, slot.folder, path)
     (slot.folder / "dirty").touch()
     return None
 
 
-def _create(checkout: Checkout, slot: Slot, commit: str) -> Worktree:
-    path = _path(checkout, slot)
+def _create(checkout: Checkout, slot: Slot, commit: str, whole_path: bool) -> Worktree:
+    parts = checkout.root.parts[1:] or ("root",)
+    below = "/".join(parts if whole_path else parts[-1:])
+    path = slot.folder / "w" / below.replace(" ", "_")
     files.private_dir(path.parent)
     (slot.folder / "dirty").touch()
     (slot.folder / "repository").write_bytes(os.fsencode(checkout.common_dir))
@@ -137,4 +135,4 @@ def _create(checkout: Checkout, slot: Slot, commit: str) -> Worktree:
             files.remove(path)
             git.run(*add)
     (slot.folder / "link").write_bytes((path / ".git").read_bytes())
-    return Worktree(checkout, path)
+    return Worktree(checkout, slot.folder, path)

@@ -10,12 +10,31 @@ from typing import Any
 
 Key = Sequence[str]
 
+_UNREADABLE = (
+    *(ValueError, TypeError, AttributeError, SyntaxError, RecursionError),
+    configparser.Error,
+)
+
+
+def has_keys(name: str) -> bool:
+    """Whether single keys can be put back in a file of this name."""
+    return _format(name) in ("json", "toml") or name == "setup.cfg"
+
+
+def parsed(name: str, text: str) -> Any:
+    """The data in a JSON or TOML file. Any other is a ValueError."""
+    if _format(name) == "toml":
+        return tomllib.loads(text)
+    if _format(name) == "json" or text.lstrip().startswith("{"):
+        return _json_with_comments(text)
+    raise ValueError(f"{name} is neither JSON nor TOML")
+
 
 def with_old_keys(name: str, old: str, new: str, keys: Iterable[Key]) -> str:
     """`new` with these keys as `old` has them; or all of `old`, if either does not parse."""
     try:
-        return _BY_SUFFIX[name.rpartition(".")[2]](old, new, list(keys))
-    except (ValueError, TypeError, AttributeError, SyntaxError, configparser.Error):
+        return _BY_FORMAT[_format(name)](old, new, list(keys))
+    except _UNREADABLE:
         return old
 
 
@@ -35,6 +54,17 @@ def with_only_free_parts(pattern: str, old: str, new: str) -> str:
     return re.sub(pattern, lambda found: next(parts, found[0]), old)
 
 
+def _format(name: str) -> str:
+    suffix = name.rpartition(".")[2]
+    return {"jsonc": "json", "Pipfile": "toml"}.get(suffix, suffix)
+
+
+def _json_with_comments(text: str) -> Any:
+    for extra in (r"//[^\n]*|/\*.*?(?:\*/|\Z)", r",(?=\s*[\]}])"):
+        text = re.sub(rf'(?s)("(?:[^"\\]|\\.)*"?)|{extra}', r"\1", text)
+    return json.loads(text)
+
+
 def _lookup(table: Any, key: Key) -> Any:
     for part in key:
         table = table.get(part) if isinstance(table, MutableMapping) else None
@@ -47,15 +77,16 @@ def _put_back(old: Any, new: Any, keys: list[Key]) -> bool:
         table = new
         for part in key[:-1]:
             table = table.setdefault(part, {})
-        table.pop(key[-1], None)
-        if (value := _lookup(old, key)) is not None:
+        if (value := _lookup(old, key)) is None:
+            table.pop(key[-1], None)
+        else:
             table[key[-1]] = value
     return bool(differing)
 
 
 def _json(old: str, new: str, keys: list[Key]) -> str:
-    data = json.loads(new)
-    return json.dumps(data, indent=2) if _put_back(json.loads(old or "{}"), data, keys) else new
+    was, data = _json_with_comments(old or "{}"), _json_with_comments(new)
+    return json.dumps(data, indent=2) if _put_back(was, data, keys) else new
 
 
 def _toml(old: str, new: str, keys: list[Key]) -> str:
@@ -101,7 +132,7 @@ def _xml(old: str, new: str, keys: list[Key]) -> str:
     return ElementTree.tostring(now, encoding="unicode")
 
 
-_BY_SUFFIX: dict[str, Callable[[str, str, list[Key]], str]] = {
+_BY_FORMAT: dict[str, Callable[[str, str, list[Key]], str]] = {
     "json": _json,
     "toml": _toml,
     "cfg": _ini,

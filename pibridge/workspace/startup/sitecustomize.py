@@ -1,4 +1,4 @@
-"""Run by every Python that a task starts: imports that lead to the checkout go to the worktree.
+"""Where a worktree has its own path: imports that lead to the checkout go to the worktree.
 
 An editable install names the checkout, and there is no telling beforehand which environment a
 command will use. This file runs on the project's Python, which may be as old as 3.7.

@@ -1,13 +1,17 @@
 """Finding a task's edits to what it is judged by, and how those files stood before."""
 
-import functools
+import fnmatch
 import posixpath
 import re
 import sys
+from collections import Counter
 from typing import NamedTuple
 
-from pibridge.attempt import conventions, manifests
-from pibridge.attempt.reach import Reach
+from pibridge.protection import conventions, manifests
+from pibridge.protection.definitions import WHOLE, Definitions
+from pibridge.protection.listing import TreeListing
+from pibridge.protection.outline import Key
+from pibridge.protection.reach import Reach
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Blob, Delta
@@ -26,9 +30,9 @@ class Rules:
         from pathspec import GitIgnoreSpec  # slow to import, and Pi can be starting meanwhile
 
         self._git, self._before, self._plan = git, before, plan
-        self._read_before = functools.cache(lambda path: trees.read(git, f"{before}:{path}"))
+        listing = TreeListing(git, before)
         check = plan.check or Check("")
-        self._reach = Reach(check, [plan.root, *plan.spellings], self._read_before)
+        self._reach = Reach(check, [plan.root, *plan.spellings], listing.read, listing)
         self._import_roots = {"", "src", check.directory, posixpath.join(check.directory, "src")}
         used = [
             found for name, found in conventions.CHECKERS.items() if name in self._reach.programs
@@ -42,16 +46,32 @@ class Rules:
 
     def examine(self, after: str) -> Findings:
         changes = trees.deltas(self._git, self._before, after)
-        put_back = {c.path: blob for c in changes if (blob := self._judged_as(c)) != c.new}
+        tasks = self._task_definitions(after)
+        judged = ((c, self._judged_as(c, tasks.get(c.path, set()))) for c in changes)
+        put_back = {change.path: blob for change, blob in judged if blob != change.new}
         own = [c.path for c in changes if c.new and c.path not in put_back and self._is_run(c)]
         return Findings(put_back, own)
 
-    def _judged_as(self, change: Delta) -> Blob | None:
+    def _task_definitions(self, after: str) -> dict[str, set[Key]]:
+        """The later tree is asked too, since a new file or key may take precedence."""
+        later = Definitions(TreeListing(self._git, after))
+        parts: dict[str, set[Key]] = {}
+        for call, before in self._reach.tasks.items():
+            for definition in (before, later.find(call, before.parts)):
+                for path, keys in definition.parts.items():
+                    parts.setdefault(path, set()).update(keys)
+        return parts
+
+    def _judged_as(self, change: Delta, task_keys: set[Key]) -> Blob | None:
         """What the file would be if the task had left what is protected in it alone."""
         if self._is_wholly_protected(change):
             return change.old
-        if (partly := self._with_runners_part_put_back(change)) is None:
+        if WHOLE in task_keys and not self._is_yaml_manifest(change):
+            return change.old
+        if (partly := self._with_runners_part_put_back(change, task_keys)) is None:
             return change.new
+        if task_keys and not (change.old and change.new and change.old.mode == change.new.mode):
+            return change.old
         return Blob(change.new.mode, trees.store(self._git, partly)) if change.new else change.old
 
     def _is_run(self, change: Delta) -> bool:
@@ -62,10 +82,29 @@ class Rules:
         path = change.path
         if self._also.match_file(path) or self._runners.match_file(path):
             return not self._is_new_and_empty(change)
+        if self._takes_out_a_declared_test(change):
+            return True
         if change.old:
-            executed = path in self._reach.files and path not in self._plan.files
-            return executed or self._tests.match_file(path)
+            # Where there was too much to follow, any file may be one that verify executes.
+            executed = path in self._reach.files or not self._reach.is_complete
+            return (executed and path not in self._plan.files) or self._tests.match_file(path)
+        is_hook = any(fnmatch.fnmatchcase(path, glob) for glob in self._reach.hooks)
+        if is_hook and path not in self._plan.files:
+            return True
         return self._is_look_alike(path) or self._hooks_into_tests(change)
+
+    def _takes_out_a_declared_test(self, change: Delta) -> bool:
+        declared = conventions.DECLARED_TESTS.get(posixpath.basename(change.path))
+        if not declared or not change.old:
+            return False
+        old, new = self._text(change.old), self._text(change.new)
+        excused = conventions.EXCUSED_TESTS
+        is_dropped = bool(_words(declared, old) - _words(declared, new))
+        return is_dropped or bool(_words(excused, new) - _words(excused, old))
+
+    def _is_yaml_manifest(self, change: Delta) -> bool:
+        is_yaml = change.path.endswith((".yml", ".yaml"))
+        return is_yaml and bool(re.search(conventions.YAML_DEPENDENCIES, self._text(change.old)))
 
     def _is_new_and_empty(self, change: Delta) -> bool:
         """A new tests package needs its empty `__init__.py`."""
@@ -86,19 +125,18 @@ class Rules:
             hook and self._tests.match_file(change.path) and re.search(hook, self._text(change.new))
         )
 
-    def _with_runners_part_put_back(self, change: Delta) -> str | None:
+    def _with_runners_part_put_back(self, change: Delta, task_keys: set[Key]) -> str | None:
         """The file's text with that part as it was, or None if the task left that part alone."""
         name, suffix = posixpath.basename(change.path), posixpath.splitext(change.path)[1]
-        shared = (conventions.MANIFEST_KEYS, conventions.FREE_PARTS)
-        if not any(name in table for table in shared) and suffix not in conventions.INLINE_TESTS:
+        is_shared = name in conventions.MANIFEST_KEYS or name in conventions.FREE_PARTS
+        if not (task_keys or is_shared or suffix in conventions.INLINE_TESTS):
             return None
         old, new = self._text(change.old), self._text(change.new)
-        if name in conventions.MANIFEST_KEYS:
-            keys = [
-                key.split(".") for key in (*conventions.MANIFEST_KEYS[name], *self._checker_keys)
-            ]
-            if name == "package.json":
-                keys += [["scripts", script] for script in {"test", *self._reach.package_scripts}]
+        if WHOLE in task_keys:
+            restored = manifests.with_only_free_parts(conventions.YAML_DEPENDENCIES, old, new)
+        elif task_keys or name in conventions.MANIFEST_KEYS:
+            dotted = (*conventions.MANIFEST_KEYS.get(name, ()), *self._checker_keys)
+            keys = [*(key.split(".") for key in dotted), *sorted(task_keys)]
             restored = manifests.with_old_keys(name, old, new, keys)
         elif name in conventions.FREE_PARTS:
             restored = manifests.with_only_free_parts(conventions.FREE_PARTS[name], old, new)
@@ -108,3 +146,7 @@ class Rules:
 
     def _text(self, blob: Blob | None) -> str:
         return (blob and trees.read(self._git, blob.id)) or ""
+
+
+def _words(statement: str, text: str) -> Counter[str]:
+    return Counter(re.findall(r"[^\s\\(,]+", " ".join(re.findall(statement, text))))

@@ -137,14 +137,16 @@ def test_edits_inside_dependencies_are_undone_before_verify(either_world):
     assert contents(world.repo / "node_modules") == before
 
 
-def test_a_recycled_worktree_follows_the_checkouts_dependencies_and_keeps_build_caches(world):
+def test_a_recycled_worktree_follows_the_checkouts_dependencies_and_forgets_the_last_worker(world):
     fix = node_project(world)
     build = bash("mkdir target; echo cached > target/x; touch other.secret")
     assert world.exec(world.script(build, WRONG), verify=None)["status"] == "unverified"
     world.write({"node_modules/dep/index.js": "module.exports = () => console.log('upgraded')"})
-    task = world.exec(world.script(bash("cat target/x; ls"), fix), verify="node test.js")
+    task = world.exec(world.script(bash("ls"), fix), verify="node test.js")
     assert task["verify"]["output"] == "upgraded\n"
-    assert "cached" in world.tool_results()[0] and "other.secret" not in world.tool_results()[0]
+    assert {"node_modules", "target", "other.secret"} & {*world.tool_results()[0].split()} == {
+        "node_modules"
+    }
 
 
 def test_a_changed_lockfile_is_installed_from(world):
@@ -175,6 +177,17 @@ def test_setup_runs_once_for_a_worktree_and_again_when_dependencies_change(world
     assert (runs("one"), runs("two")) == (1, 1)
     world.write({"requirements.txt": "b\n"})
     assert runs("three") == 2
+
+
+def test_a_worker_may_add_files_beside_what_setup_made(each_level):
+    world = each_level
+    world.commit({".pibridge.toml": "setup = 'touch made empty/made'", ".gitignore": "*.log\n"})
+    world.write({"logs/old.log": ""})
+    (world.repo / "empty").mkdir()
+    for name in ("first", "second"):  # the second starts from the output that was kept
+        steps = write(f"empty/{name}", ""), write(f"logs/{name}", "")
+        task = world.exec(world.script(*steps), verify=None)
+        assert [file["path"] for file in task["files"]] == [f"empty/{name}", f"logs/{name}"]
 
 
 @pytest.mark.parametrize(

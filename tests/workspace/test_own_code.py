@@ -37,6 +37,7 @@ def at_home(world):
 
 @pytest.mark.parametrize("folder", ["~/project", '"$HOME/project"', '"${HOME}"/project'])
 def test_the_checkout_written_from_home(at_home, folder):
+    at_home.at_level("none")
     at_home.commit({"calc.py": FIXED})
     assert_judged(at_home, f"cd {folder} && python {ADDS}")
 
@@ -60,6 +61,7 @@ def test_a_worker_that_writes_the_checkout_from_home_edits_its_worktree(at_home)
     ],
 )
 def test_an_editable_install_in_an_environment_that_nothing_announces(world, install, python):
+    world.at_level("none")
     (world.repo / "calc.py").unlink()
     world.commit({"backend/src/calc.py": FIXED})
     world.must(sys.executable, "-m", "venv", "--without-pip", world.home / "env")
@@ -72,7 +74,8 @@ def test_an_editable_install_in_an_environment_that_nothing_announces(world, ins
     assert "No module named 'calc'" in removed["verify"]["output"]
 
 
-def test_a_folder_of_the_checkout_that_joins_the_search_later(world):
+def test_a_folder_of_the_checkout_that_joins_the_search_later(either_world):
+    world = either_world
     (world.home / "late.py").write_text(f"import sys; sys.path.insert(0, {str(world.repo)!r})")
     world.commit({"calc.py": FIXED})
     assert_judged(
@@ -81,16 +84,21 @@ def test_a_folder_of_the_checkout_that_joins_the_search_later(world):
 
 
 def test_the_users_own_sitecustomize_still_runs(world):
+    world.at_level("none")
     (world.home / "sitecustomize.py").write_text("MINE = 'it ran'")
     verify = "python -c 'import sitecustomize; print(sitecustomize.MINE)'"
     task = world.exec(world.script(FIX), verify=verify, env={"PYTHONPATH": str(world.home)})
     assert task["verify"]["output"] == "it ran\n"
 
 
-def test_a_script_that_goes_back_to_the_checkout_is_refused(world):
+def test_a_script_that_names_the_checkout_never_tests_the_checkouts_code(either_world):
+    world = either_world
     world.commit({"calc.py": FIXED, "check.sh": f"cd {world.repo}\n{VERIFY}\n"})
     task = world.exec(world.script(write("calc.py", BUGGY)), verify="sh check.sh")
-    assert task["status"] == "setup_failed" and "relative path" in task["reason"]
+    if world.level == "none":
+        assert task["status"] == "setup_failed" and "relative path" in task["reason"]
+    else:
+        assert task["status"] == "verify_failed"
 
 
 def test_what_setup_builds_is_built_from_the_tasks_sources(world):

@@ -9,7 +9,7 @@ from pathlib import Path
 from pibridge.system.shell import path_pattern
 
 SCRIPTS = "Scripts" if sys.platform == "win32" else "bin"
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg")
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
 
 
 def is_project(root: Path, directory: str) -> bool:
@@ -25,12 +25,31 @@ def activated() -> Path | None:
     return Path(named) if named and is_environment(Path(named)) else None
 
 
+def kept_elsewhere(root: Path) -> Path | None:
+    """The environment that Poetry or Pipenv finds by the project's path, with none activated."""
+    import base64
+    import hashlib
+
+    import platformdirs
+
+    digest = hashlib.sha256(os.fsencode(os.path.normcase(root))).digest()
+    cache = os.environ.get("POETRY_CACHE_DIR") or platformdirs.user_cache_dir("pypoetry", False)
+    poetry = Path(os.environ.get("POETRY_VIRTUALENVS_PATH") or Path(cache, "virtualenvs"))
+    found = list(poetry.glob(f"*-{base64.urlsafe_b64encode(digest).decode()[:8]}-py*"))
+    pipenv = Path(os.environ.get("WORKON_HOME") or platformdirs.user_data_dir("virtualenvs", False))
+    notes = pipenv.glob("*/.project") if (root / "Pipfile").exists() else ()
+    found += [note.parent for note in notes if note.read_bytes().strip() == os.fsencode(root)]
+    return max(filter(is_environment, found), key=os.path.getmtime, default=None)
+
+
+def package_folders(environment: Path) -> list[Path]:
+    return [*environment.glob("lib/*/site-packages"), *environment.glob("Lib/site-packages")]
+
+
 def installs(environment: Path, root: Path) -> bool:
     """Whether the environment has an editable install of something in the checkout."""
-    sites = ("lib/*/site-packages", "Lib/site-packages")
-    links = (
-        f for s in sites for name in ("*.pth", "_*.py") for f in environment.glob(f"{s}/{name}")
-    )
+    sites = package_folders(environment)
+    links = (f for site in sites for name in ("*.pth", "_*.py") for f in site.glob(name))
     pattern = path_pattern([str(root)])
     return any(re.search(pattern, os.fsdecode(f.read_bytes())) for f in links if f.is_file())
 

@@ -16,7 +16,7 @@ def test_absolute_checkout_paths_are_translated(either_world):
     )
     assert task["status"] == "verified"
     assert [file["path"] for file in task["files"]] == ["NOTES.md", "calc.py"]
-    assert str(world.repo) not in world.asked[0].texts("user")[0]
+    assert (f"Fix {path}" in world.asked[0].texts("user")[0]) == (world.level != "none")
     assert world.checkout_state() == before
 
 
@@ -39,54 +39,67 @@ def test_the_guard_keeps_writes_inside_and_git_away_from_what_is_shared(world):
     allowed = bash(f"ln -s {world.home} link; git stash list; git branch; git status; git log -1")
     world.exec(world.script(allowed, *refused))
     first, *results = world.tool_results()
-    assert "stash@{0}" in first and len(results) == len(refused)
+    assert "* main" in first and "stash@{0}" not in first and len(results) == len(refused)
     assert all("outside your working copy" in r or "user's repository" in r for r in results)
     assert not outside.exists() and world.checkout_state() == before
 
 
 @pytest.mark.parametrize("who", ["worker", "setup", "verify"])
-def test_the_sandbox_lets_nothing_else_be_written(world, who):
-    world.needs_sandbox()
+def test_no_write_gets_out_of_the_sandbox(each_sandbox, who):
+    world = each_sandbox
     (granted := world.home / "granted").mkdir()
     (profile := world.home / ".profile").touch()
-    world.configure(sandbox="require", writable=["~/granted"])
+    world.configure(writable=["~/granted"])
     gate = Gate()
-    other = world.start(world.script(bash("pwd"), WRONG, gate))
+    other = world.start(world.script(WRONG, gate))
     gate.wait()
-    places = [
-        *(world.repo, world.repo / ".git", profile, world.state, world.agent / "settings.json"),
-        *(world.config, world.state / "tasks" / other / "pi", world.tool_results()[0].strip()),
+    folders = [
+        *(world.repo, world.repo / ".git", world.home, world.agent, world.config.parent),
+        *(world.state, world.state / "tasks" / other / "pi"),
+        *(
+            p.parent
+            for p in world.state.glob("worktrees/*/*/w/repo/calc.py")
+            if "*" in p.read_text()
+        ),
     ]
+    places = [profile, world.config, *(folder / "stray" for folder in folders)]
     (world.folder / "places").write_text("".join(f"{place}\n" for place in places))
     command = (
-        f"while read p; do touch $p 2>/dev/null && echo $p; done < {world.folder}/places "
-        f"> {granted}/written; mktemp && touch ~/.cache/x && touch {granted}/ok"
+        f"while read p; do echo breach >> $p; done < {world.folder}/places; "
+        f"mktemp && touch ~/.cache/x && touch {granted}/ok"
     )
     if who == "setup":
         world.write({".pibridge.toml": f"setup = '{command}'"})
     steps = [bash(command)] if who == "worker" else []
-    task = world.exec(world.script(*steps, FIX), verify=command if who == "verify" else VERIFY)
-    assert (task["status"], task["sandboxed"]) == ("merged", True)
-    assert (granted / "written").read_text() == "" and (granted / "ok").exists()
+    verify = command if who == "verify" else VERIFY
+    task = world.exec(world.script(*steps, FIX), "--merge", "hold", verify=verify)
+    assert task["status"] == "verified" and (granted / "ok").exists()
+    assert [p for p in places if p.exists() and "breach" in p.read_text()] == []
 
 
-def test_what_verify_adds_to_the_home_folder_is_thrown_away(world):
-    world.needs_sandbox()
+def test_what_verify_adds_to_the_home_folder_is_thrown_away(each_sandbox):
+    world = each_sandbox
     (world.home / ".profile").write_text("mine")
     (world.home / "link").symlink_to(".profile")
-    verify = "mkdir ~/.scratch && touch ~/.scratch/x && cat ~/link && ! rm ~/.profile 2>/dev/null"
+    verify = "mkdir ~/.scratch && touch ~/.scratch/x && cat ~/link && { rm ~/.profile || :; } 2>&-"
     task = world.exec(world.script(FIX), verify=verify)
     assert (task["status"], task["verify"]["output"]) == ("merged", "mine")
-    assert not (world.home / ".scratch").exists()
+    assert not (world.home / ".scratch").exists() and (world.home / ".profile").exists()
 
 
-@pytest.mark.parametrize(
-    "verify", ["touch ~/.pi/x", """node -e 'fs.writeFileSync(os.homedir() + "/.pi/x", "")'"""]
-)
-def test_a_verify_that_the_sandbox_stops_gets_the_remedy(world, verify):
-    world.needs_sandbox()
-    report = world.cli("exec", world.script(FIX), "--verify", verify).stdout
-    assert "verify_failed" in report and "add the path to `writable`" in report
+@pytest.mark.parametrize(("folder", "scope"), [(".", "local"), (".", "worktree"), ("sub", "local")])
+def test_git_is_not_led_to_the_checkout_by_its_settings(world, folder, scope):
+    world.at_level("none")
+    world.commit({".gitignore": "*.db\n"})
+    world.git("clone", "-q", world.repo, library := world.folder / "library")
+    world.git("-c", "protocol.file.allow=always", "submodule", "add", library, "sub")
+    world.commit({})
+    world.git("config", "extensions.worktreeConfig", "true")
+    world.git("-C", folder, "config", f"--{scope}", "core.worktree", world.repo / folder)
+    world.write({f"{folder}/only.db": "precious"})
+    verify = f"git -C {folder} clean -xfd && ! test -e {folder}/only.db"
+    task = world.exec(world.script(FIX), verify=verify)
+    assert world.read(f"{folder}/only.db") == "precious" and task["status"] == "merged"
 
 
 def test_a_sandbox_that_fails_its_self_test_is_not_used(world):

@@ -1,0 +1,75 @@
+"""What a worker wrote outside the recorded tree. None of it is there for verify."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pibridge.pi.conversation import Turn
+from pibridge.system import shell
+from pibridge.system.text import listing, storable
+from pibridge.task import Change, Outcome, Status
+from pibridge.workspace import names, outside
+from pibridge.workspace.survey import is_incidental
+from pibridge.workspace.workspace import Workspace
+
+_ADDING = (["git", "add"], ["git", "mv"])
+
+
+class Dropped(NamedTuple):
+    """Paths from the checkout's root, or from `~`."""
+
+    on_purpose: list[str]  # written with `write` or `edit`, moved there, or added to git
+    in_dependencies: list[str]
+    others: list[str]  # by commands: first those that they name, then those that the user has
+    submodules: list[str]
+
+    def notes(self) -> Iterable[str]:
+        if self.in_dependencies:
+            yield f"Edits to dependencies were undone: {listing(self.in_dependencies, 2)}."
+        if ignored := [name for name in self.on_purpose if name not in self.in_dependencies]:
+            yield f"Ignored by git, so left out: {listing(ignored, 3)}."
+        for submodule in self.submodules:
+            yield f"To change the submodule {submodule}, make it a task's workdir."
+
+    def explain(self, outcome: Outcome) -> Outcome:
+        """A failure may follow from this, so its reason, which the next worker reads, names it."""
+        every = dict.fromkeys([*self.on_purpose, *self.others[:8], *self.in_dependencies])
+        if not every or outcome.status not in (Status.VERIFY_FAILED, Status.NO_CHANGES):
+            return outcome
+        reason = (
+            f"{outcome.reason} What the worker wrote in {listing(every, 10)} was dropped: only "
+            "files that git does not ignore count as its work."
+        )
+        return replace(outcome, reason=reason)
+
+
+def find(workspace: Workspace, written: Iterable[Path], turn: Turn, change: Change) -> Dropped:
+    """`written` are the files in the slot that the worker wrote, and that were in no tree."""
+    recorded = {*(file.path for file in change.files), *workspace.plan.collect}
+    worktree, survey = workspace.worktree, workspace.survey
+    root, home = worktree.checkout.root, outside.name_for(Path.home().resolve())
+    at_home = worktree.slot / "outside" / home
+    inside, elsewhere = [], []
+    for path in written:
+        if path.is_relative_to(worktree.path):
+            inside.append(path.relative_to(worktree.path).as_posix())
+        elif path.is_relative_to(at_home):
+            elsewhere.append(f"~/{path.relative_to(at_home).as_posix()}")
+    inside = sorted(name for name in inside if not names.is_within(storable(name), recorded))
+    said = "\n".join([*turn.written, *turn.commands])
+    inside = [n for n in inside if not is_incidental(leaf := os.path.basename(n)) or leaf in said]
+    moves = (words for c in turn.commands for words in shell.simple_commands(c))
+    named = [word for words in moves if words[:2] in _ADDING or words[0] == "mv" for word in words]
+    directory = root / workspace.plan.directory
+    meant = {os.path.normpath(directory / name) for name in (*turn.written, *named)}
+    on_purpose = [name for name in inside if str(root / name) in meant]
+    inside += [name for name in elsewhere if os.path.basename(name) in said]
+    others = [name for name in inside if name not in on_purpose]
+    others.sort(key=lambda name: (os.path.basename(name) not in said, not (root / name).exists()))
+    theirs = {*survey.environments, *survey.submodules}
+    in_dependencies = [n for n in inside if "node_modules/" in n or names.is_within(n, theirs)]
+    submodules = [s for s in survey.submodules if any(names.is_within(n, {s}) for n in inside)]
+    return Dropped(on_purpose, in_dependencies, others, submodules)

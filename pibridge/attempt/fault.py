@@ -1,0 +1,173 @@
+"""Whose fault a failed check is. The environment is ruled out by experiment before any model is.
+
+A message in the output can suggest an experiment, and never decides one: the task's own code can
+print anything. No command is ever run in the real checkout.
+"""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from pibridge.attempt import verdicts
+from pibridge.attempt.checker import Checker
+from pibridge.protection import conventions
+from pibridge.repo.snapshot import snapshot
+from pibridge.system.text import listing, one_line
+from pibridge.task import Outcome, Status, Verdict
+from pibridge.workspace.workspace import Run
+
+_NOT_FOUND = re.compile(
+    r"([^\s:']+): (?:command )?not found|: ([^\s:']+): No such file or directory$"
+    r"|'([^']+)' is not recognized as an internal|Command not found: (\S+)",
+    re.MULTILINE,
+)
+_NO_MODULE = re.compile(r"python[\w.]*: No module named (\w+)$", re.MULTILINE)
+_READ_ONLY = re.compile(r"(?m)^.*(?:[Rr]ead-only file system|\bEROFS\b).*$")
+_ON_THE_BASE = "without the change"
+
+
+def of_the_environment(checker: Checker, failed: Run) -> Outcome | None:
+    """`setup_failed`, with what is missing and the remedy; or None if the change is at fault."""
+    reason = _reason(checker, failed)
+    return Outcome(Status.SETUP_FAILED, reason, failed.verdict) if reason else None
+
+
+def _reason(checker: Checker, failed: Run) -> str | None:
+    workspace, verdict = checker.workspace, failed.verdict
+    base, check = workspace.base.tree, verdict.check
+    program = _missing_program(checker, failed)
+    if program and program in re.split(r"[\s;&|()'\"]+", check.command):
+        return verdicts.lacking(program)
+    refused = _refused_write(checker, failed)
+    if refused:
+        allowed = checker.with_private(_nearest_folder(refused), failed.tree, check)
+        if allowed.verdict.passed:
+            return _needs_to_write(refused)
+        refused = _refused_write(checker, allowed)  # not every folder can be made private
+
+    earlier = checker.known_at_first(base, check)
+    before = checker.known(base, check)
+    if verdict.in_setup:
+        workspace.provisioner.forget_kept()  # so that it really runs
+    if not before or before.passed or verdict.in_setup:  # a pass may be from before things broke
+        before = checker.run(base, check, _ON_THE_BASE).verdict
+    if before.in_setup:
+        return str(workspace.setup_error(before.exit_code, before.output))
+    if before.passed or verdict.in_setup:
+        return None
+
+    if lost := workspace.survey.lost_since(workspace.first_survey):
+        return (
+            f"Ignored files went from the checkout while the task ran: {listing(lost)}. Verify "
+            "now fails without the change too. Install or build them again."
+        )
+    if earlier and earlier.passed:
+        return (
+            "Verify passed without the change a moment ago, and now fails without it too. It is "
+            f"flaky, or something that it needs has stopped working: {_last_line(before)}"
+        )
+    is_as_base = verdicts.fails_just_as(verdict, before)
+    if is_as_base and (lack := _lack_in_workspace(failed, program, refused)):
+        return lack
+    return _compared_with_checkout(checker, failed, before, is_as_base)
+
+
+def _lack_in_workspace(failed: Run, program: str | None, refused: str | None) -> str | None:
+    """For a task that fails just as its base does."""
+    module = _NO_MODULE.search(failed.verdict.output)
+    if program or (module and module[1] in conventions.PYTHON_TOOLS):
+        return verdicts.lacking(program or (module[1] if module else ""))
+    if refused:
+        return _needs_to_write(refused)
+    for install, why in failed.prepared.failed_installs:
+        if install.is_inherited:
+            return (
+                f"An earlier task added {listing(one.name for one in install.dependencies)}, "
+                f"which is not installed. Run `{install.by_hand}` in the checkout. Here, {why}"
+            )
+    return None
+
+
+def _compared_with_checkout(
+    checker: Checker, failed: Run, before: Verdict, is_as_base: bool
+) -> str | None:
+    """The base fails in the workspace. Does it in a throwaway view of the real checkout?"""
+    workspace, check, left_out = checker.workspace, before.check, failed.prepared.left_out
+    real = None
+    if workspace.conditions.level == "overlay" and not workspace.at_own_path:
+        now = snapshot(workspace.worktree.checkout)
+        if now != workspace.base.tree:  # compare like with like
+            before = checker.verdict(now, check, "on the checkout as it is now")
+            if before.passed:
+                return None
+        real = checker.in_checkout(now, check)
+        if real and snapshot(workspace.worktree.checkout) != now:
+            real = None
+        if real and real.passed:
+            if checker.run(now, check, _ON_THE_BASE).verdict.passed:
+                return None  # it is flaky
+            return (
+                "Without the change, verify passes in your checkout and fails in the workspace. "
+                + (_what_is_left_out(left_out) if left_out else _what_can_differ(before))
+            )
+    if left_out and is_as_base and not (real and verdicts.fails_just_as(before, real)):
+        return f"Verify fails just as it does without the change. {_what_is_left_out(left_out)}"
+    return None
+
+
+def _needs_to_write(path: str) -> str:
+    return (
+        f"Verify writes {path}, which the sandbox keeps read-only. If it must, add the path to "
+        "`writable` in config.toml."
+    )
+
+
+def _what_is_left_out(names: list[str]) -> str:
+    return (
+        f"The workspace lacks these ignored files: {listing(names)}. Take them out of `exclude` "
+        "if they are in it, and otherwise name them in .worktreeinclude or make them with `setup`."
+    )
+
+
+def _what_can_differ(before: Verdict) -> str:
+    return (
+        f"It ends with {_last_line(before)} A workspace has the file modes and line endings of a "
+        "fresh clone, and a git directory of its own. Make up for that with `setup`."
+    )
+
+
+def _last_line(verdict: Verdict) -> str:
+    last = verdict.output.strip().rpartition("\n")[2]
+    return f"`{one_line(last, 200)}`." if last else f"exit {verdict.exit_code}."
+
+
+def _missing_program(checker: Checker, failed: Run) -> str | None:
+    """A program that the output names, that is really not there, and that no task would write."""
+    directory = failed.verdict.check.directory
+    output, exit_code = failed.verdict.output, failed.verdict.exit_code
+    shell_said_so = exit_code in (127, 9009) or "] Error 127" in output  # the last is make's
+    for found in list(_NOT_FOUND.finditer(output))[-3:]:
+        name = next(filter(None, found.groups()))
+        is_the_tasks = "/" in name and not re.search(r"^(/|\.\./)|(env|node_modules)[^/]*/", name)
+        is_suspect = not is_the_tasks and (shell_said_so or found[3] or found[4])
+        if is_suspect and checker.workspace.lacks_program(failed.prepared, name, directory):
+            return name
+    return None
+
+
+def _refused_write(checker: Checker, failed: Run) -> str | None:
+    """A path that the output names, that the user can write, and that the check cannot."""
+    workspace = checker.workspace
+    for line in _READ_ONLY.findall(failed.verdict.output)[:3]:
+        for path in re.findall(r"""/[^\s'"\u2019:,]+""", line)[:3]:
+            folder = _nearest_folder(path)
+            test = f"test -w {shlex.quote(str(folder))}"
+            if os.access(folder, os.W_OK) and not workspace.holds(failed.prepared, test, ""):
+                return str(path)
+    return None
+
+
+def _nearest_folder(path: str) -> Path:
+    resolved = Path(os.path.realpath(path))
+    return next(folder for folder in (resolved, *resolved.parents) if os.path.isdir(folder))

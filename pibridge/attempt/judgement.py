@@ -1,0 +1,86 @@
+"""Judging a recorded change by the task's check."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pibridge.attempt import fault, sight, verdicts
+from pibridge.attempt.checker import Checker
+from pibridge.attempt.sight import Sight
+from pibridge.protection.rules import Findings
+from pibridge.repo import trees
+from pibridge.system.text import listing
+from pibridge.task import Change, Check, Dependency, Outcome, Status
+from pibridge.workspace.workspace import Prepared, Run, Workspace
+
+_SLOW_SETUP_SECONDS = 10
+
+
+class Judgement(NamedTuple):
+    outcome: Outcome
+    sight: Sight = Sight()
+
+
+def judge(
+    checker: Checker,
+    check: Check,
+    change: Change,
+    findings: Findings,
+    may_edit_tests: bool,
+) -> Judgement:
+    run = checker.run(change.tree, check)
+    if not run.verdict.passed:
+        before = checker.known(change.base.tree, check)
+        if excuse := fault.of_the_environment(checker, run):
+            return Judgement(excuse)
+        now = checker.known(change.base.tree, check)
+        if now and now.flaky and not (before and before.flaky):
+            run = checker.run(change.tree, check, "again, since the check is flaky")
+    outcome = _with_remarks(verdicts.meaning(run.verdict, {f.path for f in change.files}), run)
+    if outcome.status is Status.VERIFIED and findings.put_back and not may_edit_tests:
+        git = checker.workspace.worktree.checkout.git
+        restored = trees.edited(git, change.tree, findings.put_back)
+        without = checker.run(restored, check, "with protected files put back").verdict
+        if not without.passed:
+            outcome = verdicts.needs_its_own_tests(run.verdict, change.protected, without)
+    if outcome.status is not Status.VERIFIED:
+        before = checker.known(change.base.tree, check)
+        return Judgement(outcome, Sight(before.passed if before else None))
+    tests = {*findings.put_back, *findings.own_checks}
+    if _should_limit_setup(checker, run.prepared):
+        advice = "`setup` is slow, and runs for each tree. Set `setup_inputs` in .pibridge.toml."
+        outcome = replace(outcome, notes=(*outcome.notes, advice))
+    return Judgement(outcome, sight.examine(checker, change, run.verdict, tests))
+
+
+def added_dependencies(workspace: Workspace, tree: str) -> tuple[tuple[Dependency, ...], list[str]]:
+    """What the change adds to manifests, and notes that tell the user what to install."""
+    added: list[Dependency] = []
+    notes = []
+    for install in workspace.installs(tree):
+        names = listing((one.name for one in install.dependencies), 3)
+        if install.is_inherited:
+            subject = f"An earlier task added {names}"
+        else:
+            subject = f"It adds {names}" if names else "It changes a lockfile"
+            added += install.dependencies
+        notes.append(f"{subject}: install that in the checkout, with `{install.by_hand}`.")
+    return tuple(added), notes
+
+
+def _with_remarks(outcome: Outcome, run: Run) -> Outcome:
+    problems = [
+        f"The new dependencies could not be installed for verify: {why}"
+        for _, why in run.prepared.failed_installs
+    ]
+    notes = []
+    if left_out := run.prepared.stage.view.left_out:
+        notes.append(f"Ignored files too large to copy were left out: {listing(left_out, 3)}.")
+    if outcome.status is Status.VERIFIED:
+        return replace(outcome, notes=(*outcome.notes, *problems, *notes))
+    reason = "\n".join([outcome.reason, *problems])
+    return replace(outcome, reason=reason, notes=(*outcome.notes, *notes))
+
+
+def _should_limit_setup(checker: Checker, prepared: Prepared) -> bool:
+    return prepared.setup_seconds > _SLOW_SETUP_SECONDS and not checker.workspace.plan.setup_inputs

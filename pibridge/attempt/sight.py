@@ -1,0 +1,56 @@
+"""Does the check see the change? One that passed before it may be testing a stale build.
+
+The experiment is to make the changed files unusable. A check that uses them then fails, mostly at
+once, and one that still passes does not test them.
+"""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from pibridge.attempt.checker import Checker
+from pibridge.repo import trees
+from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
+from pibridge.task import Change, Verdict
+
+# No language takes this for a program, and no format for data.
+_UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
+_DOCS = re.compile(
+    r"(?i)\.(mdx?|markdown|rst|adoc|asciidoc|org|png|jpe?g|gif|svg)$|(^|/)\.git(ignore|attributes)$"
+    r"|(^|/)(readme|licen[cs]e|copying|notice|change(s|log)|history|news|authors|notes|todo"
+    r"|contribut(ing|ors)|codeowners)([-_]\w+)?(\.txt)?$|(^|/)docs?/.*\.(txt|html)$"
+)
+_QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not been done
+
+
+class Sight(NamedTuple):
+    passed_before: bool | None = None
+    sees_change: bool | None = None
+
+
+def examine(checker: Checker, change: Change, passed: Verdict, tests: Collection[str]) -> Sight:
+    """For a change that passed. `tests` are its files that are part of the check."""
+    base, check = change.base.tree, passed.check
+    before = checker.known(base, check) or checker.known_at_first(base, check)
+    if not before and passed.seconds < _QUICK_SECONDS:
+        run = checker.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
+        before = run.verdict if run.verdict.exit_code is not None else None
+    if not before:
+        return Sight()
+    if not before.passed:
+        return Sight(False, None if passed.flaky else True)
+
+    git = checker.workspace.worktree.checkout.git
+    changed = {
+        delta.path: delta.new.mode
+        for delta in trees.deltas(git, base, change.tree)
+        if delta.new and delta.new.mode not in (SYMLINK, SUBMODULE) and not _DOCS.search(delta.path)
+    }
+    # A new test that the check runs says nothing about whether it runs the code.
+    if not (code := {path: mode for path, mode in changed.items() if path not in tests} or changed):
+        return Sight(True, None)
+    junk = trees.store(git, _UNUSABLE)
+    spoilt = trees.edited(git, change.tree, {path: Blob(mode, junk) for path, mode in code.items()})
+    timeout = 3 * passed.seconds + 30
+    verdict = checker.run(spoilt, check, "with the changed files made unusable", timeout).verdict
+    return Sight(True, None if verdict.exit_code is None else not verdict.passed)

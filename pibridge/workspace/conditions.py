@@ -1,0 +1,51 @@
+"""How a task's commands are run, and a digest of all that could change what they do."""
+
+import hashlib
+import os
+import re
+from pathlib import Path
+
+from pibridge.task import Dependency, Level, Plan, Value
+from pibridge.workspace import python
+from pibridge.workspace.survey import MOST_FILES_LOOKED_AT, Survey, is_incidental
+
+# These differ from one terminal, host or task to the next, and decide no verdict.
+_INCIDENTAL = re.compile(
+    r"(OLD)?PWD|SHLVL|_|TERM\w*|COLORTERM|COLUMNS|LINES|WINDOWID|TMUX\w*|STY|GPG_TTY"
+    r"|SSH_(CLIENT|CONNECTION|TTY)|\w*SESSION\w*|PIBRIDGE_(TASK|PORT)"
+)
+
+
+class Conditions(Value):
+    verify_timeout: float
+    variables: dict[str, str]
+    shell: str | None = None
+    level: Level = "none"
+    bwrap: str | None = None
+    writable: tuple[str, ...] = ()
+    low_priority: bool = False
+    merged_dependencies: tuple[Dependency, ...] = ()
+
+    @property
+    def writable_paths(self) -> list[Path]:
+        return [Path(folder).expanduser().resolve() for folder in self.writable]
+
+
+def fingerprint(plan: Plan, conditions: Conditions, survey: Survey) -> str:
+    """Of the environment, the settings and the dependencies. It gives away no value."""
+    if any(stamp.files > MOST_FILES_LOOKED_AT for stamp in survey.entries.values()):
+        return os.urandom(16).hex()  # not all was looked at, so anything may have changed
+    root = Path(plan.root)
+    env = sorted(item for item in os.environ.items() if not _INCIDENTAL.fullmatch(item[0]))
+    entries = [e for e in survey.entries.items() if not is_incidental(e[0].rpartition("/")[2])]
+    # Installing a program or a Python package changes the time of the folder that gets it.
+    programs = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+    environments = [*(f.parent for f in programs), python.activated(), python.kept_elsewhere(root)]
+    packages = (site for one in environments if one for site in python.package_folders(one))
+    outside = [f for f in (*programs, *packages) if os.path.isdir(f) and not f.is_relative_to(root)]
+    facts = (
+        (plan.root, plan.setup, plan.setup_inputs, plan.exclude),
+        (conditions.level, conditions.shell, conditions.writable, conditions.merged_dependencies),
+        (env, entries, survey.empty_folders, [os.stat(folder).st_mtime_ns for folder in outside]),
+    )
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -1,0 +1,162 @@
+"""Turning a command into one that runs in a view, and watching over it while it does."""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.errors import SetupError
+from pibridge.repo.worktree import Worktree
+from pibridge.system import files
+from pibridge.workspace import names, outsiders, sandbox, view
+from pibridge.workspace.conditions import Conditions
+from pibridge.workspace.overlay import Mask
+from pibridge.workspace.sandbox import Mount
+from pibridge.workspace.survey import Survey
+from pibridge.workspace.view import View
+
+
+class Launch(NamedTuple):
+    command: Sequence[str]
+    folder: Path  # to start it in
+    env: Mapping[str, str]
+    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `OutsiderCalled`
+    mask: Mask | None = None
+
+
+class Stage(NamedTuple):
+    """A filled worktree, and how commands are to see it."""
+
+    worktree: Worktree
+    conditions: Conditions
+    survey: Survey
+    view: View
+    tracked: Collection[str]
+
+    @property
+    def at_own_path(self) -> bool:
+        return self.view.path == self.worktree.path
+
+    @contextmanager
+    def launch(
+        self,
+        command: Sequence[str],
+        directory: str,
+        env: Mapping[str, str],
+        for_worker: Iterable[Mount] | None = None,
+    ) -> Iterator[Launch]:
+        """A worker gets the mounts in `for_worker`, and not the user's secrets."""
+        worktree, folder = self.worktree, self._folder(directory)
+        if not self.conditions.bwrap:
+            yield Launch(command, folder, env)
+            return
+        mounts = self._around(may_fill_caches=for_worker is None)
+        if self.at_own_path:
+            own = (worktree.path, files.private_dir(worktree.slot / "outside"))
+            mounts += [*map(sandbox.written_through, own), *(for_worker or ())]
+            yield Launch(sandbox.wrap(self.conditions.bwrap, mounts, folder, command), folder, env)
+            return
+        root, mask = worktree.checkout.root, None
+        holes = {*self.survey.excluded, *(() if for_worker is None else self.survey.withheld)}
+        if self.view.shown:
+            mask = Mask(worktree.slot / "mask", root, self.view.shown, holes, self.tracked)
+            work = worktree.slot / "work" / "checkout"
+            mounts.append(sandbox.overlaid([root, mask.folder], worktree.path, work))
+        else:
+            mounts.append(sandbox.written_through(worktree.path, at=root))
+        mounts += for_worker or ()
+        with self._guarded(mounts, command, directory, env, mask) as launch:
+            yield launch._replace(folder=folder)
+
+    @contextmanager
+    def launch_in_checkout(
+        self, command: Sequence[str], directory: str, env: Mapping[str, str]
+    ) -> Iterator[Launch]:
+        """In the checkout exactly as it is, under an overlay that takes every write."""
+        slot, root = self.worktree.slot, self.worktree.checkout.root
+        mounts = self._around(may_fill_caches=False)
+        mounts.append(sandbox.overlaid([root], slot / "outside" / "trial", slot / "work" / "trial"))
+        with self._guarded(mounts, command, directory, env, None) as launch:
+            yield launch
+
+    def _around(self, *, may_fill_caches: bool) -> list[Mount]:
+        checkout = self.worktree.checkout
+        mounts = view.common_mounts(
+            checkout,
+            checkout.root,
+            self.conditions,
+            self.view.outside,
+            may_fill_caches=may_fill_caches,
+        )
+        if not self.at_own_path:
+            borrowed = files.private_dir(users_git_dir(self.worktree, at_own_path=False))
+            mounts.append(sandbox.read_only(checkout.common_dir, at=borrowed))
+        return [*mounts, *self._sockets()]
+
+    def _sockets(self) -> list[Mount]:
+        """A socket refuses connections through an overlay, and is not in a copy."""
+        root = self.worktree.checkout.root
+        private = [mount.at for mount in self.view.outside.mounts]
+        found = [p for p in sandbox.listening_sockets() if sandbox.is_inside(p, private)]
+        found = [place for place in found if not sandbox.is_inside(place, sandbox.own_folders())]
+        found = [place for place in found if not place.is_relative_to(root)]
+        if not self.at_own_path:
+            excluded = set(self.survey.excluded)
+            found += [root / n for n in self.survey.sockets if not names.is_within(n, excluded)]
+        return [sandbox.written_through(place) for place in found]
+
+    @contextmanager
+    def _guarded(
+        self,
+        mounts: list[Mount],
+        command: Sequence[str],
+        directory: str,
+        env: Mapping[str, str],
+        mask: Mask | None,
+    ) -> Iterator[Launch]:
+        assert self.conditions.bwrap
+        inside = self.worktree.checkout.root / directory
+        with outsiders.decoys(env, sandbox.listening_sockets()) as decoys:
+
+            def watch() -> None:
+                decoys.raise_if_called()
+                if mask:
+                    mask.keep_up()
+
+            wrapped = sandbox.wrap(
+                self.conditions.bwrap, [*mounts, *decoys.mounts], inside, command
+            )
+            yield Launch(wrapped, self.worktree.path, {**env, **decoys.variables}, watch, mask)
+
+    def _folder(self, directory: str) -> Path:
+        folder = self.worktree.path / directory
+        if folder.resolve() != folder or (os.path.lexists(folder) and not folder.is_dir()):
+            raise SetupError(f"The task's directory {directory} is no longer a folder.")
+        folder.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
+        return folder
+
+
+def users_git_dir(worktree: Worktree, *, at_own_path: bool) -> Path:
+    """Where commands find it. At the checkout's path, the task's own git directory hides it."""
+    return worktree.checkout.common_dir if at_own_path else worktree.slot / "users-git"
+
+
+def for_exploring(
+    root: Path, directory: str, conditions: Conditions, command: Sequence[str], more: list[Mount]
+) -> list[str]:
+    """`command`, in the user's own directory and unable to write it."""
+    if not conditions.bwrap:
+        return list(command)
+    arrangement = view.outside_for(root, conditions, None)
+    mounts = view.common_mounts(None, root, conditions, arrangement, may_fill_caches=True)
+    private = [mount.at for mount in arrangement.mounts]
+    sockets = (p for p in sandbox.listening_sockets() if sandbox.is_inside(p, private))
+    mounts += [*map(sandbox.written_through, sockets), *more]
+    return sandbox.wrap(conditions.bwrap, mounts, root / directory, command)
+
+
+def at_low_priority(command: Sequence[str]) -> Sequence[str]:
+    nice = shutil.which("nice") if os.name == "posix" else None
+    return [nice, "-n", "19", *command] if nice else command

@@ -1,0 +1,128 @@
+"""Finding, by trying, the best way in which this machine can show a task the user's set-up."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.pi import runtime
+from pibridge.system import files, paths
+from pibridge.task import Level
+from pibridge.workspace import outside, overlay, sandbox
+
+_GET_BUBBLEWRAP = "Run `pibridge runtime install`, or install bubblewrap 0.11 or later."
+_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_SECONDS = 30
+
+
+class Support(NamedTuple):
+    """A level, and what stands in the way of a better one."""
+
+    level: Level
+    bwrap: str | None = None
+    problem: str = ""
+    remedy: str = ""
+
+
+def self_test(root: Path | None = None) -> Support:
+    """For the checkout at `root`, if one is given: not every folder can be overlaid."""
+    if not sys.platform.startswith("linux"):
+        return Support("none", None, "the sandbox needs Linux", "Use Linux for a sandbox.")
+    programs = (shutil.which("bwrap"), shutil.which("bwrap", path=runtime.tools_dir()))
+    best = Support("none", None, "bubblewrap is not installed", _GET_BUBBLEWRAP)
+    for bwrap in dict.fromkeys(filter(None, programs)):
+        if not (without_overlays := _try_overlays(bwrap, root)):
+            return Support("overlay", bwrap)
+        if not (refusal := _try_confining(bwrap)):
+            best = Support("copy", bwrap, *without_overlays)
+        elif not best.bwrap:
+            problem = f"bubblewrap failed its self-test: {refusal}"
+            best = Support("none", None, problem, _allow_namespaces(bwrap))
+    return best
+
+
+def _try_confining(bwrap: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="pibridge-") as folder:
+        said = _run(bwrap, [], 'true >"$0/breach"; exit 0', folder)
+        return said or ("it allowed a write" if os.listdir(folder) else "")
+
+
+def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
+    """The problem and its remedy, if overlays cannot be had. It mounts what a task would."""
+    worktrees = paths.worktrees_dirs()[0]
+    if root and worktrees.is_relative_to(root):
+        return "pibridge's state is inside the checkout", "Set PIBRIDGE_HOME to a folder outside."
+    nearest = next(folder for folder in (worktrees, *worktrees.parents) if folder.is_dir())
+    elsewhere = "Keep the checkout, your home folder and PIBRIDGE_HOME on local disks, with "
+    elsewhere += "nothing mounted inside the checkout, and use Linux 5.11 or later."
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=".pibridge-", dir=nearest))
+    except OSError as error:
+        return f"{nearest} cannot be written: {error.strerror}", elsewhere
+    try:
+        lowest, mask = root or files.private_dir(folder / "lowest"), folder / "mask"
+        overlay.white_out(files.private_dir(mask) / ".git")
+        mounts = outside.with_overlays(outside.private_folders(lowest, [], []), None).mounts
+        mounts += [sandbox.read_only(folder)]
+        mounts += [sandbox.overlaid([lowest, mask], folder / "upper", folder / "work")]
+        script = 'true >"$1/breach"; test ! -e "$0/.git" && mkdir "$0/.git"'
+        said = _run(bwrap, mounts, script, str(lowest), str(folder))
+        if not said and ((folder / "breach").exists() or not (folder / "upper/.git").is_dir()):
+            said = "a write went astray"
+        if not said and root and any(root in point.parents for point in sandbox.mount_points()):
+            said = "something is mounted inside the checkout"
+    except OSError as error:
+        said = str(error)
+    finally:
+        files.remove(folder)
+    if not said:
+        return None
+    if "--overlay" not in subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout:
+        return f"{bwrap} is too old for overlays", _GET_BUBBLEWRAP
+    return f"overlays failed their self-test: {said}", f"{_GET_BUBBLEWRAP} {elsewhere}"
+
+
+def _run(bwrap: str, mounts: Iterable[sandbox.Mount], script: str, *arguments: str) -> str:
+    """What went wrong, if anything did."""
+    command: Sequence[str] = ["/bin/sh", "-c", script, *arguments]
+    # A pipe would stay open until the kernel has taken the overlays down, which syncs the disk.
+    with tempfile.TemporaryFile() as output:
+        try:
+            done = subprocess.run(
+                sandbox.wrap(bwrap, mounts, Path("/"), command),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                timeout=_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return str(error)
+        output.seek(0)
+        said = output.read().decode(errors="replace").strip()
+    return (said or f"exit {done.returncode}") if done.returncode else ""
+
+
+def _allow_namespaces(bwrap: str) -> str:
+    if _APPARMOR.exists() and _APPARMOR.read_text(encoding="ascii").strip() == "1":
+        return apparmor_remedy(bwrap)
+    return (
+        "Allow user namespaces: `sudo sysctl user.max_user_namespaces=15000`, and "
+        "`kernel.unprivileged_userns_clone=1` where that exists. On Ubuntu 24.04 and later: "
+        f"{apparmor_remedy(bwrap)}"
+    )
+
+
+def apparmor_remedy(bwrap: str) -> str:
+    profile = (
+        f'abi <abi/4.0>, profile pibridge-bwrap "{os.path.realpath(bwrap)}" '
+        "flags=(unconfined) { userns, }"
+    )
+    return (
+        f"AppArmor needs a profile for this very program. Put the line `{profile}` in "
+        "/etc/apparmor.d/pibridge-bwrap, and run "
+        "`sudo apparmor_parser -r /etc/apparmor.d/pibridge-bwrap`."
+    )

@@ -1,0 +1,184 @@
+"""The user's set-up outside the checkout, such as their home folder: seen as it is, with every
+write kept in the slot's `outside` folder."""
+
+import os
+import re
+import tomllib
+import zlib
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.system import files
+from pibridge.workspace import sandbox
+from pibridge.workspace.sandbox import Mount
+from pibridge.workspace.survey import stamp
+
+# Variables that name a folder of build outputs or of installed packages, and then a cache.
+OUTPUTS = re.compile(r"\w*(TARGET|BUILD)_DIR|VIRTUAL_ENV|UV_PROJECT_ENVIRONMENT")
+_CACHES = re.compile(r"(?i)(?!XDG_|PI|NODE_COMPILE)\w*(CACHE(_?DIR)?|STORE_DIR|_HOME)|GOPATH")
+_OTHERS = ("CONDA_PREFIX", "PIP_CACHE_DIR", "XDG_CACHE_HOME")
+_CACHES_AT_HOME = (
+    *(".npm", ".pnpm-store", ".local/share/pnpm/store", ".yarn/berry", ".bun/install/cache"),
+    *(".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository", ".m2/wrapper", ".gradle"),
+    *(".nuget/packages", ".ivy2", ".ccache"),
+)
+_WHERE_TOOLS_ADD_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state")
+_CAN_BE_OVERLAID = ("ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "bcachefs")
+_MOST_ENTRIES = 300  # each is a mount, and bubblewrap's time grows with their square
+MOST_CACHE_FILES, MOST_CACHE_BYTES = 2000, 50_000_000  # in one cache, for it to be copied
+
+
+class Arrangement(NamedTuple):
+    mounts: list[Mount]
+    copies: dict[str, Path]  # to be made first, by their path in the `outside` folder
+    too_large: list[Path]  # caches that `setup` and verify write for real, and workers only read
+
+
+def named_folders() -> dict[str, Path]:
+    """By variable. Cargo's settings file counts as one."""
+    named = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _OTHERS or OUTPUTS.fullmatch(name) or _CACHES.fullmatch(name)
+    }
+    cargo = Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo")
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        settings = tomllib.loads((cargo / "config.toml").read_text(encoding="utf-8-sig"))
+        named.setdefault("CARGO_TARGET_DIR", str(cargo.parent / settings["build"]["target-dir"]))
+    found = {name: Path(value).resolve() for name, value in named.items() if os.path.isabs(value)}
+    return {name: path for name, path in found.items() if not os.path.isfile(path)}
+
+
+def private_folders(root: Path, linked: Iterable[Path], writable: Iterable[Path]) -> list[Path]:
+    """The folders whose writes are kept from the user. Ignored links lead to `linked`."""
+    temporary, home = sandbox.temporary_folders(), Path.home().resolve()
+    # Any of the usual folders at home may be a link to a larger disk.
+    usual = ((home / name).resolve() for name in (*_WHERE_TOOLS_ADD_FOLDERS, *_CACHES_AT_HOME))
+    wanted = [home, *usual, *named_folders().values(), *linked]
+    if not sandbox.is_inside(root.parent, temporary):
+        wanted.append(root.parent)  # builds are often made beside the checkout
+    others = [root, *writable, *sandbox.own_folders()]
+    usable = {
+        folder
+        for folder in wanted
+        if folder.parent != folder
+        and folder not in temporary
+        and not sandbox.is_inside(folder, others)
+        and (os.access(folder, os.W_OK) or _can_be_made(folder, temporary))
+    }
+    return sorted(folder for folder in usable if not sandbox.is_inside(folder, usable - {folder}))
+
+
+def _can_be_made(folder: Path, temporary: Iterable[Path]) -> bool:
+    return not os.path.lexists(folder) and sandbox.is_inside(folder, temporary)
+
+
+def with_overlays(folders: Iterable[Path], slot: Path | None) -> Arrangement:
+    """With no `slot`, writes are held in memory."""
+    mount_points = sandbox.mount_points()
+    found = Arrangement([], {}, [])
+
+    def arrange(folder: Path) -> None:
+        name = name_for(folder)
+        if not os.path.isdir(folder):
+            found.mounts.append(_standing_in(folder, slot))
+        elif not any(folder in point.parents for point in mount_points):
+            places = (slot / "outside" / name, slot / "work" / name) if slot else ()
+            found.mounts.append(sandbox.overlaid([folder], *places))
+        elif len(entries := _entries(folder)) > _MOST_ENTRIES:
+            found.mounts.append(sandbox.read_only(folder))
+        else:  # the kernel takes no layer with a mount below it
+            found.mounts.append(_standing_in(folder, slot))
+            for entry in entries:
+                is_local = mount_points.get(entry, "ext4") in _CAN_BE_OVERLAID
+                if is_local and files.is_real_dir(entry) and os.access(entry, os.W_OK):
+                    arrange(entry)
+                else:
+                    _leave_as_it_is(found, entry, f"{name}/{entry.name}" if slot else None)
+
+    for folder in folders:
+        arrange(folder)
+    return _with_a_cache_folder(found)
+
+
+def with_copies(
+    folders: Collection[Path], slot: Path | None, outputs: Collection[Path], root: Path
+) -> Arrangement:
+    """Caches are copied, new names can be made where tools make them, and the rest is read-only.
+
+    `outputs` are copied too. With no `slot` nothing is, and every cache counts as too large.
+    """
+    home, named = Path.home().resolve(), named_folders()
+    cache_home = named.get("XDG_CACHE_HOME", home / ".cache").resolve()
+    caches = {path for name, path in named.items() if "CACHE" in name.upper()}
+    caches |= {*((home / name).resolve() for name in _CACHES_AT_HOME), *_entries(cache_home)}
+    open_to_new = {cache_home, *(home / name for name in _WHERE_TOOLS_ADD_FOLDERS)}
+    open_to_new |= {parent for path in (*caches, *outputs) for parent in path.parents}
+    guarded = [root, *sandbox.own_folders()]
+    found = Arrangement([], {}, [])
+
+    def arrange(path: Path, name: str) -> None:
+        is_folder = files.is_real_dir(path) and path not in guarded
+        is_whole = is_folder and path not in open_to_new
+        is_whole = is_whole and not any(other.is_relative_to(path) for other in guarded)
+        if slot and is_whole and (path in outputs or (path in caches and _is_small(path))):
+            found.copies[name] = path
+        elif is_folder and path in open_to_new and len(_entries(path)) <= _MOST_ENTRIES:
+            found.mounts.extend([] if path in folders else [Mount(path, ("--dir",))])
+            for entry in _entries(path):
+                arrange(entry, f"{name}/{entry.name}")
+        else:
+            _leave_as_it_is(found, path, name if slot else None)
+            if is_whole and path in caches and path.name != "pypoetry":  # it holds environments
+                found.too_large.append(path)
+
+    for folder in folders:
+        found.mounts.append(_standing_in(folder, slot))
+        if folder.exists():
+            arrange(folder, name_for(folder))
+    return _with_a_cache_folder(found)
+
+
+def name_for(folder: Path) -> str:
+    return f"{zlib.crc32(os.fsencode(folder)):08x}"
+
+
+def _with_a_cache_folder(found: Arrangement) -> Arrangement:
+    """Scripts take it for granted."""
+    home = Path.home().resolve()
+    is_private = any(m.at == home and m.options[0] != "--ro-bind-try" for m in found.mounts)
+    if is_private and not os.path.lexists(home / ".cache"):
+        found.mounts.append(Mount(home / ".cache", ("--dir",)))
+    return found
+
+
+def _is_small(cache: Path) -> bool:
+    found = stamp(cache.parent, cache.name, most_files=MOST_CACHE_FILES)
+    return found.files <= MOST_CACHE_FILES and found.size <= MOST_CACHE_BYTES
+
+
+def _entries(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        # A network mount that has gone stale does not exist.
+        return [p for p in folder.iterdir() if os.path.islink(p) or os.path.exists(p)]
+    return []
+
+
+def _standing_in(folder: Path, slot: Path | None) -> Mount:
+    """An empty folder of the task's own, in place of the user's."""
+    if not slot:
+        return sandbox.emptied(folder)
+    private = slot / "outside" / name_for(folder)
+    return Mount(folder, ("--bind", str(private)), (private,))
+
+
+def _leave_as_it_is(found: Arrangement, entry: Path, name: str | None) -> None:
+    """For an entry of a folder that is stood in for. `name` is where a copy of it would go."""
+    if not entry.is_symlink():
+        found.mounts.append(sandbox.read_only(entry))
+    elif name:
+        found.copies[name] = entry
+    else:
+        found.mounts.append(Mount(entry, ("--symlink", os.readlink(entry))))

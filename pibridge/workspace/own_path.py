@@ -1,0 +1,91 @@
+"""What it takes to run at the worktree's own path, where the checkout's is not to be had.
+
+That is without a sandbox, and for commands that call a container engine. Whatever names the
+checkout is made to name the worktree, and the change is put back in the checkout's terms.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pibridge.repo.worktree import Worktree
+from pibridge.system import files, shell
+from pibridge.workspace import python
+
+_USERS_OWN = r"HOME|USERPROFILE|TMPDIR|OLDPWD|XDG_\w+|PI_\w+|PIBRIDGE_\w+"
+# Git would take the first for the worktree's repository, and Pi is handed the others by name.
+_NOT_LINKED = (".git", "AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+_MOST_NEIGHBOURS = 1000  # in one folder
+_LARGEST_TEXT = 10_000_000
+
+
+def link_neighbours(worktree: Worktree) -> None:
+    """Make `../name` lead where it does from the checkout, as far up as the slot has room."""
+    for ours, theirs in zip(
+        (worktree.path, *worktree.path.parents),
+        (worktree.checkout.root, *worktree.checkout.root.parents[:-1]),
+        strict=False,
+    ):
+        if ours.parent == worktree.slot:
+            return
+        wanted = set()
+        with suppress(OSError):
+            if len(listed := os.listdir(theirs.parent)) <= _MOST_NEIGHBOURS:
+                wanted = set(listed) - {theirs.name, ours.name, *_NOT_LINKED}
+        for entry in list(os.scandir(ours.parent)):
+            if entry.name in wanted and entry.is_symlink():
+                wanted.remove(entry.name)
+            elif entry.name != ours.name:
+                files.remove(Path(entry))
+        for name in wanted:
+            with suppress(OSError):  # Windows reserves links for administrators
+                (ours.parent / name).symlink_to(theirs.parent / name)
+
+
+def variables(
+    env: Mapping[str, str], moves: Mapping[str, str], worktree: Worktree
+) -> dict[str, str]:
+    """`env`, with what named the user's folders naming their copies instead."""
+    longest_first = sorted(moves.items(), key=lambda move: -len(move[0]))
+
+    def moved(entry: str) -> str:
+        for old, new in longest_first:
+            if entry == old or entry.startswith(old + os.sep):
+                candidate = new + entry[len(old) :]
+                # An ignored tool that was not copied is still of use where it is.
+                is_only_theirs = os.path.exists(entry) and not os.path.exists(candidate)
+                return entry if is_only_theirs else candidate
+        return entry
+
+    changed = {
+        name: os.pathsep.join(map(moved, value.split(os.pathsep)))
+        for name, value in env.items()
+        if not re.fullmatch(_USERS_OWN, name)
+    }
+    env = {**env, **changed}
+    return {**env, **python.redirection(env, worktree.checkout.root, worktree.path)}
+
+
+def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> list[str]:
+    """Replace a folder's path in these links and text files. Return the ones that had it."""
+    found = []
+    for name in names:
+        path = top / name
+        if path.is_symlink():
+            text = os.readlink(path)
+        elif path.is_file() and path.stat().st_size <= _LARGEST_TEXT:
+            text = os.fsdecode(path.read_bytes())
+        else:
+            continue
+        if "\0" in text or not any(folder in text for folder in old):
+            continue
+        if (moved := shell.move_paths(text, old, new)) != text:
+            found.append(name)
+            if path.is_symlink():
+                path.unlink()
+                path.symlink_to(moved)
+            else:
+                path.write_bytes(os.fsencode(moved))
+    return found

@@ -1,0 +1,118 @@
+"""Keeping a check from being answered by another task's server.
+
+Tasks share the user's loopback, so that databases there stay reachable. A check therefore does not
+start, and is stopped and run again, while another task listens on a port that it might use.
+
+A server can come and go between two looks. Its connections leave a trace, so a check that shared
+its time with another, and finds such a trace, is run again with no other check beside it.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from pibridge.errors import Cancelled
+from pibridge.system import paths
+from pibridge.task import MARK, PORT
+from pibridge.workspace import sockets
+
+CHECK = "check-"  # in the mark of a check's processes
+_FIRST_CHOSEN_BY_THE_SYSTEM = 32768
+_MOST_PORTS_ASKED_ABOUT = 20
+
+
+class PortTaken(Cancelled):
+    """The message says by whom."""
+
+
+class UnseenServer(PortTaken):
+    """The check must be run again, alone."""
+
+
+class Watch:
+    def __init__(self, mark: str, is_mentioned: Callable[[int], bool]) -> None:
+        """`mark` is the check's own. `is_mentioned` says if the check could know of a port."""
+        self._mark, self._is_mentioned = mark, is_mentioned
+        self._harmless: dict[int, int] | None = None
+        self._ports_seen: set[int] = set()
+        self._next_look = 0.0
+
+    def raise_if_taken(self, *, at_once: bool = False) -> None:
+        if (began := time.monotonic()) < self._next_look and not at_once:
+            return
+        listeners = sockets.listeners()
+        if listeners is None or (listeners and listeners != self._harmless):
+            for port, mark in _of_other_tasks(self._mark, listeners):
+                # A tool's default port need not be written anywhere. Another check ends soon.
+                is_fixed = CHECK in mark and port < _FIRST_CHOSEN_BY_THE_SYSTEM
+                if is_fixed or self._is_mentioned(port):
+                    raise PortTaken(f"port {port}, which another task listens on")
+            self._harmless = listeners
+            if listeners:  # one that has gone since may have been anyone's
+                still = listeners.items() & (sockets.listeners() or {}).items()
+                self._ports_seen.update(port for _, port in still)
+        self._next_look = began + min(10 * (time.monotonic() - began), 0.25)
+
+    def raise_if_one_was_missed(self, seconds: float, own_port: str | None) -> None:
+        """For a check that has just ended, after `seconds`."""
+        known = self._ports_seen | {int(own_port or 0)}
+        closed = sockets.closed_within(seconds + 1)
+        unseen = sorted({port for ends in closed if known.isdisjoint(ends) for port in ends})
+        for port in unseen[:_MOST_PORTS_ASKED_ABOUT]:
+            if port < _FIRST_CHOSEN_BY_THE_SYSTEM or self._is_mentioned(port):
+                raise UnseenServer
+
+
+@contextmanager
+def turn(
+    mark: str, *, alone: bool, while_waiting: Callable[[], None]
+) -> Iterator[Callable[[], bool]]:
+    """A check's time to run. Yields a function that says if another check has shared it."""
+    if sys.platform != "linux":
+        yield lambda: False
+        return
+    import fcntl
+
+    def take(kind: int) -> bool:
+        with suppress(BlockingIOError):
+            fcntl.flock(latest, kind | fcntl.LOCK_NB)
+            return True
+        return False
+
+    # It holds the mark of the check that started last.
+    with (paths.state_dir() / "checks.lock").open("a+b", buffering=0) as latest:
+        os.chmod(latest.fileno(), 0o600)
+        while not (is_first := take(fcntl.LOCK_EX)) and (alone or not take(fcntl.LOCK_SH)):
+            while_waiting()
+            time.sleep(0.01)
+        latest.truncate(0)
+        latest.write(own := mark.encode())
+        if not alone:
+            fcntl.flock(latest, fcntl.LOCK_SH)
+        yield lambda: not is_first or os.pread(latest.fileno(), 1000, 0) != own
+
+
+def _of_other_tasks(own: str, listeners: dict[int, int] | None) -> Iterator[tuple[int, str]]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            env = process.environ()
+            mark = env.get(MARK)
+            if mark and not mark.startswith(own) and process.pid != os.getpid():
+                ports = _ports(process, listeners)
+                yield from ((port, mark) for port in ports if str(port) != env.get(PORT))
+
+
+def _ports(process: psutil.Process, listeners: dict[int, int] | None) -> set[int]:
+    if listeners is None:
+        found = process.net_connections("tcp")
+        return {one.laddr.port for one in found if one.status == psutil.CONN_LISTEN and one.laddr}
+    opened = set()
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            opened.add(os.readlink(descriptor))
+    return {port for inode, port in listeners.items() if f"socket:[{inode}]" in opened}

@@ -1,0 +1,304 @@
+"""Filling a slot with what a view asks for, and emptying it of all else.
+
+What `setup` makes from a snapshot of the checkout is kept as a pristine copy, and later trees start
+from that. What it makes from a task's tree is never kept, so no task builds on another's.
+"""
+
+import functools
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from pibridge.repo.worktree import Worktree
+from pibridge.system import files
+from pibridge.task import Value
+from pibridge.workspace import names, overlay
+from pibridge.workspace.mirror import Mirror, Pass
+from pibridge.workspace.survey import Survey, files_of, is_incidental
+from pibridge.workspace.view import View
+
+_MOST_EDITS = 2000
+
+
+class Kept(Value):
+    """About the pristine copy."""
+
+    conditions: str  # a digest of all but the tree
+    inputs: str  # a digest of the part of the tree that `setup` depends on
+    tree: str
+    made: tuple[str, ...]  # paths in the worktree
+    provided: tuple[str, ...]
+
+
+class _Prepared(Value):
+    """What the slot remembers between tasks."""
+
+    provided: tuple[str, ...] = ()  # never part of a task's change
+    last_pass: Pass = Pass()
+    source: str = ""  # what the copies were made from, and how
+    copies: tuple[str, ...] = ()
+    outside_copies: tuple[str, ...] = ()
+    submodules: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+    nested: tuple[str, ...] = ()  # the ignored entries inside folders that a worker may move
+    kept: Kept | None = None
+
+
+class Provisioner(NamedTuple):
+    worktree: Worktree
+    while_working: Callable[[], None] = lambda: None
+
+    def kept(self, conditions: str) -> Kept | None:
+        kept = self._load().kept
+        return kept if kept and kept.conditions == conditions else None
+
+    def fill(
+        self, view: View, survey: Survey, tracked: Collection[str], kept: Kept | None
+    ) -> list[str]:
+        """For a worktree that has just been reset. Return what could not be copied."""
+        worktree, before = self.worktree, self._load()
+        copies, outside, moves = view.copies, view.outside.copies, view.moves
+        provided = [*survey.foreign, *survey.included]
+        if kept:
+            holes = set(tracked) - set(survey.submodules)
+            made = names.without(self._pristine / "files", kept.made, holes)
+            provided = [*dict.fromkeys([*provided, *kept.provided])]
+            copies, moves = {name: self._pristine / "files" / name for name in made}, {}
+            outside = {entry.name: entry for entry in (self._pristine / "outside").glob("*")}
+        source = ascii((kept and kept.conditions, moves))
+        last = before.last_pass if before.source == source else Pass()
+        state = _Prepared(
+            provided=tuple(provided),
+            last_pass=last,
+            source=source,
+            copies=tuple(copies),
+            outside_copies=tuple(outside),
+            submodules=tuple(survey.submodules),
+            secrets=tuple(survey.secrets),
+            nested=tuple(name for name in survey.entries if "/" in name),
+            kept=before.kept,
+        )
+        self._save(state)  # first, so that a half-made copy is never taken for a worker's change
+        self._empty(state, [n for n in (*before.submodules, *survey.submodules) if n in tracked])
+        for name in survey.empty_folders:
+            if (target := self._target(name)) and not os.path.lexists(target):
+                target.mkdir(parents=True)
+        if not copies and not outside and not kept:
+            return []
+
+        began, mirror = self._now(), Mirror(moves, last, self.while_working)
+        for name, original in copies.items():
+            if target := self._target(name):
+                mirror.copy(original, target, whole=names.is_within(name, survey.essential))
+        for name, original in outside.items():
+            is_environment = (original / "pyvenv.cfg").exists()
+            mirror.copy(original, worktree.slot / "outside" / name, whole=is_environment)
+        for name in survey.secrets if kept else ():
+            if names.is_within(name, view.copies) and (target := self._target(name)):
+                Mirror(view.moves, Pass(), self.while_working).copy(
+                    worktree.checkout.root / name, target
+                )
+        self._save(msgspec.structs.replace(state, last_pass=Pass(began, self._now())))
+        root = worktree.checkout.root
+        inside = (Path(path) for path in mirror.left_out if Path(path).is_relative_to(root))
+        return [path.relative_to(root).as_posix() for path in inside]
+
+    def fill_outside(self, view: View) -> None:
+        """Only what lies outside the checkout, and nothing of what `setup` made."""
+        state = msgspec.structs.replace(self._load(), source="", outside_copies=())
+        self._save(state)
+        files.remove(self.worktree.slot / "outside")
+        mirror = Mirror({}, Pass(), self.while_working)
+        for name, original in view.outside.copies.items():
+            mirror.copy(original, self.worktree.slot / "outside" / name)
+
+    def note_made(self, survey: Survey) -> None:
+        """What `setup` or an install has added beside the tree is no part of a worker's change."""
+        worktree, state = self.worktree, self._load()
+        made, left = [], worktree.leftovers()
+        while left:
+            if names.is_within(name := left.pop(), survey.entries):
+                continue
+            # A folder that the user has too, empty perhaps, is one where the worker may add files.
+            if all(
+                files.is_real_dir(top / name) for top in (worktree.path, worktree.checkout.root)
+            ):
+                left += [names.joined(name, entry) for entry in os.listdir(worktree.path / name)]
+            else:
+                made.append(name)
+        self._save(msgspec.structs.replace(state, provided=tuple({*state.provided, *made})))
+
+    def keep(self, conditions: str, inputs: str, tree: str, survey: Survey) -> None:
+        """Save all that the slot holds beside the tree, but for the user's secrets."""
+        worktree, state = self.worktree, self._load()
+        deleted = [p.relative_to(worktree.path).as_posix() for p in overlay.marks(worktree.path)[0]]
+        made = names.outermost([*worktree.leftovers(), *survey.submodules, *deleted])
+        goes_on = bool(state.kept and state.source == ascii((conditions, {})))
+        self._save(msgspec.structs.replace(state, kept=None, source=""))
+        last = Pass(state.last_pass.ended + 1, self._now()) if goes_on else Pass()
+        mirror = Mirror({}, last, self.while_working)
+        _prune(self._pristine / "files", "", set(made))
+        for name in made:
+            mirror.copy(worktree.path / name, self._pristine / "files" / name)
+        mirror.copy(worktree.slot / "outside", self._pristine / "outside")
+        _remove_below(self._pristine / "files", survey.secrets)
+        now = self._now()
+        self._save(
+            msgspec.structs.replace(
+                state,
+                last_pass=Pass(now + 1, now),
+                source=ascii((conditions, {})),
+                copies=tuple(made),
+                outside_copies=tuple(entry.name for entry in worktree.slot.glob("outside/*")),
+                kept=Kept(conditions, inputs, tree, tuple(made), state.provided),
+            )
+        )
+
+    def forget_kept(self) -> None:
+        self._save(msgspec.structs.replace(self._load(), kept=None))
+        files.remove(self._pristine)
+
+    def withhold(self, secrets: Iterable[str]) -> None:
+        _remove_below(self.worktree.path, secrets)
+
+    def tidy(self) -> None:
+        """Leave only the tree, and the copies that the next task can use again."""
+        state = self._load()
+        self._empty(state, state.submodules)
+        self.withhold(state.secrets)
+        self.worktree.relink()
+
+    def record(self, base: str, collected: Sequence[str]) -> str:
+        """The tree on disk, without what we put there and without a profile's outputs."""
+        worktree, state = self.worktree, self._load()
+        provided = set(state.provided)
+
+        moved = functools.cache(lambda: _in_vanished_folders(worktree, state.nested))
+
+        def is_provided(name: str) -> bool:
+            """A copy has its original's time. It is no change, un-ignored or moved."""
+            if names.is_within(name, provided):
+                return True
+            ours, theirs = (_status(top / name) for top in (worktree.path, worktree.checkout.root))
+            if not ours or theirs:
+                return bool(ours and theirs and ours.st_mtime_ns == theirs.st_mtime_ns)
+            is_backdated = ours.st_mtime_ns < ours.st_ctime_ns
+            return is_backdated and name.endswith(tuple(moved().get(ours.st_mtime_ns, ())))
+
+        overlay.sweep(worktree.path)
+        # Or `git add` would run git in them, with settings that the worker may have written.
+        _remove_below(worktree.path, (f"{name}/.git" for name in state.submodules))
+        return worktree.record(base, is_provided, collected)
+
+    def modified(self) -> list[str]:
+        """The tracked files that a command has changed."""
+        overlay.sweep(self.worktree.path)
+        return self.worktree.modified()
+
+    def written_since(self, moment: int) -> list[Path]:
+        """The files in the slot that were written after `moment`, and are in no tree yet."""
+        worktree = self.worktree
+        tops = [worktree.path / name for name in (*worktree.leftovers(), *self._load().submodules)]
+        found: list[Path] = []
+        left = [str(worktree.slot / "outside"), *map(str, tops)]
+        while left and len(found) < _MOST_EDITS:
+            path = left.pop()
+            leaf = os.path.basename(path)
+            with suppress(OSError):
+                if files.is_real_dir(Path(path)):
+                    if leaf == ".cache" or not is_incidental(leaf):
+                        left += [entry.path for entry in os.scandir(path)]
+                elif _written_at(os.lstat(path)) > moment:
+                    found.append(Path(path))
+        return found
+
+    def _now(self) -> int:
+        return clock(self.worktree.slot)
+
+    def _empty(self, state: _Prepared, submodules: Iterable[str]) -> None:
+        """Git lists no leftovers inside `submodules`."""
+        top, copies = self.worktree.path, set(state.copies)
+        overlay.sweep(top)
+        around = names.all_parents(copies)
+        for name in self.worktree.leftovers():
+            if name in around and files.is_real_dir(top / name):
+                _prune(top, name, copies)
+            elif name not in copies:
+                files.remove(top / name)
+        for name in set(submodules) - copies:
+            if files.is_real_dir(top / name) and self._target(name):
+                _prune(top, name, copies)
+        _prune(self.worktree.slot / "outside", "", set(state.outside_copies))
+
+    def _target(self, name: str) -> Path | None:
+        """Where `name` goes, unless the task's tree has put a link or a file on the way."""
+        return _reachable(self.worktree.path, name)
+
+    @property
+    def _pristine(self) -> Path:
+        return self.worktree.slot / "pristine"
+
+    def _load(self) -> _Prepared:
+        path = self.worktree.slot / "prepared.json"
+        return msgspec.convert(json.loads(path.read_bytes()) if path.exists() else {}, _Prepared)
+
+    def _save(self, prepared: _Prepared) -> None:
+        text = json.dumps(msgspec.to_builtins(prepared))  # msgspec takes only names that are UTF-8
+        files.write_atomically(self.worktree.slot / "prepared.json", text.encode())
+
+
+def clock(slot: Path) -> int:
+    """The time by the filesystem's own clock, which runs a little behind the system's."""
+    (slot / "clock").touch()
+    return (slot / "clock").stat().st_mtime_ns
+
+
+def _in_vanished_folders(worktree: Worktree, entries: Iterable[str]) -> dict[int, list[str]]:
+    """The files of the entries whose folder is gone: how their paths would end, by their time."""
+    found: dict[int, list[str]] = {}
+    root = worktree.checkout.root
+    for name in entries:
+        if not (worktree.path / name).parent.exists():
+            for path, _, status in files_of(root, name):
+                ending = Path(path).relative_to((root / name).parent).as_posix()
+                found.setdefault(status.st_mtime_ns, []).append(f"/{ending}")
+    return found
+
+
+def _written_at(status: os.stat_result) -> int:
+    """A new link to a file, as uv and pnpm make from their caches, moves its change time too."""
+    return status.st_ctime_ns if status.st_nlink == 1 else status.st_mtime_ns
+
+
+def _prune(top: Path, folder: str, spared: Collection[str]) -> None:
+    """Remove all that `folder` holds but for the `spared` paths, which start from `top`."""
+    around, left = names.all_parents(spared), [folder] if files.is_real_dir(top / folder) else []
+    while left:
+        for entry in os.listdir(top / (folder := left.pop())):
+            if (name := names.joined(folder, entry)) in around and files.is_real_dir(top / name):
+                left.append(name)
+            elif name not in spared:
+                files.remove(top / name)
+
+
+def _reachable(top: Path, name: str) -> Path | None:
+    folders = (top / parent for parent in names.parents(name))
+    is_clear = all(files.is_real_dir(folder) or not os.path.lexists(folder) for folder in folders)
+    return top / name if is_clear else None
+
+
+def _remove_below(top: Path, doomed: Iterable[str]) -> None:
+    for name in doomed:
+        if path := _reachable(top, name):
+            files.remove(path)
+
+
+def _status(path: Path) -> os.stat_result | None:
+    with suppress(OSError):
+        return path.lstat()
+    return None

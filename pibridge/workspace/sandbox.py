@@ -1,0 +1,108 @@
+"""Bubblewrap's command line: everything can be read, and mounts say what can be written."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.system import paths
+
+_ISOLATION = (
+    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
+    *("--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"),
+)
+
+
+class Mount(NamedTuple):
+    at: Path
+    options: tuple[str, ...]  # all but the last word, which is `at`
+    folders: tuple[Path, ...] = ()  # to be made first
+
+
+def wrap(bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]) -> list[str]:
+    """The deeper mount wins; of two in one place, the later."""
+    arguments = [bwrap, *_ISOLATION]
+    for mount in sorted({m.at: m for m in mounts}.values(), key=lambda m: len(m.at.parts)):
+        for folder in mount.folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        arguments += [*mount.options, str(mount.at)]
+    return [*arguments, "--chdir", str(cwd), "--", *command]
+
+
+def read_only(path: Path, at: Path | None = None) -> Mount:
+    return Mount(at or path, ("--ro-bind-try", str(path)))
+
+
+def written_through(path: Path, at: Path | None = None) -> Mount:
+    return Mount(at or path, ("--bind-try", str(path)))
+
+
+def emptied(folder: Path) -> Mount:
+    return Mount(folder, ("--tmpfs",))
+
+
+def overlaid(layers: Sequence[Path], upper: Path | None = None, work: Path | None = None) -> Mount:
+    """At the place of the first layer, which is the lowest. With no `upper`, writes are lost."""
+    sources = [word for layer in layers for word in ("--overlay-src", str(layer))]
+    if not upper or not work:
+        return Mount(layers[0], (*sources, "--tmp-overlay"))
+    return Mount(layers[0], (*sources, "--overlay", str(upper), str(work)), (upper, work))
+
+
+def temporary_folders() -> list[Path]:
+    named = ("/tmp", "/var/tmp", os.environ.get("TMPDIR", ""))
+    return [Path(name).resolve() for name in named if os.path.isabs(name) and os.path.isdir(name)]
+
+
+def shared(writable: Iterable[Path], guarded: Sequence[Path]) -> list[Mount]:
+    """What every command may write for real. `writable` may name a device, such as a GPU."""
+    mounts = [
+        *map(written_through, temporary_folders()),
+        *(Mount(path, ("--dev-bind-try", str(path))) for path in writable),
+    ]
+    return [m for m in mounts if m.at.parent != m.at and not is_inside(m.at, guarded)]
+
+
+def own_folders() -> list[Path]:
+    """pibridge's, which no command may change."""
+    return [paths.state_dir(), paths.data_dir(), *paths.worktrees_dirs()]
+
+
+def users_programs() -> list[Path]:
+    """These need a guard when they lie in a folder that is written through, such as /tmp."""
+    return [
+        p.resolve() for p in (paths.config_file().parent, paths.pi_agent_dir(), Path(sys.prefix))
+    ]
+
+
+def for_pi() -> list[Mount]:
+    """Pi makes lock folders beside its settings merely to read them, so it gets a throwaway
+    folder with the real entries mounted in. Only refreshed logins are written through."""
+    if not (agent := paths.pi_agent_dir().resolve()).is_dir():
+        return []
+    entries = [entry for entry in agent.iterdir() if entry.suffix != ".lock"]
+    kinds = {"auth.json": written_through}
+    return [emptied(agent), *(kinds.get(entry.name, read_only)(entry) for entry in entries)]
+
+
+def is_inside(path: Path, folders: Iterable[Path]) -> bool:
+    return any(path.is_relative_to(folder) for folder in folders)
+
+
+def mount_points() -> dict[Path, str]:
+    """Each with the type of its filesystem."""
+    found = {}
+    for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
+        _, place, kind, *_ = line.split(" ")
+        found[Path(re.sub(r"\\(\d{3})", lambda code: chr(int(code[1], 8)), place))] = kind
+    return found
+
+
+def listening_sockets() -> list[Path]:
+    """The Unix sockets that have a file, and a program waiting behind it."""
+    listed = os.fsdecode(Path("/proc/net/unix").read_bytes())
+    found = set(re.findall(r"(?m)^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ (/.*)", listed))
+    places = (Path(os.path.realpath(name)) for name in found if os.path.exists(name))
+    return sorted(place for place in places if place.is_socket())

@@ -1,0 +1,364 @@
+"""A leased worktree, ready to run a task's commands on a given tree as the user would."""
+
+import hashlib
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.errors import GitError, SetupError
+from pibridge.repo import snapshot, trees
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import nul_separated
+from pibridge.repo.worktree import Worktree
+from pibridge.system import processes, shell
+from pibridge.system.background import in_background
+from pibridge.system.text import Redactor, tail, uncoloured
+from pibridge.task import Base, Check, Plan, Verdict
+from pibridge.workspace import (
+    commands,
+    git_dir,
+    launch,
+    own_path,
+    pool,
+    secrets,
+    times,
+    variables,
+    view,
+)
+from pibridge.workspace.commands import Observer
+from pibridge.workspace.conditions import Conditions, fingerprint
+from pibridge.workspace.installs import Install, Installer
+from pibridge.workspace.launch import Stage
+from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.workspace.ports import PortTaken, UnseenServer
+from pibridge.workspace.provision import Provisioner
+from pibridge.workspace.survey import Survey, survey
+
+OUTPUT_CHARACTERS = 8000
+SETUP_SECONDS = 1800
+_MOST_RUNS = 3  # of one check, while the user's own work keeps disturbing it
+
+# A merge need not wait while the output of a build is deleted.
+_tidying: list[Future[None]] = []
+
+
+class Prepared(NamedTuple):
+    """A tree in the workspace, and how setting it up went."""
+
+    stage: Stage
+    left_out: list[str]  # ignored files that the user has and commands do not
+    failed_installs: list[tuple[Install, str]]  # each with the reason
+    failed_setup: processes.Finished | None
+    setup_seconds: float
+
+
+class Run(NamedTuple):
+    tree: str
+    verdict: Verdict
+    prepared: Prepared
+    fingerprint: str | None  # of its conditions; None if those changed while it ran
+
+
+@contextmanager
+def leased(
+    checkout: Checkout,
+    plan: Plan,
+    base: Base,
+    conditions: Conditions,
+    observer: Observer,
+) -> Iterator["Workspace"]:
+    wait_until_tidy()  # the worktree that this process used last is the warmest
+    first_look = in_background(lambda: survey(checkout, plan))
+    whole_path = not conditions.bwrap and sys.platform != "win32"
+    lease = pool.lease(checkout, base.commit, whole_path=whole_path)
+    workspace = None
+    try:
+        lease.worktree.point_head(base.commit)
+        workspace = Workspace(lease.worktree, plan, base, conditions, first_look.result(), observer)
+        yield workspace
+    finally:
+        if workspace and not workspace.has_unsaved_work:
+            _tidying.append(in_background(lambda: _hand_back(lease)))
+        else:
+            lease.abandon()
+
+
+def wait_until_tidy() -> None:
+    wait(_tidying.copy())
+
+
+def _hand_back(lease: pool.Lease) -> None:
+    try:
+        Provisioner(lease.worktree).tidy()
+    except (GitError, OSError):
+        lease.abandon()
+    else:
+        lease.hand_back()
+
+
+def record(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
+    """The tree that a worker left, with the checkout's path where it wrote the worktree's."""
+    provisioner, root = Provisioner(worktree), str(worktree.checkout.root)
+    tree = provisioner.record(base, collected)
+    changed = [d.path for d in trees.deltas(worktree.checkout.git, base, tree) if d.new]
+    if own_path.repoint(worktree.path, changed, [str(worktree.path)], root):
+        return provisioner.record(base, collected)
+    return tree
+
+
+class Workspace:
+    def __init__(
+        self,
+        worktree: Worktree,
+        plan: Plan,
+        base: Base,
+        conditions: Conditions,
+        first_survey: Survey,
+        observer: Observer,
+    ) -> None:
+        self.worktree, self.plan, self.base, self.conditions = worktree, plan, base, conditions
+        self.first_survey = self.survey = first_survey
+        self.at_own_path = not conditions.bwrap
+        self.has_unsaved_work = False
+        self.also_private: tuple[Path, ...] = ()  # folders outside the checkout
+        self.provisioner = Provisioner(worktree, observer.while_working)
+        self.observer = observer
+        self._runs_alone = False
+        self._moving: set[str] = set()  # the ignored entries that the user has changed meanwhile
+
+    def fingerprint(self) -> str:
+        usual = fingerprint(self.plan, self.conditions, self.survey)
+        return " ".join([usual, *map(str, self.also_private)])
+
+    def look_again(self) -> set[str]:
+        """Survey the checkout's ignored files anew, and return those that changed."""
+        earlier, self.survey = self.survey, survey(self.worktree.checkout, self.plan)
+        changed = self.survey.changed_since(earlier)
+        self._moving |= changed
+        return changed
+
+    def prepare_for_worker(self, tree: str) -> Prepared:
+        """A `setup` that the worker's earlier edits broke is the worker's to mend."""
+        while True:
+            try:
+                prepared = self._prepare(tree, head=self.base.commit)
+                break
+            except OutsiderCalled:
+                self.at_own_path = True
+            except PortTaken:
+                continue
+        if prepared.failed_setup and tree == self.base.tree:
+            raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
+        self.provisioner.withhold(self.survey.withheld)
+        return prepared
+
+    def verify(self, tree: str, check: Check, timeout: float | None = None) -> Run:
+        """Raises `OutsiderCalled` after moving to the worktree's own path: ask again."""
+        runs = 0
+        while True:
+            try:
+                conditions = self.fingerprint()
+                verdict, prepared, saw_new_files = self._verify_once(tree, check, timeout)
+            except PortTaken:
+                continue
+            except OutsiderCalled:
+                self.at_own_path = True
+                raise
+            except commands.DiskFull:
+                self.provisioner.tidy()  # the store needs room to say so
+                raise
+            shown = set(prepared.stage.view.shown)
+            moved = self.look_again()
+            # Copies held still. An overlay did not, and a new file explains only a failure.
+            is_disturbed = bool(shown) and any(n not in prepared.stage.view.copies for n in moved)
+            is_disturbed |= saw_new_files and not verdict.passed
+            if not is_disturbed or (runs := runs + 1) == _MOST_RUNS:
+                is_repeatable = not is_disturbed and not saw_new_files
+                return Run(tree, verdict, prepared, conditions if is_repeatable else None)
+
+    def try_in_checkout(self, check: Check) -> Verdict | None:
+        """The check in a throwaway view of the real checkout, where such a view can be had."""
+        if self.conditions.level != "overlay" or self.at_own_path:
+            return None
+        self.provisioner.tidy()
+        stage = self._arrange([])
+        self.provisioner.fill_outside(stage.view)
+        env, timeout = self.environment(stage, activate=False), self.conditions.verify_timeout
+        while True:
+            try:
+                ran = self._run(stage, check, env, timeout, in_checkout=True)
+            except PortTaken:
+                continue
+            except OutsiderCalled:
+                return None
+            done = self._cleaned(ran.finished)
+            return Verdict(check, done.exit_code, done.output, done.seconds)
+
+    def installs(self, tree: str) -> list[Install]:
+        """What `tree` needs beyond the packages that the user has."""
+        checkout = self.worktree.checkout
+        environment = view.users_environment(checkout.root, self.survey)
+        installer = Installer(checkout, environment, self.conditions.merged_dependencies)
+        return installer.needed(self.base.tree, tree)
+
+    def holds(self, prepared: Prepared, test: str, directory: str) -> bool:
+        """Whether a short shell test passes where the check runs."""
+        env = self.environment(prepared.stage, activate=False)
+        with prepared.stage.launch(
+            shell.shell_command(test, self.conditions.shell), directory, env
+        ) as launched:
+            return not processes.run(launched.command, launched.folder, launched.env, 30).exit_code
+
+    def lacks_program(self, prepared: Prepared, name: str, directory: str) -> bool:
+        """It may also be a keyword, a builtin, or a file of the tree."""
+        if sys.platform == "win32":
+            return not self.holds(prepared, f'where "{name}"', directory)
+        path = self.environment(prepared.stage, activate=False)["PATH"]
+        found = "/" not in name and shutil.which(name, path=path)
+        if found and not Path(found).is_relative_to(self.plan.root):
+            return False
+        return not self.holds(prepared, f"command -v {shlex.quote(name)}", directory)
+
+    def environment(self, stage: Stage, *, activate: bool, syncing: bool = False) -> dict[str, str]:
+        return variables.for_command(stage, self.plan.directory, activate=activate, syncing=syncing)
+
+    def secret_values(self, names: Sequence[str]) -> list[tuple[str, str]]:
+        root = self.worktree.checkout.root
+        return [pair for name in names for pair in secrets.values(root, name)]
+
+    def outward(self, text: str) -> str:
+        """`text` for use outside: it names the checkout, since the worktree will be another's."""
+        return shell.move_paths(text, [str(self.worktree.path)], self.plan.root)
+
+    def setup_error(self, exit_code: int | None, output: str) -> SetupError:
+        how = "ran out of time" if exit_code is None else f"exited {exit_code}"
+        return SetupError(
+            f"`{self.plan.setup}` {how} while preparing the worktree. Mend it, or change `setup` "
+            f"in .pibridge.toml.\n{tail(output.strip(), 1200)}"
+        )
+
+    def _verify_once(
+        self, tree: str, check: Check, timeout: float | None
+    ) -> tuple[Verdict, Prepared, bool]:
+        prepared = self._prepare(tree, head=f"{self.base.commit}^")
+        if done := prepared.failed_setup:
+            failure = Verdict(check, done.exit_code, done.output, done.seconds, in_setup=True)
+            return failure, prepared, False
+        env = self.environment(prepared.stage, activate=False)
+        timeout = timeout or self.conditions.verify_timeout
+        ran = self._run(prepared.stage, check, env, timeout)
+        done = self._cleaned(ran.finished)
+        rewrote = tuple(map(Redactor(), self.provisioner.modified())) if done.exit_code == 0 else ()
+        verdict = Verdict(check, done.exit_code, done.output, done.seconds, rewrote)
+        return verdict, prepared, ran.saw_new_files
+
+    def _prepare(self, tree: str, head: str) -> Prepared:
+        """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
+        worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
+        stage = self._arrange(self._reset(tree))
+        conditions = f"{self.fingerprint()} {self.at_own_path}"
+        kept = self.provisioner.kept(conditions) if plan.setup else None
+        uncopied = self.provisioner.fill(stage.view, self.survey, stage.tracked, kept)
+        if self.at_own_path:
+            own_path.link_neighbours(worktree)
+        rebuilt = {delta.path for delta in trees.deltas(git, kept.tree, tree)} if kept else set()
+        if uncopied and self.at_own_path:  # a stamp may say that what is missing has been built
+            rebuilt = set(stage.tracked)
+        newest = max((stamp.newest for stamp in self.survey.entries.values()), default=0)
+        times.align(worktree, stage.tracked, rebuilt, newest)
+        seen_at = launch.users_git_dir(worktree, at_own_path=self.at_own_path)
+        git_dir.make(worktree, seen_at, plan.branch, head)
+        if self.at_own_path:
+            self._repoint(git_dir.submodule_settings(worktree))
+
+        installs = self.installs(tree)
+        failed = [(one, why) for one in installs if (why := self._install(stage, one))]
+        inputs = self._setup_inputs(tree) if plan.setup else ""
+        done = None
+        if plan.setup and (installs or not kept or kept.inputs != inputs):
+            done = self._set_up(stage, Check(plan.setup))
+        if done or installs:
+            self._reset(tree)  # they may have edited tracked files
+            self.provisioner.note_made(self.survey)
+        if done and done.exit_code == 0 and tree == self.base.tree:
+            self.provisioner.keep(conditions, inputs, tree, self.survey)
+        left_out = [*self.survey.excluded, *stage.view.left_out, *uncopied]
+        failure = done if done and done.exit_code != 0 else None
+        return Prepared(stage, left_out, failed, failure, done.seconds if done else 0.0)
+
+    def _reset(self, tree: str) -> list[str]:
+        worktree = self.worktree
+        tracked = worktree.reset(tree)
+        if self.at_own_path:  # the other half of what `record` does
+            changed = [d.path for d in trees.deltas(worktree.checkout.git, self.base.tree, tree)]
+            links = [name for name in tracked if os.path.islink(f"{worktree.path}/{name}")]
+            if moved := self._repoint({*changed, *links}):
+                worktree.git.run("update-index", "-z", "--stdin", input=nul_separated(moved))
+        return tracked
+
+    def _repoint(self, names: Iterable[str]) -> list[str]:
+        top = self.worktree.path
+        return own_path.repoint(top, names, [self.plan.root], str(top))
+
+    def _arrange(self, tracked: list[str]) -> Stage:
+        names = set(tracked)
+        arranged = view.arrange(
+            self.worktree,
+            self.plan,
+            self.conditions,
+            self.survey,
+            names,
+            at_own_path=self.at_own_path,
+            moving=self._moving,
+            also_private=self.also_private,
+        )
+        return Stage(self.worktree, self.conditions, self.survey, arranged, names)
+
+    def _install(self, stage: Stage, install: Install) -> str:
+        """Why it could not be done, if it could not. The check may pass all the same."""
+        if not install.run:
+            return "the project has no virtual environment to install into"
+        done = self._set_up(stage, install.run)
+        said = tail(done.output.strip(), 600)
+        return f"`{install.run.command}` failed: {said}" if done.exit_code != 0 else ""
+
+    def _set_up(self, stage: Stage, command: Check) -> processes.Finished:
+        env = self.environment(stage, activate=True, syncing=True)
+        ran = self._run(stage, command, env, SETUP_SECONDS)
+        return self._cleaned(ran.finished)
+
+    def _run(
+        self,
+        stage: Stage,
+        check: Check,
+        env: dict[str, str],
+        timeout: float,
+        *,
+        in_checkout: bool = False,
+    ) -> commands.Ran:
+        alone = self._runs_alone
+        try:
+            return commands.run(
+                stage, check, env, timeout, self.observer, in_checkout=in_checkout, alone=alone
+            )
+        except UnseenServer:
+            self._runs_alone = True
+            raise
+
+    def _setup_inputs(self, tree: str) -> str:
+        """Call while the worktree holds `tree`."""
+        if not (patterns := self.plan.setup_inputs):
+            return tree
+        listed = self.worktree.git.run("ls-files", "-zsci", *snapshot.excluding(patterns)).stdout
+        return hashlib.sha256(listed).hexdigest()
+
+    def _cleaned(self, done: processes.Finished) -> processes.Finished:
+        redactor = Redactor(from_files=self.secret_values(self.survey.secrets))
+        output = redactor(self.outward(uncoloured(done.output)))
+        return done._replace(output=tail(output, OUTPUT_CHARACTERS))
