@@ -14,6 +14,8 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # the upgrade tests run an earlier release
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
