@@ -9,7 +9,7 @@ import time
 from itertools import pairwise
 from statistics import median
 
-from rig import add_files, harness, scratch_world, start_afresh
+from rig import add_files, harness, scratch_world, settle, start_afresh
 
 ROUNDS = 9
 COUNTS = (0, 10_000)
@@ -27,12 +27,18 @@ if "pibridge.runner" in sys.orig_argv:
 DISPATCH = "The CLI: Python's start, imports, dispatch"
 STAGES = {
     "The runner: Python's start, imports": r"^runner",
-    "Sandbox self-test, snapshot, worktree": r"",
+    "Sandbox self-test, snapshot, workspace": r"",
     "Pi": r"guard\.js",
-    "Evidence, and the reset before verify": r"add --update -- ?$",
-    "Verify": r"^(?!\S*nice )\S*bwrap .*test_calc",
+    "Evidence, and the reset before verify": r"add --update --sparse -- ?$",
+    "Verify": r"^(?!\S*nice ).*test_calc",
     "Checking what verify wrote; the merge; the report": r"",
 }
+WORKSPACE = 2  # its place among the durations
+
+
+def install_tracer(world):
+    (world.folder / "tracer").mkdir()
+    (world.folder / "tracer" / "sitecustomize.py").write_text(TRACER)
 
 
 def durations(world, task):
@@ -42,7 +48,7 @@ def durations(world, task):
     started = time.time()
     assert world.exec(task, env=env)["status"] == "merged"
     ended = time.time()
-    start_afresh(world)
+    settle(world)
     notes = map(json.loads, trace.read_text().splitlines())
     marks = [next(at for at, line in notes if re.search(first, line)) for first in STAGES.values()]
     return [later - earlier for earlier, later in pairwise([started, *marks, ended])]
@@ -50,12 +56,13 @@ def durations(world, task):
 
 def medians(count):
     with scratch_world() as world:
-        (world.folder / "tracer").mkdir()
-        (world.folder / "tracer" / "sitecustomize.py").write_text(TRACER)
+        install_tracer(world)
         add_files(world, count)
-        task = world.script(harness.FIX)
-        _warming_up, *rounds = [durations(world, task) for _ in range(ROUNDS + 1)]
-    return [f"{median(times) * 1000:,.0f}" for times in zip(*rounds, strict=True)]
+        task, rounds = world.script(harness.FIX), []
+        for _ in range(ROUNDS + 1):
+            rounds.append(durations(world, task))
+            start_afresh(world)
+    return [f"{median(times) * 1000:,.0f}" for times in zip(*rounds[1:], strict=True)]
 
 
 if __name__ == "__main__":
