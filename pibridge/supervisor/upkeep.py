@@ -24,6 +24,7 @@ _STATE = (
     "tasks",
     "scratch",
     "cache",
+    "checks.lock",
     "gc.lock",
     "tasks.sqlite",
     "tasks.sqlite-journal",
