@@ -14,7 +14,7 @@ from rig import harness, scratch_world, settle
 from pibridge.demo.model import bash
 
 KILLER = """
-import os, sys
+import os, re, sys
 
 if "pibridge.runner" in sys.orig_argv:
     from pibridge.state.database import Database
@@ -25,9 +25,11 @@ if "pibridge.runner" in sys.orig_argv:
     tally = os.open(os.environ["TALLY"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
 
     def step(event, arguments):
-        if event in STEPS and not str(arguments[0]).endswith((".py", ".pyc")):
+        # Imports and looks at other processes change nothing, and would draw most of the kills.
+        name = str(arguments[0]) if event in STEPS else None
+        if name is not None and not re.search(r"^/proc/|[.]pyc?$", name):
             counts["life"] += 1
-            if not stage and ".pibridge-landing-" in str(arguments[0]):
+            if not stage and ".pibridge-landing-" in name:
                 stage.append("writing")
             counts["merge"] += stage == ["writing"]
             if stage and event == "commit":  # the store hears of the merge
