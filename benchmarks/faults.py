@@ -116,7 +116,12 @@ def main(count):
         world.git("config", "user.name", "Tester")
         world.git("config", "user.email", "tester@example.invalid")
         kinds = [("good", "apply"), ("good", "commit"), ("broken", "apply")]
-        lengths = {kind: trial(world, "life -1", *kind)[1] for kind in kinds * 2}
+        # Each gets its own unreachable point: a repeated environment would reuse a verdict, and
+        # measure a shorter life than the trials have.
+        lengths = {
+            kind: trial(world, f"life {-number}", *kind)[1]
+            for number, kind in enumerate(kinds * 2, start=1)
+        }
         while ends.total() < count:
             phase = ("life", "merge")[ends.total() % 2]
             kind = seeded.choice([kind for kind in kinds if lengths[kind][phase]])
