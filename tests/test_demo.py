@@ -6,11 +6,12 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from harness import network_env
+from harness import missing, network_env
 from terminal import Terminal
 
 from pibridge.demo import tour
 from pibridge.demo.model import ScriptedModel, provider, write_agent_dir
+from pibridge.pi import runtime
 
 SOURCE = Path(__file__).parent.parent
 
@@ -41,6 +42,18 @@ def test_the_tour_runs_on_a_scripted_model_and_leaves_nothing_behind(world, temp
     assert "4 files changed" in shown.stdout and "pibridge exec" in shown.stdout[-300:]
     assert not world.asked and not world.processes() and not list(temporary.glob("pibridge-*"))
     assert (files_in(world.home), world.checkout_state()) == before
+
+
+def test_the_tour_runs_on_the_private_runtime_alone(world):
+    if not runtime.command():
+        missing("the private runtime")
+    (data := world.home / ".local/share/pibridge/data").mkdir(parents=True)
+    (data / "runtime").symlink_to(runtime.home())
+    (only_git := world.folder / "only-git").mkdir()
+    (only_git / "git").symlink_to(world.programs / "git")
+    shown = world.cli("demo", env={"PATH": f"{only_git}:/bin"}, timeout=400)
+    assert shown.returncode == 0, shown.stdout + shown.stderr
+    assert shown.stdout.count(" merged · ") == 4
 
 
 def test_a_named_model_does_the_work_and_its_failure_is_not_hidden(world):

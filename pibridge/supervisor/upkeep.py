@@ -158,7 +158,9 @@ def _trim_worktrees(store: Store, spare: int, dry_run: bool) -> list[str]:
         for slot in slots:
             if slot not in usable[:spare] and (lock := slot.try_lock()):
                 try:
-                    if not any(Path(p).is_relative_to(slot.folder) for p in store.unsaved_places()):
+                    # A stored path may lead through a link to the state folder.
+                    unsaved = (Path(place).resolve() for place in store.unsaved_places())
+                    if not any(place.is_relative_to(slot.folder.resolve()) for place in unsaved):
                         removed.append(f"worktree {slot.folder}")
                         if not dry_run:
                             slot.discard()

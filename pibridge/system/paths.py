@@ -1,4 +1,7 @@
-"""Where pibridge keeps things. Nothing here creates a folder."""
+"""Where pibridge keeps things. Nothing here creates a folder.
+
+Its own folders are given with links resolved, since the sandbox cannot mount on a link.
+"""
 
 import os
 import zlib
@@ -20,12 +23,12 @@ def config_file() -> Path:
 
 def state_dir() -> Path:
     """Tasks and worktrees. On macOS and Windows all three kinds share a parent, hence the leaf."""
-    return _folder("state") / "state"
+    return (_folder("state") / "state").resolve()
 
 
 def data_dir() -> Path:
     """What pibridge downloaded: the private runtime and the packages of profiles."""
-    return _folder("data") / "data"
+    return (_folder("data") / "data").resolve()
 
 
 def worktrees_dirs() -> list[Path]:

@@ -77,6 +77,18 @@ def test_no_write_gets_out_of_the_sandbox(each_sandbox, who):
     assert [p for p in places if p.exists() and "breach" in p.read_text()] == []
 
 
+@pytest.mark.parametrize("kind", ["state", "data"])
+def test_a_folder_of_pibridges_may_be_a_link_and_is_guarded_all_the_same(each_sandbox, kind):
+    world = each_sandbox
+    link = world.state if kind == "state" else world.home / ".local/share/pibridge/data"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    (elsewhere := world.folder / "larger-disk").mkdir()
+    link.symlink_to(elsewhere)
+    breach = f"touch {link}/stray {elsewhere}/stray"
+    task = world.exec(world.script(bash(breach), FIX), verify=f"{breach}; {VERIFY}")
+    assert task["status"] == "merged" and not (elsewhere / "stray").exists()
+
+
 def test_what_verify_adds_to_the_home_folder_is_thrown_away(each_sandbox):
     world = each_sandbox
     (world.home / ".profile").write_text("mine")
