@@ -18,6 +18,8 @@ from pibridge.workspace.launch import Stage
 
 PORT_SECONDS = 1800
 _MOUNT_SECONDS = 60
+# A check whose server lost its port may wait for it for ever, and the trace lasts only a minute.
+_LOOK_BACK_SECONDS = 5
 
 
 class DiskFull(SetupError):
@@ -64,20 +66,28 @@ def run(
         ports.turn(mark, alone=alone, while_waiting=observer.while_working) as was_shared,
         start(command, check.directory, {**env, MARK: mark}) as launched,
     ):
+        began = looked_back = time.monotonic()
+
+        def look_back() -> None:
+            nonlocal looked_back
+            taken.raise_if_taken(at_once=True)
+            looked_back = time.monotonic()
+            if was_shared():
+                taken.raise_if_one_was_missed(looked_back - began, env.get(PORT))
 
         def watch() -> None:
             observer.while_working()
             launched.watch()
             taken.raise_if_taken()
+            if time.monotonic() > looked_back + _LOOK_BACK_SECONDS:
+                look_back()
             full.update(filter(files.is_full, disks))
 
         command = launched.command
         command = launch.at_low_priority(command) if conditions.low_priority else command
         done = _start(check, launched._replace(command=command), timeout, watch)
         launched.watch()
-        taken.raise_if_taken(at_once=True)
-        if was_shared():
-            taken.raise_if_one_was_missed(done.seconds, env.get(PORT))
+        look_back()
         if launched.mask:
             launched.mask.keep_up(at_once=True)
     # A program that runs out of room often deletes what it was writing.

@@ -59,7 +59,7 @@ class Watch:
         self._next_look = began + min(10 * (time.monotonic() - began), 0.25)
 
     def raise_if_one_was_missed(self, seconds: float, own_port: str | None) -> None:
-        """For a check that has just ended, after `seconds`."""
+        """For a check that began `seconds` ago."""
         known = self._ports_seen | {int(own_port or 0)}
         closed = sockets.closed_within(seconds + 1)
         unseen = sorted({port for ends in closed if known.isdisjoint(ends) for port in ends})

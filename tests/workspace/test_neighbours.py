@@ -158,6 +158,7 @@ def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
 
 def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(inside):
     inside.state.mkdir(parents=True)
+    port = None  # it is asked at once if another test has a server up
     watch = ports.Watch("second", is_mentioned=lambda number: number == port)
     with ports.turn("first", alone=False, while_waiting=pytest.fail) as was_shared:
         assert not was_shared()
@@ -187,6 +188,20 @@ def test_quick_checks_that_start_together_each_get_their_own_server(each_level):
     world.resume("good")
     world.resume("bad")
     assert [task["status"] for task in world.result(*ids)] == ["verified", "verify_failed"]
+
+
+def test_a_check_left_waiting_for_a_server_that_lost_its_port_is_run_again(world):
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = unused.getsockname()
+    world.commit({"port.txt": str(address[1])})
+    first_run = f"test -e {world.folder}/lost.reached || {{ {world.pause('lost')}; }}"
+    verify = f"grep -q 'a - b' calc.py || {{ {first_run}; }}; {VERIFY}"
+    waiting = world.start(world.script(FIX), "--merge", "hold", verify=verify)
+    world.paused("lost")
+    world.exec(world.script(WRONG))
+    with socket.create_server(address) as server, socket.create_connection(address):
+        server.accept()[0].close()
+    until(lambda: world.status(waiting) == "verified", 40)
 
 
 def test_checks_on_ports_of_their_own_run_side_by_side(world):
