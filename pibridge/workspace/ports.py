@@ -39,28 +39,33 @@ class Watch:
         """`mark` is the check's own. `is_mentioned` says if the check could know of a port."""
         self._mark, self._is_mentioned = mark, is_mentioned
         self._harmless: dict[int, int] | None = None
-        self._ports_seen: set[int] = set()
+        self._ports_accounted_for: set[int] = set()  # a task held them, and was no danger
+        # A listener with no known owner may be another task's as it dies. The user's services
+        # are told from those by being there at every look.
+        self._steady: set[tuple[int, int]] | None = None
         self._next_look = 0.0
 
     def raise_if_taken(self, *, at_once: bool = False) -> None:
         if (began := time.monotonic()) < self._next_look and not at_once:
             return
         listeners = sockets.listeners()
+        present = set((listeners or {}).items())
+        self._steady = present if self._steady is None else self._steady & present
         if listeners is None or (listeners and listeners != self._harmless):
-            for port, mark in _of_other_tasks(self._mark, listeners):
-                # A tool's default port need not be written anywhere. Another check ends soon.
-                is_fixed = CHECK in mark and port < _FIRST_CHOSEN_BY_THE_SYSTEM
-                if is_fixed or self._is_mentioned(port):
-                    raise PortTaken(f"port {port}, which another task listens on")
+            for port, mark, is_allotted in _of_tasks(listeners):
+                if not is_allotted and not mark.startswith(self._mark):
+                    # A tool's default port need not be written anywhere. Another check ends soon.
+                    is_fixed = CHECK in mark and port < _FIRST_CHOSEN_BY_THE_SYSTEM
+                    if is_fixed or self._is_mentioned(port):
+                        raise PortTaken(f"port {port}, which another task listens on")
+                self._ports_accounted_for.add(port)
             self._harmless = listeners
-            if listeners:  # one that has gone since may have been anyone's
-                still = listeners.items() & (sockets.listeners() or {}).items()
-                self._ports_seen.update(port for _, port in still)
         self._next_look = began + min(10 * (time.monotonic() - began), 0.25)
 
     def raise_if_one_was_missed(self, seconds: float, own_port: str | None) -> None:
         """For a check that began `seconds` ago."""
-        known = self._ports_seen | {int(own_port or 0)}
+        steady = {port for _, port in self._steady or ()}
+        known = self._ports_accounted_for | steady | {int(own_port or 0)}
         closed = sockets.closed_within(seconds + 1)
         unseen = sorted({port for ends in closed if known.isdisjoint(ends) for port in ends})
         for port in unseen[:_MOST_PORTS_ASKED_ABOUT]:
@@ -97,14 +102,14 @@ def turn(
         yield lambda: not is_first or os.pread(latest.fileno(), 1000, 0) != own
 
 
-def _of_other_tasks(own: str, listeners: dict[int, int] | None) -> Iterator[tuple[int, str]]:
+def _of_tasks(listeners: dict[int, int] | None) -> Iterator[tuple[int, str, bool]]:
+    """Each port, its holder's mark, and whether it is the one allotted to that task."""
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
             env = process.environ()
-            mark = env.get(MARK)
-            if mark and not mark.startswith(own) and process.pid != os.getpid():
-                ports = _ports(process, listeners)
-                yield from ((port, mark) for port in ports if str(port) != env.get(PORT))
+            if (mark := env.get(MARK)) and process.pid != os.getpid():
+                for port in _ports(process, listeners):
+                    yield port, mark, str(port) == env.get(PORT)
 
 
 def _ports(process: psutil.Process, listeners: dict[int, int] | None) -> set[int]:

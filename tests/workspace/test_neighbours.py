@@ -176,6 +176,23 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(inside):
             pass
 
 
+@pytest.mark.parametrize("is_there_throughout", [False, True])
+def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_throughout):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        address = server.getsockname()
+        watch = ports.Watch("own", is_mentioned=lambda number: number == address[1])
+        watch.raise_if_taken(at_once=True)
+        with socket.create_connection(address):
+            server.accept()[0].close()
+        if is_there_throughout:
+            watch.raise_if_taken(at_once=True)
+            watch.raise_if_one_was_missed(1, None)
+            return
+    watch.raise_if_taken(at_once=True)
+    with pytest.raises(ports.UnseenServer):
+        watch.raise_if_one_was_missed(1, None)
+
+
 def test_quick_checks_that_start_together_each_get_their_own_server(each_level):
     world = each_level
     with socket.create_server(("127.0.0.1", 0)) as unused:
