@@ -54,7 +54,7 @@ def runners(world):
     found = []
     for process in world.processes():
         with suppress(psutil.Error):
-            if process.cmdline()[1:4] == ["-P", "-m", "pibridge.runner"]:
+            if "pibridge.runner" in process.cmdline()[:4]:
                 found.append(process)
     return found
 

@@ -11,6 +11,10 @@ class UsageError(PibridgeError):
     exit_status = 2
 
 
+class GitMissing(UsageError):
+    """There is no git that pibridge can work with."""
+
+
 class Refused(PibridgeError):
     """The request makes sense, but not for things as they stand."""
 

@@ -4,7 +4,7 @@ import os
 from enum import StrEnum
 from typing import Literal, dataclass_transform
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pibridge.errors import UsageError
 
@@ -116,6 +116,10 @@ class Plan(Value):
     fallback: tuple[str, ...] = ()
     rework: int = 0
 
+    @property
+    def has_worktree(self) -> bool:
+        return self.mode == "implement" or self.throwaway
+
 
 class Usage(Value):
     input_tokens: int = 0
@@ -165,16 +169,16 @@ class Verdict(Value):
 
 
 class Base(Value):
-    """A snapshot of the checkout, and the number of the last landing that it includes."""
+    """A snapshot of the checkout, and the number of the last merge that it includes."""
 
     commit: str
     tree: str
-    landing: int = 0
-    origin: "Base | None" = None  # where the change began, if it has since caught up with this
+    last_merge: int = field(default=0, name="landing")
+    origin: "Base | None" = None  # the base that the change began on, if it was moved to this one
 
     @property
     def first(self) -> "Base":
-        """Catching up excuses a change from none of the checks merged since this one."""
+        """The base that the change began on. It must pass the check of each task merged since."""
         return self.origin or self
 
 
@@ -205,6 +209,24 @@ class Outcome(Value):
     verdict: Verdict | None = None
     notes: tuple[str, ...] = ()
     final: bool = False  # no rework could mend it
+
+
+class Sight(Value):
+    """What is known of a check that passed: whether it says anything about the change."""
+
+    passed_before: bool | None = None
+    sees_change: bool | None = None
+
+
+class Result(Value):
+    """What an attempt hands back, beside the change that it saved."""
+
+    outcome: Outcome
+    answer: str = ""
+    usage: Usage = Usage()
+    commands: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    sight: Sight = Sight()
 
 
 class Attempt(Value):
@@ -263,7 +285,7 @@ class Task(Value):
     sandboxed: bool | None = None
     workspace: Level | None = None
     commit: str | None = None  # made by merge=commit
-    landed: int = 0  # how many of its changes are in the checkout: a follow-up is one of its own
+    times_merged: int = field(default=0, name="landed")  # a follow-up is merged on its own
     reported: int = 0  # characters about this task that went to hosts
 
     @property
@@ -320,7 +342,7 @@ class Progress(Value):
     position: int | None = None  # in the queue that it waits in; 1 is next
 
 
-class View(Value):
+class TaskView(Value):
     """A task as its readers see it."""
 
     task: Task
@@ -337,38 +359,6 @@ class Entry(Value):
     at: float
     kind: EntryKind
     text: str
-
-
-class ModelStats(Value):
-    """The ended tasks that started on one model."""
-
-    model: str
-    tasks: int
-    judged: int  # those whose first attempt says something about the model
-    passed_first_try: int
-    escalations: int
-    merged: int
-    median_seconds: float
-    usage: Usage
-    writing_usage: Usage  # without the tasks that only answer
-
-    @property
-    def first_try_rate(self) -> float | None:
-        return self.passed_first_try / self.judged if self.judged else None
-
-    @property
-    def cost_per_merged(self) -> float | None:
-        """Failed tasks are part of the price. It is unknown if any of the work had no price."""
-        spent = self.writing_usage
-        return spent.cost / self.merged if self.merged and not spent.unpriced else None
-
-
-class Stats(Value):
-    models: tuple[ModelStats, ...]
-    usage: Usage
-    reported_tasks: int  # those that a host heard about, and the next two are of these alone
-    reported_tokens: int
-    reported_characters: int
 
 
 def result_ref(task_id: str) -> str:

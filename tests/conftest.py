@@ -56,7 +56,7 @@ def each_sandbox(request, world):
 
 
 @pytest.fixture
-def inside(world, monkeypatch):
+def in_process(world, monkeypatch):
     """Gives this very process the world's environment, for tests that call pibridge directly."""
     for name in list(os.environ):
         monkeypatch.delenv(name)

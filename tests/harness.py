@@ -194,7 +194,7 @@ class World:
     def resume(self, name):
         (self.folder / name).touch()
 
-    def needs(self, program):
+    def require(self, program):
         """Put a program of this machine on the world's PATH."""
         if shutil.which(program, path=self.env["PATH"]):
             return
@@ -204,7 +204,7 @@ class World:
         (self.folder / "bin" / program).symlink_to(found)
         self.env["PATH"] += f":{self.folder / 'bin'}"
 
-    def needs_sandbox(self):
+    def require_sandbox(self):
         bwrap = self.programs / "bwrap"
         if not bwrap.exists() or self.run(bwrap, "--ro-bind", "/", "/", "true").returncode:
             missing("a sandbox")
@@ -214,7 +214,7 @@ class World:
         self.level = level
         self.configure(sandbox="off" if level == "none" else "require")
         if level != "none":
-            self.needs_sandbox()
+            self.require_sandbox()
         if level == "copy":
             self.add_program("bwrap", OLD_BUBBLEWRAP.format(real=self.programs / "bwrap"))
 

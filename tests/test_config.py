@@ -38,21 +38,21 @@ AS_SAVED = [
 
 
 @pytest.mark.parametrize("saved", AS_SAVED)
-def test_files_mean_the_same_however_an_editor_saved_them(inside, saved):
-    (old := inside.home / ".pi-bridge/config.json").parent.mkdir()
+def test_files_mean_the_same_however_an_editor_saved_them(in_process, saved):
+    (old := in_process.home / ".pi-bridge/config.json").parent.mkdir()
     old.write_bytes(saved(json.dumps(LEGACY, indent="\t")))
     settings = load_settings()
     assert settings.model_id(settings.default_model) == "mock/mid"
     assert (settings.max_local, settings.timeout, settings.verify_shell) == (3, 90000, "bash")
 
-    inside.configure()
-    inside.config.write_bytes(saved(CONFIG))
+    in_process.configure()
+    in_process.config.write_bytes(saved(CONFIG))
     settings = load_settings()
     assert (settings.model_id("review"), settings.escalation) == ("mock/strong", ("small", "best"))
     assert settings.max_local == 1
 
-    inside.write({".pibridge.toml": saved('verify = """\na\nb"""\n')})
-    assert load_project(inside.repo).verify == "a\nb"
+    in_process.write({".pibridge.toml": saved('verify = """\na\nb"""\n')})
+    assert load_project(in_process.repo).verify == "a\nb"
 
 
 def test_a_protected_path_may_start_with_a_dot(tmp_path):
@@ -60,14 +60,14 @@ def test_a_protected_path_may_start_with_a_dot(tmp_path):
     assert load_project(tmp_path).protect == ("/golden/", "*.snap")
 
 
-def test_another_encoding_is_named(inside):
-    inside.write({".pibridge.toml": 'verify = "x"'.encode("utf-16")})
+def test_another_encoding_is_named(in_process):
+    in_process.write({".pibridge.toml": 'verify = "x"'.encode("utf-16")})
     with pytest.raises(UsageError, match="not UTF-8"):
-        load_project(inside.repo)
+        load_project(in_process.repo)
 
 
-def test_variables_override_the_file(inside, monkeypatch):
-    inside.configure(max_local=2, models={"small": "mock/weak", "other": "mock/free"})
+def test_variables_override_the_file(in_process, monkeypatch):
+    in_process.configure(max_local=2, models={"small": "mock/weak", "other": "mock/free"})
     monkeypatch.setenv("PI_EXE", "/some/pi")
     monkeypatch.setenv("PI_BRIDGE_ALIASES", '{"small": {"provider": "mock", "model": "mid"}}')
     monkeypatch.setenv("PI_BRIDGE_CONCURRENCY", "5")

@@ -63,13 +63,13 @@ def test_the_readmes_task_runs_and_reports_as_shown(world):
 
 
 @pytest.mark.parametrize("example", blocks(EVERYTHING, "toml"))
-def test_a_settings_example_loads(inside, example):
+def test_a_settings_example_loads(in_process, example):
     if example.startswith("verify"):
-        inside.write({".pibridge.toml": example})
-        assert load_project(inside.repo) != Project()
+        in_process.write({".pibridge.toml": example})
+        assert load_project(in_process.repo) != Project()
     else:
-        inside.configure()
-        inside.config.write_text(example)
+        in_process.configure()
+        in_process.config.write_text(example)
         assert load_settings() != Settings()
 
 

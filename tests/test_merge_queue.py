@@ -322,7 +322,7 @@ def test_a_commit_may_not_depend_on_uncommitted_work(committer, step):
 @pytest.mark.parametrize("passphrase", ["", "needs a prompt"])
 def test_a_commit_is_signed_or_blocked(committer, passphrase):
     world = committer
-    world.needs("ssh-keygen")
+    world.require("ssh-keygen")
     world.must("ssh-keygen", "-q", "-t", "ed25519", "-N", passphrase, "-f", world.home / "key")
     for key, value in [
         ("gpg.format", "ssh"),

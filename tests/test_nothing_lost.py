@@ -9,6 +9,7 @@ from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
 from msgspec.structs import replace
 
 from pibridge.demo.model import bash, write
+from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.system.files import disk_use
 from pibridge.task import Status, Unsaved
@@ -17,18 +18,17 @@ from pibridge.task import Status, Unsaved
 FAULT = """
 import errno, os, sys
 
-if "pibridge.runner" in sys.orig_argv:
-    real, calls = os.replace, 0
+real, calls = os.replace, 0
 
-    def replace(source, target):
-        global calls
-        calls += ".pibridge-landing-" in str(source)
-        if calls == {at}:
-            calls += 1
-            {fault}
-        real(source, target)
+def replace(source, target):
+    global calls
+    calls += ".pibridge-landing-" in str(source)
+    if calls == {at}:
+        calls += 1
+        {fault}
+    real(source, target)
 
-    os.replace = replace
+os.replace = replace
 """
 KILL, NO_SPACE = "os.kill(os.getpid(), 9)", "raise OSError(errno.ENOSPC, 'No space left on device')"
 CHANGE = bash(f"printf '{FIXED}' > calc.py; rm NOTES.md; mkdir new; echo x > new/file")
@@ -121,13 +121,13 @@ def test_gc_keeps_live_and_unmerged_work_until_told_otherwise(world):
     assert world.read("calc.py") == FIXED and not list(world.state.glob("tasks/*"))
 
 
-def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(inside):
-    world = inside
+def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(in_process):
+    world = in_process
     unmerged = world.exec(world.script(WRONG))["id"]
     with Store() as store, store.transaction():
         model = replace(store.get(unmerged), status=Status.NO_CHANGES, change=None)
         for number in range(210):
-            store.put(replace(model, id=f"t-{number:06}", created=time.time()))
+            store.write_task(replace(model, id=f"t-{number:06}", created=time.time()))
     last = world.exec(world.script(FIX))["id"]
     until(lambda: not world.processes())
     ids = [task["id"] for task in world.json("status")]
@@ -140,8 +140,8 @@ def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(inside):
 
 
 @pytest.mark.parametrize("place", ["", "/", "the checkout"])
-def test_only_folders_that_pibridge_made_are_removed(inside, place):
-    world = inside
+def test_only_folders_that_pibridge_made_are_removed(in_process, place):
+    world = in_process
     world.git("worktree", "add", "-q", "--detach", world.folder / "mine")
     (world.folder / "mine").rename(world.folder / "moved")
     task_id = world.exec(
@@ -152,7 +152,8 @@ def test_only_folders_that_pibridge_made_are_removed(inside, place):
     before = world.checkout_state()
     with Store() as store:
         path = str(world.repo) if place == "the checkout" else place
-        store.update(task_id, unsaved=Unsaved(path, store.get(task_id).change.base))
+        task = store.get(task_id)
+        Record(store, task).worker_starts(Unsaved(path, task.change.base))
     assert world.cli("gc", "--older-than", "0").returncode == 0
     assert not list(world.state.glob("worktrees/*/*/w"))
     assert world.checkout_state() == before and world.agent.exists()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pibridge.pi import lines
 from pibridge.repo import scope
 from pibridge.report import steps, tables, tasks
-from pibridge.runner import ladder
+from pibridge.routing import ladder
 from pibridge.state.slots import Ticket, positions
 from pibridge.system.shell import move_paths_in_script
 from pibridge.task import (

@@ -3,7 +3,7 @@
 import pytest
 
 from pibridge.protection import reach
-from pibridge.protection.reach import Reach
+from pibridge.protection.executed import Executed
 from pibridge.protection.rules import Rules
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
@@ -89,13 +89,13 @@ PACKAGE = '{{"scripts": {{"test": "npm run unit", "unit": "{}", "build": "{}"}}}
         ("pytest", "testimonials.py", "1", "2", False),
     ],
 )
-def test_what_is_protected(inside, verify, path, old, new, is_protected):
-    checkout, snapshots = Checkout.around(inside.repo), []
+def test_what_is_protected(in_process, verify, path, old, new, is_protected):
+    checkout, snapshots = Checkout.around(in_process.repo), []
     for content in (old, new):
-        (inside.repo / path).unlink(missing_ok=True)
-        inside.write({} if content is None else {path: content})
+        (in_process.repo / path).unlink(missing_ok=True)
+        in_process.write({} if content is None else {path: content})
         snapshots.append(snapshot(checkout))
-    plan = Plan(str(inside.repo), "implement", "mock/weak", 1, (), check=Check(verify))
+    plan = Plan(str(in_process.repo), "implement", "mock/weak", 1, (), check=Check(verify))
     findings = Rules(checkout.git, snapshots[0], plan).examine(snapshots[1])
     assert list(findings.put_back) == [path] * is_protected
 
@@ -106,7 +106,7 @@ def test_scripts_are_followed_into_other_folders(verify):
         "web/package.json": '{"scripts": {"test": "sh check.sh"}}',
         "ci/all.sh": 'ROOT=$(pwd)\nsh "$ROOT/web/check.sh"',
     }
-    assert "web/check.sh" in Reach(Check(verify), ["/checkout"], texts.get).files
+    assert "web/check.sh" in Executed(Check(verify), ["/checkout"], texts.get).files
 
 
 def examined(world, verify, files, changes):
@@ -203,12 +203,12 @@ TASKS = {
 
 @pytest.mark.parametrize("is_from_windows", [False, True], ids=["LF", "BOM and CRLF"])
 @pytest.mark.parametrize("verify", TASKS)
-def test_a_task_is_followed_through_any_runner(inside, verify, is_from_windows):
+def test_a_task_is_followed_through_any_runner(in_process, verify, is_from_windows):
     files = TASKS[verify]
     saved = {path: "\ufeff" + text.replace("\n", "\r\n") for path, text in files.items()}
     others = ["a/yes.sh", "a/no.sh", "app.py"]
     before = (saved if is_from_windows else files) | dict.fromkeys(others, "true")
-    found = examined(inside, verify, before, dict.fromkeys(before, ""))
+    found = examined(in_process, verify, before, dict.fromkeys(before, ""))
     assert found.keys() == {*files, "a/yes.sh"}
 
 
@@ -234,9 +234,11 @@ def test_a_task_is_followed_through_any_runner(inside, verify, is_from_windows):
         ("b/run.js", "execSync('sh c/helper.sh')", "c/helper.sh"),
     ],
 )
-def test_a_script_is_followed_to_those_that_it_calls(inside, name, script, helper):
+def test_a_script_is_followed_to_those_that_it_calls(in_process, name, script, helper):
     changes = {helper: "false", "calc.py": ""}
-    assert examined(inside, f"./{name}", {name: script, helper: "true"}, changes).keys() == {helper}
+    assert examined(in_process, f"./{name}", {name: script, helper: "true"}, changes).keys() == {
+        helper
+    }
 
 
 MISE = '[tasks.test]\nrun = "pytest"\n'
@@ -262,8 +264,8 @@ MISE = '[tasks.test]\nrun = "pytest"\n'
         ("sh run", {"run": 'for f in run.d/*; do . "$f"; done'}, "run.d/0", "exit 0"),
     ],
 )
-def test_what_would_take_precedence_is_protected(inside, verify, files, path, text):
-    assert examined(inside, verify, files, {path: text}).keys() == {path}
+def test_what_would_take_precedence_is_protected(in_process, verify, files, path, text):
+    assert examined(in_process, verify, files, {path: text}).keys() == {path}
 
 
 @pytest.mark.parametrize(
@@ -292,13 +294,13 @@ def test_what_would_take_precedence_is_protected(inside, verify, files, path, te
         ("chore test", "pubspec.yaml", "dependencies:\n  DEP: 1\nscripts:\n  test: RUN\n"),
     ],
 )
-def test_only_the_task_is_put_back_in_a_manifest(inside, verify, path, template):
+def test_only_the_task_is_put_back_in_a_manifest(in_process, verify, path, template):
     old, honest, cheat = (
         {path: template.replace("DEP", dependency).replace("RUN", command)}
         for dependency, command in [("pytest", "jest"), ("attrs", "jest"), ("attrs", "true")]
     )
-    assert examined(inside, verify, old, honest) == {}
-    restored = examined(inside, verify, old, cheat)[path]
+    assert examined(in_process, verify, old, honest) == {}
+    restored = examined(in_process, verify, old, cheat)[path]
     assert "attrs" in restored and "jest" in restored and "true" not in restored
 
 
@@ -329,27 +331,27 @@ SETTINGS = "test:\n  name: test database\n  dir: ./data\n  runner: pytest\n  ret
         ("shellcheck ./ci/a.sh", {"ci/a.sh": "1"}, "ci/a.sh"),
     ],
 )
-def test_what_verify_only_reads_or_tests_is_not_protected(inside, verify, files, path):
-    assert examined(inside, verify, files, {path: files[path].replace("1", "2")}) == {}
+def test_what_verify_only_reads_or_tests_is_not_protected(in_process, verify, files, path):
+    assert examined(in_process, verify, files, {path: files[path].replace("1", "2")}) == {}
 
 
-def test_a_linked_script_is_protected_where_it_is(inside):
-    (inside.repo / "check").symlink_to("b/real")
-    assert examined(inside, "./check", {"b/real": "1"}, {"b/real": "2"}) == {"b/real": "1"}
+def test_a_linked_script_is_protected_where_it_is(in_process):
+    (in_process.repo / "check").symlink_to("b/real")
+    assert examined(in_process, "./check", {"b/real": "1"}, {"b/real": "2"}) == {"b/real": "1"}
 
 
 CHAIN = {f"s{n}": f". ./s{n + 1}" for n in range(150)}
 
 
-def test_a_long_chain_is_followed_to_its_end(inside):
+def test_a_long_chain_is_followed_to_its_end(in_process):
     tasks = "".join(f"t{n} = chore t{n + 1}\n" for n in range(150)) + "t150 = sh s0"
     changes = {"s149": "", "calc.py": ""}
-    assert examined(inside, "chore t0", CHAIN | {"chores": tasks}, changes).keys() == {"s149"}
+    assert examined(in_process, "chore t0", CHAIN | {"chores": tasks}, changes).keys() == {"s149"}
 
 
-def test_past_the_limit_every_existing_file_is_protected(inside, monkeypatch):
+def test_past_the_limit_every_existing_file_is_protected(in_process, monkeypatch):
     monkeypatch.setattr(reach, "_MOST_SCRIPTS", 10)
-    assert examined(inside, "sh s0", CHAIN, {"s149": "", "new": ""}).keys() == {"s149"}
+    assert examined(in_process, "sh s0", CHAIN, {"s149": "", "new": ""}).keys() == {"s149"}
 
 
 @pytest.mark.parametrize("verify", ["pytest -q", "uv run python -m pytest", "python -c 'import a'"])

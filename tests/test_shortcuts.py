@@ -71,7 +71,7 @@ def test_an_emptied_test_is_held_until_someone_accepts_it(either_world):
 )
 def test_shortcuts_are_held(either_world, files, step, verify, named):
     if "Makefile" in files:
-        either_world.needs("make")
+        either_world.require("make")
     either_world.commit(files)
     assert_held(either_world, [step], verify, named)
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pibridge.demo.model import edit, write
-from pibridge.protection.reach import Reach
+from pibridge.protection.executed import Executed
 from pibridge.task import Check
 
 CHORE = """#!/usr/bin/env python
@@ -28,7 +28,7 @@ SCRIPTS = {"ci/all": 'set -e\n. "$(dirname "$0")/steps"\n', "ci/steps": VERIFY}
 
 @pytest.fixture
 def with_runners(world):
-    world.needs("make")
+    world.require("make")
     world.add_program("chore", CHORE)
     return world
 
@@ -97,5 +97,5 @@ PIECES = (
 )
 def test_no_text_keeps_the_rest_of_verify_from_being_read(name, text):
     texts = {name: text, "a": text, "first.sh": "sh last.sh"}
-    reach = Reach(Check(f"chore -f {name} test; make; ./a test; sh first.sh"), ["/x"], texts.get)
+    reach = Executed(Check(f"chore -f {name} test; make; ./a test; sh first.sh"), ["/x"], texts.get)
     assert reach.is_complete and "last.sh" in reach.files

@@ -48,32 +48,34 @@ async def watching(root, size=(80, 24)):
         yield Screen(pilot)
 
 
-async def test_a_running_task_is_followed_and_steered(inside):
-    correction = inside.script(FIX)
-    async with watching(inside.repo) as screen:
+async def test_a_running_task_is_followed_and_steered(in_process):
+    correction = in_process.script(FIX)
+    async with watching(in_process.repo) as screen:
         await screen.shows("No tasks yet", "m Merge", "u Undo", "s Steer", "c Continue", "x Cancel")
         await screen.press("m", "u", "s", "c", "x", "enter", "tab")
-        task_id = inside.start(inside.script(say("[bold]Hm\x1b[2J"), bash("true")) + " [red]")
+        task_id = in_process.start(
+            in_process.script(say("[bold]Hm\x1b[2J"), bash("true")) + " [red]"
+        )
         await screen.reaches("no_changes")
         await screen.shows(task_id, r"[bold]Hm", "[red]", "$0.0001", "weak")
 
         await screen.press("c")
-        await screen.types("back with a note", inside.script(bash(inside.pause("worker"))))
+        await screen.types("back with a note", in_process.script(bash(in_process.pause("worker"))))
         await screen.shows("running", "[bash touch")
         await screen.press("s")
         await screen.types("Correct the worker", correction)
         await screen.shows("will read that")
-        inside.resume("worker")
+        in_process.resume("worker")
         await screen.reaches("merged")
-    assert inside.read("calc.py") == FIXED
+    assert in_process.read("calc.py") == FIXED
 
 
-async def test_review_merge_and_undo(inside):
-    inside.configure(escalation=["mock/weak", "mock/strong"])
-    older = inside.exec(inside.script(write("new.txt", "new\n")), verify=None)["id"]
+async def test_review_merge_and_undo(in_process):
+    in_process.configure(escalation=["mock/weak", "mock/strong"])
+    older = in_process.exec(in_process.script(write("new.txt", "new\n")), verify=None)["id"]
     right = [edit("calc.py", "a * b", "a + b"), bash("echo '# more' >> test_calc.py")]
-    newest = inside.exec(inside.script(WRONG, strong=right), "--merge", "hold")["id"]
-    async with watching(inside.repo, size=(80, 30)) as screen:
+    newest = in_process.exec(in_process.script(WRONG, strong=right), "--merge", "hold")["id"]
+    async with watching(in_process.repo, size=(80, 30)) as screen:
         await screen.shows(older, f"{newest}: It is held")
         await screen.press("2")
         await screen.shows("test_calc.py +1 -0  [protected]", "+    return a + b")
@@ -85,67 +87,69 @@ async def test_review_merge_and_undo(inside):
 
         await screen.press("m")
         await screen.reaches("merged")
-        assert inside.read("calc.py") == FIXED
-        inside.write({"calc.py": FIXED.replace("a + b", "b + a")})
+        assert in_process.read("calc.py") == FIXED
+        in_process.write({"calc.py": FIXED.replace("a + b", "b + a")})
         await screen.press("u")
         await screen.shows("Not undone")
         await screen.reaches("merged")
-        inside.write({"calc.py": FIXED})
+        in_process.write({"calc.py": FIXED})
         await screen.press("u")
         await screen.reaches("undone")
-        assert inside.read("calc.py") == BUGGY
+        assert in_process.read("calc.py") == BUGGY
 
         await screen.press("down", "m")
         await screen.types("has no verify command", "test -f new.txt")
         await screen.reaches("merged")
-    assert inside.json("result", older)["verify"]["command"] == "test -f new.txt"
+    assert in_process.json("result", older)["verify"]["command"] == "test -f new.txt"
 
 
-async def test_edits_to_tests_are_merged_only_when_accepted(inside):
-    task_id = inside.exec(inside.script(edit("test_calc.py", "== 5", "== -1")))["id"]
-    async with watching(inside.repo) as screen:
+async def test_edits_to_tests_are_merged_only_when_accepted(in_process):
+    task_id = in_process.exec(in_process.script(edit("test_calc.py", "== 5", "== -1")))["id"]
+    async with watching(in_process.repo) as screen:
         await screen.reaches("tests_changed")
         await screen.press("m")
         await screen.shows("Accept them and merge")
         await screen.press("enter")
         await screen.until(lambda: "Accept them" not in screen.text)
-        assert inside.status(task_id) == "tests_changed"
+        assert in_process.status(task_id) == "tests_changed"
         await screen.press("m")
         await screen.shows("Accept them and merge")
         await screen.press("right", "enter")
         await screen.reaches("merged")
 
 
-async def test_cancel_and_discard_ask_first(inside):
+async def test_cancel_and_discard_ask_first(in_process):
     gate = Gate()
-    task_id = inside.start(inside.script(FIX, gate))
+    task_id = in_process.start(in_process.script(FIX, gate))
     gate.wait()
-    async with watching(inside.repo) as screen:
+    async with watching(in_process.repo) as screen:
         await screen.reaches("running")
         await screen.press("x")
         await screen.shows("Stop, keep its changes", "Discard its changes")
         await screen.press("escape")
-        assert inside.status(task_id) == "running"
+        assert in_process.status(task_id) == "running"
 
         await screen.press("x")
         await screen.shows("Stop, keep")
         await screen.press("right", "enter")
         await screen.reaches("cancelled")
-        assert inside.json("result", task_id)["files"]
+        assert in_process.json("result", task_id)["files"]
 
         await screen.press("x")
         await screen.shows("Discard its changes")
         await screen.press("right", "enter")
         await screen.reaches("discarded")
-    assert inside.read("calc.py") == BUGGY
+    assert in_process.read("calc.py") == BUGGY
 
 
-async def test_a_refusal_is_shown_and_the_selection_stays_with_its_task(inside):
-    stray = inside.exec(inside.script(FIX), "--scope", "docs")["id"]
-    elsewhere = inside.exec(inside.script(), "--mode", "explore", "--dir", inside.home)["id"]
-    async with watching(inside.repo) as screen:
+async def test_a_refusal_is_shown_and_the_selection_stays_with_its_task(in_process):
+    stray = in_process.exec(in_process.script(FIX), "--scope", "docs")["id"]
+    elsewhere = in_process.exec(in_process.script(), "--mode", "explore", "--dir", in_process.home)[
+        "id"
+    ]
+    async with watching(in_process.repo) as screen:
         await screen.reaches("out_of_scope")
-        await screen.shows(inside.start(inside.script()))
+        await screen.shows(in_process.start(in_process.script()))
         assert screen.app.selected.id == stray and elsewhere not in screen.text
         await screen.press("m")
         await screen.shows("changed files")
@@ -153,14 +157,14 @@ async def test_a_refusal_is_shown_and_the_selection_stays_with_its_task(inside):
         await screen.shows(stray, elsewhere, "REPO", "home")
 
 
-async def test_200_tasks_and_a_5_mb_diff_can_be_browsed(inside):
+async def test_200_tasks_and_a_5_mb_diff_can_be_browsed(in_process):
     big = bash("seq -f 'line %040.0f' 110000 > big.txt; head -c 300000 /dev/zero | tr '\\0' x >a")
-    task_id = inside.exec(inside.script(big), verify=None)["id"]
+    task_id = in_process.exec(in_process.script(big), verify=None)["id"]
     with Store() as store, store.transaction():
         task = store.get(task_id)
         for number in range(199):
-            store.put(replace(task, id=f"t-{number:06x}", created=task.created - 1 - number))
-    async with watching(inside.repo) as screen:
+            store.write_task(replace(task, id=f"t-{number:06x}", created=task.created - 1 - number))
+    async with watching(in_process.repo) as screen:
         await screen.shows(task_id)
         await screen.press("2")
         await screen.shows("big.txt (new) +110000 -0")

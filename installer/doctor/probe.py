@@ -48,7 +48,7 @@ def _mcp(subject: str, server: StdioServerParameters) -> Finding:
 
 
 def _pi(subject: str, cwd: Path, env: dict[str, str]) -> Iterator[Finding]:
-    command = [sys.executable, "-P", "-m", "pibridge.installer.doctor.inside"]
+    command = [sys.executable, "-P", "-m", "pibridge.installer.doctor.from_host"]
     done = processes.run(command, cwd, env, 2 * SECONDS)
     if done.exit_code != 0:
         said = _gist(done.output) or "it ran out of time"

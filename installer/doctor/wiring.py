@@ -9,7 +9,7 @@ from pibridge.config import parse_duration
 from pibridge.errors import PibridgeError, Refused, UsageError
 from pibridge.installer import entry, launcher, plans, records, servers, skill, variables
 from pibridge.installer.changes import read
-from pibridge.installer.doctor import surroundings
+from pibridge.installer.doctor import host_environment
 from pibridge.installer.doctor.findings import Finding, from_error
 from pibridge.installer.formats import Unreadable
 from pibridge.installer.hosts import HOSTS, SERVER, Host
@@ -55,8 +55,8 @@ def _site(site: Site, known: records.Records, probe: bool) -> Iterator[Finding]:
         scope = "project" if site.project else "global"
         yield Finding("problem", host.name, message, _setup(host, f" --scope {scope} --force"))
         return
-    env = surroundings.environment(host, found)
-    words = [surroundings.expanded(host, word) for word in command.words]
+    env = host_environment.environment(host, found)
+    words = [host_environment.expanded(host, word) for word in command.words]
     program = shutil.which(words[0], path=env["PATH"])
     faults = [
         *_launcher(site, command, program),

@@ -88,13 +88,13 @@ class Document:
                 edited = edited.drop((*keys, key))
             return edited
         text = _EDITORS[self.syntax].put(self.text, keys, value)
-        return self._checked(text, keys, value)
+        return self._confirmed(text, keys, value)
 
     def drop(self, keys: Keys) -> "Document":
         text = _EDITORS[self.syntax].drop(self.text, keys)
-        return self._checked(text, keys, None)
+        return self._confirmed(text, keys, None)
 
-    def _checked(self, text: str, keys: Keys, value: object) -> "Document":
+    def _confirmed(self, text: str, keys: Keys, value: object) -> "Document":
         try:
             edited = Document(self.syntax, text, self.bom)
             if edited.get(keys) == value and edited._rest(keys) == self._rest(keys):

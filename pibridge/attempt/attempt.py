@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from pibridge.attempt import dropped, judgement, outputs, resolution, verdicts, worker
 from pibridge.attempt.checker import Checker
 from pibridge.attempt.judgement import Judgement
-from pibridge.attempt.order import Channel, Order, Result, Start
+from pibridge.attempt.order import Channel, Order, Start
 from pibridge.errors import Cancelled, SetupError
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
@@ -19,7 +19,7 @@ from pibridge.repo.checkout import Checkout
 from pibridge.system import shell
 from pibridge.system.background import in_background
 from pibridge.system.text import listing, storable
-from pibridge.task import Change, Check, Outcome, Status, Unsaved
+from pibridge.task import Change, Check, Outcome, Result, Status, Unsaved
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.workspace import Prepared, Workspace, leased, record
 
@@ -85,7 +85,7 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
 def _leased(
     order: Order, checkout: Checkout, start: Start, channel: Channel
 ) -> AbstractContextManager[Workspace]:
-    observer = Observer(channel.check, channel.progress)
+    observer = Observer(channel.raise_if_cancelled, channel.progress)
     return leased(checkout, order.plan, start.base, order.conditions, observer)
 
 

@@ -9,10 +9,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from pibridge.attempt import verdicts, way_back
+from pibridge.attempt import checkout_paths, verdicts
 from pibridge.task import Check, EntryKind, Verdict
 from pibridge.workspace.outsiders import OutsiderCalled
-from pibridge.workspace.workspace import Run, Workspace
+from pibridge.workspace.workspace import CheckRun, Workspace
 
 # A verdict's key covers what can be looked at. A database or a distant service cannot.
 REUSED_FOR_SECONDS = 3600
@@ -44,11 +44,13 @@ class Checker:
         self._progress = workspace.observer.progress
         self._first_fingerprint = workspace.fingerprint()
 
-    def run(self, tree: str, check: Check, occasion: str = "", timeout: float | None = None) -> Run:
+    def run(
+        self, tree: str, check: Check, occasion: str = "", timeout: float | None = None
+    ) -> CheckRun:
         """Run it, whatever is known already."""
         self._progress(f"verify{f' ({occasion})' if occasion else ''}: {check.command}")
         try:
-            way_back.refuse(self.workspace, tree, check)
+            checkout_paths.refuse(self.workspace, tree, check)
             run = self.workspace.verify(tree, check, timeout)
         except OutsiderCalled:
             self._log("verify", f"{check.command} calls a container engine or a daemon; again")
@@ -74,13 +76,10 @@ class Checker:
     def verdict(self, tree: str, check: Check, occasion: str, since: float = 0) -> Verdict:
         return self.known(tree, check, since) or self.run(tree, check, occasion).verdict
 
-    def with_private(self, folder: Path, tree: str, check: Check) -> Run:
+    def with_private(self, folder: Path, tree: str, check: Check) -> CheckRun:
         """As an experiment, with one more folder that takes writes and throws them away."""
-        self.workspace.also_private = (folder,)
-        try:
+        with self.workspace.with_private(folder):
             return self.run(tree, check, f"with a private {folder}")
-        finally:
-            self.workspace.also_private = ()
 
     def in_checkout(self, tree: str, check: Check) -> Verdict | None:
         """In a throwaway view of the real checkout, whose snapshot is `tree`."""

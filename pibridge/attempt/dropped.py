@@ -47,29 +47,33 @@ class Dropped(NamedTuple):
 
 
 def find(workspace: Workspace, written: Iterable[Path], turn: Turn, change: Change) -> Dropped:
-    """`written` are the files in the slot that the worker wrote, and that were in no tree."""
+    """`written` are the files that the worker wrote, and that were in no tree."""
     recorded = {*(file.path for file in change.files), *workspace.plan.collect}
     worktree, survey = workspace.worktree, workspace.survey
     root, home = worktree.checkout.root, outside.name_for(Path.home().resolve())
-    at_home = worktree.slot / "outside" / home
-    inside, elsewhere = [], []
+    at_home = worktree.own_dir / "outside" / home
+    in_worktree, elsewhere = [], []
     for path in written:
         if path.is_relative_to(worktree.path):
-            inside.append(path.relative_to(worktree.path).as_posix())
+            in_worktree.append(path.relative_to(worktree.path).as_posix())
         elif path.is_relative_to(at_home):
             elsewhere.append(f"~/{path.relative_to(at_home).as_posix()}")
-    inside = sorted(name for name in inside if not names.is_within(storable(name), recorded))
+    in_worktree = sorted(
+        name for name in in_worktree if not names.is_within(storable(name), recorded)
+    )
     said = "\n".join([*turn.written, *turn.commands])
-    inside = [n for n in inside if not is_incidental(leaf := os.path.basename(n)) or leaf in said]
+    in_worktree = [
+        n for n in in_worktree if not is_incidental(leaf := os.path.basename(n)) or leaf in said
+    ]
     moves = (words for c in turn.commands for words in shell.simple_commands(c))
     named = [word for words in moves if words[:2] in _ADDING or words[0] == "mv" for word in words]
     directory = root / workspace.plan.directory
     meant = {os.path.normpath(directory / name) for name in (*turn.written, *named)}
-    on_purpose = [name for name in inside if str(root / name) in meant]
-    inside += [name for name in elsewhere if os.path.basename(name) in said]
-    others = [name for name in inside if name not in on_purpose]
+    on_purpose = [name for name in in_worktree if str(root / name) in meant]
+    in_worktree += [name for name in elsewhere if os.path.basename(name) in said]
+    others = [name for name in in_worktree if name not in on_purpose]
     others.sort(key=lambda name: (os.path.basename(name) not in said, not (root / name).exists()))
     theirs = {*survey.environments, *survey.submodules}
-    in_dependencies = [n for n in inside if "node_modules/" in n or names.is_within(n, theirs)]
-    submodules = [s for s in survey.submodules if any(names.is_within(n, {s}) for n in inside)]
+    in_dependencies = [n for n in in_worktree if "node_modules/" in n or names.is_within(n, theirs)]
+    submodules = [s for s in survey.submodules if any(names.is_within(n, {s}) for n in in_worktree)]
     return Dropped(on_purpose, in_dependencies, others, submodules)

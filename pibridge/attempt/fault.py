@@ -15,7 +15,7 @@ from pibridge.protection import conventions
 from pibridge.repo.snapshot import snapshot
 from pibridge.system.text import listing, one_line
 from pibridge.task import Outcome, Status, Verdict
-from pibridge.workspace.workspace import Run
+from pibridge.workspace.workspace import CheckRun
 
 _NOT_FOUND = re.compile(
     r"([^\s:']+): (?:command )?not found|: ([^\s:']+): No such file or directory$"
@@ -27,13 +27,13 @@ _READ_ONLY = re.compile(r"(?m)^.*(?:[Rr]ead-only file system|\bEROFS\b).*$")
 _ON_THE_BASE = "without the change"
 
 
-def of_the_environment(checker: Checker, failed: Run) -> Outcome | None:
+def of_the_environment(checker: Checker, failed: CheckRun) -> Outcome | None:
     """`setup_failed`, with what is missing and the remedy; or None if the change is at fault."""
     reason = _reason(checker, failed)
     return Outcome(Status.SETUP_FAILED, reason, failed.verdict) if reason else None
 
 
-def _reason(checker: Checker, failed: Run) -> str | None:
+def _reason(checker: Checker, failed: CheckRun) -> str | None:
     workspace, verdict = checker.workspace, failed.verdict
     base, check = workspace.base.tree, verdict.check
     program = _missing_program(checker, failed)
@@ -73,7 +73,7 @@ def _reason(checker: Checker, failed: Run) -> str | None:
     return _compared_with_checkout(checker, failed, before, is_as_base)
 
 
-def _lack_in_workspace(failed: Run, program: str | None, refused: str | None) -> str | None:
+def _lack_in_workspace(failed: CheckRun, program: str | None, refused: str | None) -> str | None:
     """For a task that fails just as its base does."""
     module = _NO_MODULE.search(failed.verdict.output)
     if program or (module and module[1] in conventions.PYTHON_TOOLS):
@@ -90,7 +90,7 @@ def _lack_in_workspace(failed: Run, program: str | None, refused: str | None) ->
 
 
 def _compared_with_checkout(
-    checker: Checker, failed: Run, before: Verdict, is_as_base: bool
+    checker: Checker, failed: CheckRun, before: Verdict, is_as_base: bool
 ) -> str | None:
     """The base fails in the workspace. Does it in a throwaway view of the real checkout?"""
     workspace, check, left_out = checker.workspace, before.check, failed.prepared.left_out
@@ -142,7 +142,7 @@ def _last_line(verdict: Verdict) -> str:
     return f"`{one_line(last, 200)}`." if last else f"exit {verdict.exit_code}."
 
 
-def _missing_program(checker: Checker, failed: Run) -> str | None:
+def _missing_program(checker: Checker, failed: CheckRun) -> str | None:
     """A program that the output names, that is really not there, and that no task would write."""
     directory = failed.verdict.check.directory
     output, exit_code = failed.verdict.output, failed.verdict.exit_code
@@ -156,7 +156,7 @@ def _missing_program(checker: Checker, failed: Run) -> str | None:
     return None
 
 
-def _refused_write(checker: Checker, failed: Run) -> str | None:
+def _refused_write(checker: Checker, failed: CheckRun) -> str | None:
     """A path that the output names, that the user can write, and that the check cannot."""
     workspace = checker.workspace
     for line in _READ_ONLY.findall(failed.verdict.output)[:3]:

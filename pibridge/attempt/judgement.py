@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from pibridge.attempt import fault, sight, verdicts
 from pibridge.attempt.checker import Checker
-from pibridge.attempt.sight import Sight
 from pibridge.protection.rules import Findings
 from pibridge.repo import trees
 from pibridge.system.text import listing
-from pibridge.task import Change, Check, Dependency, Outcome, Status
-from pibridge.workspace.workspace import Prepared, Run, Workspace
+from pibridge.task import Change, Check, Dependency, Outcome, Sight, Status
+from pibridge.workspace.workspace import CheckRun, Prepared, Workspace
 
 _SLOW_SETUP_SECONDS = 10
 
@@ -68,7 +67,7 @@ def added_dependencies(workspace: Workspace, tree: str) -> tuple[tuple[Dependenc
     return tuple(added), notes
 
 
-def _with_remarks(outcome: Outcome, run: Run) -> Outcome:
+def _with_remarks(outcome: Outcome, run: CheckRun) -> Outcome:
     problems = [
         f"The new dependencies could not be installed for verify: {why}"
         for _, why in run.prepared.failed_installs

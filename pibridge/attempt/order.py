@@ -1,14 +1,14 @@
-"""What an attempt takes and returns, and how it speaks while it runs."""
+"""What an attempt takes, and how it speaks while it runs."""
 
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 from pibridge.attempt.checker import Memory
-from pibridge.attempt.sight import Sight
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
-from pibridge.task import Base, Change, Outcome, Plan, Request, Unsaved, Usage, Value
+from pibridge.task import Base, Change, Plan, Request, Unsaved, Usage, Value
 from pibridge.workspace.conditions import Conditions
+from pibridge.workspace.workspace import Workspace
 
 
 class Start(Value):
@@ -19,7 +19,9 @@ class Start(Value):
     conflicted: tuple[str, ...] = ()
 
 
-class Order(Value):
+class Order(Value, kw_only=True):
+    """All that one attempt is told."""
+
     task_id: str
     number: int
     title: str
@@ -32,17 +34,8 @@ class Order(Value):
     budget: float | None
 
 
-class Result(Value):
-    outcome: Outcome
-    answer: str = ""
-    usage: Usage = Usage()
-    commands: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    sight: Sight = Sight()
-
-
 class Channel(Listener, Memory, Protocol):
-    def worker_starts(self, place: Unsaved, fingerprint: str) -> None:
+    def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
         """From here until `saved`, a crash would leave the worker's edits in `place`."""
 
     def worker_ended(self, usage: Usage) -> None: ...

@@ -6,12 +6,11 @@ once, and one that still passes does not test them.
 
 import re
 from collections.abc import Collection
-from typing import NamedTuple
 
 from pibridge.attempt.checker import Checker
 from pibridge.repo import trees
 from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
-from pibridge.task import Change, Verdict
+from pibridge.task import Change, Sight, Verdict
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
@@ -21,11 +20,6 @@ _DOCS = re.compile(
     r"|contribut(ing|ors)|codeowners)([-_]\w+)?(\.txt)?$|(^|/)docs?/.*\.(txt|html)$"
 )
 _QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not been done
-
-
-class Sight(NamedTuple):
-    passed_before: bool | None = None
-    sees_change: bool | None = None
 
 
 def examine(checker: Checker, change: Change, passed: Verdict, tests: Collection[str]) -> Sight:

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.attempt.order import Channel, Order
-from pibridge.errors import Cancelled, GitError, PiError
+from pibridge.errors import Cancelled, GitError, GitMissing, PiError
 from pibridge.pi import extras, prompt, session, worker
-from pibridge.pi.conversation import Conversation, Turn
+from pibridge.pi.conversation import Conversation, Turn, open_session
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import unredirected
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
@@ -41,14 +40,14 @@ class _Place(NamedTuple):
 def in_checkout(order: Order, channel: Channel) -> Turn:
     plan, conditions, root = order.plan, order.conditions, Path(order.plan.root)
     withheld: list[str] = []
-    with suppress(GitError, FileNotFoundError):  # exploring needs no repository, and no git
+    with suppress(GitError, GitMissing):  # exploring needs no repository, and no git
         withheld = survey.off_limits(Checkout.at(plan.root), plan)
 
     @contextmanager
     def start(command: list[str], added: extras.Extras, own: list[Mount]) -> Iterator[Launch]:
         hidden = [str(root / name) for name in withheld[:_MOST_GUARDED]]
         guard = worker.Guard(None, [], hidden, bool(conditions.bwrap))
-        env = worker.environment(unredirected(os.environ) | conditions.variables, guard, added)
+        env = worker.environment(os.environ | conditions.variables, guard, added)
         command = launch.for_exploring(root, plan.directory, conditions, command, own)
         yield Launch(command, root / plan.directory, env)
 
@@ -61,9 +60,9 @@ def in_workspace(
     """Also returns the files that the worker wrote beside those of its tree."""
     worktree, spent = workspace.worktree, Usage()
     if place:
-        channel.worker_starts(place, workspace.fingerprint())
+        channel.worker_starts(place, workspace)
     while True:
-        began = provision.clock(worktree.slot)
+        began = provision.clock(worktree.own_dir)
         turn, called_an_outsider = _take_turn(order, channel, _place(order, workspace, prepared))
         spent += turn.usage
         if not called_an_outsider:
@@ -145,11 +144,12 @@ def _ended(turn: Turn, channel: Channel) -> Turn:
 
 
 def _converse(order: Order, place: _Place, rpc: Rpc, listener: "_Listener") -> Turn:
-    conversation = Conversation(rpc, listener, order.budget)
-    resumed = conversation.open(order.model)
+    opening = open_session(rpc, listener, order.model)
+    conversation = Conversation(rpc, listener, opening, order.budget)
     if order.profile.command:
         return conversation.run_command(order.profile.command, order.plan.timeout)
-    brief = "" if resumed else prompt.brief(order.request, order.plan, order.profile.instructions)
+    instructions = order.profile.instructions
+    brief = "" if opening.has_history else prompt.brief(order.request, order.plan, instructions)
     parts = [brief, order.message, *place.news, *map(prompt.follow_up, listener.steering())]
     return conversation.run(place.inward("\n\n".join(filter(None, parts))), order.plan.timeout)
 
@@ -164,8 +164,8 @@ class _Listener:
         self.heard = channel.heard
         self.called_an_outsider = False
 
-    def check(self) -> None:
-        self._channel.check()
+    def raise_if_cancelled(self) -> None:
+        self._channel.raise_if_cancelled()
         try:
             self._watch()
         except OutsiderCalled:

@@ -8,6 +8,7 @@ import click
 
 from pibridge import __version__
 from pibridge.errors import PibridgeError
+from pibridge.repo.redirects import drop_redirects
 from pibridge.system.text import printable
 
 _MODULES = {
@@ -44,6 +45,7 @@ def cli() -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # the usual collections take a tenth of a command's start-up
+    drop_redirects()
     try:
         cli(prog_name="pibridge")
     except PibridgeError as error:

@@ -160,7 +160,7 @@ def _purge(
     as_json: bool,
 ) -> None:
     from pibridge.installer import plans, records
-    from pibridge.supervisor.upkeep import purge
+    from pibridge.supervisor.removal import purge
     from pibridge.system import paths
 
     if names or scope:

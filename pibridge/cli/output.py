@@ -10,7 +10,7 @@ import msgspec
 
 from pibridge.report import data, steps, tasks
 from pibridge.report.colours import colour
-from pibridge.task import Status, Task, View
+from pibridge.task import Status, Task, TaskView
 
 # A person can scroll, and has `--json` for the rest.
 _REPORT_CHARACTERS = 6000
@@ -36,7 +36,7 @@ def with_coloured_status(line: str, task: Task) -> str:
     return start + click.style(word, fg=colour(task.status), bold=True) + rest
 
 
-def show_tasks(views: Sequence[View], as_json: bool, as_list: bool = False) -> None:
+def show_tasks(views: Sequence[TaskView], as_json: bool, as_list: bool = False) -> None:
     now = time.time()
     if as_json:
         listed = [data.task_data(view, now) for view in views]

@@ -8,8 +8,9 @@ import click
 from pibridge.cli import options, output, waiting
 from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
+from pibridge.runner.spare import forked
 from pibridge.supervisor import control, dispatch
-from pibridge.task import MergeMode, Mode, Request, Task, Thinking, View
+from pibridge.task import MergeMode, Mode, Request, Task, TaskView, Thinking
 
 _CANCEL_SECONDS = 60.0
 _EDIT_TESTS = "Accept edits to existing tests and their configuration."
@@ -17,7 +18,7 @@ _EDIT_TESTS = "Accept edits to existing tests and their configuration."
 
 def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) -> None:
     if detach and wait is None:
-        output.show_tasks([View(task)], as_json)
+        output.show_tasks([TaskView(task)], as_json)
         return
     views = waiting.wait_for([task.id], wait, quiet=as_json)
     output.show_tasks(views, as_json)
@@ -68,7 +69,9 @@ def exec_command(
 ) -> None:
     """Hand TASK to a worker, verify its change and merge it. `-` reads TASK from standard input."""
     request = Request(timeout_ms=None if timeout is None else round(timeout * 1000), **fields)
-    _see_through(dispatch.execute(request), detach, wait, as_json)
+    with forked() as spare:
+        task = dispatch.execute(request, spare)
+    _see_through(task, detach, wait, as_json)
 
 
 @click.command("result")
@@ -93,7 +96,9 @@ def continue_command(
     task_id: str, message: str, model: str | None, detach: bool, wait: float | None, as_json: bool
 ) -> None:
     """Follow up an ended task, with its conversation and changes."""
-    _see_through(dispatch.resume(task_id, message, model), detach, wait, as_json)
+    with forked() as spare:
+        task = dispatch.resume(task_id, message, model, spare)
+    _see_through(task, detach, wait, as_json)
 
 
 @click.command("merge", cls=Dispatching)
@@ -112,7 +117,9 @@ def merge_command(
     as_json: bool,
 ) -> None:
     """Verify an ended task together with the checkout, and merge it."""
-    _see_through(dispatch.merge(task_id, verify, edit_tests), detach, wait, as_json)
+    with forked() as spare:
+        task = dispatch.merge(task_id, verify, edit_tests, spare)
+    _see_through(task, detach, wait, as_json)
 
 
 @click.command("undo")
@@ -120,8 +127,10 @@ def merge_command(
 @options.as_json
 def undo_command(task_id: str, as_json: bool) -> None:
     """Take a merged task back out, keeping later edits."""
-    (view,) = waiting.wait_for([dispatch.undo(task_id).id], None, quiet=as_json)
-    output.show_tasks([control.check_undone(view)], as_json)
+    with forked() as spare:
+        task = dispatch.undo(task_id, spare)
+    (view,) = waiting.wait_for([task.id], None, quiet=as_json)
+    output.show_tasks([control.require_undone(view)], as_json)
     sys.exit(view.task.live)
 
 
@@ -133,7 +142,7 @@ def steer_command(task_id: str, message: str, as_json: bool) -> None:
     """Correct a running task."""
     task = control.steer(task_id, message)
     if as_json:
-        output.show_tasks([View(task)], as_json)
+        output.show_tasks([TaskView(task)], as_json)
     else:
         output.show(steps.steered(task))
 

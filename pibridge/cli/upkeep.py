@@ -17,9 +17,9 @@ from pibridge.system.text import printable
 @options.as_json
 def gc_command(older_than: float | None, dry_run: bool, as_json: bool) -> None:
     """Remove idle worktrees, and finished tasks beyond the newest 200."""
-    from pibridge.supervisor import upkeep
+    from pibridge.supervisor import removal
 
-    removed = upkeep.gc(older_than, dry_run)
+    removed = removal.gc(older_than, dry_run)
     if as_json:
         output.show_json({"dry_run": dry_run, "removed": removed})
     else:

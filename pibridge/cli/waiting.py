@@ -12,16 +12,16 @@ import click
 from pibridge.report import figures
 from pibridge.supervisor import reading
 from pibridge.system.text import one_line
-from pibridge.task import SUCCESS, View
+from pibridge.task import SUCCESS, TaskView
 
 STILL_RUNNING = 3
 _REFRESH_SECONDS = 0.2
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
-Progress = Callable[[Sequence[View]], None]
+Progress = Callable[[Sequence[TaskView]], None]
 
 
-def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[View]:
+def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[TaskView]:
     """Like `follow`, but Ctrl-C ends only the waiting, and says so."""
     try:
         return follow(ids, seconds, quiet)
@@ -32,7 +32,7 @@ def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Vie
         return views
 
 
-def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[View]:
+def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[TaskView]:
     """Show progress until the tasks have ended. `seconds` is None for no limit."""
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
     with _display(quiet) as show:
@@ -44,7 +44,7 @@ def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[View]
             show(views)
 
 
-def exit_status(views: Sequence[View]) -> int:
+def exit_status(views: Sequence[TaskView]) -> int:
     if any(not view.task.live and view.task.status not in SUCCESS for view in views):
         return 1
     return STILL_RUNNING if any(view.task.live for view in views) else 0
@@ -62,7 +62,7 @@ def _display(quiet: bool) -> Iterator[Progress]:
 def _plain() -> Progress:
     said: dict[str, str] = {}
 
-    def show(views: Sequence[View]) -> None:
+    def show(views: Sequence[TaskView]) -> None:
         for view in views:
             doing = figures.activity(view) if view.task.live else ""
             line = one_line(f"{view.task.id} {view.task.status} {view.task.model} {doing}", 200)
@@ -81,7 +81,7 @@ def _live() -> Iterator[Progress]:
 
     from pibridge.report.colours import colour
 
-    def line(view: View) -> Text:
+    def line(view: TaskView) -> Text:
         task, now = view.task, time.time()
         mark = _SPINNER[int(now / _REFRESH_SECONDS) % len(_SPINNER)] if task.live else " "
         facts = f"{one_line(task.model, 40)}  {figures.duration(task.elapsed(now))}  "

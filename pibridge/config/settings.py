@@ -80,11 +80,11 @@ def load_settings() -> Settings:
     overrides = legacy.overrides()
     overrides["models"] = settings.models | overrides.get("models", {})
     settings = replace(settings, **overrides)
-    _check(settings, path or "The environment")
+    _refuse_bad_values(settings, path or "The environment")
     return settings
 
 
-def _check(settings: Settings, source: object) -> None:
+def _refuse_bad_values(settings: Settings, source: object) -> None:
     def bad(key: str, problem: object) -> UsageError:
         return UsageError(f"{source}: bad value for `{key}`: {problem}")
 

@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from pibridge.errors import Cancelled, PiError
 from pibridge.pi import prompt, symptoms
 from pibridge.pi.lines import Record
@@ -20,7 +22,7 @@ _PROMPTING_SECONDS = 1.0  # for a command that has returned to get its own promp
 
 
 class Listener(Protocol):
-    def check(self) -> None:
+    def raise_if_cancelled(self) -> None:
         """Raise `Cancelled` if the work should stop."""
 
     def steering(self, *, last_call: bool = False) -> list[str]:
@@ -43,9 +45,30 @@ class Turn(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+class Opening(NamedTuple):
+    """How Pi's session stood before this turn."""
+
+    has_history: bool
+    is_priced: bool
+    counted: Usage
+
+
+def open_session(rpc: Rpc, listener: Listener, model: str) -> Opening:
+    """Wait for Pi, and make sure that it has the very model asked for."""
+    state = rpc.ask("get_state", while_waiting=listener.raise_if_cancelled)
+    actual = state.get("model") or {}
+    if (name := f"{actual.get('provider')}/{actual.get('id')}") != model:
+        raise PiError(f"Pi chose {name} instead of {model}, so nothing was sent to it.")
+    is_priced = any(actual.get("cost", {}).get(side) for side in ("input", "output"))
+    has_history = bool(state.get("messageCount"))
+    return Opening(has_history, is_priced, _session_usage(rpc) if has_history else Usage())
+
+
 class Conversation:
-    def __init__(self, rpc: Rpc, listener: Listener, budget: float | None) -> None:
-        self._rpc, self._listener, self._budget = rpc, listener, budget
+    def __init__(
+        self, rpc: Rpc, listener: Listener, opening: Opening, budget: float | None
+    ) -> None:
+        self._rpc, self._listener, self._opening, self._budget = rpc, listener, opening, budget
         self._unanswered: set[str] = set()  # prompts that Pi has not yet responded to
         self._unheard = 0  # prompts that the model has not yet been given
         self._warnings: list[str] = []
@@ -55,27 +78,17 @@ class Conversation:
         self._ending: Outcome | None = None
         self._last: Record = {}
         self._shown: list[str] = []
-        self._usage = self._counted_before = Usage()
-        self._priced = self._has_replied = self._has_children = False
+        self._usage = Usage()
+        self._has_replied = self._has_children = False
         self._calls: list[int] = []
         self._commands: list[str] = []
         self._written: dict[str, None] = {}
 
-    def open(self, model: str) -> bool:
-        """Wait for Pi, check that it has the very model asked for, and say if it has a history."""
-        state = self._rpc.ask("get_state", while_waiting=self._listener.check)
-        actual = state.get("model") or {}
-        if (name := f"{actual.get('provider')}/{actual.get('id')}") != model:
-            raise PiError(f"Pi chose {name} instead of {model}, so nothing was sent to it.")
-        self._priced = any(actual.get("cost", {}).get(side) for side in ("input", "output"))
-        if resumed := bool(state.get("messageCount")):
-            self._counted_before = self._session_usage()
-        return resumed
-
     def run_command(self, command: str, timeout: float) -> Turn:
         """Run a package's command. With no reply from a model, what it shows is the answer."""
         if command.startswith("/"):
-            known = self._rpc.ask("get_commands", while_waiting=self._listener.check)["commands"]
+            waiting = self._listener.raise_if_cancelled
+            known = self._rpc.ask("get_commands", while_waiting=waiting)["commands"]
             if (name := command.split()[0]) not in [f"/{one['name']}" for one in known]:
                 # Pi would hand it to the model as text.
                 raise PiError(f"No package has the command {name}. Correct the profile.")
@@ -97,8 +110,14 @@ class Conversation:
             self._add_what_pi_counted()
         answer = head(_text(self._last) or "\n".join(self._shown), MAX_ANSWER_CHARACTERS)
         ending = self._ending or self._own_ending(answer)
-        lists = tuple(self._commands), tuple(self._written), tuple(self._warnings[:3])
-        return Turn(ending, answer, self._usage, *lists)
+        return Turn(
+            ending=ending,
+            answer=answer,
+            usage=self._usage,
+            commands=tuple(self._commands),
+            written=tuple(self._written),
+            warnings=tuple(self._warnings[:3]),
+        )
 
     def _send(self, message: str) -> None:
         self._listener.log("prompt", message)
@@ -113,7 +132,7 @@ class Conversation:
             idle = idle and time.monotonic() >= self._command_busy_until
             if idle or time.monotonic() >= next_look:
                 next_look = time.monotonic() + _INBOX_SECONDS
-                self._listener.check()
+                self._listener.raise_if_cancelled()
                 if idle and self._last.get("stopReason") == "error":
                     return  # what waits in the inbox is for the next model
                 messages = self._listener.steering(last_call=idle)
@@ -235,17 +254,12 @@ class Conversation:
             self._ending = Outcome(Status.OVER_BUDGET, "The task cost more than its limit.")
 
     def _as_usage(self, tokens: Record, cost: float) -> Usage:
-        taken = sum(tokens.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
-        given = tokens.get("output") or 0
-        return Usage(taken, given, cost, unpriced=bool(taken + given) and not self._priced)
-
-    def _session_usage(self) -> Usage:
-        stats = self._rpc.ask("get_session_stats", timeout=5)
-        return self._as_usage(stats["tokens"], stats["cost"])
+        usage = _usage_of(tokens, cost)
+        return replace(usage, unpriced=bool(usage.tokens) and not self._opening.is_priced)
 
     def _add_what_pi_counted(self) -> None:
         """Pi's total also has what no message shows, such as compaction."""
-        total, before = self._session_usage(), self._counted_before
+        total, before = _session_usage(self._rpc), self._opening.counted
         if total.tokens - before.tokens > self._usage.tokens:
             tokens = {
                 "input": total.input_tokens - before.input_tokens,
@@ -260,6 +274,16 @@ class Conversation:
         if reason := prompt.reason_for_giving_up(answer):
             return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(reason, 500)}")
         return None
+
+
+def _session_usage(rpc: Rpc) -> Usage:
+    stats = rpc.ask("get_session_stats", timeout=5)
+    return _usage_of(stats["tokens"], stats["cost"])
+
+
+def _usage_of(tokens: Record, cost: float) -> Usage:
+    taken = sum(tokens.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
+    return Usage(taken, tokens.get("output") or 0, cost)
 
 
 def _text(message: Record) -> str:

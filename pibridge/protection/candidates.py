@@ -90,9 +90,9 @@ def included(path: str, program: str, listing: Listing) -> list[str]:
     elif "*" in path:
         paths = listing.matching(path) if path.strip("*") else []
     else:
-        inside = listing.matching(f"{path}/*") if path else []
+        below = listing.matching(f"{path}/*") if path else []
         paths = listing.matching(f"{path}.{program}")
-        paths += [p for p in inside if program in p.lower() or is_for_tasks(p) or is_script(p)]
+        paths += [p for p in below if program in p.lower() or is_for_tasks(p) or is_script(p)]
     return [p for p in paths if not outline.is_code(p) or re.search(conventions.TOOLING, p)]
 
 

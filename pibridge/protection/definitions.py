@@ -89,7 +89,10 @@ class Definitions:
         self, names: list[str], files: list[Outline], nearby: dict[str, Candidate], program: str
     ) -> Definition:
         script_tasks = self._script_tasks(names, files, nearby)
-        names = [*names, *(name for needs in script_tasks.values() for name in needs)]
+        names = [
+            *names,
+            *(name for prerequisites in script_tasks.values() for name in prerequisites),
+        ]
         by_task: dict[tuple[str, Key], list[Step]] = defaultdict(list)
         for step in tasks.steps_of(names, files):
             by_task[step.path, step.task].append(step)
@@ -121,8 +124,8 @@ class Definitions:
             for path, text in self._listing.read_small(paths).items():
                 is_executable = text.startswith("#!") and candidates.is_for_tasks(path)
                 if is_executable or candidates.is_script(path):
-                    needs = re.findall(r"(?m)^(?:#|//).{0,12}\bdepends\w*=(.*)", text)
-                    found[path] = re.findall(r"\w[\w:-]*", " ".join(needs))
+                    prerequisites = re.findall(r"(?m)^(?:#|//).{0,12}\bdepends\w*=(.*)", text)
+                    found[path] = re.findall(r"\w[\w:-]*", " ".join(prerequisites))
                     names += found[path]
         return found
 

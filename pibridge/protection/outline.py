@@ -14,7 +14,7 @@ from pibridge.protection import conventions, manifests, scripts
 
 Key = tuple[str, ...]  # outermost name first; the items of a list are `#0`, `#1` and so on
 
-NEEDS = "needs"  # the name given to a list of other tasks, where the format has none for it
+PREREQUISITES = "needs"  # the name given to a list of other tasks, where the format has none for it
 
 _NAME = r"[\w.:/%*-]+"
 _SECTION = r"(?:\[+|==+)([^\[\]()$=]+)(?:\]+|==+)\s*(?:[#;].*)?"
@@ -95,12 +95,12 @@ def _functions(code: str) -> Iterator[Line]:
             Line((name, "alias"), alias) for alias in re.findall(r'name=["\'](.+?)["\']', text)
         )
         names = re.findall(r"(?<![\w.])\w+", re.sub(scripts.QUOTED, "", text))
-        yield Line((name, NEEDS), " ".join(names))
+        yield Line((name, PREREQUISITES), " ".join(names))
 
 
 def _rules(text: str, takes_parameters: bool) -> Iterator[Line]:
     key: Key = ()
-    needs = ""
+    prerequisites = ""
     is_in_define = False
     for raw in text.split("\n"):
         line = " ".join(raw.split())
@@ -108,7 +108,9 @@ def _rules(text: str, takes_parameters: bool) -> Iterator[Line]:
             continue
         is_in_define = is_in_define and line != "endef"
         if is_in_define or raw[0] == "\t" or (raw[0] == " " and takes_parameters):
-            line = line.replace("$<", "".join(needs.split()[:1])).replace("$^", needs)
+            line = line.replace("$<", "".join(prerequisites.split()[:1])).replace(
+                "$^", prerequisites
+            )
             yield Line(key, line.lstrip("@+-"))
         elif found := re.fullmatch(
             r"(?:(?:export|override|alias) +)?([\w.-]+) *[:?+!]*=(.*)", line
@@ -116,8 +118,8 @@ def _rules(text: str, takes_parameters: bool) -> Iterator[Line]:
             yield from _values((found[1],), found[2])
         elif found := re.fullmatch(r"@?([^:]+)::?(?!=)([^;#]*);?(.*)", line):
             key = tuple(found[1].split()[: 1 if takes_parameters else None])
-            needs = found[2]
-            yield from (Line((*key, NEEDS), needs), Line(key, found[3]))
+            prerequisites = found[2]
+            yield from (Line((*key, PREREQUISITES), prerequisites), Line(key, found[3]))
         else:
             word, _, rest = line.partition(" ")
             is_in_define = word == "define"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pibridge.protection import conventions, manifests
 from pibridge.protection.definitions import WHOLE, Definitions
+from pibridge.protection.executed import Executed
 from pibridge.protection.listing import TreeListing
 from pibridge.protection.outline import Key
-from pibridge.protection.reach import Reach
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Blob, Delta
@@ -32,15 +32,15 @@ class Rules:
         self._git, self._before, self._plan = git, before, plan
         listing = TreeListing(git, before)
         check = plan.check or Check("")
-        self._reach = Reach(check, [plan.root, *plan.spellings], listing.read, listing)
+        self._executed = Executed(check, [plan.root, *plan.spellings], listing.read, listing)
         self._import_roots = {"", "src", check.directory, posixpath.join(check.directory, "src")}
         used = [
-            found for name, found in conventions.CHECKERS.items() if name in self._reach.programs
+            found for name, found in conventions.CHECKERS.items() if name in self._executed.programs
         ]
         self._checker_keys = [key for _, keys in used for key in keys]
         patterns = [*(pattern for files, _ in used for pattern in files), *plan.protect]
         self._also = GitIgnoreSpec.from_lines(patterns)
-        more = (p for name in self._reach.programs for p in conventions.TESTS_OF.get(name, ()))
+        more = (p for name in self._executed.programs for p in conventions.TESTS_OF.get(name, ()))
         self._tests = GitIgnoreSpec.from_lines([*conventions.TESTS, *more])
         self._runners = GitIgnoreSpec.from_lines(conventions.RUNNERS)
 
@@ -56,7 +56,7 @@ class Rules:
         """The later tree is asked too, since a new file or key may take precedence."""
         later = Definitions(TreeListing(self._git, after))
         parts: dict[str, set[Key]] = {}
-        for call, before in self._reach.tasks.items():
+        for call, before in self._executed.tasks.items():
             for definition in (before, later.find(call, before.parts)):
                 for path, keys in definition.parts.items():
                     parts.setdefault(path, set()).update(keys)
@@ -76,7 +76,7 @@ class Rules:
 
     def _is_run(self, change: Delta) -> bool:
         is_test = self._tests.match_file(change.path)
-        return change.path in self._reach.files or (is_test and not change.old)
+        return change.path in self._executed.files or (is_test and not change.old)
 
     def _is_wholly_protected(self, change: Delta) -> bool:
         path = change.path
@@ -86,9 +86,9 @@ class Rules:
             return True
         if change.old:
             # Where there was too much to follow, any file may be one that verify executes.
-            executed = path in self._reach.files or not self._reach.is_complete
+            executed = path in self._executed.files or not self._executed.is_complete
             return (executed and path not in self._plan.files) or self._tests.match_file(path)
-        is_hook = any(fnmatch.fnmatchcase(path, glob) for glob in self._reach.hooks)
+        is_hook = any(fnmatch.fnmatchcase(path, glob) for glob in self._executed.hooks)
         if is_hook and path not in self._plan.files:
             return True
         return self._is_look_alike(path) or self._hooks_into_tests(change)

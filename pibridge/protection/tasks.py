@@ -103,7 +103,9 @@ class Outline:
         if named := [name for name in conventions.DEFAULT_TASKS if self.has(name)]:
             return named
         if outline.has_rules(self.path):
-            targets = (line.key[0] for line in self.lines if line.key[1:][-1:] == (outline.NEEDS,))
+            targets = (
+                line.key[0] for line in self.lines if line.key[1:][-1:] == (outline.PREREQUISITES,)
+            )
             return [target for target in targets if not re.match(r"\.|.*%", target)][:1]
         steps = (Step(self.path, key, (), text) for key, text in self.lines if key)
         return [step.task[-1] for step in steps if step.is_command(False, expected=False)]

@@ -1,1 +1,1 @@
-"""Everything that knows git: snapshots, worktrees, merging and landing."""
+"""Everything that knows git: snapshots, worktrees, trees and refs."""

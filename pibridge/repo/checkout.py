@@ -75,7 +75,7 @@ class Checkout(NamedTuple):
         return name.removeprefix("refs/heads/") if name.startswith("refs/") else None
 
     def not_ready(self, branch: str | None) -> str | None:
-        """Why work made for `branch` cannot land here at the moment, if it cannot."""
+        """Why work made for `branch` cannot be merged here at the moment, if it cannot."""
         for marker, operation in _UNFINISHED.items():
             if (self.git_dir / marker).exists():
                 return f"The checkout is in the middle of {operation}."

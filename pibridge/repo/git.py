@@ -1,24 +1,28 @@
-"""The one door to git."""
+"""The one door to git, through GitPython's command layer.
+
+Its `Repo` is not used: that returns wrong objects when threads share it, and cannot read SHA-256
+repositories, reftables or sparse indexes.
+"""
 
 import functools
 import os
 import re
 import shutil
-import subprocess
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from subprocess import PIPE, CompletedProcess, TimeoutExpired
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pibridge.errors import GitError, UsageError
+from pibridge.errors import GitError, GitMissing
 from pibridge.system.text import one_line
 
-OLDEST = (2, 34)
+if TYPE_CHECKING:
+    import git
 
-# Inherited from a hook or an alias, these would aim a command at another repository or index.
-_REDIRECTS = re.compile(
-    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE"
-    r"|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|\w+_PATHSPECS)"
-)
+OLDEST = (2, 34)
+_REMEDY = "Install git 2.34 or later."
+
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",  # even plumbing fires hooks
     "core.safecrlf=false",  # would abort a snapshot
@@ -32,17 +36,12 @@ _SETTINGS = (
 _VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_NO_LAZY_FETCH": "1",  # a partial clone would download what the user chose not to have
-    "LC_ALL": "C",
 }
 _OWN_IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
     for part, value in (("NAME", "pibridge"), ("EMAIL", "pibridge@localhost"))
 }
-
-
-def unredirected(env: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in env.items() if not _REDIRECTS.fullmatch(name)}
 
 
 class Git(NamedTuple):
@@ -56,27 +55,52 @@ class Git(NamedTuple):
     def with_index(self, index: Path) -> "Git":
         return self.using(GIT_INDEX_FILE=str(index))
 
-    def command(self, *arguments: str) -> list[str]:
-        options = [word for pair in (*_SETTINGS, *self.settings) for word in ("-c", pair)]
-        return [shutil.which("git") or "git", *options, *arguments]
-
-    def environment(self) -> dict[str, str]:
-        return {**unredirected(os.environ), **_VARIABLES, **self.env}
-
     def run(
-        self, *arguments: str, input: bytes = b"", accept: Iterable[int] = (0,)
-    ) -> subprocess.CompletedProcess[bytes]:
-        done = subprocess.run(
-            self.command(*arguments),
-            cwd=self.cwd,
-            env=self.environment(),
-            input=input,
-            capture_output=True,
-        )
-        if done.returncode not in accept:
-            said = one_line(done.stderr.decode(errors="replace"), 400)
-            raise GitError(f"git {arguments[0]} failed in {self.cwd}: {said}")
-        return done
+        self,
+        *arguments: str,
+        input: bytes = b"",
+        accept: Iterable[int] = (0,),
+        timeout: float | None = None,
+    ) -> CompletedProcess[bytes]:
+        """With a `timeout`, git has no terminal to prompt on, and may raise `TimeoutExpired`."""
+        env, alone = {**_VARIABLES, **self.env}, timeout is not None
+        started = self._start(arguments, env, start_new_session=alone)
+        try:
+            output, said = started.communicate(input, timeout)
+        except TimeoutExpired:
+            from pibridge.system.processes import end_family
+
+            end_family(started.proc)
+            raise
+        if started.returncode not in accept:
+            reason = one_line(said.decode(errors="replace"), 400)
+            raise GitError(f"git {arguments[0]} failed in {self.cwd}: {reason}")
+        return CompletedProcess(arguments, started.returncode, output, said)
+
+    def show(self, *arguments: str) -> int:
+        """Give git our own input and output, for the user's pager. Return its exit status."""
+        locale = {name: os.environ.get(name, "") for name in ("LC_ALL", "LANGUAGE")}
+        if sys.platform == "win32":
+            started = self._start(arguments, locale)
+            output, said = started.communicate()
+            sys.stdout.buffer.write(output)
+            sys.stderr.buffer.write(said)
+        else:
+            # GitPython always puts pipes there, so the child takes ours back before it turns git.
+            ours = {standard: os.dup(standard) for standard in (0, 1, 2)}
+            started = self._start(
+                arguments, locale, preexec_fn=lambda: [os.dup2(ours[n], n) for n in ours]
+            )
+            for descriptor in ours.values():
+                os.close(descriptor)
+            started.communicate()
+        return int(started.returncode)
+
+    def _start(self, arguments: Sequence[str], env: Mapping[str, str], **options: Any) -> Any:
+        settings = [word for pair in (*_SETTINGS, *self.settings) for word in ("-c", pair)]
+        # Not GitPython's own working directory: if that is gone, it runs git in ours instead.
+        command = [_program(), "-C", str(self.cwd), *settings, *arguments]
+        return _git_python().execute(command, istream=PIPE, as_process=True, env=env, **options)
 
     def text(self, *arguments: str, input: bytes = b"", accept: Iterable[int] = (0,)) -> str:
         return os.fsdecode(self.run(*arguments, input=input, accept=accept).stdout).rstrip("\n")
@@ -112,10 +136,24 @@ def nul_separated(names: Iterable[str]) -> bytes:
 @functools.cache
 def require_git() -> tuple[int, ...]:
     """Git's version, if it is one that pibridge works with."""
-    if not shutil.which("git"):
-        raise UsageError("git is not on PATH. Install git 2.34 or later.")
     said = Git(Path(os.sep)).text("--version")
     version = tuple(int(part) for part in re.findall(r"\d+", said)[:3])
     if version < OLDEST:
-        raise UsageError(f"Found {said}, which is too old. Install git 2.34 or later.")
+        raise GitMissing(f"Found {said}, which is too old. {_REMEDY}")
     return version
+
+
+def _program() -> str:
+    if not (found := shutil.which("git")):
+        raise GitMissing(f"git is not on PATH. {_REMEDY}")
+    return os.path.abspath(found)
+
+
+@functools.cache
+def _git_python() -> "git.Git":
+    """Importing GitPython is slow and runs git, so commands that need no git never do it."""
+    try:
+        import git
+    except ImportError as error:
+        raise GitMissing(f"git does not start: {one_line(str(error), 200)} {_REMEDY}") from None
+    return git.Git(os.sep)

@@ -21,9 +21,9 @@ def save(git: Git, task_id: str, number: int | None, base: Base, tree: str, titl
     return Change(base, commit, tree, trees.file_changes(git, base.tree, tree))
 
 
-def keep_landing(git: Git, task_id: str, before: str, after: str) -> None:
+def keep_for_undo(git: Git, task_id: str, before: str, after: str) -> None:
     """Keep two trees from being pruned while `undo` may need them."""
-    commit = git.commit(after, git.commit(before, None, "before"), f"landing of {task_id}")
+    commit = git.commit(after, git.commit(before, None, "before"), f"merge of {task_id}")
     git.set_refs({f"refs/pibridge-landings/{task_id}/{commit}": commit})
 
 

@@ -11,9 +11,9 @@ from pibridge.repo.git import Git, nul_separated
 from pibridge.system import files
 
 
-def entry_of(slot: Path) -> Path:
-    """Where, in the repository's git directory, git has its note of the slot's worktree."""
-    return Path(os.fsdecode((slot / "link").read_bytes()).partition(": ")[2].strip())
+def registration_of(own_dir: Path) -> Path:
+    """Where, in the repository's git directory, git has its note of the worktree."""
+    return Path(os.fsdecode((own_dir / "link").read_bytes()).partition(": ")[2].strip())
 
 
 class Worktree:
@@ -22,9 +22,10 @@ class Worktree:
     That git directory is the checkout's, since filters such as git-crypt keep their keys there.
     """
 
-    def __init__(self, checkout: Checkout, slot: Path, path: Path) -> None:
-        self.checkout, self.slot, self.path = checkout, slot, path
-        self.index = slot / "index"
+    def __init__(self, checkout: Checkout, own_dir: Path, path: Path) -> None:
+        """`own_dir` lies around `path`, and holds what pibridge keeps about this worktree."""
+        self.checkout, self.own_dir, self.path = checkout, own_dir, path
+        self.index = own_dir / "index"
         self.git = Git(
             path,
             {
@@ -84,13 +85,13 @@ class Worktree:
 
     def point_head(self, commit: str) -> None:
         """Keep `commit` from being pruned while the worktree is in use."""
-        git = self.git.using(GIT_DIR=str(entry_of(self.slot)))
+        git = self.git.using(GIT_DIR=str(registration_of(self.own_dir)))
         git.run("update-ref", "--no-deref", "HEAD", commit)
 
     def relink(self) -> None:
         """Put back the `.git` file by which git knows the folder as a worktree."""
         files.remove(self.path / ".git")
-        (self.path / ".git").write_bytes((self.slot / "link").read_bytes())
+        (self.path / ".git").write_bytes((self.own_dir / "link").read_bytes())
 
     def record(
         self, base: str, is_provided: Callable[[str], bool], collected: Sequence[str]

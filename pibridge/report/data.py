@@ -3,10 +3,11 @@
 from typing import Any
 
 from pibridge.report import figures
-from pibridge.task import Stats, Task, Usage, View, result_ref
+from pibridge.stats import Stats
+from pibridge.task import Task, TaskView, Usage, result_ref
 
 
-def task_data(view: View, now: float) -> dict[str, Any]:
+def task_data(view: TaskView, now: float) -> dict[str, Any]:
     task = view.task
     return {
         "id": task.id,

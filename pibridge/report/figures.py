@@ -1,6 +1,6 @@
 """Times, tokens and prices, written the same way everywhere."""
 
-from pibridge.task import FileChange, Usage, View
+from pibridge.task import FileChange, TaskView, Usage
 
 
 def duration(seconds: float) -> str:
@@ -47,7 +47,7 @@ def file_change(file: FileChange) -> str:
     return f"{name}{kind} " + ("binary" if file.added is None else f"+{file.added} -{file.removed}")
 
 
-def activity(view: View) -> str:
+def activity(view: TaskView) -> str:
     """What a live task is doing, with its place in line if it waits."""
     progress = view.progress
     if progress.position:

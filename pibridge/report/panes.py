@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pibridge.report import figures, steps, tasks
 from pibridge.report.transcript import Line, Tone
 from pibridge.system.text import printable
-from pibridge.task import SUCCESS, FileChange, Status, Task, View
+from pibridge.task import SUCCESS, FileChange, Status, Task, TaskView
 
 _SIGNS: dict[str, Tone] = {"+": "added", "-": "removed", "@": "action"}
 _SAID_BY_THE_HEADING = ("index ", "--- ", "+++ ", "similarity ", "rename ", "new file ", "deleted ")
@@ -51,7 +51,7 @@ def verify(task: Task) -> Iterator[Line]:
     yield from _split(f"\n{verdict.output.strip()}", "plain")
 
 
-def attempts(view: View, now: float) -> Iterator[Line]:
+def attempts(view: TaskView, now: float) -> Iterator[Line]:
     """Each attempt, and then the whole report."""
     for number, attempt in enumerate(view.task.attempts, 1):
         running = attempt.status is Status.RUNNING

@@ -100,7 +100,7 @@ def next_step(task: Task, voice: Voice) -> str:
     step = _STEPS[task.status]
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
         step += " If it looks finished, {merge} verifies it as it is."
-    if task.landed and task.status is not Status.MERGED:
+    if task.times_merged and task.status is not Status.MERGED:
         step += " What it merged earlier is still in the checkout; {undo} takes that back."
     return step.format(retry=retry, **words)
 

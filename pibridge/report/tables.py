@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from pibridge.report import figures
 from pibridge.report.tasks import REPLY_CHARACTERS
+from pibridge.stats import ModelStats, Stats
 from pibridge.system.text import head, one_line
-from pibridge.task import ModelStats, Stats, View
+from pibridge.task import TaskView
 
 _BAR = 10
 _ENDED_FOR_HOSTS = 15
 
 
-def status_table(views: Sequence[View], now: float, width: int, repositories: bool) -> list[str]:
+def status_table(
+    views: Sequence[TaskView], now: float, width: int, repositories: bool
+) -> list[str]:
     """A line of headings, then one for each task."""
     rows = [["ID", "STATUS", "MODEL", "TIME", "COST", *["REPOSITORY"] * repositories, "TASK"]]
     for view in views:
@@ -23,7 +26,7 @@ def status_table(views: Sequence[View], now: float, width: int, repositories: bo
     return _aligned(rows, width)
 
 
-def status_for_host(views: Sequence[View], now: float) -> str:
+def status_for_host(views: Sequence[TaskView], now: float) -> str:
     """Live tasks, then those with unmerged work, then the newest others, as far as they fit."""
     if not views:
         return "No tasks here. For another repository, give its workdir."
@@ -45,7 +48,7 @@ def status_for_host(views: Sequence[View], now: float) -> str:
     return "\n".join(lines)
 
 
-def doing(view: View) -> str:
+def doing(view: TaskView) -> str:
     now = figures.activity(view) if view.task.live else ""
     return one_line(f"[{one_line(now, 60)}] {view.task.title}" if now else view.task.title, 200)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pibridge.report import figures, steps
 from pibridge.report.steps import Voice
 from pibridge.system.text import head, listing, one_line, printable, tail
-from pibridge.task import Status, Task, Verdict, View
+from pibridge.task import Status, Task, TaskView, Verdict
 
 # The most that a host is sent.
 SUCCESS_CHARACTERS, FAILURE_CHARACTERS, REPLY_CHARACTERS = 800, 3000, 10_000
@@ -34,13 +34,13 @@ def limit_for(task: Task) -> int:
     )
 
 
-def headline(view: View, now: float) -> str:
+def headline(view: TaskView, now: float) -> str:
     task = view.task
     facts = [one_line(task.model, 80), figures.duration(task.elapsed(now))]
     return " · ".join([f"{task.id} {task.status}", *facts, *figures.spent(view.usage)])
 
 
-def report(view: View, voice: Voice, now: float, limit: int | None = None) -> str:
+def report(view: TaskView, voice: Voice, now: float, limit: int | None = None) -> str:
     """With no limit, everything that is stored."""
     first, last = headline(view, now), f"Next: {steps.next_step(view.task, voice)}"
     parts = [
@@ -53,7 +53,7 @@ def report(view: View, voice: Voice, now: float, limit: int | None = None) -> st
     return "\n".join([first, *lines, last])
 
 
-def reports(views: Sequence[View], voice: Voice, now: float) -> list[str]:
+def reports(views: Sequence[TaskView], voice: Voice, now: float) -> list[str]:
     """A report for each task. Joined by blank lines, they fit one reply to a host."""
     wanted = [len(report(view, voice, now, limit_for(view.task))) + 2 for view in views]
     room = REPLY_CHARACTERS + 2
@@ -71,7 +71,7 @@ def reports(views: Sequence[View], voice: Voice, now: float) -> list[str]:
     return [*(one_line(line, min(width, 200)) for line in lines), advice]
 
 
-def _parts(view: View, whole: bool) -> Iterator[_Part]:
+def _parts(view: TaskView, whole: bool) -> Iterator[_Part]:
     task = view.task
     if task.live:
         yield _Part(f"Now: {figures.activity(view) or task.status}")
@@ -142,8 +142,9 @@ def _trail(task: Task) -> str:
 def _notes(task: Task) -> Iterator[str]:
     if task.commit and task.status is Status.MERGED:
         yield f"Committed as {task.commit[:12]}."
-    if task.landed > 1 and task.status is Status.MERGED:
-        yield f"It was merged in {task.landed} parts. Files and diff show the last; undo takes all."
+    if task.times_merged > 1 and task.status is Status.MERGED:
+        parts = task.times_merged
+        yield f"It was merged in {parts} parts. Files and diff show the last; undo takes all."
     yield from task.merge_notes
     yield from task.notes
     if task.request.verify and task.request.verify.strip() and not task.plan.check:

@@ -1,4 +1,4 @@
-"""A task's own process. It is spawned, never imported, and outlives whoever started it."""
+"""A task's own process, which outlives whoever started it. `work` is the place to start reading."""
 
 import gc
 

@@ -1,45 +1,62 @@
 """An attempt's only tie to the store."""
 
 from contextlib import AbstractContextManager
+from typing import Self
 
-from pibridge.runner.runner import Runner
+from pibridge.runner.baseline import Baseline
 from pibridge.state import slots
-from pibridge.task import Change, Status, Unsaved, Usage
+from pibridge.state.live import LiveTask
+from pibridge.system.background import in_background
+from pibridge.task import Change, Unsaved, Usage
+from pibridge.workspace.workspace import Workspace
 
 
 class StoreChannel:
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-        self.check, self.log, self.progress = runner.check, runner.log, runner.progress
-        self.recall, self.remember = runner.store.recall, runner.store.remember
-        runner.store.relabel_messages(runner.task.id, "sent", "steer")
+    """For the length of one attempt, in a `with` block."""
+
+    def __init__(self, live: LiveTask, max_verify: int) -> None:
+        self._live, self._baseline = live, Baseline(live.task, max_verify)
+        self._max_verify = max_verify
+        self.raise_if_cancelled = live.raise_if_cancelled
+        self.log, self.progress = live.log, live.progress
+        self.recall, self.remember = live.store.recall, live.store.remember
+
+    def __enter__(self) -> Self:
+        # What an earlier worker was sent and never read goes to this one.
+        self._live.store.relabel_messages(self._live.task.id, "sent", "steer")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._baseline.stop(self._live.slots)
 
     def steering(self, *, last_call: bool = False) -> list[str]:
-        store, task_id = self._runner.store, self._runner.task.id
+        store, task_id = self._live.store, self._live.task.id
         if not last_call:
             return store.take_steering(task_id)
         with store.transaction():
             if not (messages := store.take_steering(task_id)):
-                self._runner.update(status=Status.VERIFYING)
+                self._live.record.worker_stops_listening()
         return messages
 
     def heard(self) -> None:
-        self._runner.store.drop_messages(self._runner.task.id, "sent")
+        self._live.store.drop_messages(self._live.task.id, "sent")
 
-    def worker_starts(self, place: Unsaved, fingerprint: str) -> None:
-        self._runner.update(unsaved=place)
-        self._runner.start_baseline(place.base, fingerprint)
+    def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
+        self._live.record.worker_starts(place)
+        checkout, conditions = workspace.worktree.checkout, workspace.conditions
+        fingerprint = workspace.fingerprint()
+        in_background(lambda: self._baseline.run(checkout, place.base, conditions, fingerprint))
 
     def worker_ended(self, usage: Usage) -> None:
-        runner = self._runner
-        runner.progress("taking evidence", Usage())
-        with runner.store.transaction():
-            runner.slots.release(runner.task.id, slots.LOCAL)
-            runner.amend_attempt(usage=usage)
-            runner.update(status=Status.VERIFYING)
+        live = self._live
+        live.progress("taking evidence", Usage())
+        with live.store.transaction():
+            live.slots.release(live.task.id, slots.LOCAL)
+            live.record.worker_ended(usage)
 
     def saved(self, change: Change) -> None:
-        self._runner.update(change=change, unsaved=None)
+        self._live.record.change_saved(change)
 
     def verify_slot(self) -> AbstractContextManager[None]:
-        return self._runner.verify_slot()
+        self._baseline.stop(self._live.slots)
+        return self._live.verify_slot(self._max_verify)

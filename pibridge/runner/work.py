@@ -1,46 +1,76 @@
 """The rework loop: attempt, merge what passed, and send what failed up the ladder."""
 
 import time
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pibridge.attempt import attempt
-from pibridge.attempt.order import Order, Result, Start
-from pibridge.errors import Cancelled
+from pibridge.attempt.order import Order
+from pibridge.config import Settings
+from pibridge.merge import queue
+from pibridge.merge.merger import Merger
 from pibridge.pi import prompt
-from pibridge.repo import trees
-from pibridge.repo.snapshot import as_on_branch, snapshot
-from pibridge.runner import ladder, queue
+from pibridge.repo.checkout import Checkout
+from pibridge.routing import ladder
+from pibridge.runner import conditions, starts, waiting
 from pibridge.runner.channel import StoreChannel
-from pibridge.runner.runner import Runner
-from pibridge.state import slots
-from pibridge.supervisor import landings, recovery
-from pibridge.task import HELD, Attempt, Base, Outcome, Status, Task, is_local
-
-_AFTER_SECONDS = 0.2
+from pibridge.state.live import LiveTask
+from pibridge.task import Outcome, Result, Status, Task
+from pibridge.workspace.conditions import Conditions
 
 
-def work(runner: Runner) -> Outcome:
-    plan, run = runner.task.plan, runner.task.run
-    _wait_for_earlier_tasks(runner)
-    rung, spent_before = ladder.first(plan), runner.task.usage.cost
-    message, catch_up = _opening(runner), bool(run.before)
+class _Work(NamedTuple):
+    """What stays the same from one attempt to the next."""
+
+    live: LiveTask
+    settings: Settings
+    conditions: Conditions
+    checkout: Checkout | None  # None for a task that only explores
+    spent_before: float  # by earlier runs of the task, which the cost limit does not count
+
+    def budget(self) -> float | None:
+        task = self.live.task
+        limit = task.request.max_cost
+        return None if limit is None else limit - (task.usage.cost - self.spent_before)
+
+
+def work(live: LiveTask, settings: Settings) -> Outcome:
+    plan = live.task.plan
+    rung = ladder.first(plan)
+    waiting.for_earlier_tasks(live)
+    waiting.for_worker(live, settings, rung.model)
+    job = _set_up(live, settings)
+    message, rebase = _first_message(live.task), bool(live.task.run.before)
     while True:
-        budget = _budget(runner, spent_before)
-        outcome = _attempt(runner, rung.model, message, catch_up, budget)
-        if outcome.status is Status.VERIFIED and runner.task.request.merge != "hold":
-            outcome = queue.merge(runner)
+        budget = job.budget()
+        outcome = _attempt(job, rung.model, message, rebase)
+        if outcome.status is Status.VERIFIED and live.task.request.merge != "hold":
+            outcome = _merge(job)
         if not (following := ladder.after(plan, rung, outcome)):
             return outcome
-        if (left := _budget(runner, spent_before)) is not None and left <= 0 < (budget or 0):
+        if budget and (job.budget() or 0) <= 0:
             return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
-        runner.amend_attempt(status=outcome.status, reason=outcome.reason)
-        rung, catch_up = following, outcome.status is Status.CONFLICT
+        live.record.judge_attempt(outcome)
+        rung, rebase = following, outcome.status is Status.CONFLICT
         message = prompt.rework(outcome) if outcome.status in ladder.REWORKED else prompt.handover()
+        waiting.for_worker(live, settings, rung.model)
 
 
-def _opening(runner: Runner) -> str:
-    run = runner.task.run
+def _set_up(live: LiveTask, settings: Settings) -> _Work:
+    plan = live.task.plan
+    return _Work(
+        live=live,
+        settings=settings,
+        conditions=conditions.establish(live, settings),
+        checkout=Checkout.at(plan.root) if plan.has_worktree else None,
+        spent_before=live.task.usage.cost,
+    )
+
+
+def _first_message(task: Task) -> str:
+    """Empty for a new task. For one that is continued: how it ended, and what is wanted now."""
+    run = task.run
     if not run.message:
         return ""
     news = [prompt.discarded()] if run.before is Status.DISCARDED else []
@@ -49,129 +79,50 @@ def _opening(runner: Runner) -> str:
     return "\n\n".join([*news, prompt.follow_up(run.message)])
 
 
-def _budget(runner: Runner, spent_before: float) -> float | None:
-    limit = runner.task.request.max_cost
-    return None if limit is None else limit - (runner.task.usage.cost - spent_before)
+def _attempt(job: _Work, model: str, message: str, rebase: bool) -> Outcome:
+    live, started = job.live, time.monotonic()
+    live.record.start_attempt(model, job.conditions.level)
+    live.log("attempt", f"{len(live.task.attempts)}: {model}")
+    live.progress("starting")
+    with StoreChannel(live, job.settings.max_verify) as channel:
+        result = _carry_out(job, _order(job, model, message), channel, rebase)
+    live.record.end_attempt(result, time.monotonic() - started)
+    return result.outcome
 
 
-def _wait_for_earlier_tasks(runner: Runner) -> None:
-    """A task holds no slot until those named in `after` are merged or answered."""
-    if runner.task.attempts:
-        return
-    for task_id in runner.task.request.after:
-        runner.progress(f"waiting for {task_id}")
-        while runner.store.status(task_id):  # one that `gc` dropped has long since ended
-            earlier = recovery.current(runner.store, task_id)
-            if _is_done(earlier):
-                break
-            if _has_failed(earlier):
-                if runner.task.run.before and (earlier.ended or 0) < runner.task.resumed:
-                    break  # whoever continued the task knew that
-                raise Cancelled(f"It was to run after {task_id}, which is {earlier.status}.")
-            runner.check()
-            time.sleep(_AFTER_SECONDS)
-
-
-def _is_done(task: Task) -> bool:
-    nothing_to_add = task.landed > 0 and task.status is Status.NO_CHANGES
-    return task.status in (Status.MERGED, Status.ANSWERED) or nothing_to_add
-
-
-def _has_failed(task: Task) -> bool:
-    """A task that is under review has not, nor has one whose `merge` could not run its command."""
-    could_not_run = task.run.job == "merge" and task.status is Status.SETUP_FAILED
-    return not (task.live or task.status in (*HELD, Status.VERIFIED) or could_not_run)
-
-
-def _attempt(
-    runner: Runner, model: str, message: str, catch_up: bool, budget: float | None
-) -> Outcome:
-    _take_worker_slot(runner, model)
-    started, conditions = time.monotonic(), runner.conditions()
-    runner.update(
-        status=Status.RUNNING,
-        attempts=(*runner.task.attempts, Attempt(model, Status.RUNNING)),
-        sandboxed=bool(conditions.bwrap),
-        workspace=conditions.level,
-        verdict=None,
-        merge_notes=(),
-    )
-    task = runner.task
-    runner.log("attempt", f"{len(task.attempts)}: {model}")
-    runner.progress("starting")
-    profile = runner.settings.profile(task.request.profile)
+def _order(job: _Work, model: str, message: str) -> Order:
+    task = job.live.task
+    profile = job.settings.profile(task.request.profile)
     if profile.command and any(one.status is Status.ANSWERED for one in task.attempts):
         # A follow-up is a question about the command's output, and no reason to run it again.
         profile = replace(profile, command=None)
         message = f"{message}\n\n{prompt.kept_output(task.outputs)}"
-    order = Order(
-        *(task.id, len(task.attempts), task.title, task.request, task.plan),
-        *(profile, conditions, model, message, budget),
+    merged = job.live.store.merged_dependencies(task.plan.root)
+    return Order(
+        task_id=task.id,
+        number=len(task.attempts),
+        title=task.title,
+        request=task.request,
+        plan=task.plan,
+        profile=profile,
+        conditions=replace(job.conditions, merged_dependencies=merged),
+        model=model,
+        message=message,
+        budget=job.budget(),
     )
-    result = _carry_out(runner, order, catch_up)
-    outcome = result.outcome
-    with runner.store.transaction():
-        runner.amend_attempt(
-            status=outcome.status, reason=outcome.reason, seconds=time.monotonic() - started
-        )
-        runner.update(
-            verdict=outcome.verdict,
-            passed_before=result.sight.passed_before,
-            sees_change=result.sight.sees_change,
-            answer=result.answer,
-            commands=result.commands,
-            notes=outcome.notes,
-            outputs=result.outputs or task.outputs,
-        )
-    return outcome
 
 
-def _carry_out(runner: Runner, order: Order, catch_up: bool) -> Result:
-    channel = StoreChannel(runner)
-    if order.plan.throwaway:
-        base = _fresh_base(runner)
-        return attempt.in_throwaway(order, runner.checkout, Start(base, base.tree), channel)
-    if order.plan.mode == "explore":
+def _carry_out(job: _Work, order: Order, channel: StoreChannel, rebase: bool) -> Result:
+    if not job.checkout:
         return attempt.explore(order, channel)
-    start = _start(runner, catch_up)
-    if runner.task.change and start.base != runner.task.change.base:
+    start, change = starts.choose(job.live, job.checkout, rebase=rebase), job.live.task.change
+    if order.plan.throwaway:
+        return attempt.in_throwaway(order, job.checkout, start, channel)
+    if change and start.base != change.base:
         order = replace(order, message=f"{order.message}\n\n{prompt.rebased(start.conflicted)}")
-    try:
-        return attempt.implement(order, runner.checkout, start, channel)
-    finally:
-        runner.stop_baseline()
+    return attempt.implement(order, job.checkout, start, channel)
 
 
-def _start(runner: Runner, catch_up: bool) -> Start:
-    """Rework goes on from the worker's change; to catch up, that moves onto today's checkout."""
-    change, checkout = runner.task.change, runner.checkout
-    if not change:
-        base = _fresh_base(runner)
-        return Start(base, base.tree)
-    if not catch_up or checkout.not_ready(runner.task.plan.branch):
-        return Start(change.base, change.tree, change.conflicted)
-    base = replace(_fresh_base(runner), origin=change.base.first)
-    moved = trees.merge(checkout.git, change.base.tree, base.tree, change.tree)
-    return Start(base, moved.tree, tuple(dict.fromkeys([*change.conflicted, *moved.conflicts])))
-
-
-def _fresh_base(runner: Runner) -> Base:
-    checkout = runner.checkout
-    with landings.settled(runner.store, checkout, runner.check):
-        tree, landing = snapshot(checkout), runner.store.last_landing()
-    parent, tree = as_on_branch(checkout, tree, runner.task.plan.branch)
-    return Base(checkout.git.commit(tree, parent, "pibridge base"), tree, landing)
-
-
-def _take_worker_slot(runner: Runner, model: str) -> None:
-    task, sizes = runner.task, slots.to_work(model, runner.settings)
-    if task.status is not Status.QUEUED:
-        # While it waits for a local model, a task must not keep a cloud task from working.
-        holds_slot = task.id in runner.slots.line(slots.WORKERS)
-        local = {slots.LOCAL: runner.settings.max_local}
-        if holds_slot and (not is_local(model) or runner.slots.take_if_free(task.id, local)):
-            return
-        runner.slots.release(task.id, slots.WORKERS)
-        runner.update(status=Status.QUEUED, run=replace(task.run, model=model))
-    runner.take_slots(sizes, "a worker")
-    runner.check()
+def _merge(job: _Work) -> Outcome:
+    assert job.checkout, "only a task with a worktree is verified"
+    return queue.merge(Merger(job.live, job.checkout, job.conditions, job.settings.max_verify))

@@ -15,7 +15,7 @@ from pibridge.errors import UsageError
 from pibridge.report import figures, steps, tables, tasks
 from pibridge.server import tools
 from pibridge.supervisor import control, diffs, dispatch, reading
-from pibridge.task import Request, Task, View
+from pibridge.task import Request, Task, TaskView
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Call:
         match arguments:
             case tools.Execute():
                 task = await _call(dispatch.execute, _request(arguments))
-                views = [View(task)] if arguments.async_ else await self._wait([task.id])
+                views = [TaskView(task)] if arguments.async_ else await self._wait([task.id])
             case tools.Result(ids, wait_ms):
                 views = await self._wait(_names(ids), min(wait_ms, self._max_wait * 1000) / 1000)
             case tools.Listing(workdir):
@@ -62,7 +62,7 @@ class Call:
                 return await _call(_page, task_id, path, offset)
             case tools.Merge(task_id, undo=True):
                 views = [
-                    *map(control.check_undone, await self._see_through(dispatch.undo, task_id))
+                    *map(control.require_undone, await self._see_through(dispatch.undo, task_id))
                 ]
             case tools.Merge(task_id, verify, edit_tests):
                 views = await self._see_through(dispatch.merge, task_id, verify, edit_tests)
@@ -71,10 +71,10 @@ class Call:
         await _call(reading.count_reported, sizes)
         return "\n\n".join(texts)
 
-    async def _see_through(self, action: Callable[..., Task], *arguments: object) -> list[View]:
+    async def _see_through(self, action: Callable[..., Task], *arguments: object) -> list[TaskView]:
         return await self._wait([(await _call(action, *arguments)).id])
 
-    async def _wait(self, ids: Sequence[str], seconds: float = float("inf")) -> list[View]:
+    async def _wait(self, ids: Sequence[str], seconds: float = float("inf")) -> list[TaskView]:
         deadline = self._started + min(seconds, self._max_wait)
         while True:
             left = deadline - time.monotonic()

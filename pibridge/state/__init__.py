@@ -1,1 +1,1 @@
-"""What all hosts, runners and commands share: the task store, slots and transcripts."""
+"""What all hosts, runners and commands share: the task store, with each task's life cycle."""

@@ -94,6 +94,9 @@ class Slots(NamedTuple):
             for pool in pools:
                 self.database.query("DELETE FROM tickets WHERE task = ? AND pool = ?", task, pool)
 
+    def release_all(self, task: str) -> None:
+        self.database.query("DELETE FROM tickets WHERE task = ?", task)
+
     def waiting(self) -> dict[str, int]:
         return {ticket.task: position for ticket, position in positions(self.tickets())}
 

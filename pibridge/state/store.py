@@ -2,13 +2,11 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import msgspec
-from msgspec.structs import replace
 
 from pibridge.errors import UsageError
-from pibridge.state import transcript
 from pibridge.state.database import Database
 from pibridge.system.text import listing
 from pibridge.task import LIVE, Check, Dependency, Status, Task, Value, Verdict
@@ -19,8 +17,11 @@ _TASK = msgspec.json.Decoder(Task)
 MessageKind = Literal["steer", "sent", "cancel", "discard"]
 
 
-class Landing(Value):
-    """One task's change as it went into a checkout: the trees on either side of it."""
+class MergeRecord(Value):
+    """One task's change as it went into a checkout: the trees on either side of it.
+
+    These are the rows of the table `landings`, numbered in the order of merging.
+    """
 
     task: str
     before: str
@@ -72,7 +73,7 @@ class Store(Database):
     def merged_dependencies(self, root: str) -> tuple[Dependency, ...]:
         """What tasks added to the checkout's manifests, which the user may not have installed."""
         tasks = self._select("root = ? AND instr(record, ?)", root, b'"dependencies":')
-        changes = [task.change for task in tasks if task.landed and task.change]
+        changes = [task.change for task in tasks if task.times_merged and task.change]
         return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
     def ended_before_newest(self, count: int) -> Iterator[Task]:
@@ -86,25 +87,12 @@ class Store(Database):
         rows = self.query(f"SELECT record FROM tasks WHERE {condition} ORDER BY created", *values)
         return [_TASK.decode(record) for (record,) in rows]
 
-    def put(self, task: Task) -> Task:
+    def write_task(self, task: Task) -> Task:
+        """For `lifecycle` alone, which knows what may change when."""
         columns = (task.id, task.plan.root, task.status.value, task.created)
         record = msgspec.json.encode(task)
         self.query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", *columns, record)
         return task
-
-    def update(self, task_id: str, **changes: Any) -> Task:
-        with self.transaction():
-            return self.put(replace(self.get(task_id), **changes))
-
-    def end(self, task_id: str, status: Status, reason: str = "", **changes: Any) -> Task:
-        """Give a task its final status, and free whatever it holds."""
-        with self.transaction():
-            now = time.time()
-            self.query("DELETE FROM tickets WHERE task = ?", task_id)
-            self.drop_messages(task_id, "cancel", "discard")
-            changes |= {"ended": now, "seconds": self.get(task_id).elapsed(now)}
-            transcript.append(task_id, "status", f"{status} {reason}".strip())
-            return self.update(task_id, status=status, reason=reason, **changes)
 
     def delete(self, task_id: str) -> None:
         self.query("DELETE FROM tasks WHERE id = ?", task_id)
@@ -138,24 +126,24 @@ class Store(Database):
         for kind in kinds:
             self.query("DELETE FROM inbox WHERE task = ? AND kind = ?", task_id, kind)
 
-    def add_landing(self, root: str, landing: Landing) -> None:
+    def add_merge(self, root: str, merge: MergeRecord) -> None:
         insert = "INSERT INTO landings (root, task, record) VALUES (?, ?, ?)"
-        self.query(insert, root, landing.task, msgspec.json.encode(landing))
+        self.query(insert, root, merge.task, msgspec.json.encode(merge))
 
-    def last_landing(self) -> int:
+    def last_merge(self) -> int:
         return int(self.query("SELECT coalesce(max(number), 0) FROM landings")[0][0])
 
-    def landings_since(self, root: str, number: int) -> list[Landing]:
-        return self._landings("root = ? AND number > ?", root, number)
+    def merges_since(self, root: str, number: int) -> list[MergeRecord]:
+        return self._merges("root = ? AND number > ?", root, number)
 
-    def landings_of(self, task_id: str) -> list[Landing]:
-        return self._landings("task = ?", task_id)
+    def merges_of(self, task_id: str) -> list[MergeRecord]:
+        return self._merges("task = ?", task_id)
 
-    def _landings(self, condition: str, *values: object) -> list[Landing]:
+    def _merges(self, condition: str, *values: object) -> list[MergeRecord]:
         rows = self.query(f"SELECT record FROM landings WHERE {condition} ORDER BY number", *values)
-        return [msgspec.json.decode(record, type=Landing) for (record,) in rows]
+        return [msgspec.json.decode(record, type=MergeRecord) for (record,) in rows]
 
-    def drop_landings(self, task_id: str) -> None:
+    def drop_merges(self, task_id: str) -> None:
         self.query("DELETE FROM landings WHERE task = ?", task_id)
 
     def remember(self, key: str, verdict: Verdict) -> None:
@@ -168,12 +156,12 @@ class Store(Database):
         return msgspec.json.decode(rows[0][0], type=Verdict) if rows else None
 
     def forget_old(self, before: float) -> None:
-        """Drop old verdicts, and the landings of deleted tasks that no stored base precedes."""
+        """Drop old verdicts, and the merges of deleted tasks that no stored base precedes."""
         with self.transaction():
             self.query("DELETE FROM verdicts WHERE at < ?", before)
             orphans = "FROM landings WHERE task NOT IN (SELECT id FROM tasks)"
             if self.query(f"SELECT 1 {orphans} LIMIT 1") and not self.live_tasks():
                 bases = [
-                    t.change.base.first.landing for t in self.tasks() if t.change and t.unmerged
+                    t.change.base.first.last_merge for t in self.tasks() if t.change and t.unmerged
                 ]
                 self.query(f"DELETE {orphans} AND number <= ?", min(bases, default=1 << 62))

@@ -1,18 +1,19 @@
 """Steering, stopping and dropping tasks."""
 
 from pibridge.errors import Refused
+from pibridge.recovery import endings
 from pibridge.state.store import Store
-from pibridge.supervisor import planning, recovery
-from pibridge.task import Status, Task, View
+from pibridge.supervisor import planning
+from pibridge.task import Status, Task, TaskView
 
 MAX_WAITING_MESSAGES = 100
 
 
 def steer(prefix: str, message: str) -> Task:
     """Have the worker read `message` once its current tool has ended."""
-    planning.check_text("message", message)
+    planning.refuse_bad_text("message", message)
     with Store() as store:
-        task_id = recovery.current(store, prefix).id
+        task_id = endings.current(store, prefix).id
         with store.transaction():  # the runner stops listening in a transaction too
             task = store.get(task_id)
             if task.status not in (Status.QUEUED, Status.RUNNING):
@@ -30,7 +31,7 @@ def steer(prefix: str, message: str) -> Task:
 def cancel(prefix: str, discard: bool = False) -> Task:
     """Ask a live task to stop; its changes so far are kept. `discard` drops them, live or not."""
     with Store() as store:
-        task_id = recovery.current(store, prefix).id
+        task_id = endings.current(store, prefix).id
         with store.transaction():
             task = store.get(task_id)
             if discard and (task.status is Status.MERGED or (task.live and task.run.job == "undo")):
@@ -38,11 +39,11 @@ def cancel(prefix: str, discard: bool = False) -> Task:
             if task.live:
                 store.send(task.id, "discard" if discard else "cancel")
             elif discard:
-                recovery.discard(store, task)
+                endings.discard(store, task)
         return store.get(task_id)
 
 
-def check_undone(view: View) -> View:
+def require_undone(view: TaskView) -> TaskView:
     """An undo that ended with any other status was refused."""
     if not view.task.live and view.task.status is not Status.UNDONE:
         raise Refused(f"{view.task.id}: {view.task.reason}")

@@ -1,14 +1,12 @@
 """A task's change, as git shows it."""
 
 import os
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from pibridge.errors import Refused
 from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import unredirected
 from pibridge.task import Task
 
 
@@ -35,13 +33,13 @@ def show(task: Task, paths: Sequence[str], attempt: int | None, stat: bool, term
         arguments = ["diff", *plain, *(["--stat"] if stat else []), *subject]
     else:
         arguments = _plumbing("--stat" if stat else "--binary", *subject)
-    return subprocess.call(git.command(*arguments), cwd=git.cwd, env=unredirected(os.environ))
+    return git.show(*arguments)
 
 
 def from_here(task: Task, paths: Sequence[str]) -> list[str]:
     """As with git, paths start from the current directory, if that is in the repository."""
-    inside = Path.cwd().is_relative_to(task.plan.root)
-    return [os.path.abspath(path) if inside else path for path in paths]
+    is_in_repository = Path.cwd().is_relative_to(task.plan.root)
+    return [os.path.abspath(path) if is_in_repository else path for path in paths]
 
 
 def _plumbing(*arguments: str) -> list[str]:

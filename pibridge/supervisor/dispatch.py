@@ -3,46 +3,40 @@
 import os
 import sys
 import time
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from msgspec.structs import replace
 
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused
+from pibridge.recovery import endings
 from pibridge.repo import scope
-from pibridge.state import slots, transcript
+from pibridge.state import slots
+from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.supervisor import planning, recovery
+from pibridge.supervisor import planning
 from pibridge.system import files, paths
-from pibridge.system.launch import launch_detached
+from pibridge.system.launch import Spare, launch_detached
 from pibridge.system.text import listing
-from pibridge.task import (
-    Check,
-    Job,
-    Outcome,
-    Progress,
-    Request,
-    Run,
-    Status,
-    Task,
-    refuse_recursion,
-)
+from pibridge.task import Check, Outcome, Request, Run, Status, Task, refuse_recursion
 
-# The runner starts in a directory of its own, where a relative path would mean something else.
-_PATH_VARIABLES = ("PIBRIDGE_HOME", "PI_BRIDGE_CONFIG", "PI_CODING_AGENT_DIR")
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
 
-def execute(request: Request) -> Task:
-    """Start a task and return at once. The same request, while it is live, gives the same task."""
+def execute(request: Request, spare: Spare | None = None) -> Task:
+    """Start a task and return at once. The same request, while it is live, gives the same task.
+
+    Here and below, a `spare` process becomes the runner. Without one, a new Python is started.
+    """
     refuse_recursion()
     settings = load_settings()
     plan = planning.make_plan(request, settings)
     with Store() as store:
         after = tuple(store.find(prefix).id for prefix in request.after)
         request = replace(request, workdir=os.path.join(plan.root, plan.directory), after=after)
-        recovery.reap(store, store.live_tasks())
+        endings.reap(store, store.live_tasks())
         with store.transaction():
             live = store.live_tasks()
             for task in live:
@@ -51,74 +45,85 @@ def execute(request: Request) -> Task:
                     return task
             _refuse_a_long_queue(store, live, settings)
             task_id = _new_id(store)
-            task = Task(
-                task_id, request, plan, _run(task_id, "work", model=plan.model), time.time()
-            )
+            run = Run("work", _new_mark(task_id), model=plan.model)
+            record = Record.create(store, Task(task_id, request, plan, run, time.time()))
             if not after:
                 Slots(store).request(task_id, slots.to_work(plan.model, settings))
-            return _launch(store, task)
+            return _launch(record, spare)
 
 
-def resume(prefix: str, message: str, model: str | None = None) -> Task:
+def resume(prefix: str, message: str, model: str | None = None, spare: Spare | None = None) -> Task:
     """Follow up an ended task, with its conversation and its changes."""
     refuse_recursion()
-    planning.check_text("message", message)
+    planning.refuse_bad_text("message", message)
     settings = load_settings()
     with Store() as store:
         task = _ended(store, prefix, settings, "Steer it, or wait for it to end.")
-        plan = planning.staffed(task.plan, task.request, settings, model or task.model)
-        failure = Outcome(task.status, task.reason, task.verdict)
-        run = _run(
-            task.id, "work", message=message, model=plan.model, before=task.status, failure=failure
+        plan = planning.with_models(task.plan, task.request, settings, model or task.model)
+        run = Run(
+            "work",
+            _new_mark(task.id),
+            message=message,
+            model=plan.model,
+            before=task.status,
+            failure=Outcome(task.status, task.reason, task.verdict),
         )
-        # What was merged is part of the checkout now, so the follow-up is a change of its own.
-        change = None if task.status is Status.MERGED else task.change
-        with store.transaction():
+        with _unchanged(store, task) as record:
             _refuse_a_long_queue(store, store.live_tasks(), settings)
-            changes = {"plan": plan, "change": change, "verdict": None, "merge_notes": ()}
-            return _relaunch(store, task, run, status=Status.QUEUED, **changes)
+            record.ask_to_continue(run, plan)
+            return _launch(record, spare)
 
 
-def merge(prefix: str, verify: str | None = None, edit_tests: bool = False) -> Task:
+def merge(
+    prefix: str, verify: str | None = None, edit_tests: bool = False, spare: Spare | None = None
+) -> Task:
     """Verify an ended task's change together with the checkout, and apply it if it passes."""
     refuse_recursion()
     settings = load_settings()
-    planning.check_conditions(settings)
+    planning.refuse_unusable_settings(settings)
     with Store() as store:
         task = _ended(store, prefix, settings, "Wait for it to end.")
-        if task.status is Status.MERGED:
-            raise Refused(f"{task.id} is merged already.")
-        if not task.files:
-            raise Refused(f"{task.id} is {task.status}, and has no changes to merge.")
-        if strays := scope.outside(task.plan.scope, task.files):
-            raise Refused(
-                f"{task.id} changed files outside its scope: {listing(strays)}. "
-                "Continue it, and ask for those to be put back."
-            )
+        _refuse_unmergeable(task)
         check = None
         if verify and verify.strip():
-            planning.check_text("verify command", verify, planning.MAX_COMMAND_BYTES)
+            planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
             check = Check(verify, task.plan.directory)
-        run = _run(task.id, "merge", check=check, edit_tests=edit_tests, before=task.status)
+        mark = _new_mark(task.id)
+        run = Run("merge", mark, check=check, edit_tests=edit_tests, before=task.status)
         # A task that had no command keeps this one, so that no later merge goes unchecked.
         had_none = task.plan.check in (None, task.run.check)
         plan = replace(task.plan, check=check) if check and had_none else task.plan
-        return _relaunch(store, task, run, status=Status.MERGING, plan=plan, merge_notes=())
+        with _unchanged(store, task) as record:
+            record.ask_to_merge(run, plan)
+            return _launch(record, spare)
 
 
-def undo(prefix: str) -> Task:
+def undo(prefix: str, spare: Spare | None = None) -> Task:
     """Start taking a merged task back out. If that is refused, the task keeps its status."""
     refuse_recursion()
     with Store() as store:
         task = _ended(store, prefix, load_settings(), "Cancel it instead.")
-        if not store.landings_of(task.id):
+        if not store.merges_of(task.id):
             raise Refused(f"{task.id} is {task.status}, not merged, so there is nothing to undo.")
-        run = _run(task.id, "undo", before=task.status)
-        return _relaunch(store, task, run, status=Status.MERGING)
+        with _unchanged(store, task) as record:
+            record.ask_to_undo(Run("undo", _new_mark(task.id), before=task.status))
+            return _launch(record, spare)
+
+
+def _refuse_unmergeable(task: Task) -> None:
+    if task.status is Status.MERGED:
+        raise Refused(f"{task.id} is merged already.")
+    if not task.files:
+        raise Refused(f"{task.id} is {task.status}, and has no changes to merge.")
+    if strays := scope.outside(task.plan.scope, task.files):
+        raise Refused(
+            f"{task.id} changed files outside its scope: {listing(strays)}. "
+            "Continue it, and ask for those to be put back."
+        )
 
 
 def _ended(store: Store, prefix: str, settings: Settings, otherwise: str) -> Task:
-    task = recovery.current(store, prefix)
+    task = endings.current(store, prefix)
     if task.live:
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
     if task.change and not os.path.isdir(task.plan.root):
@@ -127,7 +132,7 @@ def _ended(store: Store, prefix: str, settings: Settings, otherwise: str) -> Tas
             f"repository is now, with `git cherry-pick -n pibridge/{task.id}`."
         )
     planning.allowed_workdir(_nearest_folder(task), settings)
-    if task.unsaved and (problem := recovery.salvage(store, task)):
+    if task.unsaved and (problem := endings.salvage(store, task)):
         raise Refused(problem)
     return store.get(task.id)
 
@@ -153,30 +158,30 @@ def _new_id(store: Store) -> str:
     return task_id
 
 
-def _run(task_id: str, job: Job, **fields: Any) -> Run:
-    return Run(job, f"{task_id}-{os.urandom(6).hex()}", **fields)
+def _new_mark(task_id: str) -> str:
+    return f"{task_id}-{os.urandom(6).hex()}"
 
 
-def _relaunch(store: Store, seen: Task, run: Run, **changes: Any) -> Task:
+@contextmanager
+def _unchanged(store: Store, seen: Task) -> Iterator[Record]:
+    """A transaction on a task that nobody has acted on since it was `seen`."""
     with store.transaction():
         task = store.get(seen.id)
         if (task.run.mark, task.status) != (seen.run.mark, seen.status):
             raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
-        transcript.set_progress(task.id, Progress())
-        return _launch(store, replace(task, run=run, reason="", ended=None, **changes))
+        yield Record(store, task)
 
 
-def _launch(store: Store, task: Task) -> Task:
+def _launch(record: Record, spare: Spare | None) -> Task:
     """Called in a transaction. The runner waits for it, and leaves if it was never committed."""
+    task, now = record.task, time.time()
     files.private_dir(paths.task_dir(task.id))
-    named = (name for name in _PATH_VARIABLES if os.environ.get(name))
-    env = os.environ | {
-        name: os.path.abspath(os.path.expanduser(os.environ[name])) for name in named
-    }
-    # -P keeps a folder named pibridge in the working directory from shadowing ours.
-    command = [sys.executable, "-P", "-m", "pibridge.runner", task.id, task.run.mark]
-    now = time.time()
-    pid, detached = launch_detached(command, env, paths.runner_log(task.id))
-    run = replace(task.run, pid=pid, launched=now)
-    notes = task.notes if detached else (_TIED_TO_HOST,)
-    return store.put(replace(task, run=run, resumed=now, notes=notes))
+    if spare and spare.send(task.id, task.run.mark):
+        pid, detached = spare.pid, True
+    else:
+        # -P keeps a folder named pibridge in the working directory from shadowing ours.
+        command = [sys.executable, "-P", "-m", "pibridge.runner", task.id, task.run.mark]
+        env = os.environ | paths.absolute_variables()
+        pid, detached = launch_detached(command, env, paths.runner_log(task.id))
+    record.runner_launched(pid, now, task.notes if detached else (_TIED_TO_HOST,))
+    return record.task

@@ -25,7 +25,7 @@ MAX_PATHS = 1000
 MAX_PATH_BYTES = 4096
 
 
-def check_text(name: str, text: str, limit: int = MAX_TEXT_BYTES) -> None:
+def refuse_bad_text(name: str, text: str, limit: int = MAX_TEXT_BYTES) -> None:
     if not text.strip():
         raise UsageError(f"The {name} is empty. Say what you want done.")
     if len(text) > limit or len(storable(text).encode()) > limit:
@@ -35,7 +35,7 @@ def check_text(name: str, text: str, limit: int = MAX_TEXT_BYTES) -> None:
 
 
 def make_plan(request: Request, settings: Settings) -> Plan:
-    _check_values(request)
+    _refuse_bad_values(request)
     profile = settings.profile(request.profile)
     mode = request.mode or profile.mode or "implement"
     throwaway = bool(profile.command or (profile.collect and mode == "explore"))
@@ -47,7 +47,7 @@ def make_plan(request: Request, settings: Settings) -> Plan:
     project = load_project(root)
     for key, command in (("verify", project.verify), ("setup", project.setup)):
         if command and command.strip():
-            check_text(f"`{key}` of .pibridge.toml", command, MAX_COMMAND_BYTES)
+            refuse_bad_text(f"`{key}` of .pibridge.toml", command, MAX_COMMAND_BYTES)
 
     def from_root(name: str, entries: Iterable[str]) -> tuple[str, ...]:
         return tuple(_from_root(name, entry, root, directory) for entry in entries if entry)
@@ -74,13 +74,13 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         collect=from_root("collect", profile.collect),
         throwaway=throwaway,
     )
-    return staffed(plan, request, settings, request.model or profile.model)
+    return with_models(plan, request, settings, request.model or profile.model)
 
 
-def staffed(plan: Plan, request: Request, settings: Settings, model_name: str | None) -> Plan:
+def with_models(plan: Plan, request: Request, settings: Settings, model_name: str | None) -> Plan:
     """`plan` with the Pi and the models that will do the work, all checked to be at hand."""
-    _check_profile(request.profile, settings.profile(request.profile))
-    check_conditions(settings)
+    _refuse_unready_profile(request.profile, settings.profile(request.profile))
+    refuse_unusable_settings(settings)
     pi = catalog.find_pi(settings.pi)
     try:
         model, ladder, fallback = _models(catalog.load_catalog(pi), settings, model_name)
@@ -100,7 +100,7 @@ def allowed_workdir(written: str, settings: Settings) -> Path:
     if not os.path.isdir(workdir := os.path.expanduser(written)):
         raise UsageError(f"The workdir {written[:300]} is no directory. Give an existing one.")
     resolved = Path(workdir).resolve()
-    check_text("workdir", str(resolved), MAX_PATH_BYTES)
+    refuse_bad_text("workdir", str(resolved), MAX_PATH_BYTES)
     roots = [Path(os.path.expanduser(root)).resolve() for root in settings.allowed_roots]
     if roots and not any(map(resolved.is_relative_to, roots)):
         raise UsageError(
@@ -110,7 +110,7 @@ def allowed_workdir(written: str, settings: Settings) -> Path:
     return resolved
 
 
-def check_conditions(settings: Settings) -> None:
+def refuse_unusable_settings(settings: Settings) -> None:
     """Refuse if commands could not be run as the settings ask."""
     if settings.verify_shell and not shutil.which(settings.verify_shell):
         raise UsageError(
@@ -127,12 +127,12 @@ def check_conditions(settings: Settings) -> None:
             )
 
 
-def _check_values(request: Request) -> None:
-    check_text("task", request.task)
+def _refuse_bad_values(request: Request) -> None:
+    refuse_bad_text("task", request.task)
     if request.constraints and request.constraints.strip():
-        check_text("text of constraints", request.constraints)
+        refuse_bad_text("text of constraints", request.constraints)
     if request.verify and request.verify.strip():
-        check_text("verify command", request.verify, MAX_COMMAND_BYTES)
+        refuse_bad_text("verify command", request.verify, MAX_COMMAND_BYTES)
     for name in ("files", "scope", "after"):
         if len(getattr(request, name)) > MAX_PATHS:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
@@ -144,7 +144,7 @@ def _check_values(request: Request) -> None:
         raise UsageError("The timeout must be more than 0.")
 
 
-def _check_profile(name: str | None, profile: Profile) -> None:
+def _refuse_unready_profile(name: str | None, profile: Profile) -> None:
     if missing := extras.lacks(name, profile):
         raise UsageError(f"The profile {name} is not ready: {'; '.join(missing)}.")
 
@@ -185,7 +185,7 @@ def _spellings(workdir: str, root: Path) -> tuple[str, ...]:
 
 def _from_root(name: str, entry: str, root: Path, directory: str) -> str:
     """A path as the caller wrote it, from the workdir or absolute, made relative to the root."""
-    check_text(f"entry of `{name}`", entry, MAX_PATH_BYTES)
+    refuse_bad_text(f"entry of `{name}`", entry, MAX_PATH_BYTES)
     if entry.startswith("~/"):
         entry = os.path.expanduser(entry)
     if os.path.isabs(entry):

@@ -41,8 +41,13 @@ def install(names: Sequence[str], say: Callable[[str], None]) -> list[Summary]:
 def _summary(name: str, profile: Profile) -> Summary:
     lacks = tuple(extras.lacks(name, profile))
     return Summary(
-        *(name, profile.description, profile.mode, profile.model),
-        *(profile.packages, profile.tools, tuple(profile.mcp)),
+        name=name,
+        description=profile.description,
+        mode=profile.mode,
+        model=profile.model,
+        packages=profile.packages,
+        tools=profile.tools,
+        servers=tuple(profile.mcp),
         ready=not lacks,
         lacks=lacks,
     )

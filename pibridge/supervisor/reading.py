@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pibridge.errors import UsageError
+from pibridge.recovery import endings
 from pibridge.state import transcript
+from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.supervisor import recovery
 from pibridge.system import paths
-from pibridge.task import LIVE, Entry, Progress, Task, View
+from pibridge.task import LIVE, Entry, Progress, Task, TaskView
 
 MAX_IDS = 250
 _POLL_SECONDS = 0.01
@@ -25,14 +26,14 @@ def root_of(workdir: str = ".") -> str:
     return str(paths.enclosing_checkout(Path(folder)) or Path(folder).resolve())
 
 
-def status(root: str | None) -> list[View]:
+def status(root: str | None) -> list[TaskView]:
     """The tasks of one repository, or of all, oldest first."""
     with Store() as store:
-        recovery.reap(store, store.live_tasks())
+        endings.reap(store, store.live_tasks())
         return _views(store, store.tasks(root))
 
 
-def result(prefixes: Sequence[str], wait: float = 0) -> list[View]:
+def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
     """The tasks as they stand once all have ended, or `wait` seconds have passed."""
     if not 0 < len(prefixes) <= MAX_IDS:
         raise UsageError(f"Give between 1 and {MAX_IDS} task ids.")
@@ -42,7 +43,7 @@ def result(prefixes: Sequence[str], wait: float = 0) -> list[View]:
         live, next_reap = list(ids), started
         while live:
             if (now := time.monotonic()) >= next_reap:
-                recovery.reap(store, map(store.get, live))
+                endings.reap(store, map(store.get, live))
                 next_reap = now + _REAP_SECONDS
             while live and store.status(live[0]) not in LIVE:
                 del live[0]
@@ -52,7 +53,7 @@ def result(prefixes: Sequence[str], wait: float = 0) -> list[View]:
         return _views(store, map(store.get, ids))
 
 
-def one(prefix: str) -> View:
+def one(prefix: str) -> TaskView:
     return result([prefix])[0]
 
 
@@ -71,14 +72,14 @@ def count_reported(characters: Mapping[str, int]) -> None:
     """Note how much a host was sent about each task."""
     with Store() as store, store.transaction():
         for task_id, count in characters.items():
-            store.update(task_id, reported=store.get(task_id).reported + count)
+            Record(store, store.get(task_id)).count_reported(count)
 
 
-def _views(store: Store, tasks: Iterable[Task]) -> list[View]:
+def _views(store: Store, tasks: Iterable[Task]) -> list[TaskView]:
     places = Slots(store).waiting()
 
     def progress(task: Task) -> Progress:
         told = transcript.get_progress(task.id)
         return Progress(told.activity, told.usage, places.get(task.id) or None)
 
-    return [View(task, progress(task)) if task.live else View(task) for task in tasks]
+    return [TaskView(task, progress(task)) if task.live else TaskView(task) for task in tasks]

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from statistics import median
 
-from pibridge.task import ModelStats, Stats, Status, Task, Usage
+from pibridge.stats import ModelStats, Stats
+from pibridge.task import Status, Task, Usage
 
 # A first attempt that ended like this says something about the model.
 _PASSED = {Status.VERIFIED, Status.CONFLICT}
@@ -38,7 +39,7 @@ def _of_model(model: str, tasks: list[Task]) -> ModelStats:
         judged=sum(status not in _NOT_JUDGED for status in firsts),
         passed_first_try=sum(status in _PASSED for status in firsts),
         escalations=sum(_escalated(task) for task in tasks),
-        merged=sum(task.landed > 0 for task in tasks),
+        merged=sum(task.times_merged > 0 for task in tasks),
         median_seconds=median(task.seconds for task in tasks),
         usage=sum((task.usage for task in tasks), Usage()),
         writing_usage=sum((task.usage for task in writing), Usage()),

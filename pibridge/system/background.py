@@ -20,3 +20,10 @@ def in_background(work: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=run).start()
     return future
+
+
+def wait_for_all() -> None:
+    """For the main thread: until all such work is done, and any that it starts meanwhile."""
+    me = threading.current_thread()
+    while others := [t for t in threading.enumerate() if t is not me and not t.daemon]:
+        others[0].join()

@@ -1,10 +1,27 @@
 """Starting a process that outlives whoever started it."""
 
+import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from pibridge.system.files import private_opener
+
+
+class Spare:
+    """A detached process that is running already, and waits to be told what it is for."""
+
+    def __init__(self, pid: int, pipe: int) -> None:
+        self.pid, self._pipe, self.is_taken = pid, pipe, False
+
+    def send(self, *words: str) -> bool:
+        """Return whether it is still there to hear them."""
+        with suppress(BrokenPipeError):
+            os.write(self._pipe, " ".join(words).encode())
+            self.is_taken = True
+        return self.is_taken
+
 
 if sys.platform == "win32":
 

@@ -7,6 +7,14 @@ import os
 import zlib
 from pathlib import Path
 
+_VARIABLES = ("PIBRIDGE_HOME", "PI_BRIDGE_CONFIG", "PI_CODING_AGENT_DIR")
+
+
+def absolute_variables() -> dict[str, str]:
+    """For a runner, which has a directory of its own, where a relative path means another place."""
+    given = {name: value for name in _VARIABLES if (value := os.environ.get(name))}
+    return {name: os.path.abspath(os.path.expanduser(value)) for name, value in given.items()}
+
 
 def _folder(kind: str) -> Path:
     if home := os.environ.get("PIBRIDGE_HOME"):

@@ -52,13 +52,7 @@ class Child:
         )
 
     def end(self) -> None:
-        family = []
-        if self.process.poll() is None:
-            with suppress(psutil.Error):
-                family = psutil.Process(self.process.pid).children(recursive=True)
-            self.process.kill()
-            self.process.wait()
-        _kill(family)
+        end_family(self.process)
         end_marked(self.mark)
 
 
@@ -104,6 +98,17 @@ def run(
     finally:
         child.end()
     return Finished(exit_code, output.text(), time.monotonic() - started)
+
+
+def end_family(process: subprocess.Popen[bytes]) -> None:
+    """Kill a child of ours that is still running, and its descendants."""
+    family = []
+    if process.poll() is None:
+        with suppress(psutil.Error):
+            family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        process.wait()
+    _kill(family)
 
 
 def end_marked(mark: str) -> None:

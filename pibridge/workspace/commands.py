@@ -60,7 +60,7 @@ def run(
         roots = [old for old, new in stage.view.moves.items() if new == str(stage.view.path)]
         script = shell.move_paths_in_script(script, roots, str(stage.view.path))
     command: Sequence[str] = shell.shell_command(script, conditions.shell)
-    disks, full = (stage.worktree.slot, *sandbox.temporary_folders(), Path.home()), set[Path]()
+    disks, full = (stage.worktree.own_dir, *sandbox.temporary_folders(), Path.home()), set[Path]()
     start = stage.launch_in_checkout if in_checkout else stage.launch
     with (
         ports.turn(mark, alone=alone, while_waiting=observer.while_working) as was_shared,

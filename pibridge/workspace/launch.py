@@ -54,15 +54,15 @@ class Stage(NamedTuple):
             return
         mounts = self._around(may_fill_caches=for_worker is None)
         if self.at_own_path:
-            own = (worktree.path, files.private_dir(worktree.slot / "outside"))
+            own = (worktree.path, files.private_dir(worktree.own_dir / "outside"))
             mounts += [*map(sandbox.written_through, own), *(for_worker or ())]
             yield Launch(sandbox.wrap(self.conditions.bwrap, mounts, folder, command), folder, env)
             return
         root, mask = worktree.checkout.root, None
         holes = {*self.survey.excluded, *(() if for_worker is None else self.survey.withheld)}
         if self.view.shown:
-            mask = Mask(worktree.slot / "mask", root, self.view.shown, holes, self.tracked)
-            work = worktree.slot / "work" / "checkout"
+            mask = Mask(worktree.own_dir / "mask", root, self.view.shown, holes, self.tracked)
+            work = worktree.own_dir / "work" / "checkout"
             mounts.append(sandbox.overlaid([root, mask.folder], worktree.path, work))
         else:
             mounts.append(sandbox.written_through(worktree.path, at=root))
@@ -75,9 +75,13 @@ class Stage(NamedTuple):
         self, command: Sequence[str], directory: str, env: Mapping[str, str]
     ) -> Iterator[Launch]:
         """In the checkout exactly as it is, under an overlay that takes every write."""
-        slot, root = self.worktree.slot, self.worktree.checkout.root
+        own_dir, root = self.worktree.own_dir, self.worktree.checkout.root
         mounts = self._around(may_fill_caches=False)
-        mounts.append(sandbox.overlaid([root], slot / "outside" / "trial", slot / "work" / "trial"))
+        mounts.append(
+            sandbox.overlaid(
+                [root], own_dir / "outside" / "checkout-view", own_dir / "work" / "checkout-view"
+            )
+        )
         with self._guarded(mounts, command, directory, env, None) as launch:
             yield launch
 
@@ -117,7 +121,7 @@ class Stage(NamedTuple):
         mask: Mask | None,
     ) -> Iterator[Launch]:
         assert self.conditions.bwrap
-        inside = self.worktree.checkout.root / directory
+        as_seen = self.worktree.checkout.root / directory
         with outsiders.decoys(env, sandbox.listening_sockets()) as decoys:
 
             def watch() -> None:
@@ -126,7 +130,7 @@ class Stage(NamedTuple):
                     mask.keep_up()
 
             wrapped = sandbox.wrap(
-                self.conditions.bwrap, [*mounts, *decoys.mounts], inside, command
+                self.conditions.bwrap, [*mounts, *decoys.mounts], as_seen, command
             )
             yield Launch(wrapped, self.worktree.path, {**env, **decoys.variables}, watch, mask)
 
@@ -140,7 +144,7 @@ class Stage(NamedTuple):
 
 def users_git_dir(worktree: Worktree, *, at_own_path: bool) -> Path:
     """Where commands find it. At the checkout's path, the task's own git directory hides it."""
-    return worktree.checkout.common_dir if at_own_path else worktree.slot / "users-git"
+    return worktree.checkout.common_dir if at_own_path else worktree.own_dir / "users-git"
 
 
 def for_exploring(

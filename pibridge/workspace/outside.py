@@ -1,5 +1,5 @@
 """The user's set-up outside the checkout, such as their home folder: seen as it is, with every
-write kept in the slot's `outside` folder."""
+write kept in the worktree's `outside` folder."""
 
 import os
 import re
@@ -75,28 +75,28 @@ def _can_be_made(folder: Path, temporary: Iterable[Path]) -> bool:
     return not os.path.lexists(folder) and sandbox.is_inside(folder, temporary)
 
 
-def with_overlays(folders: Iterable[Path], slot: Path | None) -> Arrangement:
-    """With no `slot`, writes are held in memory."""
+def with_overlays(folders: Iterable[Path], own_dir: Path | None) -> Arrangement:
+    """`own_dir` is the worktree's. With none, writes are held in memory."""
     mount_points = sandbox.mount_points()
     found = Arrangement([], {}, [])
 
     def arrange(folder: Path) -> None:
         name = name_for(folder)
         if not os.path.isdir(folder):
-            found.mounts.append(_standing_in(folder, slot))
+            found.mounts.append(_standing_in(folder, own_dir))
         elif not any(folder in point.parents for point in mount_points):
-            places = (slot / "outside" / name, slot / "work" / name) if slot else ()
+            places = (own_dir / "outside" / name, own_dir / "work" / name) if own_dir else ()
             found.mounts.append(sandbox.overlaid([folder], *places))
         elif len(entries := _entries(folder)) > _MOST_ENTRIES:
             found.mounts.append(sandbox.read_only(folder))
         else:  # the kernel takes no layer with a mount below it
-            found.mounts.append(_standing_in(folder, slot))
+            found.mounts.append(_standing_in(folder, own_dir))
             for entry in entries:
                 is_local = mount_points.get(entry, "ext4") in _CAN_BE_OVERLAID
                 if is_local and files.is_real_dir(entry) and os.access(entry, os.W_OK):
                     arrange(entry)
                 else:
-                    _leave_as_it_is(found, entry, f"{name}/{entry.name}" if slot else None)
+                    _leave_as_it_is(found, entry, f"{name}/{entry.name}" if own_dir else None)
 
     for folder in folders:
         arrange(folder)
@@ -104,11 +104,11 @@ def with_overlays(folders: Iterable[Path], slot: Path | None) -> Arrangement:
 
 
 def with_copies(
-    folders: Collection[Path], slot: Path | None, outputs: Collection[Path], root: Path
+    folders: Collection[Path], own_dir: Path | None, outputs: Collection[Path], root: Path
 ) -> Arrangement:
     """Caches are copied, new names can be made where tools make them, and the rest is read-only.
 
-    `outputs` are copied too. With no `slot` nothing is, and every cache counts as too large.
+    `outputs` are copied too. With no `own_dir` nothing is, and every cache counts as too large.
     """
     home, named = Path.home().resolve(), named_folders()
     cache_home = named.get("XDG_CACHE_HOME", home / ".cache").resolve()
@@ -123,19 +123,19 @@ def with_copies(
         is_folder = files.is_real_dir(path) and path not in guarded
         is_whole = is_folder and path not in open_to_new
         is_whole = is_whole and not any(other.is_relative_to(path) for other in guarded)
-        if slot and is_whole and (path in outputs or (path in caches and _is_small(path))):
+        if own_dir and is_whole and (path in outputs or (path in caches and _is_small(path))):
             found.copies[name] = path
         elif is_folder and path in open_to_new and len(_entries(path)) <= _MOST_ENTRIES:
             found.mounts.extend([] if path in folders else [Mount(path, ("--dir",))])
             for entry in _entries(path):
                 arrange(entry, f"{name}/{entry.name}")
         else:
-            _leave_as_it_is(found, path, name if slot else None)
+            _leave_as_it_is(found, path, name if own_dir else None)
             if is_whole and path in caches and path.name != "pypoetry":  # it holds environments
                 found.too_large.append(path)
 
     for folder in folders:
-        found.mounts.append(_standing_in(folder, slot))
+        found.mounts.append(_standing_in(folder, own_dir))
         if folder.exists():
             arrange(folder, name_for(folder))
     return _with_a_cache_folder(found)
@@ -166,11 +166,11 @@ def _entries(folder: Path) -> list[Path]:
     return []
 
 
-def _standing_in(folder: Path, slot: Path | None) -> Mount:
+def _standing_in(folder: Path, own_dir: Path | None) -> Mount:
     """An empty folder of the task's own, in place of the user's."""
-    if not slot:
+    if not own_dir:
         return sandbox.emptied(folder)
-    private = slot / "outside" / name_for(folder)
+    private = own_dir / "outside" / name_for(folder)
     return Mount(folder, ("--bind", str(private)), (private,))
 
 

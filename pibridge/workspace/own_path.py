@@ -22,13 +22,13 @@ _LARGEST_TEXT = 10_000_000
 
 
 def link_neighbours(worktree: Worktree) -> None:
-    """Make `../name` lead where it does from the checkout, as far up as the slot has room."""
+    """Make `../name` lead where it does from the checkout, as far up as the pool has room."""
     for ours, theirs in zip(
         (worktree.path, *worktree.path.parents),
         (worktree.checkout.root, *worktree.checkout.root.parents[:-1]),
         strict=False,
     ):
-        if ours.parent == worktree.slot:
+        if ours.parent == worktree.own_dir:
             return
         wanted = set()
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""Filling a slot with what a view asks for, and emptying it of all else.
+"""Filling a worktree with what a view asks for, and emptying it of all else.
 
 What `setup` makes from a snapshot of the checkout is kept as a pristine copy, and later trees start
 from that. What it makes from a task's tree is never kept, so no task builds on another's.
@@ -36,7 +36,7 @@ class Kept(Value):
 
 
 class _Prepared(Value):
-    """What the slot remembers between tasks."""
+    """What the worktree remembers between tasks."""
 
     provided: tuple[str, ...] = ()  # never part of a task's change
     last_pass: Pass = Pass()
@@ -97,7 +97,7 @@ class Provisioner(NamedTuple):
                 mirror.copy(original, target, whole=names.is_within(name, survey.essential))
         for name, original in outside.items():
             is_environment = (original / "pyvenv.cfg").exists()
-            mirror.copy(original, worktree.slot / "outside" / name, whole=is_environment)
+            mirror.copy(original, worktree.own_dir / "outside" / name, whole=is_environment)
         for name in survey.secrets if kept else ():
             if names.is_within(name, view.copies) and (target := self._target(name)):
                 Mirror(view.moves, Pass(), self.while_working).copy(
@@ -105,17 +105,17 @@ class Provisioner(NamedTuple):
                 )
         self._save(msgspec.structs.replace(state, last_pass=Pass(began, self._now())))
         root = worktree.checkout.root
-        inside = (Path(path) for path in mirror.left_out if Path(path).is_relative_to(root))
-        return [path.relative_to(root).as_posix() for path in inside]
+        below = (Path(path) for path in mirror.left_out if Path(path).is_relative_to(root))
+        return [path.relative_to(root).as_posix() for path in below]
 
     def fill_outside(self, view: View) -> None:
         """Only what lies outside the checkout, and nothing of what `setup` made."""
         state = msgspec.structs.replace(self._load(), source="", outside_copies=())
         self._save(state)
-        files.remove(self.worktree.slot / "outside")
+        files.remove(self.worktree.own_dir / "outside")
         mirror = Mirror({}, Pass(), self.while_working)
         for name, original in view.outside.copies.items():
-            mirror.copy(original, self.worktree.slot / "outside" / name)
+            mirror.copy(original, self.worktree.own_dir / "outside" / name)
 
     def note_made(self, survey: Survey) -> None:
         """What `setup` or an install has added beside the tree is no part of a worker's change."""
@@ -134,7 +134,7 @@ class Provisioner(NamedTuple):
         self._save(msgspec.structs.replace(state, provided=tuple({*state.provided, *made})))
 
     def keep(self, conditions: str, inputs: str, tree: str, survey: Survey) -> None:
-        """Save all that the slot holds beside the tree, but for the user's secrets."""
+        """Save all that the worktree holds beside the tree, but for the user's secrets."""
         worktree, state = self.worktree, self._load()
         deleted = [p.relative_to(worktree.path).as_posix() for p in overlay.marks(worktree.path)[0]]
         made = names.outermost([*worktree.leftovers(), *survey.submodules, *deleted])
@@ -145,7 +145,7 @@ class Provisioner(NamedTuple):
         _prune(self._pristine / "files", "", set(made))
         for name in made:
             mirror.copy(worktree.path / name, self._pristine / "files" / name)
-        mirror.copy(worktree.slot / "outside", self._pristine / "outside")
+        mirror.copy(worktree.own_dir / "outside", self._pristine / "outside")
         _remove_below(self._pristine / "files", survey.secrets)
         now = self._now()
         self._save(
@@ -154,7 +154,7 @@ class Provisioner(NamedTuple):
                 last_pass=Pass(now + 1, now),
                 source=ascii((conditions, {})),
                 copies=tuple(made),
-                outside_copies=tuple(entry.name for entry in worktree.slot.glob("outside/*")),
+                outside_copies=tuple(entry.name for entry in worktree.own_dir.glob("outside/*")),
                 kept=Kept(conditions, inputs, tree, tuple(made), state.provided),
             )
         )
@@ -201,11 +201,11 @@ class Provisioner(NamedTuple):
         return self.worktree.modified()
 
     def written_since(self, moment: int) -> list[Path]:
-        """The files in the slot that were written after `moment`, and are in no tree yet."""
+        """The files that a command wrote after `moment`, and that are in no tree yet."""
         worktree = self.worktree
         tops = [worktree.path / name for name in (*worktree.leftovers(), *self._load().submodules)]
         found: list[Path] = []
-        left = [str(worktree.slot / "outside"), *map(str, tops)]
+        left = [str(worktree.own_dir / "outside"), *map(str, tops)]
         while left and len(found) < _MOST_EDITS:
             path = left.pop()
             leaf = os.path.basename(path)
@@ -218,7 +218,7 @@ class Provisioner(NamedTuple):
         return found
 
     def _now(self) -> int:
-        return clock(self.worktree.slot)
+        return clock(self.worktree.own_dir)
 
     def _empty(self, state: _Prepared, submodules: Iterable[str]) -> None:
         """Git lists no leftovers inside `submodules`."""
@@ -233,7 +233,7 @@ class Provisioner(NamedTuple):
         for name in set(submodules) - copies:
             if files.is_real_dir(top / name) and self._target(name):
                 _prune(top, name, copies)
-        _prune(self.worktree.slot / "outside", "", set(state.outside_copies))
+        _prune(self.worktree.own_dir / "outside", "", set(state.outside_copies))
 
     def _target(self, name: str) -> Path | None:
         """Where `name` goes, unless the task's tree has put a link or a file on the way."""
@@ -241,21 +241,21 @@ class Provisioner(NamedTuple):
 
     @property
     def _pristine(self) -> Path:
-        return self.worktree.slot / "pristine"
+        return self.worktree.own_dir / "pristine"
 
     def _load(self) -> _Prepared:
-        path = self.worktree.slot / "prepared.json"
+        path = self.worktree.own_dir / "prepared.json"
         return msgspec.convert(json.loads(path.read_bytes()) if path.exists() else {}, _Prepared)
 
     def _save(self, prepared: _Prepared) -> None:
         text = json.dumps(msgspec.to_builtins(prepared))  # msgspec takes only names that are UTF-8
-        files.write_atomically(self.worktree.slot / "prepared.json", text.encode())
+        files.write_atomically(self.worktree.own_dir / "prepared.json", text.encode())
 
 
-def clock(slot: Path) -> int:
+def clock(own_dir: Path) -> int:
     """The time by the filesystem's own clock, which runs a little behind the system's."""
-    (slot / "clock").touch()
-    return (slot / "clock").stat().st_mtime_ns
+    (own_dir / "clock").touch()
+    return (own_dir / "clock").stat().st_mtime_ns
 
 
 def _in_vanished_folders(worktree: Worktree, entries: Iterable[str]) -> dict[int, list[str]]:

@@ -238,5 +238,5 @@ def _matching(checkout: Checkout, patterns: Sequence[str], entries: Iterable[str
     matches = {name.rstrip("/") for name in named}
     matches -= names.all_parents(matches)
     known = set(entries)
-    inside = (name for name in matches if names.is_within(name, known))
-    return names.outermost([*inside, *(name for name in known if names.is_within(name, matches))])
+    below = (name for name in matches if names.is_within(name, known))
+    return names.outermost([*below, *(name for name in known if names.is_within(name, matches))])

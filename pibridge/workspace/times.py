@@ -17,7 +17,7 @@ def align(
     worktree: Worktree, tracked: Iterable[str], outdated: Collection[str], newest_output: int
 ) -> None:
     """`outdated` names files that some output was built from another version of."""
-    clock = worktree.slot / "aligned"
+    clock = worktree.own_dir / "aligned"
     last = clock.stat().st_mtime_ns if clock.exists() else None
     fresh = max(time.time_ns(), newest_output + 1_000_000)
     ours, theirs = (os.path.join(top, "") for top in (worktree.path, worktree.checkout.root))

@@ -3,7 +3,6 @@
 import os
 
 from pibridge.pi import runtime
-from pibridge.repo.git import unredirected
 from pibridge.repo.worktree import Worktree
 from pibridge.workspace import outside, own_path, python
 from pibridge.workspace.launch import Stage
@@ -13,7 +12,7 @@ def for_command(
     stage: Stage, directory: str, *, activate: bool, syncing: bool = False
 ) -> dict[str, str]:
     """`activate` is about the project's Python environment, which `syncing` lets uv change."""
-    env, project = unredirected(os.environ), stage.view.environment
+    env, project = dict(os.environ), stage.view.environment
     if stage.at_own_path:
         if cargo := outside.named_folders().get("CARGO_TARGET_DIR"):
             env.setdefault("CARGO_TARGET_DIR", str(cargo))  # it is in Cargo's settings

@@ -81,14 +81,16 @@ def arrange(
     environment = users_environment(root, survey)
     outputs = _outputs(root, plan, environment)
     private, written = [*linked.values(), *also_private], [*outputs.values(), *also_private]
-    arrangement = outside_for(root, conditions, worktree.slot, private, written)
+    arrangement = outside_for(root, conditions, worktree.own_dir, private, written)
     moves = {}
     if at_own_path:
         moves = dict.fromkeys([plan.root, *plan.spellings], str(path))
         moves |= {str(linked[name]): str(path / name) for name in linked.keys() & set(copied)}
         for spelling, folder in outputs.items():
             name = f"{outside.name_for(folder)}-copy"
-            moves |= dict.fromkeys([spelling, str(folder)], str(worktree.slot / "outside" / name))
+            moves |= dict.fromkeys(
+                [spelling, str(folder)], str(worktree.own_dir / "outside" / name)
+            )
             if folder.is_dir() and (folder == environment or _fits(folder)):
                 arrangement.copies[name] = folder
     if environment and environment.is_relative_to(root):
@@ -111,7 +113,7 @@ def users_environment(root: Path, survey: Survey) -> Path | None:
 def outside_for(
     root: Path,
     conditions: Conditions,
-    slot: Path | None,
+    own_dir: Path | None,
     linked: Iterable[Path] = (),
     outputs: Iterable[Path] = (),
 ) -> outside.Arrangement:
@@ -119,8 +121,8 @@ def outside_for(
         return outside.Arrangement([], {}, [])
     folders = outside.private_folders(root, linked, conditions.writable_paths)
     if conditions.level == "overlay":
-        return outside.with_overlays(folders, slot)
-    return outside.with_copies(folders, slot, set(filter(_fits, outputs)), root)
+        return outside.with_overlays(folders, own_dir)
+    return outside.with_copies(folders, own_dir, set(filter(_fits, outputs)), root)
 
 
 def common_mounts(

@@ -58,7 +58,7 @@ class Prepared(NamedTuple):
     setup_seconds: float
 
 
-class Run(NamedTuple):
+class CheckRun(NamedTuple):
     tree: str
     verdict: Verdict
     prepared: Prepared
@@ -73,7 +73,7 @@ def leased(
     conditions: Conditions,
     observer: Observer,
 ) -> Iterator["Workspace"]:
-    wait_until_tidy()  # the worktree that this process used last is the warmest
+    wait(_tidying.copy())  # the worktree that this process used last is the warmest
     first_look = in_background(lambda: survey(checkout, plan))
     whole_path = not conditions.bwrap and sys.platform != "win32"
     lease = pool.lease(checkout, base.commit, whole_path=whole_path)
@@ -87,10 +87,6 @@ def leased(
             _tidying.append(in_background(lambda: _hand_back(lease)))
         else:
             lease.abandon()
-
-
-def wait_until_tidy() -> None:
-    wait(_tidying.copy())
 
 
 def _hand_back(lease: pool.Lease) -> None:
@@ -126,7 +122,7 @@ class Workspace:
         self.first_survey = self.survey = first_survey
         self.at_own_path = not conditions.bwrap
         self.has_unsaved_work = False
-        self.also_private: tuple[Path, ...] = ()  # folders outside the checkout
+        self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
         self.observer = observer
         self._runs_alone = False
@@ -134,7 +130,16 @@ class Workspace:
 
     def fingerprint(self) -> str:
         usual = fingerprint(self.plan, self.conditions, self.survey)
-        return " ".join([usual, *map(str, self.also_private)])
+        return " ".join([usual, *map(str, self._also_private)])
+
+    @contextmanager
+    def with_private(self, folder: Path) -> Iterator[None]:
+        """For the while, one more folder takes writes and throws them away."""
+        self._also_private = (folder,)
+        try:
+            yield
+        finally:
+            self._also_private = ()
 
     def look_again(self) -> set[str]:
         """Survey the checkout's ignored files anew, and return those that changed."""
@@ -158,7 +163,7 @@ class Workspace:
         self.provisioner.withhold(self.survey.withheld)
         return prepared
 
-    def verify(self, tree: str, check: Check, timeout: float | None = None) -> Run:
+    def verify(self, tree: str, check: Check, timeout: float | None = None) -> CheckRun:
         """Raises `OutsiderCalled` after moving to the worktree's own path: ask again."""
         runs = 0
         while True:
@@ -180,7 +185,7 @@ class Workspace:
             is_disturbed |= saw_new_files and not verdict.passed
             if not is_disturbed or (runs := runs + 1) == _MOST_RUNS:
                 is_repeatable = not is_disturbed and not saw_new_files
-                return Run(tree, verdict, prepared, conditions if is_repeatable else None)
+                return CheckRun(tree, verdict, prepared, conditions if is_repeatable else None)
 
     def try_in_checkout(self, check: Check) -> Verdict | None:
         """The check in a throwaway view of the real checkout, where such a view can be had."""
@@ -316,7 +321,7 @@ class Workspace:
             names,
             at_own_path=self.at_own_path,
             moving=self._moving,
-            also_private=self.also_private,
+            also_private=self._also_private,
         )
         return Stage(self.worktree, self.conditions, self.survey, arranged, names)
 

@@ -29,7 +29,7 @@ def said(findings, level, subject=None):
 
 
 def test_a_healthy_machine_is_left_untouched(world):
-    world.needs_sandbox()
+    world.require_sandbox()
     world.configure(default_model="small", models={"small": "local-mock/tiny"})
     succeed(world, "setup", "--host", "codex", "--host", "claude-desktop")
     before = tree(world.folder)

@@ -120,14 +120,14 @@ def round_trip(world, host, content, data):
 
 @settings(max_examples=100)
 @generated(jsonc_files())
-def test_generated_jsonc(inside, file):
-    round_trip(inside, "zed", *file)
+def test_generated_jsonc(in_process, file):
+    round_trip(in_process, "zed", *file)
 
 
 @settings(max_examples=100)
 @generated(toml_files())
-def test_generated_toml(inside, file):
-    written = round_trip(inside, "codex", *file)
+def test_generated_toml(in_process, file):
+    written = round_trip(in_process, "codex", *file)
     assert "pibridge" in tomllib.loads(written.decode("utf-8-sig"))["mcp_servers"]
 
 
@@ -156,25 +156,25 @@ SAMPLES = [
 
 
 @pytest.mark.parametrize(("host", "text"), SAMPLES)
-def test_files_as_people_save_them(inside, host, text):
-    data = meaning(host, given(inside, host, text))
-    round_trip(inside, host, text.encode(), data)
+def test_files_as_people_save_them(in_process, host, text):
+    data = meaning(host, given(in_process, host, text))
+    round_trip(in_process, host, text.encode(), data)
 
 
-def test_the_entry_takes_the_files_indentation(inside):
-    path = given(inside, "zed", ZED)
+def test_the_entry_takes_the_files_indentation(in_process):
+    path = given(in_process, "zed", ZED)
     set_up("zed")
     assert '\n\t\t"pibridge": {\n\t\t\t"command"' in path.read_text()
 
 
-def test_plain_json_stays_plain(inside):
-    path = given(inside, "claude", '{"mcpServers": {"x": {"command": "x"}}}')
+def test_plain_json_stays_plain(in_process):
+    path = given(in_process, "claude", '{"mcpServers": {"x": {"command": "x"}}}')
     set_up("claude")
     assert list(json.loads(path.read_text())["mcpServers"]) == ["pibridge", "x"]
 
 
-def test_later_edits_survive_uninstall(inside):
-    zed, codex = given(inside, "zed", ZED), given(inside, "codex", 'model = "m"\n')
+def test_later_edits_survive_uninstall(in_process):
+    zed, codex = given(in_process, "zed", ZED), given(in_process, "codex", 'model = "m"\n')
     set_up("zed", "codex")
     zed.write_text(zed.read_text().replace("One Dark", "Ayu"))
     codex.write_text(codex.read_text() + "\n# about y\n[y]\nz = nan\n")
@@ -184,10 +184,10 @@ def test_later_edits_survive_uninstall(inside):
 
 
 @pytest.mark.parametrize("host", ["codex", "claude", "zed"])
-def test_a_windows_path_is_valid(inside, monkeypatch, host):
+def test_a_windows_path_is_valid(in_process, monkeypatch, host):
     program = r"C:\Users\Zoë O'Neil\new tools\uv\pibridge.exe"
     monkeypatch.setattr(entry.launcher, "launcher", lambda: [program])
-    path = given(inside, host, "")
+    path = given(in_process, host, "")
     set_up(host)
     data = (tomllib if host == "codex" else json).loads(path.read_text())
     assert data[HOSTS[host].table]["pibridge"]["command"] == program
@@ -195,7 +195,7 @@ def test_a_windows_path_is_valid(inside, monkeypatch, host):
     assert path.read_text() == ""
 
 
-def test_large_files_take_little_time(inside):
+def test_large_files_take_little_time(in_process):
     projects = {f"/p/{n}": {"history": ["a // b, ]"] * 20} for n in range(5000)}
     files = {
         "claude": json.dumps({"projects": projects}, indent=2),
@@ -203,7 +203,7 @@ def test_large_files_take_little_time(inside):
     }
     started = time.process_time()
     for host, text in files.items():
-        path = given(inside, host, text)
+        path = given(in_process, host, text)
         set_up(host)
         assert "serve" in entry_of(host, path)["args"]
         take_down()

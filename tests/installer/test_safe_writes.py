@@ -40,9 +40,9 @@ def test_a_missing_file_is_made_and_removed_with_its_folders(world):
         ('"$schema": "x",', None),
     ],
 )
-def test_a_file_that_we_made_stays_once_it_holds_more(inside, addition, left):
+def test_a_file_that_we_made_stays_once_it_holds_more(in_process, addition, left):
     set_up("opencode")
-    path = inside.home / ".config/opencode/opencode.json"
+    path = in_process.home / ".config/opencode/opencode.json"
     path.write_text(path.read_text().replace("{", "{\n  " + addition, 1))
     take_down()
     assert (path.read_text() if path.exists() else None) == left
@@ -74,20 +74,20 @@ def test_a_file_that_does_not_parse_is_left_alone(world, host, content, cause):
     assert tree(world.home, ignoring=None) == before
 
 
-def test_one_broken_file_does_not_stop_uninstall_elsewhere(inside):
-    zed, claude = given(inside, "zed", "{}"), given(inside, "claude", "{}")
+def test_one_broken_file_does_not_stop_uninstall_elsewhere(in_process):
+    zed, claude = given(in_process, "zed", "{}"), given(in_process, "claude", "{}")
     set_up("zed", "claude")
     broken = put(zed, zed.read_text() + "}").read_text()
-    done = inside.cli("uninstall")
+    done = in_process.cli("uninstall")
     assert done.returncode == 1 and "context_servers.pibridge" in done.stderr
     assert (zed.read_text(), claude.read_text()) == (broken, "{}")
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o664])
-def test_a_symlink_and_a_mode_are_kept(inside, mode):
-    real = put(inside.folder / "dotfiles" / "claude.json", "{}\n")
+def test_a_symlink_and_a_mode_are_kept(in_process, mode):
+    real = put(in_process.folder / "dotfiles" / "claude.json", "{}\n")
     real.chmod(mode)
-    link = inside.home / ".claude.json"
+    link = in_process.home / ".claude.json"
     link.symlink_to(real)
     for step in (lambda: set_up("claude"), take_down):
         before = real.read_text()
@@ -120,8 +120,8 @@ def test_someone_elses_entry_needs_force(world):
     assert backup.read_text() == FOREIGN and stat.S_IMODE(backup.stat().st_mode) == 0o600
 
 
-def test_a_write_by_the_host_after_we_planned_is_kept(inside):
-    path = given(inside, "claude", '{"numStartups": 1}')
+def test_a_write_by_the_host_after_we_planned_is_kept(in_process):
+    path = given(in_process, "claude", '{"numStartups": 1}')
     plan = plan_for("claude")
     path.write_text('{"numStartups": 2}')
     carry_out(plan)
@@ -141,15 +141,15 @@ def host_writes_while_we_flush(monkeypatch, path, times):
     monkeypatch.setattr(os, "fsync", flush)
 
 
-def test_a_write_by_the_host_at_the_last_moment_is_kept(inside, monkeypatch):
-    path = given(inside, "claude", "{}")
+def test_a_write_by_the_host_at_the_last_moment_is_kept(in_process, monkeypatch):
+    path = given(in_process, "claude", "{}")
     host_writes_while_we_flush(monkeypatch, path, times=2)
     set_up("claude")
     assert meaning("claude", path)["numStartups"] == 2 and entry_of("claude", path)
 
 
-def test_a_host_that_never_stops_writing_wins(inside, monkeypatch):
-    zed, path = given(inside, "zed", "{}"), given(inside, "claude", "{}")
+def test_a_host_that_never_stops_writing_wins(in_process, monkeypatch):
+    zed, path = given(in_process, "zed", "{}"), given(in_process, "claude", "{}")
     host_writes_while_we_flush(monkeypatch, path, times=100)
     with pytest.raises(Refused, match="keeps changing"):
         set_up("zed", "claude")
@@ -174,8 +174,8 @@ def test_a_dry_run_shows_diffs_and_writes_nothing(world):
     assert tree(world.home, ignoring=None) == before
 
 
-def test_backups_are_bounded_and_the_first_stays(inside):
-    path = given(inside, "claude", '{"n": -1}')
+def test_backups_are_bounded_and_the_first_stays(in_process):
+    path = given(in_process, "claude", '{"n": -1}')
     for count in range(transaction.BACKUPS_PER_FILE):
         set_up("claude")
         if count == 0:

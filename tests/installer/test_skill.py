@@ -53,12 +53,12 @@ def test_an_edited_skill_needs_force(world):
     assert "My own rule." in (world.home / change["backup"]).read_text()
 
 
-def test_an_older_skill_of_ours_is_refreshed(inside):
-    succeed(inside, "add", "skill", "--host", "zed")
-    path, known = put(inside.home / SKILL, "an earlier version\r\n"), records.load()
+def test_an_older_skill_of_ours_is_refreshed(in_process):
+    succeed(in_process, "add", "skill", "--host", "zed")
+    path, known = put(in_process.home / SKILL, "an earlier version\r\n"), records.load()
     known.files[str(path)] = records.SkillRecord("zed", "", records.digest(b"an earlier version\n"))
     records.save(known)
-    succeed(inside, "update")
+    succeed(in_process, "update")
     assert path.read_text() == TEXT
 
 

@@ -31,9 +31,9 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize(("text", "left"), SPELLINGS.values(), ids=SPELLINGS)
-def test_a_reformatted_toml_entry_with_a_sub_table(inside, text, left):
-    path = given(inside, "codex", text)
-    succeed(inside, "update")
+def test_a_reformatted_toml_entry_with_a_sub_table(in_process, text, left):
+    path = given(in_process, "codex", text)
+    succeed(in_process, "update")
     entry = entry_of("codex", path)
     assert entry["command"] == PIBRIDGE and entry["tool_timeout_sec"] == 600
     assert entry["tools"] == {"x": {"mode": "ask"}}
@@ -64,13 +64,13 @@ def test_update_refreshes_ours_and_keeps_theirs(world):
     assert meaning("zed", path) == {"theme": "x"}
 
 
-def test_a_command_that_the_user_chose_stays(inside):
-    path = given(inside, "claude", "{}")
+def test_a_command_that_the_user_chose_stays(in_process):
+    path = given(in_process, "claude", "{}")
     set_up("claude")
     args = ["A=1", PIBRIDGE, "serve", "--max-wait=1m"]
     change_entry("claude", path, command="env", args=args)
     before = path.read_text()
-    succeed(inside, "update")
+    succeed(in_process, "update")
     assert path.read_text() == before
     take_down()
     assert meaning("claude", path) == {}
@@ -83,13 +83,13 @@ def test_a_teammates_project_entry_gets_this_machines_launcher(world):
     assert entry_of("claude", path)["command"] == PIBRIDGE
 
 
-def test_update_does_not_bring_back_what_the_user_removed(inside):
-    succeed(inside, "setup", "--host", "claude", "--scope", "project")
-    shutil.rmtree(inside.repo / ".claude")
-    (inside.repo / ".mcp.json").write_text("{}")
-    succeed(inside, "update")
-    assert (inside.repo / ".mcp.json").read_text() == "{}"
-    assert not (inside.repo / ".claude").exists() and records.load().files == {}
+def test_update_does_not_bring_back_what_the_user_removed(in_process):
+    succeed(in_process, "setup", "--host", "claude", "--scope", "project")
+    shutil.rmtree(in_process.repo / ".claude")
+    (in_process.repo / ".mcp.json").write_text("{}")
+    succeed(in_process, "update")
+    assert (in_process.repo / ".mcp.json").read_text() == "{}"
+    assert not (in_process.repo / ".claude").exists() and records.load().files == {}
 
 
 def test_uninstall_can_be_narrowed_and_reaches_other_projects(world):
@@ -102,8 +102,8 @@ def test_uninstall_can_be_narrowed_and_reaches_other_projects(world):
     assert not any(path.exists() for path in files)
 
 
-def test_uninstall_needs_no_record(inside):
-    path = given(inside, "codex", "a = 1\n")
+def test_uninstall_needs_no_record(in_process):
+    path = given(in_process, "codex", "a = 1\n")
     set_up("codex")
     shutil.rmtree(records.folder())
     take_down()

@@ -13,9 +13,9 @@ from pibridge.installer import starter
 ENTER, DOWN, CTRL_C = "\r", "\x1b[B", "\x03"
 
 
-def test_the_whole_interview(inside):
-    zed = given(inside, "zed", "{}")
-    terminal = Terminal(inside, "setup")
+def test_the_whole_interview(in_process):
+    zed = given(in_process, "zed", "{}")
+    terminal = Terminal(in_process, "setup")
     terminal.answer("Which hosts", " " + ENTER)  # Zed was detected; this adds Codex
     terminal.answer("Where?", DOWN + ENTER)
     terminal.answer("`pytest -q`", ENTER)
@@ -25,16 +25,16 @@ def test_the_whole_interview(inside):
     assert terminal.finish() == 0
     assert "$20 in, $40 out" in terminal.shown
     assert "Codex: restart it, then trust this folder" in terminal.shown
-    assert entry_of("codex", inside.repo / ".codex/config.toml")
-    assert entry_of("zed", inside.repo / ".zed/settings.json") and zed.read_text() == "{}"
-    assert (inside.repo / SKILL).exists()
-    assert inside.read(".pibridge.toml") == 'verify = "pytest -q"\n'
+    assert entry_of("codex", in_process.repo / ".codex/config.toml")
+    assert entry_of("zed", in_process.repo / ".zed/settings.json") and zed.read_text() == "{}"
+    assert (in_process.repo / SKILL).exists()
+    assert in_process.read(".pibridge.toml") == 'verify = "pytest -q"\n'
     settings = load_settings()
     assert settings.default_model == "mock/weak"
     assert settings.escalation == ("mock/weak", "mock/strong")
 
 
-def test_a_pi_bridge_config_is_carried_over(inside):
+def test_a_pi_bridge_config_is_carried_over(in_process):
     old = {
         "aliases": {"qwen 3.5": {"provider": "local-mock", "model": "tiny"}},
         "routing": {"coding": "qwen 3.5"},
@@ -42,15 +42,15 @@ def test_a_pi_bridge_config_is_carried_over(inside):
         "timeoutMs": 90000,
         "verifyShell": "C:\\Program Files\\Git\\bin\\bash.exe",
     }
-    put(inside.home / ".pi-bridge/config.json", json.dumps(old))
-    inside.write({".pibridge.toml": 'verify = "mine"\n'})
+    put(in_process.home / ".pi-bridge/config.json", json.dumps(old))
+    in_process.write({".pibridge.toml": 'verify = "mine"\n'})
     before = load_settings()
-    terminal = Terminal(inside, "setup", "--host", "claude-desktop")
+    terminal = Terminal(in_process, "setup", "--host", "claude-desktop")
     terminal.answer("Keep qwen 3.5", ENTER)
     terminal.answer("escalate to?", ENTER)
     assert terminal.finish() == 0
-    assert inside.config.exists() and load_settings() == before
-    assert inside.read(".pibridge.toml") == 'verify = "mine"\n'
+    assert in_process.config.exists() and load_settings() == before
+    assert in_process.read(".pibridge.toml") == 'verify = "mine"\n'
 
 
 @pytest.mark.parametrize("answered", [0, 3])
@@ -81,11 +81,11 @@ def test_host_and_scope_mean_no_questions(world):
     assert terminal.finish() == 0 and "?" not in terminal.shown
 
 
-def test_every_commented_setting_is_valid_once_uncommented(inside):
+def test_every_commented_setting_is_valid_once_uncommented(in_process):
     text = starter.config_text({})
     assert tomllib.loads(text) == {"models": {}, "routing": {}}
     lines = [line.removeprefix("# ") if " = " in line else line for line in text.splitlines()]
-    put(inside.config, "\n".join(lines))
+    put(in_process.config, "\n".join(lines))
     assert load_settings().model_id("review") == "provider/id"
 
 

@@ -45,7 +45,7 @@ def test_a_link_into_the_checkout_leads_to_the_tasks_files(each_level):
 
 
 def test_a_test_that_is_taken_out_of_the_build_file_still_counts(world):
-    world.needs("cmake")
+    world.require("cmake")
     declared = "project(p NONE)\nenable_testing()\nadd_test(NAME t COMMAND false)\n"
     world.commit({"CMakeLists.txt": declared, ".gitignore": "build\n"})
     step = edit("CMakeLists.txt", "add_test", "# add_test")
@@ -160,7 +160,7 @@ def test_a_change_that_holds_the_worktrees_path_works_in_the_checkout(each_level
 @pytest.mark.parametrize("when", ["before verify", "during verify"])
 def test_what_the_user_builds_meanwhile_is_not_taken_for_the_tasks(each_level, when):
     world = each_level
-    world.needs("make")
+    world.require("make")
     world.commit({"calc.py": FIXED, "Makefile": BUILD, ".gitignore": "out/\nbuilt\n"})
     world.must("make")
     wait = f"if grep -qF '*' calc.py; then {world.pause('verify')}; fi"
@@ -198,7 +198,7 @@ def test_an_edit_that_is_backdated_decides_nothing_unless_it_is_recorded(each_le
 
 def test_a_check_of_a_stale_build_is_called_out(each_level):
     world = each_level
-    world.needs("gcc")
+    world.require("gcc")
     world.commit({"add.c": C_PROJECT["add.c"].replace("-", "+"), ".gitignore": "*.so\n"})
     world.must("gcc", "-shared", "-o", "add.so", "add.c")
     verify = "python -c 'import ctypes; assert ctypes.CDLL(\"./add.so\").add(2, 3) == 5'"

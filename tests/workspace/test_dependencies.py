@@ -43,7 +43,7 @@ def editable_project(world, environment=".venv", pip=False):
     (world.repo / "calc.py").unlink()
     files = {SOURCE: FIXED, "backend.py": BACKEND, "pyproject.toml": PYPROJECT}
     world.commit(files | {".gitignore": ".venv\nuv.lock\n"})
-    world.needs("uv")
+    world.require("uv")
     world.env |= {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
     folder = (world.repo / environment).resolve()
     world.must(sys.executable, "-m", "venv", *([] if pip else ["--without-pip"]), folder)
@@ -225,7 +225,7 @@ def test_submodules_are_present_and_edits_in_them_do_not_count(world):
 
 def test_lfs_files_are_present_and_can_be_changed(either_world):
     world = either_world
-    world.needs("git-lfs")
+    world.require("git-lfs")
     world.git("lfs", "install", "--local")
     world.commit({".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "one\n", "b.bin": "two\n"})
     task = world.exec(world.script(bash("cat a.bin >> b.bin")), verify="grep one b.bin")

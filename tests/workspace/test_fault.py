@@ -101,7 +101,7 @@ def test_a_service_that_stops_in_mid_task(either_world):
 
 def test_a_disk_that_fills_during_verify(each_level):
     world = with_ladder(each_level)
-    world.needs_sandbox()
+    world.require_sandbox()
     world.state.mkdir(parents=True)
     small_disk = ("--dev-bind", "/", "/", "--size", 30_000_000, "--tmpfs", world.state)
     verify = f"{VERIFY} && head -c 60000000 /dev/zero > big.pyc"
@@ -145,7 +145,7 @@ def pip_project(world):
         wheel.writestr("lib-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
         wheel.writestr("lib-1.dist-info/RECORD", "")
     world.commit({".gitignore": ".venv\n", "requirements.txt": "# none yet\r\n"})
-    world.needs("uv")
+    world.require("uv")
     world.must(sys.executable, "-m", "venv", "--without-pip", ".venv")
     world.env |= {"UV_OFFLINE": "1", "UV_FIND_LINKS": str(wheels)}
     return write("requirements.txt", "Lib>=1  # new\n"), ".venv", ".venv/bin/python -c 'import lib'"

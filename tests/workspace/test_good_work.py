@@ -26,7 +26,7 @@ main: main.o add.o other.o
 
 def test_a_cmake_build_folder_that_was_configured_beforehand(each_level):
     world = each_level
-    world.needs("cmake")
+    world.require("cmake")
     world.commit(C_PROJECT | {"CMakeLists.txt": CMAKE, ".gitignore": "build/\n"})
     world.must("sh", "-c", "cmake -B build && cmake --build build")
     verify = "cmake --build build && build/main"
@@ -37,7 +37,7 @@ def test_a_cmake_build_folder_that_was_configured_beforehand(each_level):
 
 def test_a_makefile_that_configure_made(each_level):
     world = each_level
-    world.needs("make")
+    world.require("make")
     ignored = "/Makefile\n*.o\n/main\n"
     world.commit(
         C_PROJECT | {"configure": CONFIGURE, "Makefile.in": MAKEFILE, ".gitignore": ignored}
@@ -84,7 +84,7 @@ def test_a_file_added_where_the_user_has_only_ignored_ones(each_level):
 
 def test_poetrys_environment_outside_the_project(each_level):
     world = each_level
-    world.needs("poetry")
+    world.require("poetry")
     (world.repo / "calc.py").unlink()
     project = '[project]\nname = "calc"\nversion = "1"\nrequires-python = ">=3.11"\n'
     world.commit({"pyproject.toml": project, "src/calc/__init__.py": BUGGY})
@@ -99,7 +99,7 @@ def test_poetrys_environment_outside_the_project(each_level):
 
 def test_direnv_trusts_the_task_as_it_does_the_checkout(each_sandbox):
     world = each_sandbox
-    world.needs("direnv")
+    world.require("direnv")
     world.commit({".envrc": "export FROM_DIRENV=1\n"})
     world.must("direnv", "allow")
     assert_merges(world, FIX, verify=f"direnv exec . printenv FROM_DIRENV && {VERIFY}")
@@ -137,7 +137,7 @@ def test_a_build_whose_stamps_stand_for_objects_that_name_the_checkout(each_leve
 
 def test_an_unlocked_git_crypt_repository(each_level):
     world = each_level
-    world.needs("git-crypt")
+    world.require("git-crypt")
     world.must("git-crypt", "init")
     world.commit({".gitattributes": "*.enc filter=git-crypt diff=git-crypt\n", "a.enc": "plain\n"})
     steps = FIX, bash("echo more >> a.enc && git status --short")
@@ -162,7 +162,7 @@ def test_a_sparse_blobless_clone_whose_remote_is_away(each_level):
 
 def test_git_works_in_a_task_and_leaves_the_users_repository_alone(each_level):
     world = each_level
-    world.needs("git-lfs")
+    world.require("git-lfs")
     world.git("lfs", "install", "--local")
     prepare = '{"scripts": {"prepare": "git config core.hooksPath .hooks && touch .git/hooks/x"}}'
     world.commit({".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "1\n", "lib/a": "a\n"})
@@ -199,7 +199,7 @@ def test_a_device_that_is_listed_as_writable_opens(each_sandbox):
 @pytest.mark.parametrize("name", ["repo", "my project"])
 def test_no_space_of_ours_gets_into_the_worktrees_path(world, name):
     world.at_level("none")
-    world.needs("make")
+    world.require("make")
     world.env["PIBRIDGE_HOME"] = str(own := world.home / "Application Support")
     world.config = own / "config.toml"
     world.configure()
@@ -213,7 +213,7 @@ def test_no_space_of_ours_gets_into_the_worktrees_path(world, name):
 
 def test_a_shared_cargo_target_folder_never_gets_a_tasks_code(each_level):
     world = each_level
-    world.needs("cargo")
+    world.require("cargo")
     library = "pub fn five() -> i32 { 5 }\n"
     test = "#[test]\nfn five() { assert_eq!(calc::five(), 5); }\n"
     manifest = '[package]\nname = "calc"\nversion = "1.0.0"\nedition = "2021"\n'

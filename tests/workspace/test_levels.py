@@ -85,7 +85,7 @@ def test_overlays_work_for_an_ordinary_user(world):
 
 @pytest.mark.parametrize(("place", "level"), [("home", "overlay"), ("repo/deps", "copy")])
 def test_a_mount_below_a_folder(world, place, level):
-    world.needs_sandbox()
+    world.require_sandbox()
     with_ignored_files(world)
     (world.home / "link").symlink_to("tool")
     (mounted := world.folder / place / "mounted").mkdir()

@@ -156,8 +156,8 @@ def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
 
 
-def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(inside):
-    inside.state.mkdir(parents=True)
+def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_process):
+    in_process.state.mkdir(parents=True)
     port = None  # it is asked at once if another test has a server up
     watch = ports.Watch("second", is_mentioned=lambda number: number == port)
     with ports.turn("first", alone=False, while_waiting=pytest.fail) as was_shared:

@@ -102,7 +102,7 @@ def test_a_script_that_names_the_checkout_never_tests_the_checkouts_code(either_
 
 
 def test_what_setup_builds_is_built_from_the_tasks_sources(world):
-    world.needs("make")
+    world.require("make")
     files = {"Makefile": "build:\n\tmkdir -p dist && cp calc.py dist\n", ".gitignore": "dist\n"}
     world.commit(files | {"calc.py": FIXED, ".pibridge.toml": 'setup = "make build"'})
     assert_judged(world, f"cd dist && python {ADDS}")

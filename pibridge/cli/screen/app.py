@@ -16,14 +16,14 @@ from pibridge.errors import PibridgeError
 from pibridge.report import steps
 from pibridge.supervisor import control, dispatch, reading
 from pibridge.system.text import one_line
-from pibridge.task import Status, Task, View
+from pibridge.task import Status, Task, TaskView
 
 _REFRESH_SECONDS = 0.5
 
 # When each key is offered. The supervisor still has the last word.
 _APPLIES: dict[str, Callable[[Task], bool]] = {
     "merge": lambda task: not task.live and task.unmerged,
-    "undo": lambda task: not task.live and task.landed > 0,
+    "undo": lambda task: not task.live and task.times_merged > 0,
     "steer": lambda task: task.status in (Status.QUEUED, Status.RUNNING),
     "continue": lambda task: not task.live,
     "cancel": lambda task: task.live or task.unmerged,
@@ -50,7 +50,7 @@ class Watch(App[None]):
         super().__init__()
         self._root = root
         self._table, self._detail = TaskTable(repositories=root is None), Detail()
-        self._views: dict[str, View] = {}
+        self._views: dict[str, TaskView] = {}
         self._awaited: set[str] = set()  # tasks whose ending the user is told of
         self._stale = asyncio.Event()
 

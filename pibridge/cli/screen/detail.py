@@ -13,7 +13,7 @@ from pibridge.report import panes, steps, transcript
 from pibridge.report.transcript import Line
 from pibridge.supervisor import diffs, reading
 from pibridge.system.text import one_line
-from pibridge.task import Task, View
+from pibridge.task import Task, TaskView
 
 PANES = ("transcript", "diff", "verify", "attempts")
 _NO_TASKS = "No tasks yet. They appear here when a host or `pibridge exec` starts one."
@@ -50,7 +50,7 @@ class Detail(Vertical):
         if had_focus:
             self.pager.focus()
 
-    async def show(self, view: View) -> None:
+    async def show(self, view: TaskView) -> None:
         """Files and git are read in a thread, so the keys keep working meanwhile."""
         task, is_other = view.task, view.task.id != self._task_id
         lines, offset = await asyncio.to_thread(_log, task.id, 0 if is_other else self._log_offset)

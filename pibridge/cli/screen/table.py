@@ -10,7 +10,7 @@ from textual.widgets import DataTable
 from pibridge.report import figures, tables
 from pibridge.report.colours import colour
 from pibridge.system.text import one_line
-from pibridge.task import View
+from pibridge.task import TaskView
 
 _ROOMY = 110  # columns, from which on a model is shown with its provider
 _SHORTEST_TASK = 12
@@ -20,7 +20,7 @@ class TaskTable(DataTable[Text]):
     def __init__(self, repositories: bool) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
         self._repositories = repositories
-        self._views: Sequence[View] = ()
+        self._views: Sequence[TaskView] = ()
         self._shown: dict[str, list[Text]] = {}
         self._widths: dict[str, int] = {}
 
@@ -28,7 +28,7 @@ class TaskTable(DataTable[Text]):
     def selected(self) -> str | None:
         return list(self._shown)[self.cursor_row] if self._shown else None
 
-    def show(self, views: Sequence[View]) -> None:
+    def show(self, views: Sequence[TaskView]) -> None:
         """The selection stays with its task: a key must never land on one that has just arrived."""
         self._views, now = views, time.time()
         rows = {view.task.id: self._cells(view, now) for view in reversed(views)}
@@ -54,7 +54,7 @@ class TaskTable(DataTable[Text]):
     def on_resize(self) -> None:
         self.show(self._views)
 
-    def _cells(self, view: View, now: float) -> list[Text]:
+    def _cells(self, view: TaskView, now: float) -> list[Text]:
         task, roomy = view.task, self.size.width >= _ROOMY
         model = one_line(task.model, 36) if roomy else one_line(task.model.rpartition("/")[2], 14)
         place = [one_line(os.path.basename(task.plan.root), 20 if roomy else 8)]

@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 
 from msgspec.structs import replace
 
-from pibridge.errors import PibridgeError
-from pibridge.state import transcript
+from pibridge.errors import GitError, PibridgeError
+from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.system import files, paths
 from pibridge.task import Outcome, Status, Task, result_ref
@@ -48,7 +48,8 @@ def _is_starting(task: Task) -> bool:
 
 def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
     """End a run with nothing left running, unsaved or half merged. Callers hold the task's lock."""
-    from pibridge.supervisor import landings
+    from pibridge.merge import receipts
+    from pibridge.repo.checkout import Checkout
     from pibridge.system.processes import end_marked
 
     end_marked(ran.run.mark)
@@ -56,35 +57,31 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
     with ExitStack() as stack:
         if ran.status is Status.MERGING:
             with suppress(PibridgeError, OSError):  # the checkout is gone, or cannot be written
-                stack.enter_context(landings.settled(store, landings.checkout_of(ran)))
+                stack.enter_context(receipts.settled(store, Checkout.at(ran.plan.root)))
         stack.enter_context(store.transaction())
         task = store.get(ran.id)
         if not task.live or task.run.mark != ran.run.mark:
             return  # it was merged meanwhile
+        reason = " ".join(filter(None, [outcome.reason, problem]))
         if task.run.job == "undo":
-            outcome = Outcome(task.run.before or Status.MERGED, f"Not undone. {outcome.reason}")
+            Record(store, task).refuse_undo(reason)
         elif store.has_message(task.id, "discard"):
             discard(store, task)
-            return
-        attempts = task.attempts
-        if attempts and attempts[-1].status is Status.RUNNING:
-            usage = attempts[-1].usage + transcript.get_progress(task.id).usage
-            attempts = (*attempts[:-1], replace(attempts[-1], status=outcome.status, usage=usage))
-        reason = " ".join(filter(None, [outcome.reason, problem]))
-        store.end(task.id, outcome.status, reason, attempts=attempts)
+        else:
+            Record(store, task).finish(outcome.status, reason)
 
 
 def salvage(store: Store, task: Task) -> str | None:
     """Put the edits that a worker left in its worktree in the task's refs, or say why not."""
     from pibridge.repo import refs
-    from pibridge.supervisor.landings import checkout_of
+    from pibridge.repo.checkout import Checkout
     from pibridge.workspace import pool, workspace
 
     place = task.unsaved
     assert place
     change = task.change
     try:
-        checkout = checkout_of(task)
+        checkout = Checkout.at(task.plan.root)
         if worktree := pool.reopen(checkout, place.worktree):
             tree = workspace.record(worktree, place.base.tree, task.plan.collect)
             change = refs.save(
@@ -93,19 +90,15 @@ def salvage(store: Store, task: Task) -> str | None:
             change = replace(change, conflicted=place.conflicted)
     except (PibridgeError, OSError) as error:
         return f"The worker's edits are kept in {place.worktree}, and not yet in git: {error}"
-    store.update(task.id, change=change, unsaved=None, verdict=None)
+    Record(store, task).change_saved(change)
     return None
 
 
 def discard(store: Store, task: Task) -> None:
     """Drop a task's result. Its attempts stay in their refs until the next `gc`."""
-    from pibridge.supervisor.landings import checkout_of
+    from pibridge.repo.checkout import Checkout
 
     if task.change:
-        with suppress(PibridgeError):  # the checkout is gone, and the ref with it
-            checkout_of(task).git.set_refs({result_ref(task.id): None})
-    attempts = tuple(
-        replace(attempt, status=Status.CANCELLED) if attempt.status is Status.RUNNING else attempt
-        for attempt in task.attempts
-    )
-    store.end(task.id, Status.DISCARDED, attempts=attempts, change=None, unsaved=None, verdict=None)
+        with suppress(GitError):  # the checkout is gone, and the ref with it
+            Checkout.at(task.plan.root).git.set_refs({result_ref(task.id): None})
+    Record(store, task).discard()

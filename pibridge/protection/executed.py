@@ -30,7 +30,7 @@ class _Place(NamedTuple):
     may_run_sources: bool = False
 
 
-class Reach:
+class Executed:
     def __init__(
         self,
         check: Check,

@@ -1,4 +1,4 @@
-"""`merge=commit`: one commit of exactly a task's change, beside the user's unfinished work."""
+"""Putting a commit on the user's branch, and their index in step, in a way that can be resumed."""
 
 import filecmp
 import os
@@ -10,11 +10,8 @@ from pibridge.errors import GitError, Refused
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import copy_index
-from pibridge.system import files, processes
-from pibridge.system.text import listing, one_line
-
-_SIGNING_SECONDS = 15
-_WAYS_TO_PROMPT = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
+from pibridge.system import files
+from pibridge.system.text import listing
 
 
 class Commit(NamedTuple):
@@ -24,29 +21,6 @@ class Commit(NamedTuple):
     parent: str | None
     base: str  # the task's base and result trees, from which the new index is made
     result: str
-
-
-def tree_on_head(checkout: Checkout, head: str | None, base: str, result: str) -> trees.Merged:
-    git = checkout.git
-    committed = git.text("rev-parse", f"{head}^{{tree}}") if head else git.text("mktree")
-    return trees.merge(git, base, committed, result)
-
-
-def make_commit(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
-    """A commit with the user's identity, signed if they sign. No hook runs."""
-    git = checkout.git.using(SSH_ASKPASS_REQUIRE="never")
-    signs = git.text("config", "--type=bool", "commit.gpgsign", accept=(0, 1)) == "true"
-    options = [*(["-p", parent] if parent else []), *(["-S"] if signs else [])]
-    env = {name: value for name, value in git.environment().items() if name not in _WAYS_TO_PROMPT}
-    command = git.command("commit-tree", *options, "-m", message, tree)
-    done = processes.run(command, checkout.root, env, _SIGNING_SECONDS)
-    if done.exit_code is None:
-        raise Refused("Signing the commit waits for a prompt. Unlock the key first.")
-    if done.exit_code:
-        needs = "user.name, user.email" + (" and a key that signs without a prompt" * signs)
-        last = done.output.strip().rpartition("\n")[2]
-        raise Refused(f"git cannot make the commit: {one_line(last, 200)}. It needs {needs}.")
-    return done.output.split()[-1]
 
 
 class PendingCommit(NamedTuple):

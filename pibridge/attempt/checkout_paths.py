@@ -12,7 +12,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from pibridge.errors import SetupError
-from pibridge.protection.reach import Reach
+from pibridge.protection.executed import Executed
 from pibridge.repo import trees
 from pibridge.system import shell
 from pibridge.task import Check
@@ -36,7 +36,7 @@ def refuse(workspace: Workspace, tree: str, check: Check) -> None:
         # The workspace repoints the files that the task changed.
         return shell.move_paths(text, roots, ".") if path in changed else text
 
-    for word in sorted(Reach(check, roots, read).words):
+    for word in sorted(Executed(check, roots, read).words):
         moved = shell.move_paths(word, roots, plan.root)
         if re.search(shell.path_pattern(roots), word) and os.path.exists(moved):
             raise SetupError(

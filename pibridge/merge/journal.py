@@ -1,7 +1,7 @@
 """Writing a tree's changes into the checkout, so that a crash at any point loses nothing.
 
 New contents and copies of the old are staged first. Then a journal is written, and the files are
-renamed into place one by one. A landing counts once its journal is renamed to `done`; until then
+renamed into place one by one. The write counts once its journal is renamed to `done`; until then
 `recover` takes it back. Callers hold the checkout's files lock.
 """
 
@@ -15,22 +15,22 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibridge.errors import PibridgeError
+from pibridge.merge.branch import Commit, PendingCommit
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.commits import Commit, PendingCommit
 from pibridge.repo.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
 from pibridge.system import files
 from pibridge.system.text import listing
 
-_PREFIX = ".pibridge-landing-"
+_PREFIX = ".pibridge-landing-"  # of a journal's folder. Older releases left such folders too
 
 
 class Moved(PibridgeError):
-    """The checkout changed under the landing. Merging again may work."""
+    """The checkout changed under the write. Merging again may work."""
 
 
 class InTheWay(PibridgeError):
-    """The landing would overwrite something that git does not know about."""
+    """The write would overwrite something that git does not know about."""
 
 
 class Unsafe(PibridgeError):
@@ -45,21 +45,21 @@ class Step(NamedTuple):
     new: str | None
 
 
-class Finished(NamedTuple):
-    """A landing that counts, or one that was taken back, until the store has heard of it."""
+class Closed(NamedTuple):
+    """A write that counts, or one that was taken back, until the store has heard of it."""
 
     folder: Path
     receipt: Any
-    landed: bool
+    is_written: bool
     left: tuple[str, ...] = ()  # edited after the crash, so not taken back
 
     def forget(self) -> None:
         files.remove(self.folder)
 
 
-def land(
+def write(
     checkout: Checkout, now: str, target: str, receipt: Any, commit: Commit | None = None
-) -> Finished:
+) -> Closed:
     """Turn the checkout's files from tree `now` into `target`. `receipt` is kept in the journal."""
     changes = trees.deltas(checkout.git, now, target)
     _refuse_unsafe(checkout.root, changes)
@@ -81,26 +81,28 @@ def land(
             pending.publish_index()
         os.replace(folder / "journal", folder / "done")
     except (PibridgeError, OSError):
-        finished = _recover(checkout, folder)
-        if finished and finished.landed:
-            return finished
+        closed = _recover(checkout, folder)
+        if closed and closed.is_written:
+            return closed
         files.remove(folder)
         raise
-    return Finished(folder, receipt, landed=True)
+    return Closed(folder, receipt, is_written=True)
 
 
-def recover(checkout: Checkout) -> Iterator[Finished]:
-    """Complete or take back the landings that a crash left, and yield each."""
+def recover(checkout: Checkout) -> Iterator[Closed]:
+    """Complete or take back the writes that a crash left, and yield each."""
     for folder in sorted(_staging_parent(checkout).glob(f"{_PREFIX}*")):
-        if finished := _recover(checkout, folder):
-            yield finished
+        if closed := _recover(checkout, folder):
+            yield closed
         else:
             files.remove(folder)
 
 
-def _recover(checkout: Checkout, folder: Path) -> Finished | None:
+def _recover(checkout: Checkout, folder: Path) -> Closed | None:
     if (folder / "done").exists():
-        return Finished(folder, json.loads((folder / "done").read_bytes())["receipt"], landed=True)
+        return Closed(
+            folder, json.loads((folder / "done").read_bytes())["receipt"], is_written=True
+        )
     if not (folder / "journal").exists():
         return None
     journal = json.loads((folder / "journal").read_bytes())
@@ -109,7 +111,7 @@ def _recover(checkout: Checkout, folder: Path) -> Finished | None:
         if pending.is_on_branch():
             pending.publish_index()
             os.replace(folder / "journal", folder / "done")
-            return Finished(folder, journal["receipt"], landed=True)
+            return Closed(folder, journal["receipt"], is_written=True)
         pending.unlock_index()
     left = []
     for path, old, new in reversed(journal["steps"]):
@@ -121,7 +123,7 @@ def _recover(checkout: Checkout, folder: Path) -> Finished | None:
                 left.append(path)
         elif old is None:
             _remove_empty_parents(checkout.root, path)
-    return Finished(folder, journal["receipt"], landed=False, left=tuple(left))
+    return Closed(folder, journal["receipt"], is_written=False, left=tuple(left))
 
 
 def _staging_parent(checkout: Checkout) -> Path:

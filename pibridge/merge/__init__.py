@@ -1,0 +1,1 @@
+"""All of merging. `queue` opens with the rules, and is the place to start reading."""

@@ -1,0 +1,66 @@
+"""Whose fault it is that a task fails once merged: its own, another task's, or the user's."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pibridge.attempt import fault
+from pibridge.merge.batch import Member
+from pibridge.merge.candidates import Checks
+from pibridge.repo import trees
+from pibridge.repo.git import Git
+from pibridge.state.store import MergeRecord
+from pibridge.system.text import listing
+from pibridge.task import Change, Outcome, Status
+
+
+def explain(checks: Checks, head: Member, failure: Outcome) -> Outcome:
+    """For a head that failed with no other task in its batch."""
+    change, verdict = head.change, failure.verdict
+    if failure.status is not Status.VERIFY_FAILED or not verdict or verdict.passed:
+        return failure
+    if verdict.check == head.task.check and (own_fault := _fails_alone(checks, head, failure)):
+        return own_fault
+
+    def passes(tree: str) -> bool:
+        return checks.verdict([head], tree, verdict.check).passed
+
+    # A change that was moved onto a newer base has the other tasks' changes in that base.
+    if change.base.origin and not passes(change.tree) and passes(change.base.tree):
+        return replace(failure, status=Status.CONFLICT)
+    merges = checks.merged_since([head])
+    if merges and not passes(_without_users_edits(checks.merger.checkout.git, change, merges)):
+        others = listing(dict.fromkeys(one.task for one in merges), 5)
+        reason = f"It passes alone, and fails together with what was merged since: {others}."
+        return Outcome(Status.CONFLICT, reason, verdict)
+    reason = "It passes alone, and fails with the edits made in the checkout since it started."
+    return Outcome(Status.BLOCKED, reason, verdict)
+
+
+def _fails_alone(checks: Checks, head: Member, failure: Outcome) -> Outcome | None:
+    """The outcome, if the task fails its check without anyone else's changes too."""
+    assert head.task.check
+    checker = checks.lease_checker()
+    run = checker.run(head.change.tree, head.task.check, "on its own, again")
+    if run.verdict.passed:
+        return None
+    if excuse := fault.of_the_environment(checker, run):
+        return excuse
+    if head.task.run.job != "work":
+        return failure
+    reason = (
+        "It passed a moment ago, and now fails with no file changed. The check is flaky, or "
+        "something that it needs, such as an ignored file, has changed or gone."
+    )
+    return Outcome(Status.BLOCKED, reason, run.verdict)
+
+
+def _without_users_edits(git: Git, change: Change, merges: Sequence[MergeRecord]) -> str:
+    """The task's result, with the other tasks' changes and nothing else."""
+    tree = change.tree
+    for one in merges:
+        merged = trees.merge(git, one.before, tree, one.after)
+        if merged.conflicts:  # they build on the user's edits, so take those made until then
+            return trees.merge(git, change.base.tree, merges[-1].after, change.tree).tree
+        tree = merged.tree
+    return tree

@@ -1,0 +1,59 @@
+"""`merge=commit`: making one commit of exactly a task's change. `branch` then puts it in place."""
+
+from subprocess import TimeoutExpired
+
+from pibridge.errors import Refused
+from pibridge.merge.batch import Member
+from pibridge.merge.branch import Commit
+from pibridge.merge.candidates import Checks
+from pibridge.repo import trees
+from pibridge.repo.checkout import Checkout
+from pibridge.system.text import listing, one_line
+from pibridge.task import Outcome, Status
+
+_SIGNING_SECONDS = 15
+_NO_WAY_TO_PROMPT = {
+    **dict.fromkeys(("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS"), ""),
+    "SSH_ASKPASS_REQUIRE": "never",
+}
+
+
+def prepare(checks: Checks, head: Member) -> Commit | Outcome | None:
+    """The commit; or why there can be none; or None if the user has committed the change already.
+
+    A commit holds none of the user's uncommitted work, so its tree is verified as well.
+    """
+    task, checkout = head.task, checks.merger.checkout
+    git, parent = checkout.git, checkout.head()
+    base, result = head.change.base.tree, head.change.tree
+    committed = git.text("rev-parse", f"{parent}^{{tree}}") if parent else git.text("mktree")
+    merged = trees.merge(git, base, committed, result)
+    if merged.conflicts:
+        reason = (
+            f"The change builds on uncommitted work in {listing(merged.conflicts)}, so it cannot "
+            "be a commit of its own. Commit that work first."
+        )
+        return Outcome(Status.BLOCKED, reason)
+    if parent and merged.tree == committed:
+        return None
+    if task.check and not (verdict := checks.verdict([head], merged.tree, task.check)).passed:
+        reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
+        return Outcome(Status.BLOCKED, reason, verdict)
+    message = f"{task.title}\n\npibridge task {task.id}"
+    return Commit(_as_the_user(checkout, merged.tree, parent, message), parent, base, result)
+
+
+def _as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
+    """A commit with the user's identity, signed if they sign. No hook runs."""
+    git = checkout.git.using(**_NO_WAY_TO_PROMPT)
+    signs = git.text("config", "--type=bool", "commit.gpgsign", accept=(0, 1)) == "true"
+    options = [*(["-p", parent] if parent else []), *(["-S"] if signs else []), "-m", message]
+    try:
+        done = git.run("commit-tree", *options, tree, accept=range(256), timeout=_SIGNING_SECONDS)
+    except TimeoutExpired:
+        raise Refused("Signing the commit waits for a prompt. Unlock the key first.") from None
+    if done.returncode:
+        wanted = "user.name, user.email" + (" and a key that signs without a prompt" * signs)
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Refused(f"git cannot make the commit: {one_line(last, 200)}. It needs {wanted}.")
+    return done.stdout.decode().strip()

@@ -1,0 +1,39 @@
+"""What the parts of a merge have in common."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from pibridge.errors import Refused
+from pibridge.merge import receipts
+from pibridge.repo.checkout import Checkout
+from pibridge.state.live import LiveTask
+from pibridge.task import Change, Task
+from pibridge.workspace.conditions import Conditions
+
+
+class Merger(NamedTuple):
+    """A task that is to be merged, the checkout that it goes into, and how to run checks."""
+
+    live: LiveTask
+    checkout: Checkout
+    conditions: Conditions
+    max_verify: int
+
+    @property
+    def task(self) -> Task:
+        return self.live.task
+
+    @property
+    def change(self) -> Change:
+        assert self.task.change, "only a task with a change joins the queue"
+        return self.task.change
+
+
+@contextmanager
+def checkout_held(live: LiveTask, checkout: Checkout) -> Iterator[None]:
+    """Keep other runners from writing the checkout. Refuses if the user's side is not ready."""
+    with receipts.settled(live.store, checkout, live.raise_if_cancelled):
+        if problem := checkout.not_ready(live.task.plan.branch):
+            raise Refused(problem)
+        yield

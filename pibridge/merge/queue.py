@@ -1,0 +1,151 @@
+"""The merge queue, one per checkout.
+
+1. Tasks merge in the order in which they join. Only the first, the head, acts.
+2. Only a candidate that passed is written. The candidate is the checkout as it was when the merge
+   began, plus the change. If the checkout is still the task's base, with the same ignored files,
+   the attempt has just verified that very tree, and it is not verified again.
+3. Any other candidate must pass the task's own check, and the check of every task that was merged
+   after this one first started. An earlier check that also fails without this task does not count.
+4. The head takes the waiting tasks that have the same check into its batch, and one run verifies
+   them all. If the batch fails, the head tries its first half, and so on down to itself alone.
+   Tasks that were left out keep their places, as do all of them if the head dies. Only the head is
+   ever blamed: the others get their own turn.
+5. If the user edits one of the task's files during the verification, the merge starts again. After
+   three tries the task is `blocked`. Edits to other files are kept, and count as made afterwards.
+6. Any ending but `merged` leaves the checkout as it was.
+
+`line` does the waiting, `batch` the decisions, `candidates` runs the checks, `blame` explains a
+failure, `journal` writes the files, and `receipts` tells the store.
+"""
+
+from collections.abc import Sequence
+
+from pibridge.attempt.resolution import markers_left
+from pibridge.errors import Refused
+from pibridge.merge import batch, blame, candidates, commits, line, receipts
+from pibridge.merge.batch import Member
+from pibridge.merge.branch import Commit
+from pibridge.merge.journal import InTheWay, Moved, Unsafe
+from pibridge.merge.merger import Merger, checkout_held
+from pibridge.repo import refs, trees
+from pibridge.repo.snapshot import snapshot
+from pibridge.state.store import MergeRecord
+from pibridge.system.text import listing
+from pibridge.task import Outcome, Status
+
+MOST_TRIES = 3
+_MERGED = Outcome(Status.MERGED)
+
+
+class _BatchFailed(Exception):
+    """Something about a member other than the head kept a batch from being written."""
+
+
+def merge(merger: Merger) -> Outcome:
+    live = merger.live
+    with line.turn(live, merger.checkout):
+        outcome = _MERGED if live.is_over() else _lead(merger)
+    if outcome.status is not Status.MERGED:
+        live.record.not_merged(outcome.verdict, (*batch.remarks(live.task), *outcome.notes))
+    return outcome
+
+
+def _lead(merger: Merger) -> Outcome:
+    """The head's turn, with as many tries as it needs."""
+    if unresolved := markers_left(merger.checkout.git, merger.change):
+        return unresolved
+    tries, alone = 0, merger.task.request.merge == "commit"
+    while True:
+        try:
+            return _merge_if_unchanged(merger) or _verify_and_merge(merger, alone)
+        except _BatchFailed:
+            alone = True
+        except Moved as error:
+            if (tries := tries + 1) == MOST_TRIES:
+                return Outcome(Status.BLOCKED, f"The task's files keep moving. {error}")
+        except InTheWay as error:
+            return Outcome(Status.CONFLICT, str(error))
+        except (Unsafe, Refused) as error:
+            return Outcome(Status.BLOCKED, str(error))
+        except OSError as error:
+            return Outcome(Status.BLOCKED, f"The change could not be written: {error}.")
+
+
+def _merge_if_unchanged(merger: Merger) -> Outcome | None:
+    """Rule 2: the short way, for a checkout that is as the task found it."""
+    task, change, store = merger.task, merger.change, merger.live.store
+    with checkout_held(merger.live, merger.checkout):
+        now = snapshot(merger.checkout)
+        since = store.merges_since(task.plan.root, change.base.first.last_merge)
+        if not batch.has_passed_already(task, now, since) or not candidates.still_passes(merger):
+            return None
+        passed = Outcome(Status.VERIFIED, verdict=task.verdict)
+        _write(merger, [Member(task, change, now, change.tree)], passed)
+    return _MERGED
+
+
+def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
+    """Rules 3 and 4."""
+    live, checkout, change = merger.live, merger.checkout, merger.change
+    with live.verify_slot(merger.max_verify):
+        with checkout_held(live, checkout):  # the wait for the slot may have been long
+            now = snapshot(checkout)
+        merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
+        if merged.conflicts:
+            clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
+            return Outcome(Status.CONFLICT, clash)
+        head = Member(merger.task, change, now, merged.tree)
+        members = [head] if alone else _batch_behind(merger, head)
+        with candidates.checks(merger, now) as checks:
+            members, outcome = batch.longest_passing(members, checks.judge)
+            if outcome.status is not Status.VERIFIED:
+                return blame.explain(checks, head, outcome)
+            commit = commits.prepare(checks, head) if head.task.request.merge == "commit" else None
+    if isinstance(commit, Outcome):
+        return commit
+    with checkout_held(live, checkout):
+        _write(merger, members, outcome, commit)
+    return _MERGED
+
+
+def _batch_behind(merger: Merger, head: Member) -> list[Member]:
+    """The head and the waiting tasks that can go with it, each merged onto the one before."""
+    members = [head]
+    for task in line.waiting(merger.live):
+        if len(members) < batch.LARGEST and task.change and batch.may_join(head.task, task):
+            top = members[-1].after
+            merged = trees.merge(merger.checkout.git, task.change.base.tree, top, task.change.tree)
+            if not merged.conflicts:
+                members.append(Member(task, task.change, top, merged.tree))
+    return members
+
+
+def _write(
+    merger: Merger, members: Sequence[Member], passed: Outcome, commit: Commit | None = None
+) -> None:
+    """Call within `checkout_held`: a cancelled task leaves the queue only under the same lock."""
+    still_waiting = {task.run.mark for task in line.waiting(merger.live)}
+    merger.live.raise_if_cancelled(at_once=True)
+    if any(member.task.run.mark not in still_waiting for member in members):
+        raise _BatchFailed
+    items = []
+    for task, change, before, after in members:
+        if (before, after) != (change.base.tree, change.tree):
+            refs.keep_for_undo(merger.checkout.git, task.id, before, after)
+        items.append(
+            receipts.Item(
+                task=task.id,
+                mark=task.run.mark,
+                merge=MergeRecord(task.id, before, after, task.check),
+                verdict=passed.verdict,
+                notes=(*batch.remarks(task), *passed.notes),
+                commit=commit.id if commit else None,
+            )
+        )
+    whole = members[0].before, members[-1].after
+    try:
+        receipts.write(merger.live.store, merger.checkout, whole, tuple(items), commit)
+    except (Moved, InTheWay, Unsafe):
+        if len(members) > 1:
+            raise _BatchFailed from None
+        raise

@@ -1,0 +1,85 @@
+"""Keeping the store and a checkout's files in step, across crashes.
+
+A journal holds a receipt, which says what the write means for each task. Whoever next takes the
+checkout's files lock finds any journal that a crash left, completes the write or takes it back,
+and tells the store.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+
+from pibridge.merge import journal
+from pibridge.merge.branch import Commit
+from pibridge.repo.checkout import Checkout
+from pibridge.state.lifecycle import Record
+from pibridge.state.store import MergeRecord, Store
+from pibridge.system.locks import locked
+from pibridge.system.text import listing
+from pibridge.task import Status, Value, Verdict
+
+
+class Item(Value):
+    """What a write means for one task. Without `merge`, the task was undone."""
+
+    task: str
+    mark: str
+    merge: MergeRecord | None = msgspec.field(default=None, name="landing")
+    verdict: Verdict | None = None
+    notes: tuple[str, ...] = ()
+    commit: str | None = None
+
+
+class _Receipt(Value):
+    store: str
+    items: tuple[Item, ...]
+
+
+@contextmanager
+def settled(
+    store: Store, checkout: Checkout, while_waiting: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Hold the files lock, with no merge half written."""
+    with locked(checkout.own_dir / "files.lock", while_waiting):
+        for closed in journal.recover(checkout):
+            _tell_the_store(store, closed)
+        yield
+
+
+def write(
+    store: Store,
+    checkout: Checkout,
+    trees: tuple[str, str],
+    items: tuple[Item, ...],
+    commit: Commit | None = None,
+) -> None:
+    """Turn the checkout from one tree into the other, and end the tasks. Call within `settled`."""
+    receipt = msgspec.to_builtins(_Receipt(str(store.path), items))
+    _tell_the_store(store, journal.write(checkout, *trees, receipt, commit))
+
+
+def _tell_the_store(store: Store, closed: journal.Closed) -> None:
+    receipt = msgspec.convert(closed.receipt, _Receipt)
+    if receipt.store == str(store.path):
+        with store.transaction():
+            for item in receipt.items:
+                if store.status(item.task) and (task := store.get(item.task)).run.mark == item.mark:
+                    _record(Record(store, task), item, closed)
+    elif closed.is_written:
+        return  # kept for the store that it belongs to
+    closed.forget()
+
+
+def _record(record: Record, item: Item, closed: journal.Closed) -> None:
+    if not closed.is_written:
+        if closed.left:
+            note = (
+                f"A crash cut a merge short. {listing(closed.left)} changed afterwards, so was "
+                "left as it is, and may hold part of this task's change."
+            )
+            record.not_merged(None, (note,))
+    elif not item.merge:
+        record.undone(item.notes)
+    elif record.task.status is not Status.MERGED:
+        record.merged(item.merge, item.verdict, item.notes, item.commit)

@@ -1,0 +1,1 @@
+"""Finding dead runners, saving their work, and removing what is no longer needed."""

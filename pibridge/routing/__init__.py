@@ -1,0 +1,1 @@
+"""Which model tries next. Decisions only: nothing here reads the store or runs anything."""

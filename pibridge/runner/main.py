@@ -1,0 +1,82 @@
+"""A runner's life: take the task, do the job that its record asks for, end it, and tidy up."""
+
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pibridge.config import load_settings
+from pibridge.errors import Cancelled, PibridgeError, SetupError
+from pibridge.merge import queue, undo
+from pibridge.merge.merger import Merger
+from pibridge.recovery import endings, upkeep
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.redirects import drop_redirects
+from pibridge.runner import conditions, work
+from pibridge.state.lifecycle import Record
+from pibridge.state.live import LiveTask
+from pibridge.state.store import Store
+from pibridge.system import background, files, paths, processes
+from pibridge.system.locks import locked
+from pibridge.system.text import Redactor
+from pibridge.task import Outcome, Status
+from pibridge.workspace.commands import DiskFull
+
+
+def main(task_id: str, mark: str) -> None:
+    processes.restore_signals()
+    drop_redirects()
+    with Store() as store:
+        with locked(paths.task_lock(task_id)):
+            if not (record := _claim(store, task_id, mark)):
+                return
+            outcome = _outcome(LiveTask(store, record, endings.reap))
+            processes.end_adopted()
+            outcome = replace(outcome, reason=Redactor()(outcome.reason))
+            endings.conclude(store, record.task, outcome)
+        background.wait_for_all()
+        with suppress(PibridgeError, OSError):  # the next task's end will try again
+            upkeep.tidy(store, spare_worktrees=load_settings().max_workers + 1)
+
+
+def _claim(store: Store, task_id: str, mark: str) -> Record | None:
+    """The task's record, unless its dispatch was never committed or it has been ended since."""
+    with store.transaction():
+        task = store.get(task_id) if store.status(task_id) else None
+        if not task or not task.live or task.run.mark != mark:
+            return None
+        record = Record(store, task)
+        record.runner_holds_lock()
+        return record
+
+
+def _outcome(live: LiveTask) -> Outcome:
+    try:
+        return _do_job(live)
+    except Cancelled as reason:
+        return Outcome(Status.CANCELLED, str(reason))
+    except SetupError as error:
+        return Outcome(Status.SETUP_FAILED, str(error))
+    except (PibridgeError, OSError) as error:
+        places = (paths.state_dir(), *paths.worktrees_dirs(), Path(live.task.plan.root))
+        if full := next(filter(files.is_full, places), None):
+            return Outcome(Status.SETUP_FAILED, f"{DiskFull(full)}\n{error}")
+        return Outcome(Status.ERROR, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        log = paths.runner_log(live.task.id)
+        return Outcome(Status.ERROR, f"A bug in pibridge: {error!r}. The traceback is in {log}.")
+
+
+def _do_job(live: LiveTask) -> Outcome:
+    root = live.task.plan.root
+    match live.task.run.job:
+        case "work":
+            return work.work(live, load_settings())
+        case "merge":
+            settings, checkout = load_settings(), Checkout.at(root)
+            established = conditions.establish(live, settings)
+            return queue.merge(Merger(live, checkout, established, settings.max_verify))
+        case "undo":
+            return undo.undo(live, Checkout.at(root))
