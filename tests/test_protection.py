@@ -2,7 +2,7 @@
 
 import pytest
 
-from pibridge.protection import reach
+from pibridge.protection import executed
 from pibridge.protection.executed import Executed
 from pibridge.protection.rules import Rules
 from pibridge.repo import trees
@@ -350,7 +350,7 @@ def test_a_long_chain_is_followed_to_its_end(in_process):
 
 
 def test_past_the_limit_every_existing_file_is_protected(in_process, monkeypatch):
-    monkeypatch.setattr(reach, "_MOST_SCRIPTS", 10)
+    monkeypatch.setattr(executed, "_MOST_SCRIPTS", 10)
     assert examined(in_process, "sh s0", CHAIN, {"s149": "", "new": ""}).keys() == {"s149"}
 
 

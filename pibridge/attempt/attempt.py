@@ -41,7 +41,6 @@ def in_throwaway(order: Order, checkout: Checkout, start: Start, channel: Channe
 
 
 def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
-    rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
     with _leased(order, checkout, start, channel) as workspace:
         worktree, check = workspace.worktree, order.plan.check
         checker = Checker(workspace, channel, channel.log)
@@ -50,6 +49,7 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
             return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program)))
         settings = None if order.conditions.bwrap else worktree.shared_settings()
 
+        rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
         workspace.has_unsaved_work = True
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)

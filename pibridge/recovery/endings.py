@@ -55,7 +55,7 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
     end_marked(ran.run.mark)
     problem = salvage(store, ran) if ran.unsaved else None
     with ExitStack() as stack:
-        if ran.status is Status.MERGING:
+        if store.status(ran.id) is Status.MERGING:
             with suppress(PibridgeError, OSError):  # the checkout is gone, or cannot be written
                 stack.enter_context(receipts.settled(store, Checkout.at(ran.plan.root)))
         stack.enter_context(store.transaction())

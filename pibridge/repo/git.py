@@ -112,6 +112,12 @@ class Git(NamedTuple):
     def resolve(self, name: str) -> str | None:
         return self.text("rev-parse", "-q", "--verify", name, accept=(0, 1)) or None
 
+    def resolve_all(self, *names: str) -> list[str | None]:
+        """The same for several names, with one process."""
+        question = os.fsencode("".join(f"{name}\n" for name in names))
+        lines = self.text("cat-file", "--batch-check=%(objectname)", input=question).split("\n")
+        return [None if line.endswith(" missing") else line for line in lines]
+
     def write_tree(self) -> str:
         """The tree of the index. A partial clone lacks the blobs outside its sparse checkout."""
         return self.text("write-tree", "--missing-ok")

@@ -55,9 +55,9 @@ def snapshot(checkout: Checkout) -> str:
 
 def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str | None, str]:
     """The commit and the snapshot that there would be had the user not left `branch`."""
-    git, head = checkout.git, checkout.head()
-    tip = branch and head and checkout.branch() != branch and git.resolve(f"refs/heads/{branch}")
-    if not tip:
+    git = checkout.git
+    head, tip = git.resolve_all("HEAD", f"refs/heads/{branch}" if branch else "HEAD")
+    if not head or not tip or tip == head:
         return head, tree
     here, there = git.text("rev-parse", f"{head}^{{tree}}", f"{tip}^{{tree}}").split()
     carried = trees.merge(git, here, there, tree)

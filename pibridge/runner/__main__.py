@@ -2,6 +2,9 @@
 
 import sys
 
-from pibridge.runner.main import main
+from pibridge.system.startup import importing
+
+with importing():
+    from pibridge.runner.main import main
 
 main(*sys.argv[1:])

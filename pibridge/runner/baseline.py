@@ -13,14 +13,12 @@ from msgspec.structs import replace
 
 from pibridge.attempt.checker import Checker, key_of, recent
 from pibridge.errors import Cancelled, PibridgeError
-from pibridge.repo.checkout import Checkout
 from pibridge.state import ports, slots
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.task import PORT, Base, Task
+from pibridge.task import PORT, Task
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.conditions import Conditions
-from pibridge.workspace.workspace import leased
+from pibridge.workspace.workspace import Workspace, leased
 
 _RETRY_SECONDS = 0.25
 
@@ -35,17 +33,17 @@ class Baseline:
         self._ticket = threading.Lock()
         self._held: Mapping[str, int] = {}
 
-    def run(self, checkout: Checkout, base: Base, conditions: Conditions, fingerprint: str) -> None:
-        """Leave the verdict on `base` in the store, unless it is there already."""
+    def run(self, beside: Workspace, fingerprint: str) -> None:
+        """Leave in the store a verdict on the base of the worker's workspace, if there is none."""
         if not (check := self._task.plan.check):
             return
-        key = key_of(fingerprint, base.tree, check)
+        key = key_of(fingerprint, beside.base.tree, check)
         with suppress(PibridgeError, OSError), Store() as store:  # then it stays unknown
             pools = Slots(store)
             while not self._stopped.is_set() and not recent(store, key):
                 if self._take(pools, {f"baseline {key}": 1, slots.VERIFY: self._max_verify}):
                     try:
-                        return self._verify(store, checkout, base, conditions)
+                        return self._verify(store, beside)
                     except Cancelled:
                         pass
                     finally:
@@ -57,8 +55,8 @@ class Baseline:
         self._stopped.set()
         self._release(pools)
 
-    def _verify(self, store: Store, checkout: Checkout, base: Base, conditions: Conditions) -> None:
-        plan, pools = self._task.plan, Slots(store)
+    def _verify(self, store: Store, beside: Workspace) -> None:
+        plan, base, pools = self._task.plan, beside.base, Slots(store)
         assert plan.check
 
         def give_way() -> None:
@@ -67,9 +65,10 @@ class Baseline:
 
         with self._ticket:
             give_way()
-            variables = conditions.variables | {PORT: ports.reserve(pools, self._task.id)}
-        conditions = replace(conditions, variables=variables, low_priority=True)
-        with leased(checkout, plan, base, conditions, Observer(give_way)) as workspace:
+            variables = beside.conditions.variables | {PORT: ports.reserve(pools, self._task.id)}
+        conditions = replace(beside.conditions, variables=variables, low_priority=True)
+        checkout, observer = beside.worktree.checkout, Observer(give_way)
+        with leased(checkout, plan, base, conditions, observer, beside.survey) as workspace:
             Checker(workspace, store).run(base.tree, plan.check)
 
     def _take(self, pools: Slots, sizes: Mapping[str, int]) -> bool:

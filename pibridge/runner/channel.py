@@ -43,9 +43,8 @@ class StoreChannel:
 
     def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
         self._live.record.worker_starts(place)
-        checkout, conditions = workspace.worktree.checkout, workspace.conditions
         fingerprint = workspace.fingerprint()
-        in_background(lambda: self._baseline.run(checkout, place.base, conditions, fingerprint))
+        in_background(lambda: self._baseline.run(workspace, fingerprint))
 
     def worker_ended(self, usage: Usage) -> None:
         live = self._live

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pibridge.errors import GitMissing
-from pibridge.repo.git import require_git
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
+from pibridge.system.startup import importing
 
 _MODULE = "pibridge.runner"
 _STANDARD = (0, 1, 2)
@@ -39,8 +38,6 @@ def forked() -> Iterator[Spare | None]:
     if not _can_fork():
         yield None
         return
-    with suppress(GitMissing):  # whoever needs git says so
-        require_git()  # both processes want GitPython, so it is loaded before they part
     hears, orders = os.pipe()
     replies, says = os.pipe()
     _fork_twice(hears, says)
@@ -87,7 +84,8 @@ def _drop_descriptors(kept: tuple[int, int]) -> None:
 
 
 def _become_runner(hears: int, says: int) -> None:
-    from pibridge.runner.main import main
+    with importing():
+        from pibridge.runner.main import main
 
     if not (words := os.read(hears, 200).decode().split()):
         return

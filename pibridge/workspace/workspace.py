@@ -72,9 +72,11 @@ def leased(
     base: Base,
     conditions: Conditions,
     observer: Observer,
+    surveyed: Survey | None = None,
 ) -> Iterator["Workspace"]:
+    """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
     wait(_tidying.copy())  # the worktree that this process used last is the warmest
-    first_look = in_background(lambda: survey(checkout, plan))
+    first_look = in_background(lambda: surveyed or survey(checkout, plan))
     whole_path = not conditions.bwrap and sys.platform != "win32"
     lease = pool.lease(checkout, base.commit, whole_path=whole_path)
     workspace = None
