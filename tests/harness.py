@@ -1,4 +1,4 @@
-"""A scratch machine for one test: a HOME, a repository, real Pi, and a scripted model."""
+"""A scratch machine for one test: a HOME, a repository, Pi, and a scripted model."""
 
 import json
 import os
@@ -77,8 +77,8 @@ class Gate:
 class World:
     """Models: mock/weak (the default), mock/mid, mock/strong, mock/free and local-mock/tiny."""
 
-    def __init__(self, folder, programs, compile_cache):
-        self.folder, self.programs = folder, programs
+    def __init__(self, folder, programs, compile_cache, preloaded=None):
+        self.folder, self.programs, self.preloaded = folder, programs, preloaded
         self.home, self.repo = folder / "home", folder / "repo"
         self.agent = self.home / ".pi" / "agent"
         self.config = self.home / ".config" / "pibridge" / "config.toml"
@@ -91,6 +91,7 @@ class World:
             "XDG_STATE_HOME": str(self.home / ".local" / "state"),
             "XDG_DATA_HOME": str(self.home / ".local" / "share"),
             "GIT_CONFIG_NOSYSTEM": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PI_OFFLINE": "1",
             "PI_TELEMETRY": "0",
             "NODE_COMPILE_CACHE": str(compile_cache),
@@ -254,8 +255,12 @@ class World:
 
     # pibridge
 
-    def cli(self, *arguments, **options):
-        done = self.run(PIBRIDGE, *arguments, **options)
+    def cli(self, *arguments, cwd=None, env=None, input="", timeout=180):
+        cwd, env = cwd or self.repo, self.env | (env or {})
+        if self.preloaded and "PYTHONPATH" not in env:
+            done = self.preloaded(arguments, cwd, env, input, timeout)
+        else:
+            done = self.run(PIBRIDGE, *arguments, cwd=cwd, env=env, input=input, timeout=timeout)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

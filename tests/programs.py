@@ -1,9 +1,12 @@
 """Real Pi, and the other programs that the tests and the benchmarks run."""
 
+import functools
 import os
 import shlex
 import shutil
 import sys
+import sysconfig
+import venv
 from pathlib import Path
 
 from pibridge.errors import UsageError
@@ -12,6 +15,7 @@ from pibridge.pi import catalog, runtime
 NEEDED = ["node", "npm", "rg", "fd", *(["bwrap"] if sys.platform == "linux" else [])]
 
 
+@functools.cache
 def own_pi():
     """The command of the Pi on PATH, if it and the programs that go with it will do."""
     if all(map(shutil.which, ["pi", *NEEDED])):
@@ -29,18 +33,43 @@ def provide_pi():
 
 def link_programs(folder):
     """Fill the folder that leads a world's PATH, and return it."""
-    own = own_pi()
-    search = runtime.search_path("") if not own else os.environ["PATH"]
+    search = os.environ["PATH"] if own_pi() else runtime.search_path("")
     for name in NEEDED:
         (folder / name).symlink_to(Path(shutil.which(name, path=search)).resolve())
     (folder / "git").symlink_to(shutil.which("git"))
-    scripts = {
-        "pi": own or runtime.command(),
-        "python": [sys.executable],
-        "python3": [sys.executable],
-        "pytest": [sys.executable, "-m", "pytest"],
-    }
-    for name, command in scripts.items():
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-        (folder / name).chmod(0o755)
+    write_pi(folder, own_pi() or runtime.command())
+    write_python(folder, sys.executable)
     return folder
+
+
+def link_quick_programs(folder):
+    """The same, with replay.py for Pi, and a Python that runs no .pth files as it starts."""
+    link_programs(folder)
+    here = str(Path(__file__).parent)
+    replay = f"import sys; sys.path[:0] = [{here!r}]; import replay; replay.Worker().serve()"
+    write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay])
+    venv.create(folder / "venv", symlinks=True)
+    (site,) = folder.glob("venv/lib/*/site-packages")
+    (site / "tools.pth").write_text(sysconfig.get_path("purelib"))
+    write_python(folder, str(folder / "venv/bin/python"))
+    return folder
+
+
+@functools.cache
+def pi_version():
+    return catalog.find_pi("pi", cached=False).version if own_pi() else runtime.PI_VERSION
+
+
+def write_pi(folder, command):
+    """Every new world asks for the version, which would cost a start of Node each time."""
+    write_script(folder / "pi", command, f'[ "$1" = --version ] && echo {pi_version()} && exit\n')
+
+
+def write_python(folder, python):
+    for name, arguments in (("python", []), ("python3", []), ("pytest", ["-m", "pytest"])):
+        write_script(folder / name, [python, *arguments])
+
+
+def write_script(path, command, first=""):
+    path.write_text(f'#!/bin/sh\n{first}exec {shlex.join(command)} "$@"\n')
+    path.chmod(0o755)

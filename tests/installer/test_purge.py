@@ -1,9 +1,11 @@
 """`uninstall --purge` leaves no trace, and never takes work by surprise."""
 
+import pytest
 from harness import FIX, FIXED, Gate
 from installing import SKILL, given, put, succeed, tree
 
 
+@pytest.mark.real_pi
 def test_nothing_is_left_but_the_merged_work(world):
     given(world, "zed", "{ /* mine */ }")
     before = tree(world.home)

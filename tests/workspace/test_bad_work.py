@@ -196,6 +196,7 @@ def test_an_edit_that_is_backdated_decides_nothing_unless_it_is_recorded(each_le
     assert (task["status"], world.read("calc.py")) in (("merged", FIXED), ("verify_failed", BUGGY))
 
 
+@pytest.mark.real_pi
 def test_a_check_of_a_stale_build_is_called_out(each_level):
     world = each_level
     world.require("gcc")

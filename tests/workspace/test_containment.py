@@ -20,6 +20,7 @@ def test_absolute_checkout_paths_are_translated(either_world):
     assert world.checkout_state() == before
 
 
+@pytest.mark.real_pi
 def test_the_guard_keeps_writes_inside_and_git_away_from_what_is_shared(world):
     world.configure(sandbox="off")
     world.write({"NOTES.md": "stashed\n"})

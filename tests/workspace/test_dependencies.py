@@ -69,6 +69,7 @@ def assert_own_code_is_tested(world, verify, **options):
 @pytest.mark.parametrize(
     "verify", [".venv/bin/python -m pytest", ".venv/bin/pytest", "uv run pytest"]
 )
+@pytest.mark.quick_cases(1)
 def test_an_editable_install_leads_to_the_worktrees_code(either_world, verify):
     folder = editable_project(either_world)
     before = contents(folder)
@@ -79,6 +80,7 @@ def test_an_editable_install_leads_to_the_worktrees_code(either_world, verify):
 @pytest.mark.parametrize(
     ("environment", "activated"), [(".venv", True), ("../home/env", True), ("../home/env", False)]
 )
+@pytest.mark.quick_cases(1)
 def test_an_environment_on_path_too(world, environment, activated):
     folder = editable_project(world, environment)
     env = {"PATH": f"{folder}/bin:{world.env['PATH']}"}
@@ -87,6 +89,7 @@ def test_an_environment_on_path_too(world, environment, activated):
 
 
 @pytest.mark.parametrize("environment", [".venv", "../home/env"])
+@pytest.mark.quick_cases(1)
 def test_a_workers_pip_install_leaves_the_users_environment_alone(either_world, environment):
     world = either_world
     folder = editable_project(world, environment, pip=True)
@@ -115,6 +118,7 @@ def node_project(world):
     return write("packages/local/index.js", "module.exports = 5")
 
 
+@pytest.mark.real_pi
 def test_node_modules_and_included_files_are_there_and_not_in_the_diff(either_world):
     world = either_world
     fix = node_project(world)

@@ -48,6 +48,7 @@ def test_a_makefile_that_configure_made(each_level):
     assert "add.c" in output and "other.c" not in output
 
 
+@pytest.mark.real_pi
 def test_built_siblings_generated_code_and_vendored_runners_are_there(each_level):
     world = each_level
     world.commit({".gitignore": "dist/\n*_pb2.py\nvendor/\n", "packages/core/index.js": ""})

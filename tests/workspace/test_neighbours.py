@@ -97,6 +97,7 @@ def test_a_container_engine_is_given_the_tasks_tree(each_level, kind):
     assert folders and str(world.repo) not in folders
 
 
+@pytest.mark.real_pi
 def test_a_worker_that_calls_the_engine_reaches_its_own_files(each_sandbox):
     world = each_sandbox
     with engine(world) as folders:

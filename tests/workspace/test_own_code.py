@@ -42,6 +42,7 @@ def test_the_checkout_written_from_home(at_home, folder):
     assert_judged(at_home, f"cd {folder} && python {ADDS}")
 
 
+@pytest.mark.real_pi
 def test_a_worker_that_writes_the_checkout_from_home_edits_its_worktree(at_home):
     world = at_home
     world.configure(sandbox="off")
@@ -60,6 +61,7 @@ def test_a_worker_that_writes_the_checkout_from_home_edits_its_worktree(at_home)
         ("hook", "timeout 60 ~/env/bin/python"),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_an_editable_install_in_an_environment_that_nothing_announces(world, install, python):
     world.at_level("none")
     (world.repo / "calc.py").unlink()

@@ -19,6 +19,8 @@ FILES = {
 
 
 @pytest.mark.parametrize("setup", ["", "setup = 'touch private/made'"], ids=["plain", "setup"])
+@pytest.mark.real_pi
+@pytest.mark.quick_cases(1)
 def test_verify_has_them_and_the_worker_the_model_and_the_store_do_not(each_level, setup):
     world = each_level
     world.commit({".gitignore": ".env*\nprivate/\n", ".pibridge.toml": setup})
@@ -50,6 +52,7 @@ def test_worktreeinclude_gives_one_to_the_worker(each_level):
     assert VALUES[0] not in world.cli("log", task["id"]).stdout
 
 
+@pytest.mark.real_pi
 def test_a_worker_that_explores_cannot_read_them(world):
     world.commit({".gitignore": ".env*\n"})
     world.write(FILES)

@@ -1,0 +1,132 @@
+"""`diff`, `log`, `stats`, and how the waiting commands behave in and out of a terminal."""
+
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+from harness import BUGGY, FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
+from mcp_client import host
+from terminal import Terminal
+
+from pibridge.demo.model import bash, edit, say
+
+COLOUR = re.compile(rb"\x1b\[[\d;]*?\b3[0-8][;m]")
+
+
+def test_a_piped_diff_is_a_patch_whatever_the_users_settings(world):
+    for setting in ("color.ui=always", "diff.noprefix=true", "diff.external=false"):
+        world.git("config", *setting.split("="))
+    more = bash(r"printf '\0\1\2' > data.bin; mv NOTES.md 'new notes.md'")
+    task = world.exec(world.script(FIX, more), "--merge", "hold")
+
+    world.must("git", "apply", input=world.cli("diff", task["id"]).stdout)
+    assert world.read("calc.py") == FIXED and world.read("data.bin") == "\0\1\2"
+    assert world.read("new notes.md") == "notes\n"
+    assert "3 files changed" in world.cli("diff", task["id"], "--stat").stdout
+    only = world.cli("diff", task["id"], "calc.py").stdout
+    assert "+    return a + b" in only and "data.bin" not in only
+
+
+def test_in_a_terminal_the_diff_has_the_users_pager_and_colours(world):
+    world.git("config", "core.pager", "sed s/^/paged:/")
+    task = world.exec(world.script(FIX))
+    coloured = Terminal(world, "diff", task["id"])
+    plain = Terminal(world, "diff", task["id"], env={"NO_COLOR": "1"})
+    assert coloured.finish() == plain.finish() == 0
+    assert "paged:+    return a + b" in coloured.shown and COLOUR.search(coloured.raw)
+    assert "paged:+    return a + b" in plain.shown and not COLOUR.search(plain.raw)
+
+
+@pytest.mark.real_pi
+def test_each_attempt_can_be_reviewed_and_the_log_tells_the_story(world):
+    world.configure(escalation=["mock/weak", "mock/strong"])
+    text = world.script(
+        bash("echo looking"), WRONG, say("Sure of it."), strong=[edit("calc.py", "a * b", "a + b")]
+    )
+    task_id = world.exec(text)["id"]
+
+    assert "+    return a * b" in world.cli("diff", task_id, "--attempt", "1").stdout
+    assert "+    return a + b" in world.cli("diff", task_id, "--attempt", "2").stdout
+    none = world.cli("diff", task_id, "--attempt", "3")
+    assert none.returncode == 1 and "it made 2" in none.stderr
+
+    story = [
+        *("1: mock/weak", "bash echo looking", "edit calc.py", "+ a * b", "Sure of it."),
+        *("(exit 1)", "AssertionError", "2: mock/strong", "(exit 0)", "merged"),
+    ]
+    log = world.cli("log", task_id).stdout
+    assert re.search(".*".join(map(re.escape, story)), log, re.DOTALL), log
+    assert world.json("log", task_id)[-1]["text"] == "merged"
+
+
+def test_following_the_log_ends_with_the_task(world):
+    gate = Gate(FIX)
+    task_id = world.start(world.script(bash("echo early"), gate))
+    command = [PIBRIDGE, "log", "-f", task_id]
+    with subprocess.Popen(command, env=world.env, stdout=subprocess.PIPE, text=True) as log:
+        assert any("echo early" in line for line in log.stdout)
+        gate.open()
+        rest = log.stdout.read()
+    assert log.returncode == 0 and "edit calc.py" in rest and rest.endswith("merged\n")
+
+
+def test_ctrl_c_leaves_the_task_running_and_says_how_to_stop_it(world):
+    terminal = Terminal(
+        world, "exec", world.script(bash(world.pause("worker")), FIX), "--verify", VERIFY
+    )
+    terminal.answer("bash touch")
+    terminal.process.send_signal(signal.SIGINT)
+    assert terminal.finish() == 3 and COLOUR.search(terminal.raw)
+    (task,) = world.json("status")
+    assert f"{task['id']} goes on. To stop it: pibridge cancel {task['id']}" in terminal.shown
+
+    waiting = Terminal(world, "result", task["id"], "--wait", "2m", env={"NO_COLOR": "1"})
+    waiting.answer("bash touch")
+    world.resume("worker")
+    assert waiting.finish() == 0 and "merged" in waiting.shown and not COLOUR.search(waiting.raw)
+
+
+def test_piped_progress_is_plain_lines_apart_from_the_report(world):
+    done = world.cli("exec", world.script(bash("sleep 1"), FIX), "--verify", VERIFY)
+    assert re.search(r"(?m)^t-\w+ running mock/weak bash sleep 1$", done.stderr)
+    assert re.match(r"t-\w+ merged", done.stdout) and "\x1b" not in done.stdout + done.stderr
+
+
+def test_completion_offers_task_ids(world):
+    task_id = world.exec(world.script(FIX))["id"]
+    asking = {"_PIBRIDGE_COMPLETE": "bash_complete", "COMP_CWORD": "2"}
+    assert task_id in world.cli(env=asking | {"COMP_WORDS": "pibridge diff t-"}).stdout
+    assert task_id not in world.cli(env=asking | {"COMP_WORDS": "pibridge diff t-x"}).stdout
+
+
+@pytest.mark.anyio
+async def test_stats_are_the_recorded_figures(world):
+    assert "No task" in world.cli("stats").stdout
+    world.configure(escalation=["mock/weak", "mock/strong"])
+    world.exec(world.script(WRONG, strong=[edit("calc.py", "a * b", "a + b")]))
+    world.write({"calc.py": BUGGY})
+    world.exec(world.script(FIX), "--model", "mock/free")
+    world.write({"calc.py": BUGGY})
+    async with host(world) as client:
+        report = await client.call("pi_execute", task=world.script(FIX), verify=VERIFY)
+
+    world.exec(world.script(), "--mode", "explore")
+
+    stats = world.json("stats")
+    weak, free = stats["models"]
+    assert (weak["tasks"], weak["first_try_pass_rate"], weak["escalations"]) == (3, 0.5, 1)
+    # Each reply is 100 tokens in and 20 out at twice the price: four by weak, two by strong.
+    assert weak["cost_per_merged_task"] == pytest.approx(140e-6 * (4 * 1 + 2 * 20) / 2)
+    assert (free["model"], free["cost_per_merged_task"]) == ("mock/free", None)
+    assert stats["reported"] == {"tasks": 1, "worker_tokens": 240, "characters": len(report)}
+    shown = world.cli("stats").stdout
+    assert "█████░░░░░  50%" in shown and re.search(r"mock/free.*unknown", shown)
+
+
+def test_json_holds_no_raw_terminal_escapes(world):
+    task_id = world.exec(world.script(say("\x9b31m\x1b[2J\u202e")), "--mode", "explore")["id"]
+    for command in (["result", task_id], ["log", task_id], ["log", "-f", task_id]):
+        printed = world.cli(*command, "--json").stdout
+        assert printed.isascii() and all(map(json.loads, printed.splitlines()))

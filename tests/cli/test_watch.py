@@ -1,0 +1,183 @@
+"""`pibridge watch`, driven through Textual's pilot against real tasks."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+import pytest
+from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, Gate
+from msgspec.structs import replace
+from terminal import Terminal
+
+from pibridge.cli.screen.app import Watch
+from pibridge.demo.model import bash, edit, say, write
+from pibridge.state.store import Store
+
+pytestmark = pytest.mark.anyio
+
+
+class Screen:
+    def __init__(self, pilot):
+        self.app, self.press = pilot.app, pilot.press
+
+    @property
+    def text(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    async def until(self, condition):
+        deadline = time.monotonic() + 90
+        while not condition():
+            assert time.monotonic() < deadline, self.text
+            await asyncio.sleep(0.05)
+
+    async def shows(self, *texts):
+        await self.until(lambda: all(text in self.text for text in texts))
+
+    async def reaches(self, status):
+        await self.until(lambda: self.app.selected and self.app.selected.status == status)
+
+    async def types(self, question, text):
+        await self.shows(question)
+        self.app.screen.query_one("Input").value = text
+        await self.press("enter")
+
+
+@asynccontextmanager
+async def watching(root, size=(80, 24)):
+    async with Watch(root and str(root)).run_test(size=size, notifications=True) as pilot:
+        yield Screen(pilot)
+
+
+@pytest.mark.real_pi
+async def test_a_running_task_is_followed_and_steered(in_process):
+    correction = in_process.script(FIX)
+    async with watching(in_process.repo) as screen:
+        await screen.shows("No tasks yet", "m Merge", "u Undo", "s Steer", "c Continue", "x Cancel")
+        await screen.press("m", "u", "s", "c", "x", "enter", "tab")
+        task_id = in_process.start(
+            in_process.script(say("[bold]Hm\x1b[2J"), bash("true")) + " [red]"
+        )
+        await screen.reaches("no_changes")
+        await screen.shows(task_id, r"[bold]Hm", "[red]", "$0.0001", "weak")
+
+        await screen.press("c")
+        await screen.types("back with a note", in_process.script(bash(in_process.pause("worker"))))
+        await screen.shows("running", "[bash touch")
+        await screen.press("s")
+        await screen.types("Correct the worker", correction)
+        await screen.shows("will read that")
+        in_process.resume("worker")
+        await screen.reaches("merged")
+    assert in_process.read("calc.py") == FIXED
+
+
+async def test_review_merge_and_undo(in_process):
+    in_process.configure(escalation=["mock/weak", "mock/strong"])
+    older = in_process.exec(in_process.script(write("new.txt", "new\n")), verify=None)["id"]
+    right = [edit("calc.py", "a * b", "a + b"), bash("echo '# more' >> test_calc.py")]
+    newest = in_process.exec(in_process.script(WRONG, strong=right), "--merge", "hold")["id"]
+    async with watching(in_process.repo, size=(80, 30)) as screen:
+        await screen.shows(older, f"{newest}: It is held")
+        await screen.press("2")
+        await screen.shows("test_calc.py +1 -0  [protected]", "+    return a + b")
+        assert "calc.py +1 -1  [protected]" not in screen.text
+        await screen.press("3")
+        await screen.shows(VERIFY, "It passed")
+        await screen.press("4")
+        await screen.shows("1. mock/weak verify_failed", "2. mock/strong verified")
+
+        await screen.press("m")
+        await screen.reaches("merged")
+        assert in_process.read("calc.py") == FIXED
+        in_process.write({"calc.py": FIXED.replace("a + b", "b + a")})
+        await screen.press("u")
+        await screen.shows("Not undone")
+        await screen.reaches("merged")
+        in_process.write({"calc.py": FIXED})
+        await screen.press("u")
+        await screen.reaches("undone")
+        assert in_process.read("calc.py") == BUGGY
+
+        await screen.press("down", "m")
+        await screen.types("has no verify command", "test -f new.txt")
+        await screen.reaches("merged")
+    assert in_process.json("result", older)["verify"]["command"] == "test -f new.txt"
+
+
+async def test_edits_to_tests_are_merged_only_when_accepted(in_process):
+    task_id = in_process.exec(in_process.script(edit("test_calc.py", "== 5", "== -1")))["id"]
+    async with watching(in_process.repo) as screen:
+        await screen.reaches("tests_changed")
+        await screen.press("m")
+        await screen.shows("Accept them and merge")
+        await screen.press("enter")
+        await screen.until(lambda: "Accept them" not in screen.text)
+        assert in_process.status(task_id) == "tests_changed"
+        await screen.press("m")
+        await screen.shows("Accept them and merge")
+        await screen.press("right", "enter")
+        await screen.reaches("merged")
+
+
+async def test_cancel_and_discard_ask_first(in_process):
+    gate = Gate()
+    task_id = in_process.start(in_process.script(FIX, gate))
+    gate.wait()
+    async with watching(in_process.repo) as screen:
+        await screen.reaches("running")
+        await screen.press("x")
+        await screen.shows("Stop, keep its changes", "Discard its changes")
+        await screen.press("escape")
+        assert in_process.status(task_id) == "running"
+
+        await screen.press("x")
+        await screen.shows("Stop, keep")
+        await screen.press("right", "enter")
+        await screen.reaches("cancelled")
+        assert in_process.json("result", task_id)["files"]
+
+        await screen.press("x")
+        await screen.shows("Discard its changes")
+        await screen.press("right", "enter")
+        await screen.reaches("discarded")
+    assert in_process.read("calc.py") == BUGGY
+
+
+async def test_a_refusal_is_shown_and_the_selection_stays_with_its_task(in_process):
+    stray = in_process.exec(in_process.script(FIX), "--scope", "docs")["id"]
+    elsewhere = in_process.exec(in_process.script(), "--mode", "explore", "--dir", in_process.home)[
+        "id"
+    ]
+    async with watching(in_process.repo) as screen:
+        await screen.reaches("out_of_scope")
+        await screen.shows(in_process.start(in_process.script()))
+        assert screen.app.selected.id == stray and elsewhere not in screen.text
+        await screen.press("m")
+        await screen.shows("changed files")
+    async with watching(None) as screen:
+        await screen.shows(stray, elsewhere, "REPO", "home")
+
+
+async def test_200_tasks_and_a_5_mb_diff_can_be_browsed(in_process):
+    big = bash("seq -f 'line %040.0f' 110000 > big.txt; head -c 300000 /dev/zero | tr '\\0' x >a")
+    task_id = in_process.exec(in_process.script(big), verify=None)["id"]
+    with Store() as store, store.transaction():
+        task = store.get(task_id)
+        for number in range(199):
+            store.write_task(replace(task, id=f"t-{number:06x}", created=task.created - 1 - number))
+    async with watching(in_process.repo) as screen:
+        await screen.shows(task_id)
+        await screen.press("2")
+        await screen.shows("big.txt (new) +110000 -0")
+        await screen.press("enter", "end")
+        await screen.shows(f"+line {110000:040}")
+        await screen.press("tab", "1", "ctrl+end")
+        await screen.shows(f"t-{198:06x}: ")
+
+
+def test_watch_starts_and_quits_in_a_terminal_and_is_refused_elsewhere(world):
+    terminal = Terminal(world, "watch", size=(24, 80))
+    terminal.answer("No tasks yet", "q")
+    assert terminal.finish() == 0
+    piped = world.cli("watch")
+    assert piped.returncode == 2 and "needs a terminal" in piped.stderr

@@ -1,0 +1,88 @@
+"""Crashes and full disks in the middle of a merge, and content that git does not see."""
+
+import pytest
+from harness import BUGGY, FIX, FIXED, until
+
+from pibridge.demo.model import bash, write
+
+# Loaded by the runner's Python: the system call that puts a file in place fails, or is its last.
+FAULT = """
+import errno, os, sys
+
+real, calls = os.replace, 0
+
+def replace(source, target):
+    global calls
+    calls += ".pibridge-landing-" in str(source)
+    if calls == {at}:
+        calls += 1
+        {fault}
+    real(source, target)
+
+os.replace = replace
+"""
+KILL, NO_SPACE = "os.kill(os.getpid(), 9)", "raise OSError(errno.ENOSPC, 'No space left on device')"
+CHANGE = bash(f"printf '{FIXED}' > calc.py; rm NOTES.md; mkdir new; echo x > new/file")
+
+
+def faulty(world, at, fault):
+    (folder := world.folder / "fault").mkdir()
+    (folder / "sitecustomize.py").write_text(FAULT.format(at=at, fault=fault))
+    return {"PYTHONPATH": str(folder)}
+
+
+@pytest.mark.parametrize("at", [1, 2, 3, 4], ids=["journal", "first file", "second file", "done"])
+@pytest.mark.parametrize("fault", [KILL, NO_SPACE], ids=["killed", "disk full"])
+@pytest.mark.quick_cases(4)
+def test_a_merge_that_is_cut_short_is_taken_back(world, at, fault):
+    before = world.checkout_state()
+    task = world.exec(world.script(CHANGE), env=faulty(world, at, fault))
+    assert task["status"] == ("interrupted" if fault == KILL else "blocked")
+    assert world.checkout_state() == before and not (world.repo / "new").exists()
+    assert not list(world.repo.glob(".git/pibridge/.pibridge-landing-*"))
+    assert world.json("merge", task["id"])["status"] == "merged"
+    assert (world.read("calc.py"), world.read("new/file")) == (FIXED, "x\n")
+
+
+@pytest.mark.parametrize(("at", "status"), [(3, "interrupted"), (4, "merged")])
+def test_a_commit_counts_once_the_branch_has_moved(world, at, status):
+    world.git("config", "user.name", "The User")
+    world.git("config", "user.email", "user@example.invalid")
+    task = world.exec(world.script(CHANGE), "--merge", "commit", env=faulty(world, at, KILL))
+    assert task["status"] == status
+    assert (
+        world.git("status", "--porcelain") == "" and not (world.repo / ".git/index.lock").exists()
+    )
+    assert world.read("calc.py") == (FIXED if status == "merged" else BUGGY)
+
+
+@pytest.mark.real_pi
+def test_an_edit_made_after_the_crash_is_kept(world):
+    world.start(world.script(CHANGE), env=faulty(world, 3, KILL))
+    until(lambda: world.read("calc.py") == FIXED and not world.processes())
+    world.write({"calc.py": "mine\n"})
+    (task,) = world.json("status")
+    assert task["status"] == "interrupted" and "calc.py changed afterwards" in task["notes"][0]
+    assert (world.read("calc.py"), world.read("NOTES.md")) == ("mine\n", "notes\n")
+
+
+def test_ignored_files_in_a_folder_that_the_task_replaces_are_kept(world):
+    world.commit({".gitignore": "*.log\n", "folder/tracked": ""})
+    world.write({"folder/mine.log": "precious"})
+    before = world.checkout_state()
+    task = world.exec(world.script(bash("rm -r folder; echo file > folder")), verify="true")
+    assert task["status"] == "conflict" and world.checkout_state() == before
+
+
+def test_content_that_a_filter_strips_is_not_lost(world):
+    world.git("config", "filter.strip.clean", "grep -v output")
+    world.commit({".gitattributes": "*.nb filter=strip\n", "a.nb": "code\noutput\n"})
+    task = world.exec(world.script(write("a.nb", "new code\n")), verify="true")
+    assert task["status"] == "blocked" and world.read("a.nb") == "code\noutput\n"
+
+
+def test_an_edit_hidden_by_assume_unchanged_is_seen_and_kept(world):
+    world.git("update-index", "--assume-unchanged", "calc.py")
+    world.write({"calc.py": "# mine\n" + BUGGY})
+    assert world.exec(world.script(FIX))["status"] == "merged"
+    assert world.read("calc.py") == "# mine\n" + FIXED

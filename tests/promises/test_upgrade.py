@@ -1,0 +1,57 @@
+"""Tasks that the first release started, taken up by this one."""
+
+import io
+import json
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from harness import FIX, FIXED, VERIFY, Gate, until
+
+from pibridge.demo.model import write
+
+pytestmark = pytest.mark.real_pi
+
+FIRST_RELEASE = "f68184d"
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    command = ["git", "-C", Path(__file__).parents[2], "archive", FIRST_RELEASE, "pibridge"]
+    archived = subprocess.run(command, capture_output=True)
+    if archived.returncode:
+        pytest.skip("this copy of the repository lacks its history")
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def test_held_merged_and_interrupted_tasks_survive(either_world, release):
+    world, gate = either_world, Gate()
+    world.commit({".gitignore": "node_modules/\n", ".pibridge.toml": "setup = 'touch made'"})
+    world.write({"node_modules/dep/index.js": ""})
+
+    def dispatch(steps, *flags):
+        command = sys.executable, "-m", "pibridge", "exec", world.script(*steps), "--json"
+        task = json.loads(world.run(*command, *flags, env={"PYTHONPATH": str(release)}).stdout)
+        assert "workspace" not in task
+        return task["id"]
+
+    held = dispatch([write("held.txt", "")], "--verify", "true", "--merge", "hold")
+    merged = dispatch([write("merged.txt", "")], "--verify", "true")
+    killed = dispatch([FIX, gate], "--verify", VERIFY, "--async")
+    gate.wait()
+    world.runner(killed).kill()
+    until(lambda: not world.runner(killed))
+    gate.open()
+
+    saved = world.json("result", killed)
+    assert (saved["status"], [f["path"] for f in saved["files"]]) == ("interrupted", ["calc.py"])
+    assert [world.json("merge", one)["status"] for one in (killed, held)] == ["merged"] * 2
+    assert world.json("undo", merged)["status"] == "undone" and world.read("calc.py") == FIXED
+    until(lambda: not world.processes())
+    world.cli("gc")
+    assert len(world.git("worktree", "list").splitlines()) == 1

@@ -1,0 +1,142 @@
+"""Stands in for Pi where a test is about what becomes of a worker's edits, and not about Pi.
+
+Pi takes most of a second to start. This speaks the part of its protocol that a plain task uses,
+asks the same scripted model, and really carries out `write`, `edit` and `bash`. It has no guard,
+retries or packages: tests of those are marked `real_pi`.
+"""
+
+import json
+import os
+import select
+import socket
+import sys
+
+
+def option(name):
+    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else None
+
+
+def emit(kind, **fields):
+    print(json.dumps({"type": kind, **fields}), flush=True)
+
+
+def known_models():
+    agent = os.environ.get("PI_CODING_AGENT_DIR") or os.path.expanduser("~/.pi/agent")
+    with open(os.path.join(agent, "models.json")) as file:
+        providers = json.load(file)["providers"]
+    return {
+        f"{name}/{model['id']}": model | {"provider": name, "baseUrl": provider["baseUrl"]}
+        for name, provider in providers.items()
+        for model in provider["models"]
+    }
+
+
+class Worker:
+    def __init__(self):
+        self.models = known_models()
+        self.model = self.models.get(option("--model"))
+        self.session, self.messages, self.prompts, self.unread = option("--session"), [], [], b""
+        self.is_running = False
+        if self.session and os.path.exists(self.session):
+            with open(self.session) as file:
+                self.messages = [json.loads(line) for line in file]
+
+    def serve(self):
+        while True:
+            self.take_commands()
+            if self.prompts:
+                self.is_running = True
+                self.run()
+                self.is_running = False
+                emit("agent_settled")
+
+    def take_commands(self):
+        if not (data := os.read(0, 1 << 20)):
+            os._exit(0)
+        *lines, self.unread = (self.unread + data).split(b"\n")
+        for command in map(json.loads, lines):
+            emit("response", id=command["id"], success=True, data=self.answer(command))
+
+    def answer(self, command):
+        if command["type"] == "prompt":
+            is_first = not self.prompts and not self.is_running
+            self.prompts.append(command["message"])
+            return {"disposition": "started" if is_first else "queued"}
+        return {
+            "get_state": {"model": self.model, "messageCount": len(self.messages)},
+            "get_available_models": {"models": list(self.models.values())},
+            "get_session_stats": {"tokens": {}, "cost": 0},
+        }.get(command["type"])
+
+    def wait_for(self, descriptor):
+        """Commands are answered meanwhile. An abort needs no more: the input closes after it."""
+        while descriptor not in select.select([0, descriptor], [], [])[0]:
+            self.take_commands()
+
+    def run(self):
+        call = None
+        while call or self.prompts:
+            while self.prompts:
+                self.remember("user", self.prompts.pop(0))
+                emit("message_end", message={"role": "user"})
+            if call := self.ask_model():
+                self.remember("tool", self.use(call["name"], json.loads(call["arguments"])))
+
+    def remember(self, role, content):
+        self.messages.append(message := {"role": role, "content": content})
+        with open(self.session, "a") as file:
+            print(json.dumps(message), file=file)
+
+    def ask_model(self):
+        tools = [{"function": {"name": name}} for name in option("--tools").split(",")]
+        body = json.dumps({"model": self.model["id"], "messages": self.messages, "tools": tools})
+        with socket.socket() as server:
+            server.connect((b"127.0.0.1", int(self.model["baseUrl"].split(":")[2].split("/")[0])))
+            server.sendall(f"POST / HTTP/1.0\nContent-Length: {len(body)}\n\n{body}".encode())
+            self.wait_for(server.fileno())
+            chunks = [json.loads(x[6:]) for x in server.makefile("rb") if x.startswith(b"data: {")]
+        deltas, tokens = [chunk["choices"][0]["delta"] for chunk in chunks], chunks[-1]["usage"]
+        usage = {"input": tokens["prompt_tokens"], "output": tokens["completion_tokens"]}
+        cost = sum(count * self.model["cost"][side] for side, count in usage.items()) / 1e6
+        self.remember("assistant", "".join(delta.get("content", "") for delta in deltas))
+        usage["cost"] = {"total": cost}
+        emit("message_end", message=self.messages[-1] | {"usage": usage})
+        return next((d["tool_calls"][0]["function"] for d in deltas if "tool_calls" in d), None)
+
+    def use(self, tool, arguments):
+        emit("tool_execution_start", toolName=tool, args=arguments)
+        try:
+            result = {"write": write, "edit": edit, "bash": self.bash}[tool](**arguments)
+        except (OSError, ValueError) as error:
+            result = str(error)
+        emit("tool_execution_end", result={"content": result})
+        return result
+
+    def bash(self, command):
+        import subprocess
+        import tempfile
+
+        with tempfile.TemporaryFile() as output:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            shell = subprocess.Popen(["bash", "-c", command], start_new_session=True, **streams)
+            while shell.poll() is None:
+                if select.select([0], [], [], 0.003)[0]:
+                    self.take_commands()
+            output.seek(0)
+            return output.read().decode(errors="replace")
+
+
+def write(path, content):
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+    with open(path, "w", newline="") as file:
+        file.write(content)
+    return "Written."
+
+
+def edit(path, edits):
+    with open(path, newline="") as file:
+        text = file.read()
+    for one in edits:
+        before, after = text.split(one["oldText"])
+        text = before + one["newText"] + after
+    return write(path, text)
