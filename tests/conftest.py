@@ -17,10 +17,11 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+ALL_REAL = ("all_real", "thorough", "hosts")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--real-pi", action="store_true", help="use real Pi in every test")
+    parser.addoption("--all-real", action="store_true", help="use no stand-in in any test")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -51,26 +52,24 @@ def pytest_sessionstart(session):
 
 
 @pytest.fixture(scope="session")
-def real_machine(tmp_path_factory):
-    """The arguments of a `World` that has real Pi, and starts the real `pibridge`."""
-    programs = link_programs(tmp_path_factory.mktemp("programs"))
-    return programs, tmp_path_factory.mktemp("compile-cache")
-
-
-@pytest.fixture(scope="session")
-def quick_machine(tmp_path_factory, real_machine):
-    """Those of a `World` that has replay.py for Pi, and a `pibridge` that is loaded already."""
-    programs = link_quick_programs(tmp_path_factory.mktemp("programs"))
-    env = {"HOME": str(tmp_path_factory.mktemp("home")), "PATH": str(programs), "LANG": "C.UTF-8"}
+def machines(tmp_path_factory):
+    """The arguments of a `World`, by how much of it is the real thing."""
+    new, cache = tmp_path_factory.mktemp, tmp_path_factory.mktemp("compile-cache")
+    real = link_programs(new("programs"))
+    env = {"HOME": str(new("home")), "PATH": str(real), "LANG": "C.UTF-8"}
     with preloaded(env) if sys.platform == "linux" else nullcontext() as run:
-        yield programs, real_machine[1], run
+        yield {
+            "replayed": (link_quick_programs(new("programs"), real_workers=False), cache, run),
+            "real_pi": (link_quick_programs(new("programs"), real_workers=True), cache, run),
+            "all_real": (real, cache),
+        }
 
 
 @pytest.fixture
-def machine(request):
-    is_real = is_marked(request.node, "real_pi", "thorough", "hosts")
-    is_real = is_real or request.config.getoption("--real-pi")
-    return request.getfixturevalue("real_machine" if is_real else "quick_machine")
+def machine(request, machines):
+    if request.config.getoption("--all-real") or is_marked(request.node, *ALL_REAL):
+        return machines["all_real"]
+    return machines["real_pi" if is_marked(request.node, "real_pi") else "replayed"]
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Runs `pibridge` commands in forks of one process that has imported the package already.
 
-Imports are most of what a short command costs. Tests that are marked `real_pi` start the real
+Imports are most of what a short command costs. Tests that are marked `all_real` start the real
 program instead. Linux only.
 """
 

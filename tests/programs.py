@@ -42,12 +42,18 @@ def link_programs(folder):
     return folder
 
 
-def link_quick_programs(folder):
-    """The same, with replay.py for Pi, and a Python that runs no .pth files as it starts."""
+def link_quick_programs(folder, *, real_workers):
+    """The same, with replay.py for Pi, and a Python that runs no .pth files as it starts.
+
+    With `real_workers`, replay.py only lists the models.
+    """
     link_programs(folder)
     here = str(Path(__file__).parent)
     replay = f"import sys; sys.path[:0] = [{here!r}]; import replay; replay.Worker().serve()"
-    write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay])
+    if real_workers:
+        (folder / "pi").rename(folder / "real-pi")
+    first = f'case "$*" in *" --session "*) exec {folder}/real-pi "$@";; esac\n' * real_workers
+    write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay], first)
     venv.create(folder / "venv", symlinks=True)
     (site,) = folder.glob("venv/lib/*/site-packages")
     (site / "tools.pth").write_text(sysconfig.get_path("purelib"))
@@ -60,9 +66,10 @@ def pi_version():
     return catalog.find_pi("pi", cached=False).version if own_pi() else runtime.PI_VERSION
 
 
-def write_pi(folder, command):
+def write_pi(folder, command, first=""):
     """Every new world asks for the version, which would cost a start of Node each time."""
-    write_script(folder / "pi", command, f'[ "$1" = --version ] && echo {pi_version()} && exit\n')
+    version = f'[ "$1" = --version ] && echo {pi_version()} && exit\n'
+    write_script(folder / "pi", command, version + first)
 
 
 def write_python(folder, python):

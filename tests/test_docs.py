@@ -49,7 +49,7 @@ def test_commands_named_in_prose_have_the_flags_named_with_them():
     assert {mention.split()[0] for mention in mentions} == set(cli.list_commands(None))
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_the_readmes_task_runs_and_reports_as_shown(world):
     world.script(FIX)
     (shown,) = blocks(TEXTS["README.md"], "text")

@@ -161,5 +161,7 @@ def _git_python() -> "git.Git":
     try:
         import git
     except ImportError as error:
-        raise GitMissing(f"git does not start: {one_line(str(error), 200)} {_REMEDY}") from None
+        if error.name:  # a package is missing, and not git
+            raise
+        raise GitMissing(f"{_program()} does not start. {_REMEDY}") from None
     return git.Git(os.sep)

@@ -119,6 +119,7 @@ def test_a_disk_that_fills_during_verify(each_level):
         f"""{VERIFY} && node -e 'fs.writeFileSync(os.homedir() + "/.tool/state", "")'""",
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_a_write_that_the_sandbox_refuses_gets_the_remedy(world, verify):
     with_ladder(world).at_level("copy")
     (world.home / ".tool").mkdir()
@@ -153,6 +154,7 @@ def pip_project(world):
 
 
 @pytest.mark.parametrize("project", [npm_project, pip_project])
+@pytest.mark.quick_cases(1)
 def test_a_new_dependency_is_installed_for_the_task_and_for_the_next(each_level, project):
     world = with_ladder(each_level)
     add, installed, verify = project(world)

@@ -13,7 +13,7 @@ from pibridge.demo import tour
 from pibridge.demo.model import ScriptedModel, provider, write_agent_dir
 from pibridge.pi import runtime
 
-pytestmark = pytest.mark.real_pi
+pytestmark = pytest.mark.all_real
 
 SOURCE = Path(__file__).parents[2]
 

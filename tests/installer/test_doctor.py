@@ -28,7 +28,7 @@ def said(findings, level, subject=None):
     )
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_a_healthy_machine_is_left_untouched(world):
     world.require_sandbox()
     world.configure(default_model="small", models={"small": "local-mock/tiny"})
@@ -127,7 +127,7 @@ def test_an_untrusted_project(world):
     assert "does not trust" not in said(examine(world), "warning")
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_a_desktop_host_finds_the_programs_and_lacks_the_keys(world):
     keyed = provider(world.model.url, {"m": 1}) | {"apiKey": "$GATEWAY_KEY"}
     write_agent_dir(world.agent, world.providers | {"gateway": keyed})

@@ -5,7 +5,7 @@ from harness import FIX, FIXED, Gate
 from installing import SKILL, given, put, succeed, tree
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_nothing_is_left_but_the_merged_work(world):
     given(world, "zed", "{ /* mine */ }")
     before = tree(world.home)

@@ -23,8 +23,8 @@ PACKAGES = {
 
 
 @pytest.fixture(scope="session", params=PACKAGES)
-def program(request, tmp_path_factory, real_machine):
-    programs = real_machine[0]
+def program(request, tmp_path_factory, machines):
+    programs = machines["all_real"][0]
     folder = tmp_path_factory.mktemp(request.param)
     quiet = ["--no-audit", "--no-fund", "--no-update-notifier"]
     done = subprocess.run(

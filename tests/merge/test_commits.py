@@ -47,6 +47,7 @@ def test_a_commit_holds_exactly_the_task(committer):
     ],
     ids=["imports an untracked file", "edits an untracked file"],
 )
+@pytest.mark.quick_cases(1)
 def test_a_commit_may_not_depend_on_uncommitted_work(committer, step):
     world = committer
     world.write({"draft.py": FIXED})

@@ -10,6 +10,7 @@ from pibridge.demo.model import bash, write
     ("steps", "status"),
     [([], "no_changes"), ([write("broken", "")], "verify_failed"), ([write("a", "")], "merged")],
 )
+@pytest.mark.quick_cases(1)
 def test_undo_then_merge_brings_back_every_part(world, steps, status):
     task_id = world.exec(world.script(FIX), verify=f"{VERIFY} && ! test -e broken")["id"]
     report = world.cli("continue", task_id, world.script(*steps)).stdout

@@ -85,6 +85,7 @@ def test_an_earlier_check_that_fails_anyway_is_not_held_against_a_task(world):
 
 
 @pytest.mark.parametrize("state", ["rebase", "branch", "half-typed", "half-typed after a merge"])
+@pytest.mark.quick_cases(2)
 def test_the_users_side_is_not_ready(world, state):
     world.configure(rework=2)
     world.commit({"helper.py": ""})
@@ -152,6 +153,7 @@ def test_rework_does_not_excuse_a_task_from_the_check_that_it_broke(world):
         ("rm NOTES.md", [], "did nothing"),
     ],
 )
+@pytest.mark.quick_cases(1)
 def test_a_resolution_that_loses_the_users_side_is_held(world, users_edit, resolve, said):
     world.configure(escalation=["mock/weak", "mock/mid"])
     step = write("NOTES.md", "worker\n")

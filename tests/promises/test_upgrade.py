@@ -1,31 +1,24 @@
-"""Tasks that the first release started, taken up by this one."""
+"""The first release's own code starts tasks, and this one takes them up, worktrees and all."""
 
-import io
 import json
-import subprocess
 import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 from harness import FIX, FIXED, VERIFY, Gate, until
+from releases import unpack
 
 from pibridge.demo.model import write
 
-pytestmark = pytest.mark.real_pi
+pytestmark = pytest.mark.thorough
 
 FIRST_RELEASE = "f68184d"
 
 
 @pytest.fixture(scope="module")
 def release(tmp_path_factory):
-    command = ["git", "-C", Path(__file__).parents[2], "archive", FIRST_RELEASE, "pibridge"]
-    archived = subprocess.run(command, capture_output=True)
-    if archived.returncode:
-        pytest.skip("this copy of the repository lacks its history")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
-        archive.extractall(folder, filter="data")
+    if not unpack(FIRST_RELEASE, folder):
+        pytest.skip("this copy of the repository lacks its history")
     return folder
 
 

@@ -120,6 +120,7 @@ def test_the_report_says_when_the_worker_wrote_the_check(world):
     ],
     ids=["an ignored package", "a forged cache"],
 )
+@pytest.mark.quick_cases(1)
 def test_verify_runs_on_the_recorded_tree_and_not_on_what_lies_around(either_world, command):
     world = either_world
     assert (

@@ -102,4 +102,4 @@ def test_no_text_keeps_the_rest_of_verify_from_being_read(name, text):
     executed = Executed(
         Check(f"chore -f {name} test; make; ./a test; sh first.sh"), ["/x"], texts.get
     )
-    assert reach.is_complete and "last.sh" in executed.files
+    assert executed.is_complete and "last.sh" in executed.files

@@ -61,13 +61,14 @@ def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(in_process):
 
 
 @pytest.mark.parametrize("place", ["", "/", "the checkout"])
+@pytest.mark.quick_cases(1)
 def test_only_folders_that_pibridge_made_are_removed(in_process, place):
     world = in_process
     world.git("worktree", "add", "-q", "--detach", world.folder / "mine")
     (world.folder / "mine").rename(world.folder / "moved")
-    task_id = world.exec(
-        world.script(bash(f"ln -s {world.folder}/re[p]o link; ln -s ~ home"), WRONG), verify=None
-    )["id"]
+    (world.repo / "link").symlink_to(world.repo)
+    (world.repo / "home").symlink_to(world.home)
+    task_id = world.exec(world.script(WRONG))["id"]
     until(lambda: not world.processes())
     assert next(world.state.glob("worktrees/*/*/w/repo/link")).is_symlink()
     before = world.checkout_state()

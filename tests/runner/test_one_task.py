@@ -14,7 +14,7 @@ from pibridge.demo.model import bash, call, edit, say, write
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_a_fix_is_merged_as_uncommitted_edits(either_world):
     world = either_world
     before = world.git_state()
@@ -74,6 +74,7 @@ def test_a_wrong_fix_fails_with_the_real_output(world):
         ("mv src/a.txt a.txt", "a.txt"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_changes_outside_the_scope_are_named_and_refused(world, command, named):
     world.commit({"src/a.txt": LINES})
     before = world.checkout_state()
@@ -200,6 +201,7 @@ def test_unusual_paths_are_merged(either_world):
 
 
 @pytest.mark.parametrize("autocrlf", ["false", "true", "input"])
+@pytest.mark.quick_cases(1)
 def test_crlf_files_keep_their_line_endings(world, autocrlf):
     world.git("config", "core.autocrlf", autocrlf)
     world.commit({"calc.py": BUGGY.replace("\n", "\r\n")})
@@ -208,6 +210,7 @@ def test_crlf_files_keep_their_line_endings(world, autocrlf):
 
 
 @pytest.mark.parametrize("state", ["no commit", "detached", "sha256", "linked worktree", "sparse"])
+@pytest.mark.quick_cases(2)
 def test_repositories_in_unusual_states(world, state):
     if state in ("no commit", "sha256"):
         shutil.rmtree(world.repo / ".git")
@@ -275,6 +278,7 @@ def test_a_long_task_comes_through_standard_input(world):
         ("cat; echo input ended; exit 4", 4, "input ended"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_an_awkward_verify_command_ends_cleanly(world, verify, exit_code, output):
     world.configure(verify_timeout="2s")
     task = world.exec(world.script(FIX), verify=verify)

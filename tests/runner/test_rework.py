@@ -58,6 +58,7 @@ def test_rework_climbs_the_ladder_with_the_real_failure(world):
         ({"escalation": LADDER}, ["--model", "mock/free", "--rework", "1"], ["free", "free"]),
     ],
 )
+@pytest.mark.quick_cases(3)
 def test_which_models_are_tried(world, settings, flags, models):
     world.configure(**settings)
     assert world.exec(world.script(), *flags)["status"] == "no_changes"

@@ -72,7 +72,7 @@ def test_an_old_git(world):
     assert "2.34 or later" in refused(world, "exec", "x", env=env)
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_no_models(world):
     shutil.rmtree(world.agent)
     assert "Pi has no models" in refused(world, "exec", "x")
@@ -132,7 +132,7 @@ def test_an_unknown_id(world, command):
     assert "no task" in refused(world, command, "t-%")
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_pi_is_asked_for_its_models_once_and_again_on_a_miss(world):
     calls, real = world.folder / "calls", world.programs / "pi"
     env = fake(world, "pi", "")

@@ -177,6 +177,7 @@ def test_a_killed_runner_is_noticed_and_loses_nothing(either_world):
 
 
 @pytest.mark.parametrize("ending", ["merged", "cancelled", "timeout"])
+@pytest.mark.quick_cases(1)
 def test_no_process_of_an_ended_task_survives_and_no_other_is_touched(either_world, ending):
     world, gate = either_world, Gate()
     strays = (

@@ -91,6 +91,7 @@ def test_what_a_worker_leaves_in_the_home_folder_reaches_nobody(each_sandbox):
 
 
 @pytest.mark.parametrize("broken", ["def add(a, b): return 0\n", "def ("])
+@pytest.mark.quick_cases(1)
 def test_what_setup_generates_is_generated_from_the_tasks_sources(each_level, broken):
     world = each_level
     generate = "s = open('calc.py').read(); compile(s, '', 'exec'); open('made.py', 'w').write(s)"
@@ -158,6 +159,7 @@ def test_a_change_that_holds_the_worktrees_path_works_in_the_checkout(each_level
 
 
 @pytest.mark.parametrize("when", ["before verify", "during verify"])
+@pytest.mark.quick_cases(1)
 def test_what_the_user_builds_meanwhile_is_not_taken_for_the_tasks(each_level, when):
     world = each_level
     world.require("make")
@@ -229,6 +231,7 @@ def test_a_check_that_sees_the_change_costs_little_and_does_not_nag(
 
 
 @pytest.mark.parametrize("missing", ["variable", "dependency"])
+@pytest.mark.quick_cases(1)
 def test_a_verdict_from_other_conditions_is_not_reused(each_level, missing):
     world = each_level
     world.commit({".gitignore": "deps/\n"})
@@ -246,6 +249,7 @@ def test_a_verdict_from_other_conditions_is_not_reused(each_level, missing):
 
 
 @pytest.mark.parametrize("then", ["rework", "merge"])
+@pytest.mark.quick_cases(1)
 def test_a_tree_that_fails_and_then_passes_is_called_flaky(either_world, then):
     world = either_world
     flag = world.folder / "failed once"

@@ -203,6 +203,7 @@ def test_a_worker_may_add_files_beside_what_setup_made(each_level):
         ('setup = "echo no network; exit 3"', VERIFY, "no network"),
     ],
 )
+@pytest.mark.quick_cases(2)
 def test_a_worktree_that_cannot_run_verify_blames_no_model(either_world, project, verify, said):
     world = either_world
     world.configure(escalation=["mock/weak", "mock/strong"], fallback=["mock/mid"])

@@ -70,7 +70,7 @@ def as_nobody(world):
     return [*options, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_overlays_work_for_an_ordinary_user(world):
     world.at_level("overlay")
     with_ignored_files(world)

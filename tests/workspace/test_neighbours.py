@@ -85,6 +85,7 @@ def engine(world, kind="unix"):
 
 
 @pytest.mark.parametrize("kind", ["unix", "tcp"])
+@pytest.mark.quick_cases(1)
 def test_a_container_engine_is_given_the_tasks_tree(each_level, kind):
     world = each_level
     world.commit({"calc.py": FIXED, ".gitignore": "deps/\n__pycache__/\n"})
@@ -136,6 +137,7 @@ def test_the_users_services_stay_reachable(each_level):
 
 
 @pytest.mark.parametrize("holder", ["check", "worker"])
+@pytest.mark.quick_cases(1)
 def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
     world = each_level
     with socket.create_server(("127.0.0.1", 0)) as unused:

@@ -1,0 +1,58 @@
+"""The command line forks its runner."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, Gate
+
+from pibridge.demo.model import bash
+
+pytestmark = pytest.mark.all_real
+
+
+def test_a_forked_runner_keeps_nothing_of_the_command(world):
+    gate, (reader, writer) = Gate(), os.pipe()
+    command = [PIBRIDGE, "exec", world.script(FIX, gate), "--verify", VERIFY, "--async"]
+    options = {"cwd": world.repo, "env": world.env, "pass_fds": [writer], "timeout": 60}
+    printed = subprocess.run(command, capture_output=True, text=True, **options).stdout
+    os.close(writer)
+    with open(reader) as inherited:
+        assert inherited.read() == ""
+    gate.wait()
+    runner = world.runner(task_id := printed.split()[0])
+    assert " ".join(runner.cmdline()).split() == ["pibridge.runner", task_id]
+    assert runner.cwd() == str(world.state / "tasks" / task_id)
+    assert os.getsid(runner.pid) != os.getsid(0)
+    gate.open()
+    assert world.result(task_id)["status"] == "merged"
+
+
+def test_a_command_that_starts_no_task_leaves_no_process(world):
+    for command in (["exec", " "], ["merge", "t-0"], ["undo", "t-0"], ["continue", "t-0", "x"]):
+        assert world.cli(*command).returncode == 2
+        assert world.processes() == []
+
+
+def test_the_tasks_text_does_not_lead_pkill_to_its_runner(world):
+    world.at_level("none")
+    word = f"server-{os.urandom(8).hex()}"
+    gate = Gate(bash(f"grep -la {word[:-1]}[{word[-1]}] /proc/[0-9]*/cmdline; echo none"))
+    task_id = world.start(f"Restart {word}. {world.script(gate, FIX)}")
+    gate.open()
+    assert world.result(task_id)["status"] == "merged"
+    assert "cmdline\n" not in world.tool_results()[0]
+
+
+@pytest.mark.parametrize("how", ["python -m", "a relative PYTHONPATH", "no standard input"])
+@pytest.mark.quick_cases(1)
+def test_the_users_directory_and_streams_do_not_reach_the_runner(world, how):
+    world.commit({"psutil.py" if how == "python -m" else "pathspec.py": "raise SystemExit(9)"})
+    start = {
+        "python -m": [sys.executable, "-m", "pibridge"],
+        "a relative PYTHONPATH": ["env", "PYTHONPATH=.", PIBRIDGE],
+        "no standard input": ["sh", "-c", '"$@" <&-', "sh", PIBRIDGE],
+    }[how]
+    world.must(*start, "exec", world.script(FIX), "--verify", VERIFY)
+    assert world.read("calc.py") == FIXED
