@@ -1,5 +1,6 @@
 """The README and the manual, checked against the product."""
 
+import pkgutil
 import re
 import shlex
 from pathlib import Path
@@ -15,7 +16,7 @@ from pibridge.server.tools import TOOLS
 from pibridge.task import Status
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 EVERYTHING = "\n".join(TEXTS.values())
 
@@ -87,10 +88,18 @@ def test_every_tool_argument_status_and_key_is_documented():
         assert [name for name in names if not re.search(f"`{name}[`.]", TEXTS[page])] == []
 
 
+def test_the_walk_through_a_task_names_real_functions():
+    walk = TEXTS["architecture.md"].partition("## One task")[2].partition("\n## ")[0]
+    names = [n for n in re.findall(r"`([a-z]+\.[\w.]+)`", walk) if n.count(".") > 1]
+    assert len(names) > 20
+    for name in names:
+        assert callable(pkgutil.resolve_name(f"pibridge.{name}")), name
+
+
 @pytest.mark.parametrize("page", sorted(PAGES))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TEXTS[page]):
         target = PAGES[page].parent / path if path else PAGES[page]
         assert target.exists(), path
-        headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8") if anchor else "")
         assert not anchor or anchor in [re.sub(r"\W+", "-", h.lower()) for h in headings]
