@@ -18,15 +18,15 @@ def absolute_variables() -> dict[str, str]:
 
 def _folder(kind: str) -> Path:
     if home := os.environ.get("PIBRIDGE_HOME"):
-        return Path(home).expanduser().resolve()
+        return Path(home).expanduser()
     import platformdirs
 
     folder: Path = getattr(platformdirs, f"user_{kind}_path")("pibridge", appauthor=False)
-    return folder.resolve()
+    return folder
 
 
 def config_file() -> Path:
-    return _folder("config") / "config.toml"
+    return _folder("config").resolve() / "config.toml"
 
 
 def state_dir() -> Path:

@@ -43,7 +43,7 @@ def kept_elsewhere(root: Path) -> Path | None:
 
 
 def package_folders(environment: Path) -> list[Path]:
-    return [*environment.glob("lib/*/site-packages"), *environment.glob("Lib/site-packages")]
+    return [*environment.glob("lib/*py*/site-packages"), *environment.glob("Lib/site-packages")]
 
 
 def installs(environment: Path, root: Path) -> bool:

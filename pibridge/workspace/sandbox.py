@@ -88,7 +88,8 @@ def for_pi() -> list[Mount]:
 
 
 def is_inside(path: Path, folders: Iterable[Path]) -> bool:
-    return any(path.is_relative_to(folder) for folder in folders)
+    # `is_relative_to` parses both paths again, and this is asked a thousand times for a task.
+    return any(path.parts[: len(folder.parts)] == folder.parts for folder in folders)
 
 
 def mount_points() -> dict[Path, str]:

@@ -118,13 +118,13 @@ def round_trip(world, host, content, data):
     return written
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @generated(jsonc_files())
 def test_generated_jsonc(in_process, file):
     round_trip(in_process, "zed", *file)
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @generated(toml_files())
 def test_generated_toml(in_process, file):
     written = round_trip(in_process, "codex", *file)

@@ -199,8 +199,8 @@ def test_a_failing_batch_is_bisected_and_only_the_culprit_is_held(world):
     assert queue_runs(world, ids) <= 7
 
 
-@pytest.mark.parametrize("event", ["the head dies", "a rider is cancelled"])
-def test_riders_keep_their_places(world, event):
+@pytest.mark.parametrize("event", ["the head dies", "another member is cancelled"])
+def test_the_members_of_a_batch_keep_their_places(world, event):
     verify = f"if [ -e b ] && [ -e c ]; then {world.pause('batch')}; fi"
     with queue_stopped(world):
         ids = line_up(world, ["a", "b", "c"], verify)

@@ -33,7 +33,7 @@ def faulty(world, at, fault):
 
 @pytest.mark.parametrize("at", [1, 2, 3, 4], ids=["journal", "first file", "second file", "done"])
 @pytest.mark.parametrize("fault", [KILL, NO_SPACE], ids=["killed", "disk full"])
-@pytest.mark.quick_cases(4)
+@pytest.mark.quick_cases(3)
 def test_a_merge_that_is_cut_short_is_taken_back(world, at, fault):
     before = world.checkout_state()
     task = world.exec(world.script(CHANGE), env=faulty(world, at, fault))

@@ -85,6 +85,7 @@ def test_overlays_work_for_an_ordinary_user(world):
 
 
 @pytest.mark.parametrize(("place", "level"), [("home", "overlay"), ("repo/deps", "copy")])
+@pytest.mark.quick_cases(1)
 def test_a_mount_below_a_folder(world, place, level):
     world.require_sandbox()
     with_ignored_files(world)
