@@ -16,7 +16,7 @@ from pibridge.demo.model import bash
 KILLER = """
 import os, re, sys
 
-if "pibridge.runner" in sys.orig_argv:
+def arm():
     from pibridge.state.database import Database
 
     STEPS = ("open", "os.rename", "os.remove", "os.mkdir", "os.link", "subprocess.Popen", "commit")
@@ -45,6 +45,9 @@ if "pibridge.runner" in sys.orig_argv:
 
     Database.query = query
     sys.addaudithook(step)
+
+if sys.orig_argv[1].endswith("pibridge"):  # its fork turns runner as it enters the task's folder
+    sys.addaudithook(lambda event, _: event == "os.chdir" and arm())
 """
 CHECK = "! grep -q broken shared.txt && test -f new/file"
 GAP = "gap\n" * 50_000
@@ -55,7 +58,7 @@ def files_of(world):
     return {name: content for name, (_, content) in world.checkout_state()[0].items()}
 
 
-def trial(world, kill_at, word="good", merge="apply"):
+def one_task(world, kill_at, word="good", merge="apply"):
     """One task, during which the user edits the same file. Returns its status, and its steps."""
     world.git("reset", "-q", "--hard", "start")
     world.git("clean", "-fdq")
@@ -119,14 +122,14 @@ def main(count):
         # Each gets its own unreachable point: a repeated environment would reuse a verdict, and
         # measure a shorter life than the trials have.
         lengths = {
-            kind: trial(world, f"life {-number}", *kind)[1]
+            kind: one_task(world, f"life {-number}", *kind)[1]
             for number, kind in enumerate(kinds * 2, start=1)
         }
         while ends.total() < count:
             phase = ("life", "merge")[ends.total() % 2]
             kind = seeded.choice([kind for kind in kinds if lengths[kind][phase]])
             point = seeded.randint(1, lengths[kind][phase])
-            status, reached = trial(world, f"{phase} {point}", *kind)
+            status, reached = one_task(world, f"{phase} {point}", *kind)
             if reached[phase] >= point:  # this life may have been shorter
                 ends[phase, status] += 1
     for (phase, status), number in sorted(ends.items()):

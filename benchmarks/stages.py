@@ -16,24 +16,24 @@ COUNTS = (0, 10_000)
 TRACER = """
 import json, os, sys, time
 
-if "pibridge.runner" in sys.orig_argv:
-    def note(command):
+def note(event, given):
+    if event in ("subprocess.Popen", "os.chdir"):  # the fork turns runner with its chdir
+        words = given[1] if event == "subprocess.Popen" else ["runner"]
         with open(os.environ["TRACE"], "a") as trace:
-            print(json.dumps([time.time(), " ".join(map(str, command))]), file=trace)
+            print(json.dumps([time.time(), " ".join(map(str, words))]), file=trace)
 
-    note(["runner"])
-    sys.addaudithook(lambda event, given: event == "subprocess.Popen" and note(given[1]))
+if sys.orig_argv[1].endswith("pibridge"):
+    sys.addaudithook(note)
 """
-DISPATCH = "The CLI: Python's start, imports, dispatch"
+DISPATCH = "Python's start, imports, dispatch"
 STAGES = {
-    "The runner: Python's start, imports": r"^runner",
-    "Sandbox self-test, snapshot, workspace": r"",
+    "Sandbox self-test, snapshot, workspace": r"^runner",
     "Pi": r"guard\.js",
     "Evidence, and the reset before verify": r"add --update --sparse -- ?$",
     "Verify": r"^(?!\S*nice ).*test_calc",
     "Checking what verify wrote; the merge; the report": r"",
 }
-WORKSPACE = 2  # its place among the durations
+WORKSPACE = 1  # its place among the durations
 
 
 def install_tracer(world):
@@ -62,10 +62,13 @@ def medians(count):
         for _ in range(ROUNDS + 1):
             rounds.append(durations(world, task))
             start_afresh(world)
-    return [f"{median(times) * 1000:,.0f}" for times in zip(*rounds[1:], strict=True)]
+        gits = len(re.findall(r', "(\S*/)?git ', (world.folder / "trace").read_text()))
+    return [*(f"{median(times) * 1000:,.0f}" for times in zip(*rounds[1:], strict=True)), str(gits)]
 
 
 if __name__ == "__main__":
     print("| Stage, in ms | Tiny repository | 10,000 files |\n|---|---|---|")
-    for cells in zip([DISPATCH, *STAGES], *map(medians, COUNTS), strict=True):
+    for cells in zip(
+        [DISPATCH, *STAGES, "Git processes (a count)"], *map(medians, COUNTS), strict=True
+    ):
         print(f"| {' | '.join(cells)} |")
