@@ -49,7 +49,9 @@ class Status(StrEnum):
 
 
 LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.VERIFYING, Status.MERGING})
+STEERABLE = frozenset({Status.QUEUED, Status.RUNNING})
 SUCCESS = frozenset({Status.MERGED, Status.VERIFIED, Status.ANSWERED})
+# Not merged, for a reason that someone must look into. `verified` waits too, but is a success.
 HELD = frozenset({Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED})
 
 

@@ -21,7 +21,7 @@ from pibridge.system.background import in_background
 from pibridge.system.text import listing, storable
 from pibridge.task import Change, Check, Outcome, Result, Status, Unsaved
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.workspace import Prepared, Workspace, leased, record
+from pibridge.workspace.workspace import Prepared, Workspace, capture, leased
 
 _AS_TEXT = Outcome(Status.DEGRADED, "The model wrote its tool calls as text, so nothing ran.")
 
@@ -54,7 +54,7 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
-        tree = record(worktree, start.base.tree, order.plan.collect)
+        tree = capture(worktree, start.base.tree, order.plan.collect)
         findings = rules.result().examine(tree)
         change = refs.save(checkout.git, order.task_id, order.number, start.base, tree, order.title)
         dependencies, to_install = judgement.added_dependencies(workspace, tree)
@@ -135,7 +135,7 @@ def _verify(
     assert order.plan.check
     try:
         with channel.verify_slot():
-            checker.workspace.look_again()
+            checker.workspace.survey_again()
             may_edit_tests = order.request.edit_tests
             return judgement.judge(checker, order.plan.check, change, findings, may_edit_tests)
     except Cancelled:

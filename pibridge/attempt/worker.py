@@ -21,7 +21,7 @@ from pibridge.workspace import launch, provision, sandbox, survey
 from pibridge.workspace.launch import Launch
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.sandbox import Mount
-from pibridge.workspace.workspace import Prepared, Workspace, record
+from pibridge.workspace.workspace import Prepared, Workspace, capture
 
 _MOST_GUARDED = 200  # the guard's list travels in one variable
 
@@ -69,7 +69,7 @@ def in_workspace(
             written = workspace.provisioner.written_since(began)
             return _ended(turn._replace(usage=spent), channel), written
         workspace.at_own_path = True
-        so_far = record(worktree, workspace.base.tree, order.plan.collect)
+        so_far = capture(worktree, workspace.base.tree, order.plan.collect)
         prepared = workspace.prepare_for_worker(so_far)
         budget = order.budget and order.budget - turn.usage.cost
         order = replace(order, message=prompt.moved(), budget=budget)

@@ -9,6 +9,7 @@ import click
 from pibridge import __version__
 from pibridge.errors import PibridgeError
 from pibridge.repo.redirects import drop_redirects
+from pibridge.system import startup
 from pibridge.system.text import printable
 
 _MODULES = {
@@ -45,6 +46,8 @@ def cli() -> None:
 
 def main() -> None:
     gc.set_threshold(50_000)  # the usual collections take a tenth of a command's start-up
+    startup.search_users_folders_last()
+    startup.hear_exit_statuses()
     drop_redirects()
     try:
         cli(prog_name="pibridge")

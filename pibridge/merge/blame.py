@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt import fault
 from pibridge.merge.batch import Member
-from pibridge.merge.candidates import Checks
+from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.state.store import MergeRecord
@@ -14,7 +14,7 @@ from pibridge.system.text import listing
 from pibridge.task import Change, Outcome, Status
 
 
-def explain(checks: Checks, head: Member, failure: Outcome) -> Outcome:
+def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:
     """For a head that failed with no other task in its batch."""
     change, verdict = head.change, failure.verdict
     if failure.status is not Status.VERIFY_FAILED or not verdict or verdict.passed:
@@ -37,7 +37,7 @@ def explain(checks: Checks, head: Member, failure: Outcome) -> Outcome:
     return Outcome(Status.BLOCKED, reason, verdict)
 
 
-def _fails_alone(checks: Checks, head: Member, failure: Outcome) -> Outcome | None:
+def _fails_alone(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome | None:
     """The outcome, if the task fails its check without anyone else's changes too."""
     assert head.task.check
     checker = checks.lease_checker()

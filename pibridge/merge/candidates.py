@@ -24,7 +24,7 @@ from pibridge.workspace.survey import survey
 from pibridge.workspace.workspace import leased
 
 
-def still_passes(merger: Merger) -> bool:
+def verdict_still_holds(merger: Merger) -> bool:
     """Whether the verdict of the task's attempt holds with the checkout's ignored files of now."""
     task = merger.task
     assert task.check
@@ -35,7 +35,7 @@ def still_passes(merger: Merger) -> bool:
 
 
 @contextmanager
-def checks(merger: Merger, now: str) -> Iterator["Checks"]:
+def checks(merger: Merger, now: str) -> Iterator["CandidateChecks"]:
     """For candidates that are built on `now`, the checkout's snapshot."""
     live, checkout = merger.live, merger.checkout
     with ExitStack() as stack:
@@ -48,7 +48,7 @@ def checks(merger: Merger, now: str) -> Iterator["Checks"]:
             lease = leased(checkout, plan, base, _conditions(merger), observer)
             return Checker(stack.enter_context(lease), live.store, live.log)
 
-        yield Checks(merger, now, lease_checker)
+        yield CandidateChecks(merger, now, lease_checker)
 
 
 def _conditions(merger: Merger) -> Conditions:
@@ -57,7 +57,7 @@ def _conditions(merger: Merger) -> Conditions:
     return replace(merger.conditions, merged_dependencies=merged)
 
 
-class Checks(NamedTuple):
+class CandidateChecks(NamedTuple):
     merger: Merger
     now: str
     lease_checker: Callable[[], Checker]  # takes a worktree once; with no check, none is needed

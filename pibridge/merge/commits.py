@@ -5,7 +5,7 @@ from subprocess import TimeoutExpired
 from pibridge.errors import Refused
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
-from pibridge.merge.candidates import Checks
+from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.system.text import listing, one_line
@@ -18,7 +18,7 @@ _NO_WAY_TO_PROMPT = {
 }
 
 
-def prepare(checks: Checks, head: Member) -> Commit | Outcome | None:
+def prepare(checks: CandidateChecks, head: Member) -> Commit | Outcome | None:
     """The commit; or why there can be none; or None if the user has committed the change already.
 
     A commit holds none of the user's uncommitted work, so its tree is verified as well.

@@ -136,15 +136,15 @@ def _refuse_unsafe(root: Path, changes: Sequence[Delta]) -> None:
     if links := [c.path for c in changes if any(b and b.mode == SUBMODULE for b in (c.old, c.new))]:
         raise Unsafe(f"The change adds, moves or removes a submodule: {listing(links)}.")
     going = {root / change.path for change in changes if not change.new}
-    blocked = [c.path for c in changes if not c.old and _is_blocked(root, root / c.path, going)]
-    if blocked:
+    taken = [c.path for c in changes if not c.old and _is_in_the_way(root, root / c.path, going)]
+    if taken:
         raise InTheWay(
-            f"The task adds {listing(blocked)}, where the checkout has files that git ignores. "
+            f"The task adds {listing(taken)}, where the checkout has files that git ignores. "
             "They were kept."
         )
 
 
-def _is_blocked(root: Path, path: Path, going: set[Path]) -> bool:
+def _is_in_the_way(root: Path, path: Path, going: set[Path]) -> bool:
     for parent in reversed(path.relative_to(root).parents[:-1]):
         if os.path.lexists(root / parent) and not files.is_real_dir(root / parent):
             return root / parent not in going

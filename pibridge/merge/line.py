@@ -19,14 +19,14 @@ def turn(live: LiveTask, checkout: Checkout) -> Iterator[None]:
         live.slots.release(task_id, slots.WORKERS)
         live.slots.request(task_id, {pool: 1})
     live.wait_in_line("the merge queue")
-    if live.is_over():
+    if live.was_merged_in_a_batch():
         yield
         return
     live.progress("merging")
     # The ticket orders the tasks of one store, and the lock those of all.
     with locked(checkout.own_dir / "merge.lock", live.raise_if_cancelled):
         yield
-    if not live.is_over():
+    if not live.was_merged_in_a_batch():
         live.slots.release(task_id, pool)
 
 

@@ -26,7 +26,7 @@ from pibridge.merge import batch, blame, candidates, commits, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
 from pibridge.merge.journal import InTheWay, Moved, Unsafe
-from pibridge.merge.merger import Merger, checkout_held
+from pibridge.merge.merger import Merger, checkout_locked
 from pibridge.repo import refs, trees
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.store import MergeRecord
@@ -44,7 +44,7 @@ class _BatchFailed(Exception):
 def merge(merger: Merger) -> Outcome:
     live = merger.live
     with line.turn(live, merger.checkout):
-        outcome = _MERGED if live.is_over() else _lead(merger)
+        outcome = _MERGED if live.was_merged_in_a_batch() else _lead(merger)
     if outcome.status is not Status.MERGED:
         live.record.not_merged(outcome.verdict, (*batch.remarks(live.task), *outcome.notes))
     return outcome
@@ -74,10 +74,12 @@ def _lead(merger: Merger) -> Outcome:
 def _merge_if_unchanged(merger: Merger) -> Outcome | None:
     """Rule 2: the short way, for a checkout that is as the task found it."""
     task, change, store = merger.task, merger.change, merger.live.store
-    with checkout_held(merger.live, merger.checkout):
+    with checkout_locked(merger.live, merger.checkout):
         now = snapshot(merger.checkout)
         since = store.merges_since(task.plan.root, change.base.first.last_merge)
-        if not batch.has_passed_already(task, now, since) or not candidates.still_passes(merger):
+        if not batch.has_passed_already(task, now, since) or not candidates.verdict_still_holds(
+            merger
+        ):
             return None
         passed = Outcome(Status.VERIFIED, verdict=task.verdict)
         _write(merger, [Member(task, change, now, change.tree)], passed)
@@ -88,7 +90,7 @@ def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
     """Rules 3 and 4."""
     live, checkout, change = merger.live, merger.checkout, merger.change
     with live.verify_slot(merger.max_verify):
-        with checkout_held(live, checkout):  # the wait for the slot may have been long
+        with checkout_locked(live, checkout):  # the wait for the slot may have been long
             now = snapshot(checkout)
         merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
         if merged.conflicts:
@@ -103,7 +105,7 @@ def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
             commit = commits.prepare(checks, head) if head.task.request.merge == "commit" else None
     if isinstance(commit, Outcome):
         return commit
-    with checkout_held(live, checkout):
+    with checkout_locked(live, checkout):
         _write(merger, members, outcome, commit)
     return _MERGED
 
@@ -123,7 +125,7 @@ def _batch_behind(merger: Merger, head: Member) -> list[Member]:
 def _write(
     merger: Merger, members: Sequence[Member], passed: Outcome, commit: Commit | None = None
 ) -> None:
-    """Call within `checkout_held`: a cancelled task leaves the queue only under the same lock."""
+    """Call within `checkout_locked`: a cancelled task leaves the queue only under the same lock."""
     still_waiting = {task.run.mark for task in line.waiting(merger.live)}
     merger.live.raise_if_cancelled(at_once=True)
     if any(member.task.run.mark not in still_waiting for member in members):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from pibridge.errors import Refused
 from pibridge.merge import line, receipts
-from pibridge.merge.merger import checkout_held
+from pibridge.merge.merger import checkout_locked
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import snapshot
@@ -18,7 +18,7 @@ from pibridge.task import Base, Outcome, Status, Task
 
 def undo(live: LiveTask, checkout: Checkout) -> Outcome:
     task = live.task
-    with line.turn(live, checkout), checkout_held(live, checkout):
+    with line.turn(live, checkout), checkout_locked(live, checkout):
         now = target = snapshot(checkout)
         merges = live.store.merges_of(task.id)
         for merge in reversed(merges):
@@ -30,14 +30,16 @@ def undo(live: LiveTask, checkout: Checkout) -> Outcome:
                 )
             target = reverted.tree
         if len(merges) > 1 or task.run.before is not Status.MERGED:
-            _join_the_rounds(live, checkout, without=target, with_merged=now)
+            _join_the_follow_ups(live, checkout, without=target, with_merged=now)
         notes = tuple(_what_stays(task, checkout, merges, now))
         item = receipts.Item(task.id, task.run.mark, notes=notes)
         receipts.write(live.store, checkout, (now, target), (item,))
     return Outcome(Status.UNDONE)
 
 
-def _join_the_rounds(live: LiveTask, checkout: Checkout, without: str, with_merged: str) -> None:
+def _join_the_follow_ups(
+    live: LiveTask, checkout: Checkout, without: str, with_merged: str
+) -> None:
     """Make one change of what was merged and of any follow-up, for `merge` to bring back."""
     task, git = live.task, checkout.git
     whole = trees.Merged(with_merged)
@@ -49,7 +51,7 @@ def _join_the_rounds(live: LiveTask, checkout: Checkout, without: str, with_merg
     base = Base(commit, without, live.store.last_merge(), origin)
     refs.keep_for_undo(git, task.id, without, whole.tree)  # no attempt's ref holds these trees
     change = refs.save(git, task.id, None, base, whole.tree, task.title)
-    live.record.rounds_joined(replace(change, conflicted=whole.conflicts))
+    live.record.follow_ups_joined(replace(change, conflicted=whole.conflicts))
 
 
 def _what_stays(

@@ -53,7 +53,8 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
     from pibridge.system.processes import end_marked
 
     end_marked(ran.run.mark)
-    problem = salvage(store, ran) if ran.unsaved else None
+    task = store.get(ran.id)  # `ran` may hold a write that a full disk kept from being committed
+    problem = salvage(store, task) if task.unsaved and task.run.mark == ran.run.mark else None
     with ExitStack() as stack:
         if store.status(ran.id) is Status.MERGING:
             with suppress(PibridgeError, OSError):  # the checkout is gone, or cannot be written
@@ -83,7 +84,7 @@ def salvage(store: Store, task: Task) -> str | None:
     try:
         checkout = Checkout.at(task.plan.root)
         if worktree := pool.reopen(checkout, place.worktree):
-            tree = workspace.record(worktree, place.base.tree, task.plan.collect)
+            tree = workspace.capture(worktree, place.base.tree, task.plan.collect)
             change = refs.save(
                 checkout.git, task.id, len(task.attempts), place.base, tree, task.title
             )

@@ -20,12 +20,12 @@ IDLE_SECONDS = 7 * 86400
 _LITTER_SECONDS = 86400
 
 
-def tidy(store: Store, spare_worktrees: int) -> None:
+def tidy(store: Store, kept_worktrees: int) -> None:
     """The light form of `gc`, run as each task ends."""
     if lock := try_lock(paths.state_dir() / "gc.lock"):
         try:
             drop_tasks(store, surplus(store), dry_run=False)
-            trim_worktrees(store, spare_worktrees, dry_run=False)
+            trim_worktrees(store, kept_worktrees, dry_run=False)
             sweep(store)
         finally:
             lock.release()
@@ -72,15 +72,15 @@ def checkouts(tasks: Sequence[Task]) -> Iterator[tuple[Checkout, set[str]]]:
         yield checkout, ids
 
 
-def trim_worktrees(store: Store, spare: int, dry_run: bool) -> list[str]:
-    """Keep `spare` clean worktrees for each checkout, and any that holds unsaved edits."""
+def trim_worktrees(store: Store, kept: int, dry_run: bool) -> list[str]:
+    """Keep `kept` clean worktrees for each checkout, and any that holds unsaved edits."""
     removed = []
     for entries in pool.pools():
         usable = [
             s for s in entries if not s.dirty and s.common_dir and s.idle_seconds < IDLE_SECONDS
         ]
         for entry in entries:
-            if entry not in usable[:spare] and (lock := entry.try_lock()):
+            if entry not in usable[:kept] and (lock := entry.try_lock()):
                 try:
                     # A stored path may lead through a link to the state folder.
                     unsaved = (Path(place).resolve() for place in store.unsaved_places())

@@ -9,6 +9,7 @@ import os
 import re
 import shutil
 import sys
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess, TimeoutExpired
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 OLDEST = (2, 34)
 _REMEDY = "Install git 2.34 or later."
+_EXECUTABLE = "GIT_PYTHON_GIT_EXECUTABLE"
+_importing = threading.Lock()
 
 _SETTINGS = (
     f"core.hooksPath={os.devnull}",  # even plumbing fires hooks
@@ -158,10 +161,17 @@ def _program() -> str:
 @functools.cache
 def _git_python() -> "git.Git":
     """Importing GitPython is slow and runs git, so commands that need no git never do it."""
-    try:
-        import git
-    except ImportError as error:
-        if error.name:  # a package is missing, and not git
-            raise
-        raise GitMissing(f"{_program()} does not start. {_REMEDY}") from None
+    with _importing:
+        # It tries the git that this names, and the user's value is for their own programs.
+        if (users := os.environ.get(_EXECUTABLE)) is not None:
+            os.environ[_EXECUTABLE] = _program()
+        try:
+            import git
+        except ImportError as error:
+            if error.name:  # a package is missing, and not git
+                raise
+            raise GitMissing(f"{_program()} does not start. {_REMEDY}") from None
+        finally:
+            if users is not None:
+                os.environ[_EXECUTABLE] = users
     return git.Git(os.sep)

@@ -93,7 +93,7 @@ class Worktree:
         files.remove(self.path / ".git")
         (self.path / ".git").write_bytes((self.own_dir / "link").read_bytes())
 
-    def record(
+    def capture(
         self, base: str, is_provided: Callable[[str], bool], collected: Sequence[str]
     ) -> str:
         """The tree on disk, without what we put there and without a profile's outputs."""

@@ -95,8 +95,8 @@ def next_step(task: Task, voice: Voice) -> str:
     words = {name: spelling.format(id=task.id) for name, spelling in voice._asdict().items()}
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
-    was_judged = bool(task.files and task.attempts[-1].status in _JUDGED)
-    retry = words["merge"] if was_judged else words["resume"]
+    has_finished = bool(task.files and task.attempts[-1].status in _WORKER_FINISHED)
+    retry = words["merge"] if has_finished else words["resume"]
     step = _STEPS[task.status]
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
         step += " If it looks finished, {merge} verifies it as it is."
@@ -106,4 +106,4 @@ def next_step(task: Task, voice: Voice) -> str:
 
 
 # The worker had finished, so what is left to do is to verify and merge.
-_JUDGED = (Status.VERIFIED, Status.SETUP_FAILED)
+_WORKER_FINISHED = (Status.VERIFIED, Status.SETUP_FAILED)

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 from pibridge.task import Outcome, Plan, Status
 
+# The work fell short: the next model on the ladder tries, and that uses up one rework.
 REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}
-REPLACED = {Status.UNREACHABLE, Status.DEGRADED}
+# The model could not work at all: the next in `fallback` takes over, which uses up nothing.
+FALLS_BACK = {Status.UNREACHABLE, Status.DEGRADED}
 
 
 class Rung(NamedTuple):
@@ -20,7 +22,7 @@ def first(plan: Plan) -> Rung:
 
 
 def after(plan: Plan, rung: Rung, outcome: Outcome) -> Rung | None:
-    if outcome.status in REPLACED:
+    if outcome.status in FALLS_BACK:
         broken = rung.broken | {rung.model}
         for model in plan.fallback:
             if model not in broken:

@@ -2,8 +2,9 @@
 
 import sys
 
-from pibridge.system.startup import importing
+from pibridge.system.startup import importing, search_users_folders_last
 
+search_users_folders_last()
 with importing():
     from pibridge.runner.main import main
 

@@ -17,7 +17,7 @@ from pibridge.runner import conditions, work
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
 from pibridge.state.store import Store
-from pibridge.system import background, files, paths, processes
+from pibridge.system import background, files, paths, processes, startup
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
 from pibridge.task import Outcome, Status
@@ -26,6 +26,7 @@ from pibridge.workspace.commands import DiskFull
 
 def main(task_id: str, mark: str) -> None:
     processes.restore_signals()
+    startup.hear_exit_statuses()
     drop_redirects()
     with Store() as store:
         with locked(paths.task_lock(task_id)):
@@ -37,7 +38,7 @@ def main(task_id: str, mark: str) -> None:
             endings.conclude(store, record.task, outcome)
         background.wait_for_all()
         with suppress(PibridgeError, OSError):  # the next task's end will try again
-            upkeep.tidy(store, spare_worktrees=load_settings().max_workers + 1)
+            upkeep.tidy(store, kept_worktrees=load_settings().max_workers + 1)
 
 
 def _claim(store: Store, task_id: str, mark: str) -> Record | None:

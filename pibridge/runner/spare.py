@@ -21,15 +21,10 @@ _STANDARD = (0, 1, 2)
 
 
 def _can_fork() -> bool:
-    """macOS's system libraries are not safe to use after a fork.
-
-    A runner must also not import from the user's directory, where a relative PYTHONPATH leads.
-    """
-    search = os.environ.get("PYTHONPATH")
-    is_anchored = not search or all(map(os.path.isabs, search.split(os.pathsep)))
+    """macOS's system libraries are not safe to use after a fork."""
     has_streams = all((sys.stdin, sys.stdout, sys.stderr))  # or a pipe would get one's number
     is_alone = threading.active_count() == 1
-    return sys.platform == "linux" and is_alone and is_anchored and has_streams
+    return sys.platform == "linux" and is_alone and has_streams
 
 
 @contextmanager

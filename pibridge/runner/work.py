@@ -20,7 +20,7 @@ from pibridge.task import Outcome, Result, Status, Task
 from pibridge.workspace.conditions import Conditions
 
 
-class _Work(NamedTuple):
+class _Shared(NamedTuple):
     """What stays the same from one attempt to the next."""
 
     live: LiveTask
@@ -40,16 +40,16 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
     rung = ladder.first(plan)
     waiting.for_earlier_tasks(live)
     waiting.for_worker(live, settings, rung.model)
-    job = _set_up(live, settings)
+    shared = _set_up(live, settings)
     message, rebase = _first_message(live.task), bool(live.task.run.before)
     while True:
-        budget = job.budget()
-        outcome = _attempt(job, rung.model, message, rebase)
+        budget = shared.budget()
+        outcome = _attempt(shared, rung.model, message, rebase)
         if outcome.status is Status.VERIFIED and live.task.request.merge != "hold":
-            outcome = _merge(job)
+            outcome = _merge(shared)
         if not (following := ladder.after(plan, rung, outcome)):
             return outcome
-        if budget and (job.budget() or 0) <= 0:
+        if budget and (shared.budget() or 0) <= 0:
             return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
         live.record.judge_attempt(outcome)
         rung, rebase = following, outcome.status is Status.CONFLICT
@@ -57,9 +57,9 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
         waiting.for_worker(live, settings, rung.model)
 
 
-def _set_up(live: LiveTask, settings: Settings) -> _Work:
+def _set_up(live: LiveTask, settings: Settings) -> _Shared:
     plan = live.task.plan
-    return _Work(
+    return _Shared(
         live=live,
         settings=settings,
         conditions=conditions.establish(live, settings),
@@ -79,25 +79,25 @@ def _first_message(task: Task) -> str:
     return "\n\n".join([*news, prompt.follow_up(run.message)])
 
 
-def _attempt(job: _Work, model: str, message: str, rebase: bool) -> Outcome:
-    live, started = job.live, time.monotonic()
-    live.record.start_attempt(model, job.conditions.level)
+def _attempt(shared: _Shared, model: str, message: str, rebase: bool) -> Outcome:
+    live, started = shared.live, time.monotonic()
+    live.record.start_attempt(model, shared.conditions.level)
     live.log("attempt", f"{len(live.task.attempts)}: {model}")
     live.progress("starting")
-    with StoreChannel(live, job.settings.max_verify) as channel:
-        result = _carry_out(job, _order(job, model, message), channel, rebase)
+    with StoreChannel(live, shared.settings.max_verify) as channel:
+        result = _carry_out(shared, _order(shared, model, message), channel, rebase)
     live.record.end_attempt(result, time.monotonic() - started)
     return result.outcome
 
 
-def _order(job: _Work, model: str, message: str) -> Order:
-    task = job.live.task
-    profile = job.settings.profile(task.request.profile)
+def _order(shared: _Shared, model: str, message: str) -> Order:
+    task = shared.live.task
+    profile = shared.settings.profile(task.request.profile)
     if profile.command and any(one.status is Status.ANSWERED for one in task.attempts):
         # A follow-up is a question about the command's output, and no reason to run it again.
         profile = replace(profile, command=None)
         message = f"{message}\n\n{prompt.kept_output(task.outputs)}"
-    merged = job.live.store.merged_dependencies(task.plan.root)
+    merged = shared.live.store.merged_dependencies(task.plan.root)
     return Order(
         task_id=task.id,
         number=len(task.attempts),
@@ -105,24 +105,29 @@ def _order(job: _Work, model: str, message: str) -> Order:
         request=task.request,
         plan=task.plan,
         profile=profile,
-        conditions=replace(job.conditions, merged_dependencies=merged),
+        conditions=replace(shared.conditions, merged_dependencies=merged),
         model=model,
         message=message,
-        budget=job.budget(),
+        budget=shared.budget(),
     )
 
 
-def _carry_out(job: _Work, order: Order, channel: StoreChannel, rebase: bool) -> Result:
-    if not job.checkout:
+def _carry_out(shared: _Shared, order: Order, channel: StoreChannel, rebase: bool) -> Result:
+    if not shared.checkout:
         return attempt.explore(order, channel)
-    start, change = starts.choose(job.live, job.checkout, rebase=rebase), job.live.task.change
+    start, change = (
+        starts.choose(shared.live, shared.checkout, rebase=rebase),
+        shared.live.task.change,
+    )
     if order.plan.throwaway:
-        return attempt.in_throwaway(order, job.checkout, start, channel)
+        return attempt.in_throwaway(order, shared.checkout, start, channel)
     if change and start.base != change.base:
         order = replace(order, message=f"{order.message}\n\n{prompt.rebased(start.conflicted)}")
-    return attempt.implement(order, job.checkout, start, channel)
+    return attempt.implement(order, shared.checkout, start, channel)
 
 
-def _merge(job: _Work) -> Outcome:
-    assert job.checkout, "only a task with a worktree is verified"
-    return queue.merge(Merger(job.live, job.checkout, job.conditions, job.settings.max_verify))
+def _merge(shared: _Shared) -> Outcome:
+    assert shared.checkout, "only a task with a worktree is verified"
+    return queue.merge(
+        Merger(shared.live, shared.checkout, shared.conditions, shared.settings.max_verify)
+    )

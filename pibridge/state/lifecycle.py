@@ -192,7 +192,7 @@ class Record:
     def not_merged(self, verdict: Verdict | None, notes: tuple[str, ...]) -> None:
         self._edit(lambda t: replace(t, verdict=verdict or t.verdict, merge_notes=notes))
 
-    def rounds_joined(self, change: Change) -> None:
+    def follow_ups_joined(self, change: Change) -> None:
         """One change now stands for the task and its follow-ups."""
         self._edit(lambda t: replace(t, change=change))
 

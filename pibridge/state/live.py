@@ -31,7 +31,7 @@ class LiveTask:
     def task(self) -> Task:
         return self.record.task
 
-    def is_over(self) -> bool:
+    def was_merged_in_a_batch(self) -> bool:
         """Whether another runner has merged this task in its batch, and so ended this run."""
         stored = self.store.get(self.task.id)
         return not stored.live or stored.run.mark != self.task.run.mark
@@ -62,7 +62,7 @@ class LiveTask:
         if place := self.slots.claim(self.task.id):
             self.progress(f"waiting for {waiting_for}")
         next_reap = 0.0
-        while place and not self.is_over():
+        while place and not self.was_merged_in_a_batch():
             self.raise_if_cancelled()
             if (now := time.monotonic()) >= next_reap:
                 ahead = self.slots.ahead_of(self.task.id) - {self.task.id}

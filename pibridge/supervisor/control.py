@@ -4,7 +4,7 @@ from pibridge.errors import Refused
 from pibridge.recovery import endings
 from pibridge.state.store import Store
 from pibridge.supervisor import planning
-from pibridge.task import Status, Task, TaskView
+from pibridge.task import STEERABLE, Status, Task, TaskView
 
 MAX_WAITING_MESSAGES = 100
 
@@ -16,7 +16,7 @@ def steer(prefix: str, message: str) -> Task:
         task_id = endings.current(store, prefix).id
         with store.transaction():  # the runner stops listening in a transaction too
             task = store.get(task_id)
-            if task.status not in (Status.QUEUED, Status.RUNNING):
+            if task.status not in STEERABLE:
                 wait = "Wait for the end, then continue" if task.live else "Continue"
                 raise Refused(
                     f"{task.id} is {task.status}, so no worker is listening. "

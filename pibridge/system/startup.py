@@ -1,8 +1,25 @@
-"""Starting quickly."""
+"""Starting quickly, and free of what our parent may have passed on."""
 
 import gc
+import os
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+
+def hear_exit_statuses() -> None:
+    """With SIGCHLD ignored, every command would seem to exit 0, failed checks too."""
+    if sys.platform != "win32":
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+
+
+def search_users_folders_last() -> None:
+    """PYTHONPATH and `python -m` put a project first, where its git.py would shadow GitPython."""
+    if (standard := os.path.dirname(os.__file__)) in sys.path:
+        users = set(sys.path[: sys.path.index(standard)]) - {str(Path(__file__).parents[2])}
+        sys.path.sort(key=users.__contains__)
 
 
 @contextmanager

@@ -173,7 +173,7 @@ class Provisioner(NamedTuple):
         self.withhold(state.secrets)
         self.worktree.relink()
 
-    def record(self, base: str, collected: Sequence[str]) -> str:
+    def capture(self, base: str, collected: Sequence[str]) -> str:
         """The tree on disk, without what we put there and without a profile's outputs."""
         worktree, state = self.worktree, self._load()
         provided = set(state.provided)
@@ -193,7 +193,7 @@ class Provisioner(NamedTuple):
         overlay.sweep(worktree.path)
         # Or `git add` would run git in them, with settings that the worker may have written.
         _remove_below(worktree.path, (f"{name}/.git" for name in state.submodules))
-        return worktree.record(base, is_provided, collected)
+        return worktree.capture(base, is_provided, collected)
 
     def modified(self) -> list[str]:
         """The tracked files that a command has changed."""

@@ -100,13 +100,13 @@ def _hand_back(lease: pool.Lease) -> None:
         lease.hand_back()
 
 
-def record(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
+def capture(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
     """The tree that a worker left, with the checkout's path where it wrote the worktree's."""
     provisioner, root = Provisioner(worktree), str(worktree.checkout.root)
-    tree = provisioner.record(base, collected)
+    tree = provisioner.capture(base, collected)
     changed = [d.path for d in trees.deltas(worktree.checkout.git, base, tree) if d.new]
     if own_path.repoint(worktree.path, changed, [str(worktree.path)], root):
-        return provisioner.record(base, collected)
+        return provisioner.capture(base, collected)
     return tree
 
 
@@ -143,7 +143,7 @@ class Workspace:
         finally:
             self._also_private = ()
 
-    def look_again(self) -> set[str]:
+    def survey_again(self) -> set[str]:
         """Survey the checkout's ignored files anew, and return those that changed."""
         earlier, self.survey = self.survey, survey(self.worktree.checkout, self.plan)
         changed = self.survey.changed_since(earlier)
@@ -181,7 +181,7 @@ class Workspace:
                 self.provisioner.tidy()  # the store needs room to say so
                 raise
             shown = set(prepared.stage.view.shown)
-            moved = self.look_again()
+            moved = self.survey_again()
             # Copies held still. An overlay did not, and a new file explains only a failure.
             is_disturbed = bool(shown) and any(n not in prepared.stage.view.copies for n in moved)
             is_disturbed |= saw_new_files and not verdict.passed
@@ -302,7 +302,7 @@ class Workspace:
     def _reset(self, tree: str) -> list[str]:
         worktree = self.worktree
         tracked = worktree.reset(tree)
-        if self.at_own_path:  # the other half of what `record` does
+        if self.at_own_path:  # the other half of what `capture` does
             changed = [d.path for d in trees.deltas(worktree.checkout.git, self.base.tree, tree)]
             links = [name for name in tracked if os.path.islink(f"{worktree.path}/{name}")]
             if moved := self._repoint({*changed, *links}):

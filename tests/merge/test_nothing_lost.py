@@ -66,6 +66,32 @@ def test_an_edit_made_after_the_crash_is_kept(world):
     assert (world.read("calc.py"), world.read("NOTES.md")) == ("mine\n", "notes\n")
 
 
+# The store's disk is full just as it is to hear that the worker's edits are in a ref.
+FULL_STORE = """
+import sys
+
+if sys.orig_argv[1].endswith("pibridge"):
+    from pibridge.state.database import Database
+
+    real, failed = Database.query, []
+
+    def query(self, statement, *values):
+        has_change = "SELECT 1 FROM tasks WHERE instr(CAST(record AS TEXT), 'modified')"
+        if statement == "COMMIT" and not failed and real(self, has_change):
+            failed.append(statement)
+            raise OSError(28, "No space left on device")
+        return real(self, statement, *values)
+
+    Database.query = query
+"""
+
+
+def test_work_is_saved_again_if_the_store_missed_it(world):
+    (world.folder / "sitecustomize.py").write_text(FULL_STORE)
+    task = world.exec(world.script(FIX), env={"PYTHONPATH": str(world.folder)})
+    assert (task["status"], [file["path"] for file in task["files"]]) == ("error", ["calc.py"])
+
+
 def test_ignored_files_in_a_folder_that_the_task_replaces_are_kept(world):
     world.commit({".gitignore": "*.log\n", "folder/tracked": ""})
     world.write({"folder/mine.log": "precious"})

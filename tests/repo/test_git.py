@@ -62,6 +62,12 @@ def test_without_git_the_message_is_ours_and_exploring_works(world, git):
     assert " answered " in asked.stdout and world.status(task_id) == "merged"
 
 
+def test_the_users_setting_for_gitpython_is_for_their_check_alone(world):
+    verify = 'test "$GIT_PYTHON_GIT_EXECUTABLE" = /gone/git'
+    env = {"GIT_PYTHON_GIT_EXECUTABLE": "/gone/git"}
+    world.must(PIBRIDGE, "exec", world.script(FIX), "--verify", verify, env=env)
+
+
 def test_a_folder_that_is_gone_does_not_mean_the_current_one(in_process):
     with pytest.raises(GitError):
         Git(in_process.folder / "gone").run("rev-parse", "HEAD")

@@ -11,7 +11,7 @@ from pibridge.task import (
 
 models = st.sampled_from("abcde")
 some_models = st.lists(models, unique=True).map(tuple)
-failures = st.sampled_from(sorted(ladder.REWORKED | ladder.REPLACED))
+failures = st.sampled_from(sorted(ladder.REWORKED | ladder.FALLS_BACK))
 
 
 @given(models, some_models, some_models, st.integers(0, 3), st.data())
@@ -23,7 +23,7 @@ def test_the_ladder_ends_and_keeps_to_the_configured_models(model, rungs, fallba
         status = data.draw(failures)
         if not (following := ladder.after(plan, rung, Outcome(status))):
             break
-        if status in ladder.REPLACED:
+        if status in ladder.FALLS_BACK:
             broken.add(rung.model)
         else:
             reworks += 1

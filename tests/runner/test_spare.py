@@ -1,17 +1,17 @@
 """The command line forks its runner."""
 
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
-from harness import FIX, FIXED, PIBRIDGE, VERIFY, Gate
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
 
 from pibridge.demo.model import bash
 
-pytestmark = pytest.mark.all_real
 
-
+@pytest.mark.all_real
 def test_a_forked_runner_keeps_nothing_of_the_command(world):
     gate, (reader, writer) = Gate(), os.pipe()
     command = [PIBRIDGE, "exec", world.script(FIX, gate), "--verify", VERIFY, "--async"]
@@ -31,10 +31,11 @@ def test_a_forked_runner_keeps_nothing_of_the_command(world):
 
 def test_a_command_that_starts_no_task_leaves_no_process(world):
     for command in (["exec", " "], ["merge", "t-0"], ["undo", "t-0"], ["continue", "t-0", "x"]):
-        assert world.cli(*command).returncode == 2
+        assert world.run(PIBRIDGE, *command).returncode == 2
         assert world.processes() == []
 
 
+@pytest.mark.all_real
 def test_the_tasks_text_does_not_lead_pkill_to_its_runner(world):
     world.at_level("none")
     word = f"server-{os.urandom(8).hex()}"
@@ -46,9 +47,8 @@ def test_the_tasks_text_does_not_lead_pkill_to_its_runner(world):
 
 
 @pytest.mark.parametrize("how", ["python -m", "a relative PYTHONPATH", "no standard input"])
-@pytest.mark.quick_cases(1)
 def test_the_users_directory_and_streams_do_not_reach_the_runner(world, how):
-    world.commit({"psutil.py" if how == "python -m" else "pathspec.py": "raise SystemExit(9)"})
+    world.commit(dict.fromkeys(["git.py", "psutil.py", "pathspec.py"], "raise SystemExit(9)"))
     start = {
         "python -m": [sys.executable, "-m", "pibridge"],
         "a relative PYTHONPATH": ["env", "PYTHONPATH=.", PIBRIDGE],
@@ -56,3 +56,14 @@ def test_the_users_directory_and_streams_do_not_reach_the_runner(world, how):
     }[how]
     world.must(*start, "exec", world.script(FIX), "--verify", VERIFY)
     assert world.read("calc.py") == FIXED
+
+
+def test_a_parent_that_ignores_its_children_cannot_make_a_check_pass(world):
+    done = subprocess.run(
+        [PIBRIDGE, "exec", world.script(WRONG), "--verify", VERIFY],
+        cwd=world.repo,
+        env=world.env,
+        capture_output=True,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+    )
+    assert b" verify_failed " in done.stdout, done.stderr

@@ -16,7 +16,7 @@ from pibridge.errors import PibridgeError
 from pibridge.report import steps
 from pibridge.supervisor import control, dispatch, reading
 from pibridge.system.text import one_line
-from pibridge.task import Status, Task, TaskView
+from pibridge.task import STEERABLE, Status, Task, TaskView
 
 _REFRESH_SECONDS = 0.5
 
@@ -24,7 +24,7 @@ _REFRESH_SECONDS = 0.5
 _APPLIES: dict[str, Callable[[Task], bool]] = {
     "merge": lambda task: not task.live and task.unmerged,
     "undo": lambda task: not task.live and task.times_merged > 0,
-    "steer": lambda task: task.status in (Status.QUEUED, Status.RUNNING),
+    "steer": lambda task: task.status in STEERABLE,
     "continue": lambda task: not task.live,
     "cancel": lambda task: task.live or task.unmerged,
 }
@@ -122,7 +122,7 @@ class Watch(App[None]):
 
     @on(DataTable.RowHighlighted)
     @on(TabbedContent.TabActivated)
-    def _look_again(self) -> None:
+    def _survey_again(self) -> None:
         self.refresh_bindings()
         self._stale.set()
 
