@@ -74,6 +74,8 @@ def run(
             looked_back = time.monotonic()
             if was_shared():
                 taken.raise_if_one_was_missed(looked_back - began, env.get(PORT))
+            else:
+                taken.note_alone()
 
         def watch() -> None:
             observer.while_working()

@@ -43,7 +43,9 @@ class Watch:
         # A listener with no known owner may be another task's as it dies. The user's services
         # are told from those by being there at every look.
         self._steady: set[tuple[int, int]] | None = None
-        self._next_look = 0.0
+        # The check's own ports on which some server had answered by the time we saw it there.
+        self._used_before: set[int] = set()
+        self._made, self._next_look = time.monotonic(), 0.0
 
     def raise_if_taken(self, *, at_once: bool = False) -> None:
         if (began := time.monotonic()) < self._next_look and not at_once:
@@ -58,14 +60,24 @@ class Watch:
                     is_fixed = CHECK in mark and port < _FIRST_CHOSEN_BY_THE_SYSTEM
                     if is_fixed or self._is_mentioned(port):
                         raise PortTaken(f"port {port}, which another task listens on")
+                elif not is_allotted and self._is_new_and_used(port):
+                    self._used_before.add(port)
                 self._ports_accounted_for.add(port)
             self._harmless = listeners
         self._next_look = began + min(10 * (time.monotonic() - began), 0.25)
 
+    def _is_new_and_used(self, port: int) -> bool:
+        closed = sockets.closed_within(time.monotonic() - self._made + 1)
+        return port not in self._ports_accounted_for and any(port in ends for ends in closed)
+
+    def note_alone(self) -> None:
+        """No other check has run so far, so whatever answered on the check's ports was its own."""
+        self._used_before.clear()
+
     def raise_if_one_was_missed(self, seconds: float, own_port: str | None) -> None:
         """For a check that began `seconds` ago."""
         steady = {port for _, port in self._steady or ()}
-        known = self._ports_accounted_for | steady | {int(own_port or 0)}
+        known = (self._ports_accounted_for - self._used_before) | steady | {int(own_port or 0)}
         closed = sockets.closed_within(seconds + 1)
         unseen = sorted({port for ends in closed if known.isdisjoint(ends) for port in ends})
         for port in unseen[:_MOST_PORTS_ASKED_ABOUT]:

@@ -6,13 +6,15 @@ import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+import psutil
 import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, Gate, until
 from workspace_kit import assert_merges, assert_refused
 
 from pibridge.demo.model import bash, edit
+from pibridge.task import MARK
 from pibridge.workspace import ports
 
 # Hands its directory and a command to the engine, and exits as that command did.
@@ -193,6 +195,29 @@ def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_
             return
     watch.raise_if_taken(at_once=True)
     with pytest.raises(ports.UnseenServer):
+        watch.raise_if_one_was_missed(1, None)
+
+
+@pytest.mark.parametrize("history", ["unused", "used", "used while alone"])
+def test_a_checks_own_server_explains_no_earlier_answer_on_its_port(history):
+    with socket.create_server(("127.0.0.1", 0)) as earlier:
+        address, mark = earlier.getsockname(), f"own-{earlier.getsockname()[1]}"
+        if history != "unused":
+            with socket.create_connection(address):
+                earlier.accept()[0].close()
+    watch = ports.Watch(mark, is_mentioned=lambda number: number == address[1])
+    watch.raise_if_taken(at_once=True)
+    with (
+        socket.create_server(address) as server,
+        subprocess.Popen(["cat"], stdin=-1, pass_fds=[server.fileno()], env={MARK: mark}) as own,
+    ):
+        until(psutil.Process(own.pid).environ)
+        watch.raise_if_taken(at_once=True)
+        with socket.create_connection(address):
+            server.accept()[0].close()
+    if history == "used while alone":
+        watch.note_alone()
+    with pytest.raises(ports.UnseenServer) if history == "used" else nullcontext():
         watch.raise_if_one_was_missed(1, None)
 
 
