@@ -5,6 +5,7 @@ starts a process or commits to the store. Half are drawn from a whole life and h
 of the merge. It exits 1 at the first lost edit, torn file, unverified change or stuck task.
 """
 
+import json
 import random
 import sys
 from collections import Counter
@@ -77,7 +78,10 @@ def one_task(world, kill_at, word="good", merge="apply"):
     tally = world.folder / "tally"
     env = {"PYTHONPATH": str(world.folder / "killer"), "KILL_AT": kill_at, "TALLY": str(tally)}
     task_id = world.start(world.script(user_edits), "--merge", merge, verify=CHECK, env=env)
-    harness.until(lambda: not world.runner(task_id), 120)
+    # By its id, since a fork shows as a runner only once it has finished its imports.
+    ((record,),) = world.stored(f"SELECT record FROM tasks WHERE id = '{task_id}'")
+    runner = json.loads(record)["run"]["pid"]
+    harness.until(lambda: runner not in {process.pid for process in world.processes()}, 120)
 
     after = before | {"new/file": b"x\n"}
     after["shared.txt"] = before["shared.txt"].replace(b"task", word.encode())
