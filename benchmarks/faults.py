@@ -120,8 +120,7 @@ def main(count):
         (world.folder / "killer" / "sitecustomize.py").write_text(KILLER)
         world.commit({"shared.txt": f"user\n{GAP}task\n", "old.txt": "old\n"})
         world.git("tag", "start")
-        world.git("config", "user.name", "Tester")
-        world.git("config", "user.email", "tester@example.invalid")
+        world.name_the_user()
         kinds = [("good", "apply"), ("good", "commit"), ("broken", "apply")]
         # Each gets its own unreachable point: a repeated environment would reuse a verdict, and
         # measure a shorter life than the trials have.

@@ -174,6 +174,11 @@ class World:
     def read(self, name):
         return (self.repo / name).read_bytes().decode()
 
+    def name_the_user(self):
+        """The identity that `merge=commit` needs."""
+        self.git("config", "user.name", "The User")
+        self.git("config", "user.email", "user@example.invalid")
+
     def commit(self, files):
         self.write(files)
         self.git("add", "-A")

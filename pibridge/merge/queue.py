@@ -77,9 +77,8 @@ def _merge_if_unchanged(merger: Merger) -> Outcome | None:
     with checkout_locked(merger.live, merger.checkout):
         now = snapshot(merger.checkout)
         since = store.merges_since(task.plan.root, change.base.first.last_merge)
-        if not batch.has_passed_already(task, now, since) or not candidates.verdict_still_holds(
-            merger
-        ):
+        is_same_tree = batch.has_passed_already(task, now, since)
+        if not is_same_tree or not candidates.verdict_still_holds(merger):
             return None
         passed = Outcome(Status.VERIFIED, verdict=task.verdict)
         _write(merger, [Member(task, change, now, change.tree)], passed)

@@ -115,10 +115,8 @@ def _order(shared: _Shared, model: str, message: str) -> Order:
 def _carry_out(shared: _Shared, order: Order, channel: StoreChannel, rebase: bool) -> Result:
     if not shared.checkout:
         return attempt.explore(order, channel)
-    start, change = (
-        starts.choose(shared.live, shared.checkout, rebase=rebase),
-        shared.live.task.change,
-    )
+    start = starts.choose(shared.live, shared.checkout, rebase=rebase)
+    change = shared.live.task.change
     if order.plan.throwaway:
         return attempt.in_throwaway(order, shared.checkout, start, channel)
     if change and start.base != change.base:

@@ -67,8 +67,10 @@ class Watch:
         self._next_look = began + min(10 * (time.monotonic() - began), 0.25)
 
     def _is_new_and_used(self, port: int) -> bool:
+        if port in self._ports_accounted_for:
+            return False
         closed = sockets.closed_within(time.monotonic() - self._made + 1)
-        return port not in self._ports_accounted_for and any(port in ends for ends in closed)
+        return any(port in ends for ends in closed)
 
     def note_alone(self) -> None:
         """No other check has run so far, so whatever answered on the check's ports was its own."""

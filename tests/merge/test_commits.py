@@ -10,8 +10,7 @@ LINES = "".join(f"line {n}\n" for n in range(1, 51))
 
 @pytest.fixture
 def committer(world):
-    world.git("config", "user.name", "The User")
-    world.git("config", "user.email", "user@example.invalid")
+    world.name_the_user()
     return world
 
 

@@ -2,26 +2,10 @@
 
 import pytest
 from harness import BUGGY, FIX, FIXED, until
+from merge_faults import FAULT, KILL, NO_SPACE
 
 from pibridge.demo.model import bash, write
 
-# Loaded by the runner's Python: the system call that puts a file in place fails, or is its last.
-FAULT = """
-import errno, os, sys
-
-real, calls = os.replace, 0
-
-def replace(source, target):
-    global calls
-    calls += ".pibridge-landing-" in str(source)
-    if calls == {at}:
-        calls += 1
-        {fault}
-    real(source, target)
-
-os.replace = replace
-"""
-KILL, NO_SPACE = "os.kill(os.getpid(), 9)", "raise OSError(errno.ENOSPC, 'No space left on device')"
 CHANGE = bash(f"printf '{FIXED}' > calc.py; rm NOTES.md; mkdir new; echo x > new/file")
 
 
@@ -46,8 +30,7 @@ def test_a_merge_that_is_cut_short_is_taken_back(world, at, fault):
 
 @pytest.mark.parametrize(("at", "status"), [(3, "interrupted"), (4, "merged")])
 def test_a_commit_counts_once_the_branch_has_moved(world, at, status):
-    world.git("config", "user.name", "The User")
-    world.git("config", "user.email", "user@example.invalid")
+    world.name_the_user()
     task = world.exec(world.script(CHANGE), "--merge", "commit", env=faulty(world, at, KILL))
     assert task["status"] == status
     assert (

@@ -19,6 +19,7 @@ HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
 from harness import FIX, PIBRIDGE, WRONG, World, until  # noqa: E402
+from merge_faults import FAULT, KILL  # noqa: E402
 from programs import link_programs, provide_pi  # noqa: E402
 
 from pibridge.demo.model import bash, say, write  # noqa: E402
@@ -27,15 +28,6 @@ USERS_FILES = {
     ".codex/config.toml": '# mine\r\nmodel = "m"\r\n',
     ".config/zed/settings.json": '{\n\t// mine\n\t"theme": "One",\n}\n',
 }
-# The first call puts the journal in place and the second a file, so this cuts a merge in half.
-KILLER = """
-import os
-real, calls = os.replace, []
-def replace(source, target):
-    calls.extend([source] * (".pibridge-landing-" in str(source)))
-    os.kill(os.getpid(), 9) if len(calls) == 3 else real(source, target)
-os.replace = replace
-"""
 STORE = "home/.local/state/pibridge/state/tasks.sqlite"
 KEPT = (
     *("repo/[!.]*", "repo/.git/pibridge/.*/**/*", "home/.agents/**/*", "home/.codex/*"),
@@ -120,7 +112,7 @@ def use(world, release):
     }
     world.write({"draft.txt": "mine\n"})  # so that the merge needs trees of its own for `undo`
     assert world.json("merge", tasks["merged"]["id"])["status"] == "merged"
-    (release / "sitecustomize.py").write_text(KILLER)
+    (release / "sitecustomize.py").write_text(FAULT.format(at=3, fault=KILL))  # after one file
     change = bash("echo more >> NOTES.md; echo new > new.txt")
     cut_short = world.start(world.script(change), verify="test -e new.txt")
     until(lambda: not world.processes())

@@ -28,8 +28,7 @@ sys.addaudithook(note)
 def test_gitpython_starts_every_git_process(world):
     (world.folder / "sitecustomize.py").write_text(SPY)
     world.env |= {"PYTHONPATH": str(world.folder), "CALLERS": str(world.folder / "callers")}
-    world.git("config", "user.name", "The User")
-    world.git("config", "user.email", "user@example.invalid")
+    world.name_the_user()
     task = world.exec(world.script(FIX), "--merge", "commit")
     for command in (["diff", task["id"]], ["undo", task["id"]], ["gc", "--older-than", "0"]):
         assert world.cli(*command).returncode == 0

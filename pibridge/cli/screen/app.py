@@ -122,7 +122,7 @@ class Watch(App[None]):
 
     @on(DataTable.RowHighlighted)
     @on(TabbedContent.TabActivated)
-    def _survey_again(self) -> None:
+    def _look_again(self) -> None:
         self.refresh_bindings()
         self._stale.set()
 
