@@ -1,12 +1,14 @@
 """Programs outside a task: container engines, other tasks' servers, and the user's services."""
 
+import itertools
+import os
 import socket
 import socketserver
 import subprocess
 import sys
 import tempfile
 import threading
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
 import pytest
@@ -161,6 +163,21 @@ def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
 
 
+# A look back asks about the lowest ports only, where other tests' connections could crowd ours out.
+# These are the first that count only if they are mentioned, and each test process has its own.
+LOW_PORTS = itertools.count(
+    32768 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
+    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
+)
+
+
+def low_server():
+    for port in itertools.islice(LOW_PORTS, 100):
+        with suppress(OSError):
+            return socket.create_server(("127.0.0.1", port))
+    pytest.fail("no port is free")
+
+
 def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_process):
     in_process.state.mkdir(parents=True)
     port = None  # it is asked at once if another test has a server up
@@ -169,7 +186,7 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_proces
         assert not was_shared()
         with ports.turn("second", alone=False, while_waiting=pytest.fail) as was_shared_too:
             watch.raise_if_taken(at_once=True)
-            with socket.create_server(("127.0.0.1", 0)) as server:
+            with low_server() as server:
                 port = server.getsockname()[1]
                 with socket.create_connection(server.getsockname()):
                     server.accept()[0].close()
@@ -183,7 +200,7 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_proces
 
 @pytest.mark.parametrize("is_there_throughout", [False, True])
 def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_throughout):
-    with socket.create_server(("127.0.0.1", 0)) as server:
+    with low_server() as server:
         address = server.getsockname()
         watch = ports.Watch("own", is_mentioned=lambda number: number == address[1])
         watch.raise_if_taken(at_once=True)
@@ -200,7 +217,7 @@ def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_
 
 @pytest.mark.parametrize("history", ["unused", "used", "used while alone"])
 def test_a_checks_own_server_explains_no_earlier_answer_on_its_port(history):
-    with socket.create_server(("127.0.0.1", 0)) as earlier:
+    with low_server() as earlier:
         address, mark = earlier.getsockname(), f"own-{earlier.getsockname()[1]}"
         if history != "unused":
             with socket.create_connection(address):
@@ -223,7 +240,7 @@ def test_a_checks_own_server_explains_no_earlier_answer_on_its_port(history):
 
 def test_quick_checks_that_start_together_each_get_their_own_server(each_level):
     world = each_level
-    with socket.create_server(("127.0.0.1", 0)) as unused:
+    with low_server() as unused:
         world.commit({"check.py": SERVED_CHECK.format(port=unused.getsockname()[1])})
     ids = []
     for name, step in (("good", FIX), ("bad", WRONG)):
@@ -236,7 +253,7 @@ def test_quick_checks_that_start_together_each_get_their_own_server(each_level):
 
 
 def test_a_check_left_waiting_for_a_server_that_lost_its_port_is_run_again(world):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
+    with low_server() as unused:
         address = unused.getsockname()
     world.commit({"port.txt": str(address[1])})
     first_run = f"test -e {world.folder}/lost.reached || {{ {world.pause('lost')}; }}"
