@@ -39,7 +39,10 @@ _TOOL_SETTINGS = """
     CARGO_HOME POETRY_CACHE_DIR POETRY_VIRTUALENVS_PATH WORKON_HOME UV_PROJECT_ENVIRONMENT
 """
 # These tell a process that it belongs to a task, which a host's server never does.
-OF_ONE_TASK = ("PIBRIDGE_TASK", "PIBRIDGE_PORT", "PIBRIDGE_GUARD", "PIBRIDGE_IMPORTS")
+OF_ONE_TASK = (
+    *("PIBRIDGE_TASK", "PIBRIDGE_PORT", "PIBRIDGE_GUARD", "PIBRIDGE_IMPORTS"),
+    *("PIBRIDGE_CONFINE", "PIBRIDGE_SERVER"),
+)
 
 
 def credentials() -> list[str]:

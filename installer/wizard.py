@@ -16,7 +16,7 @@ from pibridge.installer.hosts import HOSTS, Host
 from pibridge.pi import catalog, runtime
 from pibridge.system import paths
 from pibridge.system.text import printable
-from pibridge.task import MAX_REWORK, is_local
+from pibridge.task import MAX_REWORK
 
 
 def interview(
@@ -131,4 +131,4 @@ def _pick(question: str, offered: Sequence[catalog.Model], none: str) -> str:
 def _price(model: catalog.Model) -> str:
     if model.input_price or model.output_price:
         return f"${model.input_price:g} in, ${model.output_price:g} out per million tokens"
-    return "local" if is_local(model.id) else "no price known"
+    return "local" if Settings().is_local(model.id) else "no price known"

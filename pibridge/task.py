@@ -211,6 +211,7 @@ class Outcome(Value):
     verdict: Verdict | None = None
     notes: tuple[str, ...] = ()
     final: bool = False  # no rework could mend it
+    context_full: bool = False  # the conversation is more than its model can take
 
 
 class Sight(Value):
@@ -237,6 +238,7 @@ class Attempt(Value):
     usage: Usage = Usage()
     seconds: float = 0.0
     reason: str = ""
+    context_full: bool = False
 
 
 class Unsaved(Value):
@@ -370,7 +372,3 @@ def result_ref(task_id: str) -> str:
 def refuse_recursion() -> None:
     if os.environ.get(MARK):
         raise UsageError("This is a pibridge worker, which cannot delegate. Do the work yourself.")
-
-
-def is_local(model: str) -> bool:
-    return model.startswith("local-")

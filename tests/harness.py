@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -25,6 +26,7 @@ TEST = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) == 5\n"
 VERIFY = "python -c 'import test_calc; test_calc.test_add()'"
 FIX = edit("calc.py", "a - b", "a + b")
 WRONG = edit("calc.py", "a - b", "a * b")
+LADDER = ["mock/weak", "mock/mid", "mock/strong"]
 # Bubblewrap as it was before 0.11.
 OLD_BUBBLEWRAP = """#!/bin/sh
 for word; do case $word in
@@ -45,6 +47,16 @@ def network_env():
 def missing(what):
     """Skip for want of a program, except in CI, which must have it."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def trail(task):
+    return [f"{attempt['model']} {attempt['status']}" for attempt in task["attempts"]]
+
+
+def unused_address():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        return f"http://127.0.0.1:{unused.getsockname()[1]}"
 
 
 def until(condition, seconds=60):

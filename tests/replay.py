@@ -39,7 +39,9 @@ class Worker:
         self.is_running = False
         if self.session and os.path.exists(self.session):
             with open(self.session) as file:
-                self.messages = [json.loads(line) for line in file]
+                header, *self.messages = map(json.loads, file)
+            os.chdir(header["cwd"])
+            os.environ["PATH"] = json.loads(os.environ["PIBRIDGE_GUARD"])["variables"]["PATH"]
 
     def serve(self):
         while True:

@@ -17,7 +17,6 @@ from pibridge.repo.git import require_git
 from pibridge.state import database
 from pibridge.system import files, paths
 from pibridge.system.text import listing
-from pibridge.task import is_local
 from pibridge.workspace import levels
 
 CONNECT_SECONDS = 3
@@ -94,7 +93,7 @@ def pi_and_models(settings: Settings) -> Iterator[Finding]:
             yield Finding("problem", subject, f"Pi does not offer {label}", fix)
             continue
         yield Finding("ok", subject, label)
-        if is_local(model) or _on_loopback(by_id[model].base_url):
+        if settings.is_local(model) or _on_loopback(by_id[model].base_url):
             endpoints.setdefault(by_id[model].base_url, []).append(name)
     for url, names in endpoints.items():
         yield _endpoint(url, names, needed=any(name in always for name in names))

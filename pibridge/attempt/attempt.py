@@ -23,7 +23,12 @@ from pibridge.task import Change, Check, Outcome, Result, Status, Unsaved
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.workspace import Prepared, Workspace, capture, leased
 
-_AS_TEXT = Outcome(Status.DEGRADED, "The model wrote its tool calls as text, so nothing ran.")
+_AS_TEXT = Outcome(
+    Status.DEGRADED,
+    "The model wrote its tool call as text, so nothing ran. Its chat template must list the tools "
+    "and have the format in which the server expects calls: use a build of the model that is "
+    "marked for tools, or correct the template (for llama.cpp, --jinja).",
+)
 
 
 def explore(order: Order, channel: Channel) -> Result:
@@ -79,6 +84,9 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
                 )
             return _result(turn, lost.explain(outcome), notes, kept)
         outcome, sight = _verify(checker, change, findings, order, channel)
+        is_as_it_was = outcome.status is Status.VERIFY_FAILED and tree == start.tree
+        if is_as_it_was and symptoms.has_call_as_text(turn.answer):
+            outcome = replace(_AS_TEXT, verdict=outcome.verdict)
         return replace(_result(turn, lost.explain(outcome), notes, kept), sight=sight)
 
 
@@ -103,7 +111,9 @@ def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> 
 def _judge_answer(turn: Turn, order: Order) -> Outcome:
     if turn.ending:
         return turn.ending
-    if symptoms.is_leaked_call(turn.answer):
+    # An answer that rests on real calls may quote one from the code.
+    is_leaked = symptoms.is_call_as_text if turn.called_tools else symptoms.has_call_as_text
+    if is_leaked(turn.answer):
         return _AS_TEXT
     if not turn.answer.strip() and not order.profile.command:
         return Outcome(Status.DEGRADED, "The model gave an empty answer.")
@@ -118,7 +128,7 @@ def _judge_evidence(
         return turn.ending
     if not change.files:
         nothing = Outcome(Status.NO_CHANGES, "The worker changed nothing.")
-        return _AS_TEXT if symptoms.is_leaked_call(turn.answer) else nothing
+        return _AS_TEXT if symptoms.has_call_as_text(turn.answer) else nothing
     if strays := scope.outside(order.plan.scope, change.files):
         reason = f"Changed outside the scope ({listing(order.plan.scope)}): {listing(strays, 20)}."
         return Outcome(Status.OUT_OF_SCOPE, reason)

@@ -32,6 +32,8 @@ class Order(Value, kw_only=True):
     model: str
     message: str  # what there is to say beyond the task itself
     budget: float | None
+    has_fallback: bool  # whether another model would take over from one that cannot be reached
+    afresh: bool  # whether to start with an empty conversation
 
 
 class Channel(Listener, Memory, Protocol):

@@ -10,17 +10,18 @@ from msgspec.structs import replace
 
 from pibridge.attempt.order import Channel, Order
 from pibridge.errors import Cancelled, GitError, GitMissing, PiError
-from pibridge.pi import extras, prompt, session, worker
-from pibridge.pi.conversation import Conversation, Turn, open_session
+from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
+from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, open_session
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.vocabulary import Vocabulary
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
-from pibridge.workspace import launch, provision, sandbox, survey
+from pibridge.workspace import launch, levels, provision, survey
+from pibridge.workspace.around_pi import PiAccess, Placement
 from pibridge.workspace.launch import Launch
 from pibridge.workspace.outsiders import OutsiderCalled
-from pibridge.workspace.sandbox import Mount
 from pibridge.workspace.workspace import Prepared, Workspace, capture
 
 _MOST_GUARDED = 200  # the guard's list travels in one variable
@@ -29,7 +30,9 @@ _MOST_GUARDED = 200  # the guard's list travels in one variable
 class _Place(NamedTuple):
     """Where a worker runs, and what follows from that."""
 
-    launch: Callable[[list[str], extras.Extras, list[Mount]], AbstractContextManager[Launch]]
+    launch: Callable[[list[str], extras.Extras, PiAccess], AbstractContextManager[Launch]]
+    top: Path  # where the worker sees the checkout's root
+    vocabulary: Vocabulary
     news: Sequence[str] = ()  # for the worker
     inward: Callable[[str], str] = str
     outward: Callable[[str], str] = str
@@ -44,14 +47,14 @@ def in_checkout(order: Order, channel: Channel) -> Turn:
         withheld = survey.off_limits(Checkout.at(plan.root), plan)
 
     @contextmanager
-    def start(command: list[str], added: extras.Extras, own: list[Mount]) -> Iterator[Launch]:
+    def start(command: list[str], added: extras.Extras, access: PiAccess) -> Iterator[Launch]:
         hidden = [str(root / name) for name in withheld[:_MOST_GUARDED]]
-        guard = worker.Guard(None, [], hidden, bool(conditions.bwrap))
+        guard = worker.Guard(str(root / plan.directory), None, [], hidden, bool(conditions.bwrap))
         env = worker.environment(os.environ | conditions.variables, guard, added)
-        command = launch.for_exploring(root, plan.directory, conditions, command, own)
-        yield Launch(command, root / plan.directory, env)
+        yield launch.for_exploring(root, conditions, command, env, access)
 
-    return _ended(_take_turn(order, channel, _Place(start))[0], channel)
+    place = _Place(start, root, Vocabulary.of_checkout(plan))
+    return _ended(_take_turn(order, channel, place)[0], channel)
 
 
 def in_workspace(
@@ -72,7 +75,7 @@ def in_workspace(
         so_far = capture(worktree, workspace.base.tree, order.plan.collect)
         prepared = workspace.prepare_for_worker(so_far)
         budget = order.budget and order.budget - turn.usage.cost
-        order = replace(order, message=prompt.moved(), budget=budget)
+        order = replace(order, message=prompt.moved(), budget=budget, afresh=False)
 
 
 def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
@@ -80,25 +83,27 @@ def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
     roots = [plan.root, *plan.spellings] if stage.at_own_path else []
 
     def start(
-        command: list[str], added: extras.Extras, own: list[Mount]
+        command: list[str], added: extras.Extras, access: PiAccess
     ) -> AbstractContextManager[Launch]:
         session.move_to(session.session_file(order.task_id), stage.view.path)
-        command += worker.context_above(Path(plan.root)) if stage.at_own_path else []
         hidden = [*found.withheld, *found.excluded][:_MOST_GUARDED] if roots else []
         guard = worker.Guard(
+            folder=str(stage.view.path / plan.directory),
             root=str(stage.view.path) if plan.mode == "implement" else None,
             checkouts=roots,
             withheld=[str(Path(plan.root, name)) for name in hidden],
             sandboxed=bool(order.conditions.bwrap) and not stage.at_own_path,
         )
         env = worker.environment(workspace.environment(stage, activate=True), guard, added)
-        return stage.launch(command, plan.directory, env, for_worker=own)
+        return stage.launch(command, plan.directory, env, access)
 
     news = [prompt.withheld(found.withheld)] if found.withheld else []
     if prepared.failed_installs:
         news.append(prompt.not_installed(why for _, why in prepared.failed_installs))
     return _Place(
         launch=start,
+        top=stage.view.path,
+        vocabulary=workspace.vocabulary,
         news=news,
         inward=lambda text: shell.move_paths(text, roots, str(stage.view.path)),
         outward=workspace.outward,
@@ -109,33 +114,56 @@ def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
 
 def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, bool]:
     """The turn, and whether it was stopped for calling an outsider. Nothing is left running."""
-    history = session.session_file(order.task_id)
-    with extras.prepared(order.profile, order.plan.mode, order.model, order.task_id) as added:
-        command = worker.command(order.plan, order.model, order.request.thinking, history, added)
-        own = [*map(sandbox.written_through, (history.parent, *added.writable)), *sandbox.for_pi()]
-        redactor = Redactor(added.secrets, [*place.given_secrets, *place.withheld_secrets])
-        with place.launch(command, added, own) as launched:
+    plan, history, known = order.plan, session.session_file(order.task_id), place.vocabulary
+    if order.afresh:
+        order = replace(order, message="\n\n".join([*session.set_aside(history), order.message]))
+    placement = _placement(order)
+    with extras.prepared(order.profile, plan.mode, order.model, order.task_id) as added:
+        command = worker.command(
+            plan, order.model, order.request.thinking, history, added, placement == "apart"
+        )
+        root = Path(plan.root)
+        command += own_setup.instructions(root / plan.directory, root, place.top)
+        access = PiAccess(
+            placement=placement,
+            start=catalog.start_folder(plan.pi),
+            written=(history.parent, *added.writable),
+            tools_view=history.parent.with_name("view"),
+        )
+        every_secret = [*place.given_secrets, *place.withheld_secrets]
+        redactor = Redactor(added.secrets, every_secret, known.has_word)
+        with place.launch(command, added, access) as launched:
+            session.begin(history, place.top / plan.directory)
             listener = _Listener(channel, place, redactor, launched.watch)
             try:
                 with Rpc(launched.command, launched.folder, launched.env) as rpc:
                     turn = _converse(order, place, rpc, listener)
             except Cancelled:
                 turn = Turn(Outcome(Status.CANCELLED))
+            except NotOffered as error:
+                turn = Turn(Outcome(Status.UNREACHABLE, str(error)))
             except PiError as error:
                 turn = Turn(Outcome(Status.ERROR, str(error)))
             finally:
                 processes.end_adopted()
                 # Withheld values never got there, and a word that equals one is the worker's own.
-                session.scrub(history, Redactor(added.secrets, place.given_secrets))
+                session.scrub(history, Redactor(added.secrets, place.given_secrets, known.has))
     turn = turn._replace(
         ending=turn.ending and replace(turn.ending, reason=listener.clean(turn.ending.reason)),
         answer=listener.clean(turn.answer),
         commands=tuple(map(listener.clean, turn.commands)),
         written=tuple(map(place.outward, turn.written)),
         warnings=tuple(map(listener.clean, turn.warnings)),
-        usage=replace(turn.usage, incomplete=added.uncounted),
+        usage=turn.usage + Usage(incomplete=added.uncounted),
     )
     return turn, listener.called_an_outsider
+
+
+def _placement(order: Order) -> Placement:
+    bwrap = order.conditions.bwrap
+    if not bwrap or not own_setup.writes_own_files(order.model):
+        return "inside"
+    return "apart" if levels.can_nest(bwrap) else "shut_in"
 
 
 def _ended(turn: Turn, channel: Channel) -> Turn:
@@ -144,14 +172,15 @@ def _ended(turn: Turn, channel: Channel) -> Turn:
 
 
 def _converse(order: Order, place: _Place, rpc: Rpc, listener: "_Listener") -> Turn:
-    opening = open_session(rpc, listener, order.model)
-    conversation = Conversation(rpc, listener, opening, order.budget)
+    opening = open_session(rpc, listener, order.model, order.request.thinking)
+    limits = Limits(order.plan.timeout, order.budget, order.has_fallback)
+    conversation = Conversation(rpc, listener, opening, limits)
     if order.profile.command:
-        return conversation.run_command(order.profile.command, order.plan.timeout)
+        return conversation.run_command(order.profile.command)
     instructions = order.profile.instructions
     brief = "" if opening.has_history else prompt.brief(order.request, order.plan, instructions)
-    parts = [brief, order.message, *place.news, *map(prompt.follow_up, listener.steering())]
-    return conversation.run(place.inward("\n\n".join(filter(None, parts))), order.plan.timeout)
+    parts = [brief, *place.news, order.message, *map(prompt.follow_up, listener.steering())]
+    return conversation.run(place.inward("\n\n".join(filter(None, parts))))
 
 
 class _Listener:

@@ -17,6 +17,9 @@ from pibridge.task import MAX_REWORK
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
 
+_LOCAL_SERVERS = r"(ollama|llama[._-]?(cpp|server)|lm[ _-]?studio)([_-].*)?"
+_CLOUD = r"[:_-]cloud(/|$)"
+
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     pi: str | None = None
@@ -25,6 +28,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     rework: Annotated[int, Meta(ge=0, le=MAX_REWORK)] | None = None
     fallback: tuple[str, ...] = ()
     max_local: Count = 1
+    local: tuple[str, ...] = ()
     max_workers: Count = 8
     max_verify: Count = 2
     max_waiting: Count = 100
@@ -43,6 +47,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         if name not in self.models:
             name = self.routing.get(name, name)
         return self.models.get(name, name)
+
+    def is_local(self, model: str) -> bool:
+        """Whether `model`, as `provider/id`, counts against `max_local`."""
+        provider = model.partition("/")[0]
+        if provider in self.local or model in map(self.model_id, self.local):
+            return True
+        is_known = bool(re.fullmatch(_LOCAL_SERVERS, provider, re.IGNORECASE))
+        # Ollama also passes requests on to its own cloud.
+        return provider.startswith("local-") or (is_known and not re.search(_CLOUD, model))
 
     def model_names(self) -> list[str]:
         return list({**self.models, **self.routing})

@@ -23,7 +23,9 @@ class Reply:
     arguments: Mapping[str, Any] | None = None
     http_status: int = 200
     delay: float = 0.0
-    usage: tuple[int, int] = (100, 20)
+    usage: tuple[int, int] | None = (100, 20)
+    is_cut_off: bool = False  # at the token limit
+    hangs_up: bool = False  # without any answer
 
 
 def say(text: str, **options: Any) -> Reply:
@@ -51,6 +53,7 @@ class Asked:
     """One request from Pi."""
 
     body: dict[str, Any]
+    key: str = ""
 
     @property
     def model(self) -> str:
@@ -102,9 +105,12 @@ class _Handler(BaseHTTPRequestHandler):
         self._send(200, "application/json", ['{"object": "list", "data": []}'])
 
     def do_POST(self) -> None:
-        asked = Asked(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        asked = Asked(body, self.headers.get("Authorization", "").removeprefix("Bearer "))
         reply = self.server.script(asked)
         time.sleep(reply.delay)
+        if reply.hangs_up:
+            return
         if reply.http_status == 200:
             events = (f"data: {data}\n\n" for data in _stream(asked, reply))
             self._send(200, "text/event-stream", events)
@@ -132,8 +138,9 @@ def _stream(asked: Asked, reply: Reply) -> Iterator[str]:
         function = {"name": reply.tool, "arguments": json.dumps(reply.arguments)}
         made = {"index": 0, "id": uuid.uuid4().hex[:12], "type": "function", "function": function}
         yield chunk({"role": "assistant", "tool_calls": [made]})
-    usage = {"prompt_tokens": reply.usage[0], "completion_tokens": reply.usage[1]}
-    yield chunk({}, "tool_calls" if reply.tool else "stop", usage=usage)
+    usage = reply.usage and {"prompt_tokens": reply.usage[0], "completion_tokens": reply.usage[1]}
+    finish = "tool_calls" if reply.tool else "stop"
+    yield chunk({}, "length" if reply.is_cut_off else finish, usage=usage)
     yield "[DONE]"
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,6 +15,7 @@ import msgspec
 from pibridge.errors import PiError, UsageError
 from pibridge.pi import runtime
 from pibridge.system import files, paths
+from pibridge.system.text import Redactor, one_line
 from pibridge.task import Value
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ OLDEST = (1, 1, 0)
 FLAGS = ("--mode", "rpc", "--offline", "--no-approve", "--no-skills", "--no-prompt-templates")
 _INSTALL = "Run `pibridge runtime install`, or set `pi` in config.toml"
 _CREDENTIAL = r"KEY|TOKEN|CREDENTIAL|^AWS_|^AZURE_|^GOOGLE_"
+_NODE_SCRIPT = b"#!/usr/bin/env node"
 
 
 class Pi(Value):
@@ -38,15 +40,32 @@ class Model(Value):
     base_url: str = ""
     input_price: float = 0.0
     output_price: float = 0.0
+    context: int = 0  # in tokens, as far as Pi knows
 
 
 class Catalog(Value):
     models: tuple[Model, ...]
     default: str | None
+    problem: str = ""  # with Pi's models, in its own words
 
     @property
     def ids(self) -> list[str]:
         return [model.id for model in self.models]
+
+
+def extension(name: str) -> tuple[str, str]:
+    """The arguments that load one of pibridge's own."""
+    return "-e", str(Path(__file__).with_name(f"{name}.js"))
+
+
+def is_discovered(model: str) -> bool:
+    """Whether Pi may have to ask the model's server before it knows of the model."""
+    return model.startswith("llama.cpp/")
+
+
+def start_folder(command: Sequence[str]) -> Path:
+    """Away from any project: a shim may choose Node, and Pi with it, by the current folder."""
+    return Path(command[0]).parent
 
 
 def environment(base: Mapping[str, str] = os.environ) -> dict[str, str]:
@@ -66,12 +85,15 @@ def find_pi(configured: str | None, *, cached: bool = True) -> Pi:
         raise UsageError(f"Pi is set to {configured}, which is no program. Correct `pi` or PI_EXE.")
     problem = "Pi is not installed"
     if own:
-        command = (os.path.abspath(own),)
+        program = os.path.abspath(own)
+        key = [program, _stamp(own), _stamp(shutil.which("node") or "")]
         try:
-            version = _cached("version", _stamp(own), str, lambda: _version(command), cached)
-            if tuple(map(int, version.split("."))) >= OLDEST:
-                return Pi(command, version)
-            problem = f"{own} is Pi {version}, and pibridge needs 1.1.0 or later"
+            found = _cached("pi", key, Pi, lambda: _started(program), cached)
+            if not os.path.exists(found.command[0]):
+                found = _started(program)
+            if tuple(map(int, found.version.split("."))) >= OLDEST:
+                return found
+            problem = f"{own} is Pi {found.version}, and pibridge needs 1.1.0 or later"
         except PiError as error:
             problem = str(error)
     if configured:
@@ -87,7 +109,7 @@ def load_catalog(pi: Pi, *, cached: bool = True, refresh: bool = False) -> Catal
     has_logins = (agent / "auth.json").exists() and (agent / "auth.json").stat().st_size > 2
     sources = ["models.json", "settings.json", "extensions", *["auth.json"] * has_logins]
     key = [
-        *(pi.command, pi.version, str(agent)),
+        *(pi.command, pi.version, str(agent), os.environ.get("LLAMA_BASE_URL")),
         *(_stamp(agent / name) for name in sources),
         # Hosts differ in the keys that they pass on, and so in the models that Pi offers.
         sorted(name for name in os.environ if re.search(_CREDENTIAL, name)),
@@ -110,35 +132,43 @@ def default_model(catalog: Catalog) -> str:
     return catalog.default or catalog.ids[0]
 
 
-def _version(command: tuple[str, ...]) -> str:
+def _started(program: str) -> Pi:
     from pibridge.system.processes import run
 
-    try:
-        done = run([*command, "--version"], Path(command[0]).parent, environment(), timeout=60)
-    except OSError as error:
-        raise PiError(f"{command[0]} does not start: {error.strerror}") from None
-    found = re.search(r"^\d+\.\d+\.\d+", done.output, re.MULTILINE)
-    if done.exit_code != 0 or not found:
-        raise PiError(f"{command[0]} does not start (Pi needs Node 22.19 or later on PATH)")
-    return found[0]
+    for command in _ways_to_start(program):
+        try:
+            done = run([*command, "--version"], start_folder(command), environment(), timeout=60)
+        except OSError as error:
+            raise PiError(f"{command[0]} does not start: {error.strerror}") from None
+        found = re.search(r"^\d+\.\d+\.\d+", done.output, re.MULTILINE)
+        if done.exit_code == 0 and found:
+            return Pi(command, found[0])
+    raise PiError(f"{program} does not start (Pi needs Node 22.19 or later on PATH)")
+
+
+def _ways_to_start(program: str) -> Iterator[tuple[str, ...]]:
+    """As it is, then with each other Node: the first on PATH may be one that a project pins."""
+    yield (program,)
+    with open(program, "rb") as file:
+        if file.read(len(_NODE_SCRIPT)) != _NODE_SCRIPT:
+            return
+    folders = [os.path.dirname(program), *os.get_exec_path(environment())]
+    nodes = filter(None, (shutil.which("node", path=folder) for folder in folders))
+    yield from ((os.path.abspath(node), program) for node in dict.fromkeys(nodes))
 
 
 def _ask_for_models(pi: Pi) -> Catalog:
-    import tempfile
-
-    from pibridge.pi import extras_agent, packages
+    from pibridge.pi import extras_agent
     from pibridge.pi.rpc import Rpc
 
-    command = [*pi.command, *FLAGS, "--no-mcp", "--no-session"]
+    command = [*pi.command, *FLAGS, "--no-mcp", "--no-session", *extension("discover")]
     try:
-        with tempfile.TemporaryDirectory(prefix="pibridge-") as nowhere:
-            agent = Path(nowhere, "agent")  # Pi and its packages write there merely on starting
-            settings = extras_agent.mirror(agent, {packages.ADAPTER})
-            extras_agent.write_json(agent / "settings.json", settings)
+        with extras_agent.for_a_question() as agent:
             env = environment() | {"PI_CODING_AGENT_DIR": str(agent)}
-            with Rpc(command, Path(nowhere), env) as rpc:
+            with Rpc(command, start_folder(command), env) as rpc:
                 listed = rpc.ask("get_available_models")["models"]
                 current = rpc.ask("get_state").get("model") or {}
+                problem = one_line(rpc.status("pibridge:problem"), 600)
     except PiError as error:
         raise UsageError(f"{error} Check that `pi` works on its own.") from None
     models = tuple(
@@ -147,11 +177,13 @@ def _ask_for_models(pi: Pi) -> Catalog:
             model.get("baseUrl", ""),
             model.get("cost", {}).get("input", 0.0),
             model.get("cost", {}).get("output", 0.0),
+            int(model.get("contextWindow", 0)),
         )
         for model in listed
     )
     default = f"{current.get('provider')}/{current.get('id')}"
-    return Catalog(models, default if any(model.id == default for model in models) else None)
+    is_offered = any(model.id == default for model in models)
+    return Catalog(models, default if is_offered else None, Redactor()(problem))
 
 
 def _stamp(path: str | Path) -> object:

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from pibridge.errors import Cancelled, PiError
-from pibridge.pi import prompt, symptoms
-from pibridge.pi.lines import Record
+from pibridge.pi import catalog, prompt, symptoms
+from pibridge.pi.endpoint import Endpoint
+from pibridge.pi.lines import Record, text_of
 from pibridge.pi.rpc import Rpc
 from pibridge.system.text import head, one_line, tail
-from pibridge.task import EntryKind, Outcome, Status, Usage
+from pibridge.task import EntryKind, Outcome, Status, Thinking, Usage
 
 MAX_ANSWER_CHARACTERS = 100_000
 _COMMANDS_KEPT = 20
 _INBOX_SECONDS = 0.1
 _PROMPTING_SECONDS = 1.0  # for a command that has returned to get its own prompt under way
+_CUT_OFF = "The model's answer was cut off at its token limit, so it may be incomplete."
+_NO_USAGE = "The endpoint reported no usage, so the cost is unknown and no cost limit can hold."
 
 
 class Listener(Protocol):
@@ -43,6 +46,13 @@ class Turn(NamedTuple):
     commands: tuple[str, ...] = ()
     written: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    called_tools: bool = False
+
+
+class Limits(NamedTuple):
+    seconds: float
+    dollars: float | None
+    has_fallback: bool  # whether another model would take over from one that cannot be reached
 
 
 class Opening(NamedTuple):
@@ -51,24 +61,42 @@ class Opening(NamedTuple):
     has_history: bool
     is_priced: bool
     counted: Usage
+    context: int  # the tokens that the model takes, as far as Pi knows
 
 
-def open_session(rpc: Rpc, listener: Listener, model: str) -> Opening:
+class NotOffered(PiError):
+    """The model's server does not have it now."""
+
+
+def open_session(rpc: Rpc, listener: Listener, model: str, thinking: Thinking | None) -> Opening:
     """Wait for Pi, and make sure that it has the very model asked for."""
     state = rpc.ask("get_state", while_waiting=listener.raise_if_cancelled)
+    if catalog.is_discovered(model):
+        state = _choose(rpc, model, thinking)
     actual = state.get("model") or {}
     if (name := f"{actual.get('provider')}/{actual.get('id')}") != model:
         raise PiError(f"Pi chose {name} instead of {model}, so nothing was sent to it.")
     is_priced = any(actual.get("cost", {}).get(side) for side in ("input", "output"))
     has_history = bool(state.get("messageCount"))
-    return Opening(has_history, is_priced, _session_usage(rpc) if has_history else Usage())
+    counted = _session_usage(rpc) if has_history else Usage()
+    return Opening(has_history, is_priced, counted, actual.get("contextWindow") or 0)
+
+
+def _choose(rpc: Rpc, model: str, thinking: Thinking | None) -> Any:
+    provider, _, name = model.partition("/")
+    try:
+        rpc.ask("set_model", provider=provider, modelId=name)
+    except PiError as error:
+        raise NotOffered(one_line(f"{error}. {rpc.status('pibridge:problem')}", 400)) from None
+    if thinking:
+        rpc.ask("set_thinking_level", level=thinking)
+    return rpc.ask("get_state")
 
 
 class Conversation:
-    def __init__(
-        self, rpc: Rpc, listener: Listener, opening: Opening, budget: float | None
-    ) -> None:
-        self._rpc, self._listener, self._opening, self._budget = rpc, listener, opening, budget
+    def __init__(self, rpc: Rpc, listener: Listener, opening: Opening, limits: Limits) -> None:
+        self._rpc, self._listener, self._opening, self._limits = rpc, listener, opening, limits
+        self._endpoint = Endpoint(limits.seconds, limits.has_fallback, opening.context)
         self._unanswered: set[str] = set()  # prompts that Pi has not yet responded to
         self._unheard = 0  # prompts that the model has not yet been given
         self._warnings: list[str] = []
@@ -79,12 +107,12 @@ class Conversation:
         self._last: Record = {}
         self._shown: list[str] = []
         self._usage = Usage()
-        self._has_replied = self._has_children = False
+        self._has_children = self._lacks_usage = False
         self._calls: list[int] = []
         self._commands: list[str] = []
         self._written: dict[str, None] = {}
 
-    def run_command(self, command: str, timeout: float) -> Turn:
+    def run_command(self, command: str) -> Turn:
         """Run a package's command. With no reply from a model, what it shows is the answer."""
         if command.startswith("/"):
             waiting = self._listener.raise_if_cancelled
@@ -93,12 +121,12 @@ class Conversation:
                 # Pi would hand it to the model as text.
                 raise PiError(f"No package has the command {name}. Correct the profile.")
         self._is_command = True
-        return self.run(command, timeout)
+        return self.run(command)
 
-    def run(self, message: str, timeout: float) -> Turn:
+    def run(self, message: str) -> Turn:
         try:
             self._send(message)
-            self._follow(timeout)
+            self._follow()
         except Cancelled:
             self._ending = Outcome(Status.CANCELLED)
         except PiError as error:
@@ -108,15 +136,19 @@ class Conversation:
                 self._rpc.send("clear_queue")
                 self._rpc.ask("abort", timeout=2)
             self._add_what_pi_counted()
-        answer = head(_text(self._last) or "\n".join(self._shown), MAX_ANSWER_CHARACTERS)
+        answer = head(text_of(self._last) or "\n".join(self._shown), MAX_ANSWER_CHARACTERS)
         ending = self._ending or self._own_ending(answer)
+        is_cut_off = self._last.get("stopReason") == "length" and not ending
+        is_cost_unknown = self._lacks_usage and self._opening.is_priced
+        warnings = [*[_CUT_OFF] * is_cut_off, *[_NO_USAGE] * is_cost_unknown, *self._warnings[:3]]
         return Turn(
             ending=ending,
             answer=answer,
-            usage=self._usage,
+            usage=self._usage + Usage(unpriced=self._lacks_usage, incomplete=self._lacks_usage),
             commands=tuple(self._commands),
             written=tuple(self._written),
-            warnings=tuple(self._warnings[:3]),
+            warnings=tuple(warnings),
+            called_tools=bool(self._calls),
         )
 
     def _send(self, message: str) -> None:
@@ -125,8 +157,8 @@ class Conversation:
         # Unlike `steer`, this also starts a run if the last one has just ended.
         self._unanswered.add(self._rpc.send("prompt", message=message, streamingBehavior="steer"))
 
-    def _follow(self, timeout: float) -> None:
-        deadline, next_look = time.monotonic() + timeout, 0.0
+    def _follow(self) -> None:
+        deadline, next_look = time.monotonic() + self._limits.seconds, 0.0
         while not self._ending:
             idle = not self._unanswered and self._runs <= 0
             idle = idle and time.monotonic() >= self._command_busy_until
@@ -141,11 +173,23 @@ class Conversation:
                 for message in messages:
                     self._send(prompt.follow_up(message))
             if time.monotonic() > deadline:
-                self._ending = Outcome(Status.TIMEOUT, f"The worker ran past its {timeout:g} s.")
+                self._ending = self._out_of_time()
+            elif self._endpoint.is_silent_for_too_long():
+                self._ending = Outcome(Status.UNREACHABLE, self._silence())
             elif record := self._rpc.receive(_INBOX_SECONDS):
                 self._handle(record)
 
+    def _out_of_time(self) -> Outcome:
+        reason = f"The worker ran past its {self._limits.seconds:g} s."
+        is_to_blame = self._endpoint.silence() > self._limits.seconds / 2
+        return Outcome(Status.TIMEOUT, f"{reason} {self._silence()}" if is_to_blame else reason)
+
+    def _silence(self) -> str:
+        seconds = self._endpoint.silence()
+        return f"The model's endpoint took the request and said nothing for {seconds:.0f} s."
+
     def _handle(self, record: Record) -> None:
+        self._endpoint.note(record)
         if self._is_command:
             self._follow_command(record)
         match record.get("type"):
@@ -170,10 +214,10 @@ class Conversation:
                 self._on_call(record["toolName"], record.get("args"))
             case "tool_execution_end":
                 kind: EntryKind = "error" if record.get("isError") else "result"
-                self._listener.log(kind, tail(_text(record.get("result") or {}), 2000))
+                self._listener.log(kind, tail(text_of(record.get("result") or {}), 2000))
                 self._listener.progress("thinking")
             case "auto_retry_start":
-                self._on_retry(record["attempt"], record.get("errorMessage", ""))
+                self._on_retry(record)
             case "extension_ui_request":
                 self._on_display(record)
             case "extension_error":
@@ -208,9 +252,12 @@ class Conversation:
         self._last = message
         if message.get("stopReason") == "error":
             self._listener.log("error", str(message.get("errorMessage")))
-        else:
-            self._has_replied = True
-        if text := _text(message):
+        elif message.get("stopReason") != "aborted":
+            used = _usage_of(message.get("usage") or {}, 0)
+            self._lacks_usage |= not used.tokens
+            if self._endpoint.has_cut_the_prompt(used):
+                self._ending = self._context_full("The server cut the conversation short.")
+        if text := text_of(message):
             self._listener.log("say", text)
         self._count(message.get("usage") or {})
 
@@ -232,12 +279,13 @@ class Conversation:
             repeated = one_line(f"{tool} {subject}", 100)
             self._ending = Outcome(Status.DEGRADED, f"The model kept repeating `{repeated}`.")
 
-    def _on_retry(self, attempt: int, error: str) -> None:
-        """Pi would wait 14 s on a dead endpoint. One that was alive just now gets one retry."""
-        if symptoms.is_dead_endpoint(error) and (attempt > 1 or not self._has_replied):
-            self._rpc.send("abort_retry")
-        else:
+    def _on_retry(self, record: Record) -> None:
+        """Pi is about to wait and ask again, and goes on doing so until it is told to stop."""
+        error, delay = record.get("errorMessage", ""), record.get("delayMs", 0) / 1000
+        if self._endpoint.is_worth_retrying(error, record["attempt"], delay):
             self._listener.progress(one_line(f"retrying after {error}", 200))
+        else:
+            self._rpc.send("abort_retry")
 
     def _on_extension_error(self, record: Record) -> None:
         problem = f"{record.get('extensionPath')}: {record.get('error')}"
@@ -250,7 +298,7 @@ class Conversation:
             return
         self._usage += self._as_usage(usage, usage.get("cost", {}).get("total", 0))
         self._listener.progress("thinking", self._usage)
-        if self._budget is not None and self._usage.cost > self._budget:
+        if self._limits.dollars is not None and self._usage.cost > self._limits.dollars:
             self._ending = Outcome(Status.OVER_BUDGET, "The task cost more than its limit.")
 
     def _as_usage(self, tokens: Record, cost: float) -> Usage:
@@ -267,9 +315,17 @@ class Conversation:
             }
             self._usage = self._as_usage(tokens, total.cost - before.cost)
 
+    def _context_full(self, sign: str) -> Outcome:
+        size = f"Pi takes it to hold {self._opening.context:,} tokens"
+        reason = f"The model's context is full ({size}). {sign}"
+        return Outcome(Status.DEGRADED, reason, context_full=True)
+
     def _own_ending(self, answer: str) -> Outcome | None:
-        if self._last.get("stopReason") in ("error", "aborted"):
-            said = one_line(str(self._last.get("errorMessage")), 300)
+        stopped = self._last.get("stopReason")
+        said = one_line(str(self._last.get("errorMessage")), 300)
+        if self._endpoint.is_full(stopped, _usage_of(self._last.get("usage") or {}, 0)):
+            return self._context_full(said if stopped == "error" else "The answer was cut off.")
+        if stopped in ("error", "aborted"):
             return Outcome(Status.UNREACHABLE, f"The model's endpoint failed: {said}")
         if reason := prompt.reason_for_giving_up(answer):
             return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(reason, 500)}")
@@ -284,13 +340,6 @@ def _session_usage(rpc: Rpc) -> Usage:
 def _usage_of(tokens: Record, cost: float) -> Usage:
     taken = sum(tokens.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
     return Usage(taken, tokens.get("output") or 0, cost)
-
-
-def _text(message: Record) -> str:
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "".join(block.get("text", "") for block in content if block.get("type") == "text")
 
 
 def _edits(arguments: Record) -> str:

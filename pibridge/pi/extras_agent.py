@@ -8,7 +8,9 @@ import json
 import os
 import re
 import sys
-from collections.abc import Collection
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,24 @@ def mirror(agent: Path, withheld: Collection[str]) -> dict[str, Any]:
             kept = (entry for entry in entries if _name(_source(entry), own) not in withheld)
             settings[key] = [_anchored(entry, own) for entry in kept]
     return settings
+
+
+@contextmanager
+def for_a_question() -> Iterator[Path]:
+    """A stand-in for a Pi that runs no tool. Pi and its packages write there merely on starting."""
+    with tempfile.TemporaryDirectory(prefix="pibridge-") as folder:
+        agent = Path(folder, "agent")
+        write_json(agent / "settings.json", mirror(agent, {packages.ADAPTER}))
+        if (store := agent / "models-store.json").exists():
+            files.write_atomically(store, store.read_bytes())  # a copy, in place of the link
+        links = {link: link.resolve() for link in agent.iterdir() if link.is_symlink()}
+        try:
+            yield agent
+        finally:
+            # An extension that saves by renaming has replaced the link, perhaps with a new token.
+            for link, target in links.items():
+                if link.is_file() and not link.is_symlink():
+                    files.write_atomically(target, link.read_bytes(), durable=True)
 
 
 def write_json(path: Path, value: object) -> None:

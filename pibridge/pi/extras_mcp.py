@@ -54,7 +54,8 @@ def configure(agent: Path, servers: Servers, through_adapter: bool) -> dict[str,
         if server.url:
             return {"url": _filled(server.url), "headers": by_reference(server.headers)}
         command, *arguments = map(_path, [server.command or "", *server.args])
-        return {"command": command, "args": arguments, "env": by_reference(server.env)}
+        env = by_reference(server.env) | {"PIBRIDGE_SERVER": "1"}  # confine.js knows it by this
+        return {"command": command, "args": arguments, "env": env}
 
     on_demand = {} if through_adapter else {"exposure": "deferred"}
     listed = {name: entry(server) | on_demand for name, server in servers.items()}

@@ -1,11 +1,11 @@
 // Keeps a well-meaning worker inside its worktree. It is a guard rail: the sandbox is the wall.
 import { existsSync, lstatSync, readlinkSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
-import { basename, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
+import { basename, delimiter, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
 
 // `Guard` in worker.py says what these are.
-const { root, checkouts, withheld, sandboxed, bashSeconds } = JSON.parse(process.env.PIBRIDGE_GUARD);
+const { folder, root, checkouts, withheld, sandboxed, bashSeconds, variables } = JSON.parse(process.env.PIBRIDGE_GUARD);
 
 const always = () => true;
 const unless = (reading) => (words) => words.length > 0 && !words.some((word) => reading.test(word));
@@ -46,8 +46,8 @@ function sharedGitWrite(command, cwd) {
   }
 }
 
-function isInside(folder, path) {
-  const way = relative(folder, path);
+function isInside(top, path) {
+  const way = relative(top, path);
   return way.split(sep)[0] !== ".." && !isAbsolute(way);
 }
 
@@ -67,7 +67,7 @@ function physical(path, hops = 0) {
 }
 
 function inWorktree(path) {
-  const checkout = !isInside(root, path) && checkouts.find((folder) => isInside(folder, path));
+  const checkout = !isInside(root, path) && checkouts.find((top) => isInside(top, path));
   return checkout ? join(root, relative(checkout, path)) : path;
 }
 
@@ -91,7 +91,7 @@ function guardRead(input, cwd) {
 function guardShell(input, cwd) {
   input.timeout ??= bashSeconds;
   const folders = [root, ...checkouts].sort((one, other) => other.length - one.length);
-  const choices = folders.map((folder) => folder.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|");
+  const choices = folders.map((top) => top.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|");
   const moved = input.command.replace(new RegExp(`(?<![\\w.~-])(?:${choices})(?![\\w~+@-]|\\.\\w)`, "g"), () => root);
   if (moved !== input.command && /[^\w./-]/.test(root)) {
     return `That path is the user's own checkout. Use paths relative to ${root}.`;
@@ -106,7 +106,18 @@ function guardShell(input, cwd) {
 const WRITERS = { write: guardWrite, edit: guardWrite, bash: guardShell, powershell: guardShell };
 const READERS = ["read", "grep", "find", "ls"];
 
+// Pi was started away from the project, so that no pin there chose its Node. Its commands get the pin.
+function enterProject() {
+  process.chdir(folder);
+  const path = new Set([variables.PATH, process.env.PATH].flatMap((one) => one.split(delimiter)));
+  for (const [name, value] of Object.entries({ ...variables, PATH: [...path].join(delimiter), PWD: folder })) {
+    if (value === null) delete process.env[name];
+    else process.env[name] = value;
+  }
+}
+
 export default function guard(pi) {
+  enterProject();
   pi.on("tool_call", ({ toolName, input }, { cwd }) => {
     let reason;
     if (READERS.includes(toolName)) reason = guardRead(input, cwd);

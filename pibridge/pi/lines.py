@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -19,11 +20,16 @@ _PIECE = re.compile(rb'(?:[^"\\]{1,256}|\\u[0-9a-fA-F]{4}|\\[^u]){1,64}')
 
 
 def records(stream: IO[bytes]) -> Iterator[Record]:
+    """Of a reply as it streams in, only a bare `message_update` now and then: a sign of life."""
+    next_sign = 0.0
     while line := stream.readline(CHUNK):
         rest = _rest_of_line(line, stream)
-        if _NOISE.match(line):
+        if noise := _NOISE.match(line):
             for _ in rest:
                 pass
+            if noise[1] == b"message_update" and time.monotonic() >= next_sign:
+                next_sign = time.monotonic() + 0.5
+                yield {"type": "message_update"}
             continue
         if not line.endswith(b"\n"):
             line = _abridged(line, rest)
@@ -33,6 +39,13 @@ def records(stream: IO[bytes]) -> Iterator[Record]:
             continue  # an extension printed something
         if isinstance(record, dict):
             yield record
+
+
+def text_of(message: Record) -> str:
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(block.get("text", "") for block in content if block.get("type") == "text")
 
 
 def _rest_of_line(chunk: bytes, stream: IO[bytes]) -> Iterator[bytes]:

@@ -9,6 +9,7 @@ from pibridge.system.text import listing, tail
 from pibridge.task import Outcome, Plan, Request, Status
 
 GIVE_UP = "GIVE UP:"
+_FOLLOW_UP = "# Message from the user\n"
 _FEEDBACK_CHARACTERS = 6000
 
 
@@ -53,11 +54,25 @@ def _rules(request: Request, plan: Plan) -> Iterable[str]:
 
 
 def follow_up(message: str) -> str:
-    return f"# Message from the user\n{message}"
+    return _FOLLOW_UP + message
 
 
-def handover() -> str:
+def follow_ups_in(sent: str) -> str:
+    """They come last in a message."""
+    return "".join(sent.partition(_FOLLOW_UP)[1:])
+
+
+def handover(ending: Outcome) -> str:
+    if ending.status is Status.GAVE_UP:
+        return (
+            "# Carry on\nA weaker model gave up here, perhaps with nothing in its way. "
+            "Judge for yourself, and finish the task if it can be done."
+        )
     return "# Carry on\nThe previous model stopped before it was done. Finish the task."
+
+
+def changed_so_far(names: Iterable[str]) -> str:
+    return f"# Changed so far\nEarlier work on this task is in place, in: {listing(names, 30)}."
 
 
 def rework(failure: Outcome) -> str:

@@ -59,9 +59,10 @@ class Rpc:
         kind: str,
         timeout: float = START_SECONDS,
         while_waiting: Callable[[], None] = lambda: None,
+        **fields: object,
     ) -> Any:
         """Send a command and return its data. Events that come first wait for `receive`."""
-        sent, deadline = self.send(kind), time.monotonic() + timeout
+        sent, deadline = self.send(kind, **fields), time.monotonic() + timeout
         while time.monotonic() < deadline:
             record = self._take(0.05)
             if record is None:
@@ -73,6 +74,11 @@ class Rpc:
             else:
                 raise PiError(f"Pi refused {kind}: {record.get('error')}")
         raise PiError(f"Pi did not answer {kind} within {timeout:.0f} s.")
+
+    def status(self, key: str) -> str:
+        """What one of our extensions reported under `key` while Pi started."""
+        texts = [one.get("statusText") for one in self._skipped if one.get("statusKey") == key]
+        return str(texts[-1] or "") if texts else ""
 
     def close(self, grace: float = 0.5) -> None:
         """End Pi and all that it started. The grace lets it release its locks."""

@@ -2,13 +2,23 @@
 
 import json
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pibridge.pi import prompt
+from pibridge.pi.lines import text_of
 from pibridge.system import files, paths
 from pibridge.system.shell import move_paths
-from pibridge.system.text import Redactor
+from pibridge.system.text import Redactor, is_a_word
+
+# The fields by which Pi finds its way through the file, and those that hold no text.
+_STRUCTURE = {
+    *("type", "id", "parentId", "targetId", "firstKeptEntryId", "timestamp", "role", "api"),
+    *("provider", "model", "modelId", "toolCallId", "toolName", "stopReason", "mimeType"),
+}
 
 
 def session_file(task_id: str) -> Path:
@@ -16,10 +26,29 @@ def session_file(task_id: str) -> Path:
     return files.private_dir(paths.task_dir(task_id) / "pi") / "session.jsonl"
 
 
+def begin(session: Path, folder: Path) -> None:
+    """Start the conversation if there is none. Pi works where this says, wherever it is started."""
+    if not os.path.lexists(session):
+        now = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
+        header = {"type": "session", "version": 3, "id": os.urandom(16).hex(), "timestamp": now}
+        files.write_atomically(session, json.dumps(header | {"cwd": str(folder)}).encode() + b"\n")
+
+
+def set_aside(session: Path) -> list[str]:
+    """Make way for an empty conversation. Returns what the user added to the task in the old."""
+    said = []
+    for entry in _entries(session):
+        if (message := entry.get("message") or {}).get("role") == "user":
+            said.append(prompt.follow_ups_in(text_of(message)))
+    with suppress(FileNotFoundError):
+        session.rename(session.with_name(f"session-{time.time_ns()}.jsonl"))
+    return list(filter(None, said))
+
+
 def move_to(session: Path, worktree: Path) -> None:
     """Make every path in the conversation lead to `worktree`; the old one may be another task's.
 
-    That includes the directory in the file's header, which Pi prefers to its own.
+    That includes the directory in the file's header.
     """
     note = session.parent.with_name("worktree")
     if note.exists() and (old := os.fsdecode(note.read_bytes())) != str(worktree):
@@ -32,41 +61,53 @@ def scrub(session: Path, redactor: Redactor) -> None:
     if not session.is_file() or session.is_symlink():
         return
     session.chmod(0o600)
-    secrets = [
-        json.dumps(value, ensure_ascii=False)[1:-1].encode() for value, _ in redactor.secrets
-    ]
-    if not secrets:
-        return
-    overlap, seen = max(map(len, secrets)), b""
-    with session.open("rb") as file:
-        while (chunk := file.read(1 << 18)) and not any(secret in seen for secret in secrets):
-            seen = seen[-overlap:] + chunk
-    if any(secret in seen for secret in secrets):
-        _rewrite(session, redactor)
+    leaked = set(_leaked(session, [value for value, _ in redactor.secrets]))
+    if leaked:
+        _rewrite(session, lambda text: redactor(text, only=leaked))
+
+
+def _leaked(session: Path, values: Iterable[str]) -> Iterator[str]:
+    """A plain word that was said before any tool showed it is just a word."""
+    unseen = {value: json.dumps(value, ensure_ascii=False)[1:-1] for value in values}
+    with session.open(encoding="utf-8", errors="replace", newline="\n") as file:
+        while unseen and (line := file.readline()):
+            for value in [value for value, spelled in unseen.items() if spelled in line]:
+                del unseen[value]
+                if not is_a_word(value) or '"toolResult"' in line:
+                    yield value
+
+
+def _entries(session: Path) -> Iterator[dict[str, Any]]:
+    if session.is_file() and not session.is_symlink():
+        with session.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):  # torn by a crash
+                    yield json.loads(line)
 
 
 def _rewrite(session: Path, change: Callable[[str], str]) -> None:
     if not session.is_file() or session.is_symlink():
         return
-    with files.scratch() as scratch, session.open("rb") as old:
+    with files.scratch() as scratch:
         with open(scratch / "session", "wb", opener=files.private_opener) as new:
-            for line in old:
-                try:
-                    entry = json.loads(line)
-                except ValueError:
-                    continue  # torn by a crash
+            for entry in _entries(session):
                 new.write(json.dumps(_changed(entry, change)).encode() + b"\n")
-        old.close()
         os.replace(scratch / "session", session)
 
 
-def _changed(value: Any, change: Callable[[str], str]) -> Any:
+def _changed(value: Any, change: Callable[[str], str], is_content: bool = False) -> Any:
+    """Within `is_content`, a tool chose the keys, so none of them is Pi's."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
-        return {key: _changed(item, change) for key, item in value.items()}
+        return {
+            key: item
+            if key in _STRUCTURE and not is_content
+            else _changed(item, change, is_content or key in ("arguments", "details"))
+            for key, item in value.items()
+        }
     if isinstance(value, list):
-        pairs = ((item, _changed(item, change)) for item in value)
+        pairs = ((item, _changed(item, change, is_content)) for item in value)
         # Providers sign their models' thinking, and reject a block that was edited.
         return [new for old, new in pairs if new == old or not _is_thinking(old)]
     return value

@@ -1,4 +1,5 @@
 // Makes each child of pi-subagents as confined as the worker, and part of the worker's turn.
+import { existsSync, realpathSync } from "node:fs";
 import { createRequire } from "node:module";
 import { join } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
@@ -8,6 +9,12 @@ const { package: folder, model, roles, tools } = JSON.parse(process.env.PIBRIDGE
 const fromPackage = (name) =>
   import(pathToFileURL(createRequire(join(folder, "package.json")).resolve(`pi-subagents/${name}`)).href);
 const beside = (name) => ({ id: name, path: fileURLToPath(new URL(name, import.meta.url)) });
+
+// Children run on a second copy of Pi, its unbundled one, of which confine.js must be told.
+async function announceChildrensPi() {
+  const entry = join(realpathSync(process.argv[1]), "../../index.js");
+  if (existsSync(entry)) process.emit("pibridge:models", (await import(pathToFileURL(entry).href)).ModelRuntime);
+}
 
 // Arguments are kept by name. Others choose a model, a directory, a file to write or a command to run.
 function plain(step) {
@@ -37,10 +44,11 @@ export default async function subagents(pi) {
     );
   });
 
-  pi.on("tool_call", ({ toolName, input }) => {
+  pi.on("tool_call", async ({ toolName, input }) => {
     if (toolName !== "subagent" || input.action === "list") return;
     if (!confined) return { block: true, reason: "Subagents are not available. Do the work yourself." };
     if (input.action) return { block: true, reason: "Leave `action` out. Give `agent` and `task`, or `tasks`." };
+    if (process.env.PIBRIDGE_CONFINE) await announceChildrensPi();
     const call = { ...plain(input), model, async: false, context: "fresh", output: false };
     for (const key of Object.keys(input)) delete input[key];
     Object.assign(input, call);

@@ -14,7 +14,7 @@ class Rung(NamedTuple):
     model: str
     rework_left: int
     height: int | None  # on the ladder; None for a task that is not on it
-    broken: frozenset[str] = frozenset()  # models that were unreachable or degraded
+    ruled_out: frozenset[str] = frozenset()  # models that could not work, or gave up
 
 
 def first(plan: Plan) -> Rung:
@@ -22,20 +22,41 @@ def first(plan: Plan) -> Rung:
 
 
 def after(plan: Plan, rung: Rung, outcome: Outcome) -> Rung | None:
-    if outcome.status in FALLS_BACK:
-        broken = rung.broken | {rung.model}
-        for model in plan.fallback:
-            if model not in broken:
-                heights = [h for h in (rung.height, _height(plan, model)) if h is not None]
-                return Rung(model, rung.rework_left, max(heights, default=None), broken)
-        return None
-    if outcome.status not in REWORKED or outcome.final or not rung.rework_left:
-        return None
-    rung = rung._replace(rework_left=rung.rework_left - 1)
-    for height, model in enumerate(plan.ladder):
-        if rung.height is not None and height > rung.height and model not in rung.broken:
-            return rung._replace(model=model, height=height)
-    return rung
+    if outcome.status in REWORKED:
+        if outcome.final or not rung.rework_left:
+            return None
+        return _higher(plan, rung) or rung._replace(rework_left=rung.rework_left - 1)
+    rung = rung._replace(ruled_out=rung.ruled_out | {rung.model})
+    match outcome.status:
+        case Status.GAVE_UP:  # a weak model says so with nothing in its way
+            return _higher(plan, rung)
+        case Status.DEGRADED if outcome.context_full:
+            return _higher(plan, rung) or _fallback(plan, rung)
+        case Status.DEGRADED:
+            return _fallback(plan, rung) or _higher(plan, rung)
+        case Status.UNREACHABLE:
+            return _fallback(plan, rung)
+    return None
+
+
+def has_fallback(plan: Plan, rung: Rung) -> bool:
+    return after(plan, rung, Outcome(Status.UNREACHABLE)) is not None
+
+
+def _higher(plan: Plan, rung: Rung) -> Rung | None:
+    if rung.rework_left and rung.height is not None:
+        for height, model in enumerate(plan.ladder):
+            if height > rung.height and model not in rung.ruled_out:
+                return Rung(model, rung.rework_left - 1, height, rung.ruled_out)
+    return None
+
+
+def _fallback(plan: Plan, rung: Rung) -> Rung | None:
+    for model in plan.fallback:
+        if model not in rung.ruled_out:
+            heights = [h for h in (rung.height, _height(plan, model)) if h is not None]
+            return rung._replace(model=model, height=max(heights, default=None))
+    return None
 
 
 def _height(plan: Plan, model: str) -> int | None:

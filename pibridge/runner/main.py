@@ -13,6 +13,7 @@ from pibridge.merge.merger import Merger
 from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.redirects import drop_redirects
+from pibridge.repo.vocabulary import Vocabulary
 from pibridge.runner import conditions, work
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
@@ -32,9 +33,10 @@ def main(task_id: str, mark: str) -> None:
         with locked(paths.task_lock(task_id)):
             if not (record := _claim(store, task_id, mark)):
                 return
-            outcome = _outcome(LiveTask(store, record, endings.reap))
+            redactor = Redactor(is_ordinary=Vocabulary.of_checkout(record.task.plan).has_word)
+            outcome = _outcome(LiveTask(store, record, endings.reap, redactor))
             processes.end_adopted()
-            outcome = replace(outcome, reason=Redactor()(outcome.reason))
+            outcome = replace(outcome, reason=redactor(outcome.reason))
             endings.conclude(store, record.task, outcome)
         background.wait_for_all()
         with suppress(PibridgeError, OSError):  # the next task's end will try again

@@ -7,7 +7,7 @@ from pibridge.errors import Cancelled
 from pibridge.recovery import endings
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
-from pibridge.task import HELD, Status, Task, is_local
+from pibridge.task import HELD, Status, Task
 
 _POLL_SECONDS = 0.2
 
@@ -36,7 +36,7 @@ def for_worker(live: LiveTask, settings: Settings, model: str) -> None:
         # While it waits for a local model, a task must not keep a cloud task from working.
         holds_slot = task.id in live.slots.line(slots.WORKERS)
         local = {slots.LOCAL: settings.max_local}
-        if holds_slot and (not is_local(model) or live.slots.take_if_free(task.id, local)):
+        if holds_slot and (not settings.is_local(model) or live.slots.take_if_free(task.id, local)):
             return
         live.slots.release(task.id, slots.WORKERS)
         live.record.wait_for_worker(model)

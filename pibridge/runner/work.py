@@ -44,7 +44,7 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
     message, rebase = _first_message(live.task), bool(live.task.run.before)
     while True:
         budget = shared.budget()
-        outcome = _attempt(shared, rung.model, message, rebase)
+        outcome = _attempt(shared, rung, message, rebase)
         if outcome.status is Status.VERIFIED and live.task.request.merge != "hold":
             outcome = _merge(shared)
         if not (following := ladder.after(plan, rung, outcome)):
@@ -53,7 +53,8 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
             return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
         live.record.judge_attempt(outcome)
         rung, rebase = following, outcome.status is Status.CONFLICT
-        message = prompt.rework(outcome) if outcome.status in ladder.REWORKED else prompt.handover()
+        is_rework = outcome.status in ladder.REWORKED
+        message = prompt.rework(outcome) if is_rework else prompt.handover(outcome)
         waiting.for_worker(live, settings, rung.model)
 
 
@@ -79,24 +80,27 @@ def _first_message(task: Task) -> str:
     return "\n\n".join([*news, prompt.follow_up(run.message)])
 
 
-def _attempt(shared: _Shared, model: str, message: str, rebase: bool) -> Outcome:
-    live, started = shared.live, time.monotonic()
+def _attempt(shared: _Shared, rung: ladder.Rung, message: str, rebase: bool) -> Outcome:
+    live, model, started = shared.live, rung.model, time.monotonic()
     live.record.start_attempt(model, shared.conditions.level)
     live.log("attempt", f"{len(live.task.attempts)}: {model}")
     live.progress("starting")
     with StoreChannel(live, shared.settings.max_verify) as channel:
-        result = _carry_out(shared, _order(shared, model, message), channel, rebase)
+        result = _carry_out(shared, _order(shared, rung, message), channel, rebase)
     live.record.end_attempt(result, time.monotonic() - started)
     return result.outcome
 
 
-def _order(shared: _Shared, model: str, message: str) -> Order:
+def _order(shared: _Shared, rung: ladder.Rung, message: str) -> Order:
     task = shared.live.task
     profile = shared.settings.profile(task.request.profile)
     if profile.command and any(one.status is Status.ANSWERED for one in task.attempts):
         # A follow-up is a question about the command's output, and no reason to run it again.
         profile = replace(profile, command=None)
-        message = f"{message}\n\n{prompt.kept_output(task.outputs)}"
+        message = f"{prompt.kept_output(task.outputs)}\n\n{message}"
+    afresh = any(one.context_full for one in task.attempts[-2:-1])
+    if afresh and task.files:
+        message = f"{prompt.changed_so_far(file.path for file in task.files)}\n\n{message}"
     merged = shared.live.store.merged_dependencies(task.plan.root)
     return Order(
         task_id=task.id,
@@ -106,9 +110,11 @@ def _order(shared: _Shared, model: str, message: str) -> Order:
         plan=task.plan,
         profile=profile,
         conditions=replace(shared.conditions, merged_dependencies=merged),
-        model=model,
+        model=rung.model,
         message=message,
         budget=shared.budget(),
+        has_fallback=ladder.has_fallback(task.plan, rung),
+        afresh=afresh,
     )
 
 
@@ -119,8 +125,8 @@ def _carry_out(shared: _Shared, order: Order, channel: StoreChannel, rebase: boo
     change = shared.live.task.change
     if order.plan.throwaway:
         return attempt.in_throwaway(order, shared.checkout, start, channel)
-    if change and start.base != change.base:
-        order = replace(order, message=f"{order.message}\n\n{prompt.rebased(start.conflicted)}")
+    if change and (start.base != change.base or (order.afresh and start.conflicted)):
+        order = replace(order, message=f"{prompt.rebased(start.conflicted)}\n\n{order.message}")
     return attempt.implement(order, shared.checkout, start, channel)
 
 

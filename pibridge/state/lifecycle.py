@@ -182,7 +182,10 @@ class Record:
 
     def judge_attempt(self, outcome: Outcome) -> None:
         """Also for an attempt that passed alone, and then failed in the merge queue."""
-        self._edit_last_attempt(lambda a: replace(a, status=outcome.status, reason=outcome.reason))
+        status, reason, is_full = outcome.status, outcome.reason, outcome.context_full
+        self._edit_last_attempt(
+            lambda attempt: replace(attempt, status=status, reason=reason, context_full=is_full)
+        )
 
     # Merging
 

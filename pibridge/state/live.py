@@ -18,14 +18,18 @@ _REAP_SECONDS = 0.25
 
 class LiveTask:
     def __init__(
-        self, store: Store, record: Record, reap: Callable[[Store, Iterable[Task]], object]
+        self,
+        store: Store,
+        record: Record,
+        reap: Callable[[Store, Iterable[Task]], object],
+        redactor: Redactor,
     ) -> None:
         """`reap` ends those of some tasks whose runner has died."""
         self.store, self.slots, self.record = store, Slots(store), record
         self._reap = reap
         self._next_look = 0.0
         self._usage = Usage()
-        self._redactor = Redactor()
+        self._redactor = redactor
 
     @property
     def task(self) -> Task:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from pibridge.state.database import Database
-from pibridge.task import is_local
 
 WORKERS, LOCAL, VERIFY = "workers", "local", "verify"
 
@@ -27,10 +26,13 @@ class Limits(Protocol):
     @property
     def max_local(self) -> int: ...
 
+    def is_local(self, model: str) -> bool: ...
+
 
 def to_work(model: str, limits: Limits) -> dict[str, int]:
     """The pools that a worker on `model` needs a slot in."""
-    return {WORKERS: limits.max_workers} | ({LOCAL: limits.max_local} if is_local(model) else {})
+    local = {LOCAL: limits.max_local} if limits.is_local(model) else {}
+    return {WORKERS: limits.max_workers} | local
 
 
 def merge_queue(root: str) -> str:

@@ -205,9 +205,10 @@ def _from_root(name: str, entry: str, root: Path, directory: str) -> str:
 def _models(
     known: catalog.Catalog, settings: Settings, name: str | None
 ) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    pi_says = f"Pi says: {known.problem}\n" if known.problem else ""
     if not known.models:
         raise UsageError(
-            "Pi has no models. Set a provider's API key, log in with `pi`, or add one to "
+            f"{pi_says}Pi has no models. Set a provider's API key, log in with `pi`, or add one to "
             f"{paths.pi_agent_dir() / 'models.json'}."
         )
 
@@ -217,7 +218,7 @@ def _models(
             provider = model.partition("/")[0] + "/"
             nearest = sorted(known.ids, key=lambda other: not other.startswith(provider))
             raise UsageError(
-                f"Unknown model {name[:100]!r}{meant}{source}. "
+                f"{pi_says}Unknown model {name[:100]!r}{meant}{source}. "
                 f"Use one of: {listing([*settings.model_names(), *nearest], 30)}."
             )
         return model

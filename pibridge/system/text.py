@@ -1,8 +1,9 @@
 """Making text from models and commands safe to store and to show."""
 
+import functools
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -47,13 +48,23 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
+def is_a_word(value: str) -> bool:
+    """As `postgres` and `test_password` are, and no generated key is."""
+    return bool(re.fullmatch(r"[A-Za-z]?[a-z]{1,15}([_-][a-z]{1,15})?", value))
+
+
 class Redactor:
     """Replaces the values of secret-looking variables, and any others given, with their names."""
 
     def __init__(
-        self, more: Mapping[str, str] | None = None, from_files: Iterable[tuple[str, str]] = ()
+        self,
+        more: Mapping[str, str] | None = None,
+        from_files: Iterable[tuple[str, str]] = (),
+        is_ordinary: Callable[[str], bool] = lambda value: False,
     ) -> None:
-        """`more` is by name. `from_files` holds values, each with a name that others may share."""
+        """`more` is by name. `from_files` holds values, each with a name that others may share.
+        `is_ordinary` spares a value, and is asked only about those that turn up."""
+        self._is_ordinary = functools.cache(is_ordinary)
         named = {k: v for k, v in os.environ.items() if re.search(SECRET_NAME, k, re.IGNORECASE)}
         # A variable such as SSH_KEY_FILE names a secret without being one.
         found = [
@@ -63,7 +74,8 @@ class Redactor:
         found += [(v, k) for v, k in from_files if len(v) >= _SHORTEST_FILE_SECRET]
         self.secrets = sorted(found, key=lambda pair: -len(pair[0]))
 
-    def __call__(self, text: str) -> str:
+    def __call__(self, text: str, only: Container[str] | None = None) -> str:
         for value, name in self.secrets:
-            text = text.replace(value, f"[redacted {name}]")
+            if value in text and (only is None or value in only) and not self._is_ordinary(value):
+                text = text.replace(value, f"[redacted {name}]")
         return storable(text)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +10,8 @@ from typing import NamedTuple
 from pibridge.errors import SetupError
 from pibridge.repo.worktree import Worktree
 from pibridge.system import files
-from pibridge.workspace import names, outsiders, sandbox, view
+from pibridge.workspace import around_pi, names, outsiders, sandbox, view
+from pibridge.workspace.around_pi import PiAccess
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.overlay import Mask
 from pibridge.workspace.sandbox import Mount
@@ -45,29 +46,29 @@ class Stage(NamedTuple):
         command: Sequence[str],
         directory: str,
         env: Mapping[str, str],
-        for_worker: Iterable[Mount] | None = None,
+        pi: PiAccess | None = None,
     ) -> Iterator[Launch]:
-        """A worker gets the mounts in `for_worker`, and not the user's secrets."""
+        """`pi` is given for a worker, which does not get the user's secrets."""
         worktree, folder = self.worktree, self._folder(directory)
         if not self.conditions.bwrap:
-            yield Launch(command, folder, env)
+            yield Launch(command, pi.start if pi else folder, env)
             return
-        mounts = self._around(may_fill_caches=for_worker is None)
+        mounts = self._around(may_fill_caches=pi is None)
         if self.at_own_path:
             own = (worktree.path, files.private_dir(worktree.own_dir / "outside"))
-            mounts += [*map(sandbox.written_through, own), *(for_worker or ())]
-            yield Launch(sandbox.wrap(self.conditions.bwrap, mounts, folder, command), folder, env)
+            mounts += map(sandbox.written_through, own)
+            wrapped, added = self._wrap(mounts, folder, command, pi)
+            yield Launch(wrapped, folder, {**env, **added})
             return
         root, mask = worktree.checkout.root, None
-        holes = {*self.survey.excluded, *(() if for_worker is None else self.survey.withheld)}
+        holes = {*self.survey.excluded, *(self.survey.withheld if pi else ())}
         if self.view.shown:
             mask = Mask(worktree.own_dir / "mask", root, self.view.shown, holes, self.tracked)
             work = worktree.own_dir / "work" / "checkout"
             mounts.append(sandbox.overlaid([root, mask.folder], worktree.path, work))
         else:
             mounts.append(sandbox.written_through(worktree.path, at=root))
-        mounts += for_worker or ()
-        with self._guarded(mounts, command, directory, env, mask) as launch:
+        with self._guarded(mounts, command, directory, env, mask, pi) as launch:
             yield launch._replace(folder=folder)
 
     @contextmanager
@@ -82,7 +83,7 @@ class Stage(NamedTuple):
                 [root], own_dir / "outside" / "checkout-view", own_dir / "work" / "checkout-view"
             )
         )
-        with self._guarded(mounts, command, directory, env, None) as launch:
+        with self._guarded(mounts, command, directory, env, None, None) as launch:
             yield launch
 
     def _around(self, *, may_fill_caches: bool) -> list[Mount]:
@@ -119,8 +120,8 @@ class Stage(NamedTuple):
         directory: str,
         env: Mapping[str, str],
         mask: Mask | None,
+        pi: PiAccess | None,
     ) -> Iterator[Launch]:
-        assert self.conditions.bwrap
         as_seen = self.worktree.checkout.root / directory
         with outsiders.decoys(env, sandbox.listening_sockets()) as decoys:
 
@@ -129,10 +130,21 @@ class Stage(NamedTuple):
                 if mask:
                     mask.keep_up()
 
-            wrapped = sandbox.wrap(
-                self.conditions.bwrap, [*mounts, *decoys.mounts], as_seen, command
-            )
-            yield Launch(wrapped, self.worktree.path, {**env, **decoys.variables}, watch, mask)
+            wrapped, added = self._wrap([*mounts, *decoys.mounts], as_seen, command, pi)
+            env = {**env, **decoys.variables, **added}
+            yield Launch(wrapped, self.worktree.path, env, watch, mask)
+
+    def _wrap(
+        self, mounts: list[Mount], cwd: Path, command: Sequence[str], pi: PiAccess | None
+    ) -> tuple[list[str], dict[str, str]]:
+        bwrap, checkout = self.conditions.bwrap, self.worktree.checkout
+        assert bwrap
+        if not pi:
+            return sandbox.wrap(bwrap, mounts, cwd, command), {}
+        guarded = [checkout.root]
+        if not checkout.common_dir.is_relative_to(checkout.root / ".git"):
+            guarded.append(checkout.common_dir)
+        return around_pi.wrap(bwrap, mounts, guarded, command, pi)
 
     def _folder(self, directory: str) -> Path:
         folder = self.worktree.path / directory
@@ -148,17 +160,18 @@ def users_git_dir(worktree: Worktree, *, at_own_path: bool) -> Path:
 
 
 def for_exploring(
-    root: Path, directory: str, conditions: Conditions, command: Sequence[str], more: list[Mount]
-) -> list[str]:
-    """`command`, in the user's own directory and unable to write it."""
+    root: Path, conditions: Conditions, command: Sequence[str], env: Mapping[str, str], pi: PiAccess
+) -> Launch:
+    """A worker that sees the user's own directory, and is unable to write it."""
     if not conditions.bwrap:
-        return list(command)
+        return Launch(command, pi.start, env)
     arrangement = view.outside_for(root, conditions, None)
     mounts = view.common_mounts(None, root, conditions, arrangement, may_fill_caches=True)
     private = [mount.at for mount in arrangement.mounts]
     sockets = (p for p in sandbox.listening_sockets() if sandbox.is_inside(p, private))
-    mounts += [*map(sandbox.written_through, sockets), *more]
-    return sandbox.wrap(conditions.bwrap, mounts, root / directory, command)
+    mounts += map(sandbox.written_through, sockets)
+    wrapped, added = around_pi.wrap(conditions.bwrap, mounts, [root], command, pi)
+    return Launch(wrapped, pi.start, {**env, **added})
 
 
 def at_low_priority(command: Sequence[str]) -> Sequence[str]:

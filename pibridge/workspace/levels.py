@@ -45,6 +45,13 @@ def self_test(root: Path | None = None) -> Support:
     return best
 
 
+def can_nest(bwrap: str) -> bool:
+    """Whether a sandbox can be made inside another. Ubuntu's own profile for bwrap forbids it."""
+    root = Path("/")
+    inner = [*sandbox.entering(bwrap, root, []), "--", "/bin/sh", "-c", "true"]
+    return not _failure_of(sandbox.wrap_as_it_is(bwrap, [], root, inner))
+
+
 def _try_confining(bwrap: str) -> str:
     with tempfile.TemporaryDirectory(prefix="pibridge-") as folder:
         said = _run(bwrap, [], 'true >"$0/breach"; exit 0', folder)
@@ -87,13 +94,18 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
 
 
 def _run(bwrap: str, mounts: Iterable[sandbox.Mount], script: str, *arguments: str) -> str:
+    return _failure_of(
+        sandbox.wrap(bwrap, mounts, Path("/"), ["/bin/sh", "-c", script, *arguments])
+    )
+
+
+def _failure_of(command: Sequence[str]) -> str:
     """What went wrong, if anything did."""
-    command: Sequence[str] = ["/bin/sh", "-c", script, *arguments]
     # A pipe would stay open until the kernel has taken the overlays down, which syncs the disk.
     with tempfile.TemporaryFile() as output:
         try:
             done = subprocess.run(
-                sandbox.wrap(bwrap, mounts, Path("/"), command),
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

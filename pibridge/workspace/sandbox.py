@@ -9,11 +9,6 @@ from typing import NamedTuple
 
 from pibridge.system import paths
 
-_ISOLATION = (
-    *("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"),
-    *("--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"),
-)
-
 
 class Mount(NamedTuple):
     at: Path
@@ -21,14 +16,39 @@ class Mount(NamedTuple):
     folders: tuple[Path, ...] = ()  # to be made first
 
 
+_ROOT, _PROC = Path("/"), Mount(Path("/proc"), ("--proc",))
+BASE = (Mount(_ROOT, ("--ro-bind", "/")), Mount(Path("/dev"), ("--dev",)), _PROC)
+_CONTAINED, _POWERLESS = ("--unshare-pid", "--die-with-parent"), ("--cap-drop", "ALL")
+
+
 def wrap(bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]) -> list[str]:
+    options = _options([*BASE, *mounts])
+    return [bwrap, *_CONTAINED, *_POWERLESS, *options, "--chdir", str(cwd), "--", *command]
+
+
+def wrap_as_it_is(
+    bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]
+) -> list[str]:
+    """The other way round: everything can be written, and mounts say what cannot."""
+    options = _options([Mount(_ROOT, ("--dev-bind", "/")), _PROC, *mounts])
+    return [bwrap, *_CONTAINED, *options, "--chdir", str(cwd), "--", *command]
+
+
+def entering(bwrap: str, view: Path, mounts: Iterable[Mount]) -> list[str]:
+    """The start of a command that goes from one sandbox into a view that is mounted in it. They
+    share their processes, so what one command leaves running is there for the next."""
+    options = _options([Mount(_ROOT, ("--dev-bind", str(view))), *mounts])
+    return [bwrap, "--die-with-parent", *_POWERLESS, *options]
+
+
+def _options(mounts: Iterable[Mount]) -> list[str]:
     """The deeper mount wins; of two in one place, the later."""
-    arguments = [bwrap, *_ISOLATION]
+    options = []
     for mount in sorted({m.at: m for m in mounts}.values(), key=lambda m: len(m.at.parts)):
         for folder in mount.folders:
             folder.mkdir(parents=True, exist_ok=True)
-        arguments += [*mount.options, str(mount.at)]
-    return [*arguments, "--chdir", str(cwd), "--", *command]
+        options += [*mount.options, str(mount.at)]
+    return options
 
 
 def read_only(path: Path, at: Path | None = None) -> Mount:
@@ -75,16 +95,6 @@ def users_programs() -> list[Path]:
     return [
         p.resolve() for p in (paths.config_file().parent, paths.pi_agent_dir(), Path(sys.prefix))
     ]
-
-
-def for_pi() -> list[Mount]:
-    """Pi makes lock folders beside its settings merely to read them, so it gets a throwaway
-    folder with the real entries mounted in. Only refreshed logins are written through."""
-    if not (agent := paths.pi_agent_dir().resolve()).is_dir():
-        return []
-    entries = [entry for entry in agent.iterdir() if entry.suffix != ".lock"]
-    kinds = {"auth.json": written_through}
-    return [emptied(agent), *(kinds.get(entry.name, read_only)(entry) for entry in entries)]
 
 
 def is_inside(path: Path, folders: Iterable[Path]) -> bool:

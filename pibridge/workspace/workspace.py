@@ -15,10 +15,11 @@ from pibridge.errors import GitError, SetupError
 from pibridge.repo import snapshot, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import nul_separated
+from pibridge.repo.vocabulary import Vocabulary
 from pibridge.repo.worktree import Worktree
 from pibridge.system import processes, shell
 from pibridge.system.background import in_background
-from pibridge.system.text import Redactor, tail, uncoloured
+from pibridge.system.text import Redactor, storable, tail, uncoloured
 from pibridge.task import Base, Check, Plan, Verdict
 from pibridge.workspace import (
     commands,
@@ -126,7 +127,7 @@ class Workspace:
         self.has_unsaved_work = False
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
-        self.observer = observer
+        self.observer, self.vocabulary = observer, Vocabulary(plan, worktree.git)
         self._runs_alone = False
         self._moving: set[str] = set()  # the ignored entries that the user has changed meanwhile
 
@@ -261,7 +262,7 @@ class Workspace:
         timeout = timeout or self.conditions.verify_timeout
         ran = self._run(prepared.stage, check, env, timeout)
         done = self._cleaned(ran.finished)
-        rewrote = tuple(map(Redactor(), self.provisioner.modified())) if done.exit_code == 0 else ()
+        rewrote = tuple(map(storable, self.provisioner.modified())) if done.exit_code == 0 else ()
         verdict = Verdict(check, done.exit_code, done.output, done.seconds, rewrote)
         return verdict, prepared, ran.saw_new_files
 
@@ -366,6 +367,6 @@ class Workspace:
         return hashlib.sha256(listed).hexdigest()
 
     def _cleaned(self, done: processes.Finished) -> processes.Finished:
-        redactor = Redactor(from_files=self.secret_values(self.survey.secrets))
+        redactor = Redactor({}, self.secret_values(self.survey.secrets), self.vocabulary.has_word)
         output = redactor(self.outward(uncoloured(done.output)))
         return done._replace(output=tail(output, OUTPUT_CHARACTERS))

@@ -4,30 +4,32 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibridge.routing import ladder
-from pibridge.task import (
-    Outcome,
-    Plan,
-)
+from pibridge.task import Outcome, Plan, Status
 
 models = st.sampled_from("abcde")
 some_models = st.lists(models, unique=True).map(tuple)
-failures = st.sampled_from(sorted(ladder.REWORKED | ladder.FALLS_BACK))
+failures = st.one_of(
+    st.sampled_from(sorted({*ladder.REWORKED, *ladder.FALLS_BACK, Status.GAVE_UP})).map(Outcome),
+    st.just(Outcome(Status.DEGRADED, context_full=True)),
+)
 
 
 @given(models, some_models, some_models, st.integers(0, 3), st.data())
 def test_the_ladder_ends_and_keeps_to_the_configured_models(model, rungs, fallback, rework, data):
     plan = Plan("/", "implement", model, 1, (), ladder=rungs, fallback=fallback, rework=rework)
-    rung, reworks, broken = ladder.first(plan), 0, set()
+    rung, reworks, ruled_out = ladder.first(plan), 0, set()
     while True:
-        assert rung.model in {model, *rungs, *fallback} - broken
-        status = data.draw(failures)
-        if not (following := ladder.after(plan, rung, Outcome(status))):
+        assert rung.model in {model, *rungs, *fallback} - ruled_out
+        outcome = data.draw(failures)
+        if not (following := ladder.after(plan, rung, outcome)):
             break
-        if status in ladder.FALLS_BACK:
-            broken.add(rung.model)
+        if outcome.status not in ladder.REWORKED:
+            ruled_out.add(rung.model)
+        if following.rework_left == rung.rework_left:
+            assert outcome.status in ladder.FALLS_BACK and following.model in fallback
         else:
             reworks += 1
-            if following.model != rung.model:
-                assert rungs.index(following.model) > rung.height
+            assert outcome.status is not Status.UNREACHABLE
+            assert following.model == rung.model or rungs.index(following.model) > rung.height
         rung = following
-    assert reworks == rework if status in ladder.REWORKED else reworks <= rework
+    assert reworks == rework if outcome.status in ladder.REWORKED else reworks <= rework

@@ -1,25 +1,9 @@
 """Cheap first, strong when needed."""
 
-import socket
-
 import pytest
-from harness import BUGGY, FIX, FIXED, WRONG
+from harness import LADDER, WRONG, trail
 
-from pibridge.demo.model import Reply, bash, edit, provider, say, write, write_agent_dir
-
-LADDER = ["mock/weak", "mock/mid", "mock/strong"]
-MEND = write("calc.py", FIXED)
-
-
-def trail(task):
-    return [f"{attempt['model']} {attempt['status']}" for attempt in task["attempts"]]
-
-
-def with_dead_endpoint(world):
-    with socket.socket() as unused:
-        unused.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
-    write_agent_dir(world.agent, world.providers | {"dead": provider(url, {"model": 1})})
+from pibridge.demo.model import bash, edit, write
 
 
 @pytest.mark.real_pi
@@ -64,58 +48,6 @@ def test_which_models_are_tried(world, settings, flags, models):
     assert world.exec(world.script(), *flags)["status"] == "no_changes"
     assert [asked.model for asked in world.asked] == models
     assert ("You changed nothing" in world.asked[-1].texts("user")[-1]) == (len(models) > 1)
-
-
-@pytest.mark.real_pi
-def test_a_dead_endpoint_is_noticed_at_once_and_pis_settings_stay(world):
-    with_dead_endpoint(world)
-    world.configure(escalation=["dead/model", "mock/strong"])
-    settings = (world.agent / "settings.json").read_bytes()
-    task = world.exec(world.script(FIX), "--model", "dead/model")
-    assert trail(task) == ["dead/model unreachable"] and world.asked == []
-    entries = world.json("log", task["id"])
-    assert [entry["kind"] for entry in entries].count("error") == 1
-    assert entries[-1]["at"] - entries[1]["at"] < 10  # Pi's own retries take 14 s
-    assert (world.agent / "settings.json").read_bytes() == settings
-
-
-@pytest.mark.parametrize(
-    ("steps", "status"),
-    [
-        ([Reply("bad key", http_status=401)], "unreachable"),
-        ([say('<edit>\n[{"oldText": "a - b", "newText": "a + b"}]\n</edit>')], "degraded"),
-        ([edit("/invented/calc.py", "a", "b")] * 200, "degraded"),
-    ],
-    ids=["401", "calls as text", "loop"],
-)
-@pytest.mark.real_pi
-@pytest.mark.quick_cases(1)
-def test_a_broken_model_gives_way_to_the_fallback_without_spending_rework(world, steps, status):
-    assert world.exec(world.script(*steps), "--rework", "2")["status"] == status
-    assert len(world.asked) < 20
-
-    world.configure(fallback=["mock/mid"], escalation=LADDER)
-    task = world.exec(world.script(*steps, mid=[WRONG], strong=[MEND]), "--rework", "1")
-    assert trail(task) == [f"mock/weak {status}", "mock/mid verify_failed", "mock/strong verified"]
-
-
-def test_junk_text_after_a_real_edit_is_a_success(world):
-    junk = say('<tool_response>[{"name": "edit", "arguments": {}}]</tool_response>')
-    assert world.exec(world.script(FIX, junk))["status"] == "merged"
-
-
-@pytest.mark.real_pi
-def test_a_passing_429_is_ridden_out(world):
-    replies = iter([Reply("slow down", http_status=429), FIX])
-    assert trail(world.exec(world.script(lambda asked: next(replies)))) == ["mock/weak verified"]
-
-
-def test_a_worker_may_give_up(world):
-    world.configure(escalation=LADDER)
-    task = world.exec(world.script(FIX, say("I looked.\n**GIVE UP:** the spec is missing")))
-    assert "GIVE UP:" in world.asked[0].texts("user")[0]
-    assert trail(task) == ["mock/weak gave_up"] and "the spec is missing" in task["reason"]
-    assert world.read("calc.py") == BUGGY
 
 
 def test_the_cost_limit_holds_across_attempts(world):

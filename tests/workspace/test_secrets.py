@@ -1,11 +1,11 @@
 """Ignored secrets are there for verify, and for nobody else."""
 
 import pytest
-from harness import FIX, VERIFY, WRONG, until
+from harness import FIX, FIXED, VERIFY, WRONG, until
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibridge.demo.model import bash, call
+from pibridge.demo.model import bash, call, write
 from pibridge.system.text import Redactor
 from pibridge.workspace import secrets
 
@@ -74,3 +74,22 @@ def test_a_value_is_masked_however_the_file_is_written(tmp_path, value, form, st
     (tmp_path / ".env").write_bytes(f"{start}{line}\n".replace("\n", newline).encode())
     masked = Redactor(from_files=secrets.values(tmp_path, ".env"))(f"got {value}.")
     assert masked == "got [redacted API_KEY]."
+
+
+@pytest.mark.real_pi
+def test_a_password_that_is_a_word_of_the_projects_garbles_nothing(either_world):
+    world = either_world
+    world.repo = world.repo.rename(world.folder / "postgres-tools")
+    code = "import minioadmin  # postgres, dev-Pass-123\n"
+    world.commit({"db.py": code})
+    world.env |= {"POSTGRES_PASSWORD": "postgres", "S3_SECRET": "minioadmin"}
+    world.env |= {"DEV_PASSWORD": "dev-Pass-123", "MQ_PASSWORD": "rabbitmq", "KEY": "swordfish"}
+    steps = bash("cat db.py; pwd; echo $KEY"), bash("echo rabbitmq"), WRONG
+    task = world.exec(world.script(*steps), verify=f"cat db.py; {VERIFY}")
+    assert "minioadmin  # postgres, [redacted DEV_PASSWORD]" in task["verify"]["output"]
+    assert f"{world.repo}/test_calc.py" in task["verify"]["output"]
+    task = world.json("continue", task["id"], world.script(write("calc.py", FIXED)))
+    assert task["status"] == "merged"
+    shown, word, *_ = world.tool_results()
+    assert shown.startswith(code) and shown.endswith("postgres-tools\n[redacted KEY]\n")
+    assert word == "rabbitmq\n"

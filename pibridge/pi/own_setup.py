@@ -1,0 +1,68 @@
+"""What of the user's own Pi set-up a worker needs, to work as `pi -p` would in the checkout."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pibridge.errors import UsageError
+from pibridge.system import files, paths
+
+# Their libraries refresh tokens in the home folder, or Pi stores what it finds out about them.
+_KEEP_FILES = ("amazon-bedrock", "google-vertex", "llama.cpp")
+_CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
+
+
+def writes_own_files(model: str) -> bool:
+    """Whether Pi has a login to refresh, a key command or extensions."""
+    agent = paths.pi_agent_dir()
+    settings = _read(agent / "settings.json")
+    keys = _text(agent / "auth.json") + _text(agent / "models.json")
+    return (
+        model.partition("/")[0] in _KEEP_FILES
+        or bool(re.search(r'"oauth"|:\s*"!', keys))
+        or bool(settings.get("packages") or settings.get("extensions"))
+        or any(agent.glob("extensions/*"))
+    )
+
+
+def instructions(workdir: Path, root: Path, seen_at: Path) -> Iterator[str]:
+    """Arguments for the instruction files that Pi would find from `workdir`, and does not when it
+    trusts no project and has the checkout at `seen_at`."""
+    system, appended = (workdir / ".pi" / name for name in ("SYSTEM.md", "APPEND_SYSTEM.md"))
+    is_trusted = (system.is_file() or appended.is_file()) and _is_trusted(workdir)
+    if is_trusted and system.is_file():
+        yield from ("--system-prompt", str(system))
+    if not (is_trusted and appended.is_file()):
+        appended = paths.pi_agent_dir() / appended.name
+    # Once the flag is given, Pi no longer looks for that file by itself.
+    wanted = [appended] if appended.is_file() else []
+    for folder in reversed(root.parents):
+        if folder not in seen_at.parents:
+            wanted += [folder / name for name in _CONTEXT_FILES if (folder / name).is_file()][:1]
+    for path in wanted:
+        yield from ("--append-system-prompt", str(path))
+
+
+def _is_trusted(workdir: Path) -> bool:
+    agent = paths.pi_agent_dir()
+    decided = _read(agent / "trust.json")
+    for folder in (workdir, *workdir.parents):
+        if isinstance(decision := decided.get(str(folder)), bool):
+            return decision
+    return _read(agent / "settings.json").get("defaultProjectTrust") == "always"
+
+
+def _text(path: Path) -> str:
+    try:
+        return files.read_settings(path)
+    except UsageError:
+        return ""
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):  # Pi says what is wrong with its files
+        return {**json.loads(_text(path))}
+    return {}

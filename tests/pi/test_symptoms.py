@@ -1,0 +1,57 @@
+"""Tool calls written as text. The samples have the shapes that small real models gave."""
+
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pibridge.pi.symptoms import has_call_as_text, is_call_as_text
+
+CALLS = [
+    '{"name": "edit", "arguments": {"path": "calc.py", "edits": [{"oldText": "a - b"',
+    '[{"name":"write","parameters":{"path":"a"}}]',
+    "{'name': 'bash', 'arguments': {'command': 'ls'}}",
+    '{\n  "name": "read",\n  "arguments": {\n    "path": "calc.py"\n  }\n}',
+    '{"type": "function", "function": {"name": "str_replace", "arguments": "{',
+    '{"arguments": {"path": "calc.py"}, "name": "read"}',
+    '{tool_call}\n{"name": "edit"',
+    "<tool_call>edit calc.py",
+    "<|tool_call|>[{",
+    "<|python_tag|>ls",
+    '[TOOL_CALLS]edit{"path"',
+    "<function=edit>\n<parameter=path>",
+    'edit(path="calc.py", edits=[])',
+]
+PROSE = [
+    "I changed nothing, since add() is right as it is.",
+    "The server parses a `<tool_call>` tag in parser.py:12.",
+    'The manifest has {"name": "shop", "version": "1.0"}.',
+    "read(path) returns bytes, and edit() is unused.",
+    "Function arguments:\n- name: the tool\n- arguments: a table",
+    "[Functions](docs/api.md) are listed there.",
+    "```js\n{ functionName: 1 }\n```",
+]
+words = st.text("abc .,\n", max_size=40)
+
+
+@given(st.sampled_from(CALLS), words, words, st.sampled_from(["{}", "```json\n{}\n```"]))
+def test_a_call_is_found_whatever_surrounds_it(call, before, after, fence):
+    assert has_call_as_text(f"{before}\n{fence.format(call)}{after}")
+    assert is_call_as_text(f"{fence.format(call)}\n{after}")
+
+
+@pytest.mark.parametrize("text", PROSE)
+def test_prose_is_no_call(text):
+    assert not has_call_as_text(text) and not is_call_as_text(text)
+
+
+def test_an_answer_may_quote_a_call():
+    assert not is_call_as_text(f"The fixture in a.py:3 sends:\n```\n{CALLS[0]}\n```")
+
+
+@pytest.mark.parametrize("piece", ["{", " ", "\n", '{"args":', "{\n", "[\n", "<"])
+def test_a_long_answer_is_read_quickly(piece):
+    began = time.process_time()
+    assert not has_call_as_text(f"a{piece * 100_000}a")
+    assert time.process_time() - began < 2
