@@ -138,8 +138,11 @@ def _refuse_bad_values(request: Request) -> None:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
     if request.rework is not None and not 0 <= request.rework <= MAX_REWORK:
         raise UsageError(f"Rework is {request.rework}. Give 0 to {MAX_REWORK}.")
-    if request.max_cost is not None and not 0 <= request.max_cost < math.inf:
-        raise UsageError(f"The cost limit is {request.max_cost}. Give dollars, 0 or more.")
+    if request.max_cost is not None and not 0 < request.max_cost < math.inf:
+        raise UsageError(
+            f"The cost limit is {request.max_cost:g}. "
+            "Give more than 0 dollars, or leave it out for no limit."
+        )
     if request.timeout_ms is not None and request.timeout_ms <= 0:
         raise UsageError("The timeout must be more than 0.")
 
