@@ -4,16 +4,14 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import msgspec
 from anyio import to_thread
 from msgspec import UnsetType
 
-from pibridge.config.values import explain
 from pibridge.errors import UsageError
 from pibridge.report import figures, steps, tables, tasks
-from pibridge.server import tools
+from pibridge.server import parsing, tools
 from pibridge.supervisor import control, diffs, dispatch, reading
 from pibridge.task import Request, Task, TaskView
 
@@ -21,19 +19,6 @@ T = TypeVar("T")
 
 _PROGRESS_SECONDS = 1.0
 _PAGE = tasks.REPLY_CHARACTERS - 200
-
-
-def parse(name: str, given: dict[str, Any]) -> tools.Arguments:
-    if name not in tools.TOOLS:
-        raise UsageError(f"There is no tool {name[:60]!r}. Use one of: {', '.join(tools.TOOLS)}.")
-    kind = tools.TOOLS[name].arguments
-    # Some hosts send null for what the model left out.
-    known = kind.__struct_encode_fields__
-    given = {key: value for key, value in given.items() if value is not None or key not in known}
-    try:
-        return msgspec.convert(given, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise UsageError(f"{name}: {explain(error, kind, noun='argument')}") from None
 
 
 class Call:
@@ -48,7 +33,8 @@ class Call:
                 task = await _call(dispatch.execute, _request(arguments))
                 views = [TaskView(task)] if arguments.async_ else await self._wait([task.id])
             case tools.Result(ids, wait_ms):
-                views = await self._wait(_names(ids), min(wait_ms, self._max_wait * 1000) / 1000)
+                seconds = min(wait_ms, self._max_wait * 1000) / 1000
+                views = await self._wait(parsing.task_ids(ids), seconds)
             case tools.Listing(workdir):
                 listed = await _call(reading.status, reading.root_of(workdir or "."))
                 return tables.status_for_host(listed, time.time())
@@ -90,15 +76,6 @@ async def _call(function: Callable[..., T], *arguments: object) -> T:
     return await to_thread.run_sync(partial(function, *arguments))
 
 
-def _names(given: str | list[str]) -> tuple[str, ...]:
-    if isinstance(given, str):
-        try:  # models often send a list as its JSON text
-            given = msgspec.json.decode(given, type=list[str])
-        except msgspec.DecodeError:
-            given = [str(given)]
-    return tuple(filter(None, given))
-
-
 def _given(value: T | UnsetType) -> T | None:
     return None if isinstance(value, UnsetType) else value
 
@@ -110,15 +87,15 @@ def _request(given: tools.Execute) -> Request:
         mode=_given(given.mode),
         model=given.model or None,
         thinking=_given(given.thinking),
-        files=_names(given.files),
+        files=tuple(given.files),
         constraints=given.constraints or None,
         verify=given.verify or None,
-        scope=_names(given.scope),
+        scope=tuple(given.scope),
         rework=_given(given.rework),
         escalate=given.escalate,
         merge=given.merge,
         edit_tests=given.edit_tests,
-        after=_names(given.after),
+        after=tuple(given.after),
         profile=given.profile or None,
         max_cost=_given(given.max_cost),
         timeout_ms=_given(given.timeout_ms),

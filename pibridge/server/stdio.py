@@ -21,13 +21,13 @@ def serve(max_wait: float) -> None:
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        from pibridge.server import calls  # hosts wait only a moment for the list of tools
+        from pibridge.server import calls, parsing  # hosts wait only a moment for the list of tools
 
         async def notify(seconds: float, message: str) -> None:
             await context.session.report_progress(seconds, message=message)
 
         try:
-            arguments = calls.parse(params.name, params.arguments or {})
+            arguments = parsing.parse(params.name, params.arguments or {})
             return _result(await calls.Call(max_wait, notify).answer(arguments))
         except (PibridgeError, OSError) as error:
             return _result(head(printable(str(error)), _LONGEST_ERROR), is_error=True)

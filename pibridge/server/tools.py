@@ -19,8 +19,6 @@ INSTRUCTIONS = (
 REPORT_PATH = ":report"
 MOST_SCHEMA_BYTES = 6500
 
-Names = str | list[str]
-
 
 def _about(text: str, **limits: Any) -> Meta:
     return Meta(description=text, **limits)
@@ -36,28 +34,29 @@ class Execute(Arguments):
     mode: Annotated[Mode, _about("explore is read-only, and gives an answer.")] | UnsetType = UNSET
     model: Annotated[str, _about("A configured name, or provider/id.")] = ""
     thinking: Thinking | UnsetType = UNSET
-    files: Annotated[Names, _about("Paths to start from.")] = ""
+    files: Annotated[list[str], _about("Paths to start from.")] = []
     constraints: str = ""
     verify: Annotated[
         str, _about("Shell command that must exit 0. Without one, nothing merges.")
     ] = ""
-    scope: Annotated[Names, _about("The only paths it may change; * and ** work.")] = ""
+    scope: Annotated[list[str], _about("The only paths it may change; * and ** work.")] = []
     rework: Annotated[int, _about("Retries after a failure.", ge=0, le=MAX_REWORK)] | UnsetType = (
         UNSET
     )
     escalate: Annotated[bool, _about("Rework on the next stronger model.")] = True
     merge: Annotated[MergeMode, _about("apply leaves uncommitted edits.")] = "apply"
     edit_tests: Annotated[bool, _about("The task is meant to change existing tests.")] = False
-    after: Annotated[Names, _about("Ids of tasks that must be merged first.")] = ""
+    after: Annotated[list[str], _about("Ids of tasks that must be merged first.")] = []
     profile: Annotated[str, _about("Extra tools for the worker.")] = ""
-    max_cost: Annotated[float, _about("USD.", ge=0)] | UnsetType = UNSET
+    max_cost: Annotated[float, _about("USD. Omit for no limit.")] | UnsetType = UNSET
     timeout_ms: Annotated[int, _about("Per attempt. Default 600000.", ge=1000)] | UnsetType = UNSET
     include_context: Annotated[bool, _about("Pass on the repository's brief.")] = True
     async_: Annotated[bool, _about("Return the id at once.")] = field(default=False, name="async")
 
 
 class Result(Arguments):
-    task_id: Annotated[Names, _about("One id, or a list.")]
+    # Declared a string, as in the other tools, so that a host that validates lets one id through.
+    task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
     wait_ms: Annotated[int, _about("How long to wait for all of them to end.", ge=0)] = 0
 
 
@@ -170,15 +169,26 @@ def _ascii_json(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _schema(arguments: type[Arguments]) -> dict[str, Any]:
+def declaration(arguments: type[Arguments]) -> dict[str, Any]:
+    """The arguments as a JSON schema in which each has one type: some providers take no other."""
     _, found = msgspec.json.schema_components([arguments])
     schema: dict[str, Any] = found[arguments.__name__]
+    for spec in schema["properties"].values():
+        if "anyOf" in spec:
+            spec |= spec.pop("anyOf")[0]
+        if "enum" in spec:
+            spec["type"] = "string"
+    return schema
+
+
+def _schema(arguments: type[Arguments]) -> dict[str, Any]:
+    schema = declaration(arguments)
     del schema["title"]
     for spec in schema["properties"].values():
         if not spec.get("default"):
             spec.pop("default", None)
-        if "enum" in spec:
-            spec["type"] = "string"
+        # A host that validates would refuse the 0 that stands for "left out".
+        spec.pop("minimum", None)
     if not schema["required"]:
         del schema["required"]
     return schema
