@@ -32,8 +32,9 @@ def id_in(text):
 
 
 @asynccontextmanager
-async def host(world, max_wait="120s", **options):
+async def host(world, max_wait="120s", cwd=None, **options):
     arguments = ["serve", "--max-wait", max_wait]
-    server = StdioServerParameters(command=PIBRIDGE, args=arguments, env=world.env, cwd=world.repo)
+    cwd = cwd or world.repo
+    server = StdioServerParameters(command=PIBRIDGE, args=arguments, env=world.env, cwd=cwd)
     async with Client(server, **options) as client:
         yield Host(client)

@@ -11,7 +11,7 @@ from msgspec import UnsetType
 
 from pibridge.errors import UsageError
 from pibridge.report import figures, steps, tables, tasks
-from pibridge.server import parsing, tools
+from pibridge.server import parsing, tools, workdir
 from pibridge.supervisor import control, diffs, dispatch, reading
 from pibridge.task import Request, Task, TaskView
 
@@ -24,20 +24,27 @@ _PAGE = tasks.REPLY_CHARACTERS - 200
 class Call:
     """One tool call. Cancelling it stops the waiting, and never the task."""
 
-    def __init__(self, max_wait: float, notify: Callable[[float, str], Awaitable[None]]) -> None:
+    def __init__(
+        self,
+        max_wait: float,
+        notify: Callable[[float, str], Awaitable[None]],
+        ask_for_roots: workdir.AskForRoots,
+    ) -> None:
         self._started, self._max_wait, self._notify = time.monotonic(), max_wait, notify
+        self._ask_for_roots = ask_for_roots
 
     async def answer(self, arguments: tools.Arguments) -> str:
         match arguments:
             case tools.Execute():
-                task = await _call(dispatch.execute, _request(arguments))
+                if not (folder := await workdir.choose(arguments.workdir, self._ask_for_roots)):
+                    raise UsageError(workdir.UNKNOWN)
+                task = await _call(dispatch.execute, _request(arguments, folder))
                 views = [TaskView(task)] if arguments.async_ else await self._wait([task.id])
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
                 views = await self._wait(parsing.task_ids(ids), seconds)
-            case tools.Listing(workdir):
-                listed = await _call(reading.status, reading.root_of(workdir or "."))
-                return tables.status_for_host(listed, time.time())
+            case tools.Listing(given):
+                return await _call(_listing, await workdir.choose(given, self._ask_for_roots))
             case tools.Steer(task_id, message):
                 return steps.steered(await _call(control.steer, task_id, message))
             case tools.Continue(task_id, message, model):
@@ -80,10 +87,10 @@ def _given(value: T | UnsetType) -> T | None:
     return None if isinstance(value, UnsetType) else value
 
 
-def _request(given: tools.Execute) -> Request:
+def _request(given: tools.Execute, folder: str) -> Request:
     return Request(
         task=given.task,
-        workdir=given.workdir or ".",
+        workdir=folder,
         mode=_given(given.mode),
         model=given.model or None,
         thinking=_given(given.thinking),
@@ -101,6 +108,15 @@ def _request(given: tools.Execute) -> Request:
         timeout_ms=_given(given.timeout_ms),
         include_context=given.include_context,
     )
+
+
+def _listing(folder: str | None) -> str:
+    if folder:
+        return tables.status_for_host(reading.status(reading.root_of(folder)), time.time())
+    if not (views := reading.status(None)):
+        return "No tasks in any repository."
+    heading = "Tasks of every repository. For one, pass an absolute workdir."
+    return f"{heading}\n{tables.status_for_host(views, time.time())}"
 
 
 def _page(task_id: str, path: str, offset: int) -> str:

@@ -1,6 +1,7 @@
 """Serving the tools over standard input and output."""
 
 import traceback
+from functools import partial
 from typing import Any
 
 import anyio
@@ -12,15 +13,18 @@ from pibridge import __version__
 from pibridge.config import Settings, load_settings
 from pibridge.errors import PibridgeError
 from pibridge.server import tools
+from pibridge.server.roots import Question, Roots
 from pibridge.system.text import head, printable, storable
 
 _LONGEST_ERROR = 3000
 
 
 def serve(max_wait: float) -> None:
+    roots = Roots()
+
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
         from pibridge.server import calls, parsing  # hosts wait only a moment for the list of tools
 
         async def notify(seconds: float, message: str) -> None:
@@ -28,7 +32,10 @@ def serve(max_wait: float) -> None:
 
         try:
             arguments = parsing.parse(params.name, params.arguments or {})
-            return _result(await calls.Call(max_wait, notify).answer(arguments))
+            call = calls.Call(max_wait, notify, partial(roots.ask, context, params))
+            return _result(await call.answer(arguments))
+        except Question as question:
+            return question.reply
         except (PibridgeError, OSError) as error:
             return _result(head(printable(str(error)), _LONGEST_ERROR), is_error=True)
         except Exception as error:

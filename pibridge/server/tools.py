@@ -30,7 +30,9 @@ class Arguments(Struct, forbid_unknown_fields=True, rename="camel"):
 
 class Execute(Arguments):
     task: Annotated[str, _about("What to do. The worker sees none of your conversation.")]
-    workdir: Annotated[str, _about("Absolute path. Default: the server's directory.")] = ""
+    workdir: Annotated[
+        str, _about("Absolute path. Default: the server's directory, unless ~ or /.")
+    ] = ""
     mode: Annotated[Mode, _about("explore is read-only, and gives an answer.")] | UnsetType = UNSET
     model: Annotated[str, _about("A configured name, or provider/id.")] = ""
     thinking: Thinking | UnsetType = UNSET
