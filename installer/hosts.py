@@ -70,6 +70,7 @@ class Host:
     call_limit: int = 60  # seconds, when the entry sets none
     timeout_key: str | None = None
     timeout_units: int = 1  # to the second
+    startup_wait_key: str | None = None  # top-level: how long its first request waits for servers
     skills: Literal[".agents", ".claude"] | None = ".agents"
     trust_step: str = ""  # before it reads a project's file
     trusts: Callable[[Mapping[str, Any]], bool] | None = None  # given its `projects` entry
@@ -105,6 +106,7 @@ _DECLARED = (
         environment="listed",
         call_limit=300,
         timeout_key="tool_timeout_sec",
+        startup_wait_key="mcp_optional_startup_grace_ms",
         trust_step="trust this folder when it asks",
         trusts=_codex_trusts,
     ),

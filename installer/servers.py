@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from pibridge.errors import Refused
-from pibridge.installer import entry
+from pibridge.installer import entry, startup
 from pibridge.installer.changes import Change, Outcome, read
 from pibridge.installer.formats import Document, Unreadable
 from pibridge.installer.hosts import HOSTS, SERVER, Host
@@ -28,6 +28,13 @@ class Site(NamedTuple):
 
     def document(self) -> Document:
         return Document.load(self.host.syntax, read(self.path))
+
+    def inherited(self) -> Document:
+        """The user-wide settings that a project's file overrides, as far as they can be read."""
+        with suppress(Unreadable, Refused):
+            if self.project and (user_wide := site_for(self.host, None)).path != self.path:
+                return user_wide.document()
+        return Document(self.host.syntax, "")
 
     def in_use(self) -> bool:
         """Whether it holds an entry of our name or, if it cannot be parsed, looks as if it does."""
@@ -62,7 +69,8 @@ def survey(records: Records, projects: Iterable[Path | None]) -> list[Site]:
 
 
 def snippet(host: Host) -> str:
-    return Document(host.syntax, "").put(host.keys, entry.fresh(host)).text.rstrip("\n")
+    document = Document(host.syntax, "").put(host.keys, entry.fresh(host))
+    return startup.hint(host) + document.text.rstrip("\n")
 
 
 def install(site: Site, records: Records, *, force: bool, only_refresh: bool = False) -> Change:
@@ -91,6 +99,8 @@ def install(site: Site, records: Records, *, force: bool, only_refresh: bool = F
         if found is None and content is not None:
             undone = _without_entry(edited, host, record).encode()
             record = replace(record, seam=Seam.between(undone, content))
+        if host.startup_wait_key:
+            edited = startup.with_wait(host, edited, site.inherited())
         note = f"{site.path} {lax_json(host)}. Remove them." if edited.too_lax else ""
         return Outcome(edited.encode(), replace(record, written=ours), note)
 
@@ -100,8 +110,11 @@ def install(site: Site, records: Records, *, force: bool, only_refresh: bool = F
 
 def remove(site: Site, records: Records) -> Change:
     def decide(content: bytes | None, document: Document, found: Any) -> Outcome:
+        # The reverse of the order in which they went in, so that the seam still fits.
+        document = startup.without_wait(site.host, document)
         if not entry.command_of(site.host, found):
-            return Outcome(content, None, _not_ours(site) if found is not None else "")
+            left = None if content is None else document.encode()
+            return Outcome(left, None, _not_ours(site) if found is not None else "")
         record = site.record(records) or EntryRecord(site.host.name, "")
         rest = _without_entry(document, site.host, record)
         # OpenCode adds `$schema` to any file that it loads.

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from pibridge.config import parse_duration
 from pibridge.errors import PibridgeError, Refused, UsageError
-from pibridge.installer import entry, launcher, plans, records, servers, skill, variables
+from pibridge.installer import entry, launcher, plans, records, servers, skill, startup, variables
 from pibridge.installer.changes import read
 from pibridge.installer.doctor import host_environment
 from pibridge.installer.doctor.findings import Finding, from_error
-from pibridge.installer.formats import Unreadable
+from pibridge.installer.formats import Document, Unreadable
 from pibridge.installer.hosts import HOSTS, SERVER, Host
 from pibridge.installer.servers import Site
 from pibridge.system import paths
@@ -61,6 +61,7 @@ def _site(site: Site, known: records.Records, probe: bool) -> Iterator[Finding]:
     faults = [
         *_launcher(site, command, program),
         *_settings(site, found, command),
+        *_startup(site, document),
         *_environment(host, env),
         *_trust(site),
     ]
@@ -109,6 +110,16 @@ def _settings(site: Site, found: entry.Entry, command: entry.Command) -> Iterato
             yield Finding("problem", host.name, message, _UPDATE)
     except UsageError:
         yield Finding("problem", host.name, f"--max-wait {wait} is not a time", _UPDATE)
+
+
+def _startup(site: Site, document: Document) -> Iterator[Finding]:
+    host = site.host
+    if startup.is_missing(host, document) and startup.is_missing(host, site.inherited()):
+        message = (
+            f"{site.path} lacks `{host.startup_wait_key}`, "
+            f"so {host.title} may send its first request without the tools"
+        )
+        yield Finding("warning", host.name, message, "Run `pibridge update`.")
 
 
 def _environment(host: Host, env: Mapping[str, str]) -> Iterator[Finding]:

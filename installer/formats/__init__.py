@@ -90,6 +90,15 @@ class Document:
         text = _EDITORS[self.syntax].put(self.text, keys, value)
         return self._confirmed(text, keys, value)
 
+    def put_with_comment(self, keys: Keys, value: object, comment: str) -> "Document":
+        assert self.syntax == "toml"
+        text = toml.add_comment(self.put(keys, value).text, keys, comment)
+        return self._confirmed(text, keys, value)
+
+    def comment_on(self, keys: Keys) -> str:
+        assert self.syntax == "toml"
+        return toml.comment_on(self.text, keys)
+
     def drop(self, keys: Keys) -> "Document":
         text = _EDITORS[self.syntax].drop(self.text, keys)
         return self._confirmed(text, keys, None)

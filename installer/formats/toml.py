@@ -29,6 +29,7 @@ _OPAQUE = re.compile(
     r"|'''.*?'{3,5}|'[^']*'",
     re.DOTALL,
 )
+_DIRECTIVES = re.compile(r"(?:#:.*\n)+")  # such as `#:schema`, which editors read only at the top
 _PUNCTUATION = re.compile(r"[\[\]{},\n]|\Z")
 
 
@@ -59,6 +60,17 @@ def comments(text: str) -> list[str]:
     return [found[1] for found in _OPAQUE.finditer(text) if found[1]]
 
 
+def comment_on(text: str, keys: Keys) -> str:
+    """The comment that follows a key's value on its line."""
+    end = _end_of(text, keys)
+    return text[end : line_end(text, end)].strip()
+
+
+def add_comment(text: str, keys: Keys, comment: str) -> str:
+    end = _end_of(text, keys)
+    return f"{text[:end]} {comment}{text[end:]}"
+
+
 def put(text: str, keys: Keys, value: object) -> str:
     newline, items = newline_of(text), list(_items(text))
     for item in reversed(items):  # an inline table comes before its members
@@ -74,7 +86,8 @@ def put(text: str, keys: Keys, value: object) -> str:
     neighbours = [item for item in items if not item.inline and _within(keys[:-1], item.table)]
     if not neighbours:
         line = _pair(keys, value, newline)
-        return line + newline + text if items else _append(text, line)
+        at = directives.end() if (directives := _DIRECTIVES.match(text)) else 0
+        return text[:at] + line + newline + text[at:] if items else _append(text, line)
     nearest = max(neighbours, key=lambda item: (_shared(item.keys, keys), item.start))
     at = line_end(text, nearest.end)
     return text[:at] + newline + _pair(keys[len(nearest.table) :], value, newline) + text[at:]
@@ -96,6 +109,10 @@ def drop(text: str, keys: Keys) -> str:
         opens_file = line_start(text, first.start) == 0
         text = re.sub(r"\A\r?\n", "", rest) if opens_file else text[:start] + rest
     return text
+
+
+def _end_of(text: str, keys: Keys) -> int:
+    return next(item.end for item in _items(text) if item.keys == keys)
 
 
 def _within(keys: Keys, outer: Keys) -> bool:

@@ -5,11 +5,12 @@ Run with `pytest -m hosts`. Both models are scripted, and the hosts come from np
 
 import json
 import subprocess
+import sys
 
 import pytest
-from harness import FIX, FIXED, VERIFY, network_env
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, network_env
 from host_model import HostModel
-from installing import given, succeed
+from installing import given, put
 
 from pibridge.demo.model import provider, write_agent_dir
 
@@ -44,9 +45,8 @@ def codex(url):
         f'model_providers.scripted={{name="scripted",base_url="{url}/v1",wire_api="responses"}}',
         *("check_for_update_on_startup=false", "analytics.enabled=false"),
         *("features.plugins=false", "features.apps=false"),
-        # Nobody is there to approve a call, and the first request must wait for the tools.
+        # Nobody is there to approve a call.
         'mcp_servers.pibridge.default_tools_approval_mode="approve"',
-        "mcp_optional_startup_grace_ms=0",
     ]
     return ["exec", *(word for setting in settings for word in ("-c", setting))], {}
 
@@ -75,6 +75,15 @@ def claude(url):
     }
 
 
+def slow_pibridge(world):
+    """A pibridge that `setup` takes for itself, and whose server starts as on a busy machine."""
+    delay = 'import sys, time\nif "serve" in sys.argv:\n    time.sleep(3)\n'
+    script = f"#!{sys.executable}\n{delay}exec(open({str(PIBRIDGE)!r}).read())\n"
+    path = put(world.folder / "slow" / "pibridge", script)
+    path.chmod(0o755)
+    return path
+
+
 @pytest.mark.parametrize("scope", ["global", "project"])
 def test_the_host_sees_the_skill_and_gets_a_task_merged(world, program, scope):
     host = program.name
@@ -84,17 +93,21 @@ def test_the_host_sees_the_skill_and_gets_a_task_merged(world, program, scope):
     world.env |= {"GATEWAY_KEY": "scripted", "XDG_STATE_HOME": str(world.folder / "elsewhere")}
     if host == "codex":
         given(world, host, f'[projects."{world.repo}"]\ntrust_level = "trusted"\n')
-    succeed(world, "setup", "--host", host, "--scope", scope)
+    pibridge = slow_pibridge(world) if host == "codex" else PIBRIDGE
+    assert str(pibridge) in world.must(pibridge, "setup", "--print")
+    world.must(pibridge, "setup", "--host", host, "--scope", scope)
 
     call = {"task": world.script(FIX), "workdir": str(world.repo), "verify": VERIFY}
     with HostModel("pi_execute", call) as model:
         arguments, env = {"codex": codex, "opencode": opencode, "claude": claude}[host](model.url)
         world.must(program, *arguments, "Fix the bug.", env=env, timeout=300)
 
-    (task,) = world.json("status")
-    assert task["status"] == "merged" and world.read("calc.py") == FIXED
     first, last = model.requests[0], model.requests[-1]
     assert "pi-delegate" in first
+    if host != "claude":  # which loads a tool only when the model asks for it
+        assert "pi_execute" in json.dumps(json.loads(first)["tools"])
+    (task,) = world.json("status")
+    assert task["status"] == "merged" and world.read("calc.py") == FIXED
     assert task["id"] in last and task["id"] not in first
 
     # The host has been at its own files by now.

@@ -106,7 +106,8 @@ def round_trip(world, host, content, data):
     path, table = given(world, host, content), HOSTS[host].table
     set_up(host)
     servers = data.get(table, {}) | {"pibridge": entry.fresh(HOSTS[host])}
-    assert meaning(host, path) == data | {table: servers}
+    wait = {"mcp_optional_startup_grace_ms": 15_000} if host == "codex" else {}
+    assert meaning(host, path) == data | {table: servers} | wait
     written = path.read_bytes()
     assert is_subsequence(content, written)
     if b"\r\n" in content:
