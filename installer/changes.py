@@ -15,7 +15,7 @@ from pibridge.installer.hosts import Host
 from pibridge.installer.records import Record
 from pibridge.system.text import Redactor
 
-Kind = Literal["mcp", "skill", "config"]
+Kind = Literal["mcp", "skill", "config", "models"]
 Action = Literal["create", "update", "delete", "none"]
 
 _SECRET = re.compile(

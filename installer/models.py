@@ -28,5 +28,5 @@ def ask(pi: catalog.Pi) -> catalog.Catalog:
 def how_to_add(pi: catalog.Pi) -> str:
     return (
         f"Run `{shlex.join(pi.command)}` and use /login, export a provider's key, "
-        f"or add a provider to {paths.pi_agent_dir() / 'models.json'}."
+        "or start Ollama, llama.cpp or LM Studio and run `pibridge setup`."
     )

@@ -1,7 +1,7 @@
 """What `setup`, `update` and `uninstall` would change. Nothing here writes."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,6 +9,7 @@ from pibridge.errors import UsageError
 from pibridge.installer import launcher, records, servers, skill
 from pibridge.installer.changes import Kind, Plan
 from pibridge.installer.hosts import HOSTS, Host
+from pibridge.installer.local import ladder, offers
 from pibridge.system import paths
 
 Scope = Literal["project", "global"]
@@ -27,11 +28,13 @@ def named(names: Sequence[str]) -> list[Host]:
     return [HOSTS[name] for name in dict.fromkeys(names)]
 
 
-def unattended(names: Sequence[str], scope: Scope | None) -> dict[Host, Path | None]:
+def unattended(
+    names: Sequence[str], scope: Scope | None, *, needs_one: bool = True
+) -> dict[Host, Path | None]:
     """Each host to set up, with its project or None: those named, else those found."""
     project = project_root() if scope == "project" else None
     hosts = named(names) or [h for h in HOSTS.values() if h.detected and h.files(project)]
-    if not hosts:
+    if needs_one and not hosts:
         raise UsageError(f"Found no host. Name one with --host: {', '.join(HOSTS)}.")
     for host in hosts:
         if not host.files(project):
@@ -61,6 +64,18 @@ def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool
             "Install it with `uv tool install` or `pipx install`, then run `pibridge update`."
         )
     return plan
+
+
+def add_local_models(
+    plan: Plan, names: Sequence[str], force: bool, say: Callable[[str], object]
+) -> None:
+    """For a `setup` that asks nothing. With no `names`, it only says what there is."""
+    found = offers.find(plan)
+    if chosen := offers.named(found, names, force=force):
+        offers.add_to_pi(plan, chosen, say)
+        plan.add(ladder.add([offer.id for offer in chosen]))
+    else:
+        offers.mention(plan, found)
 
 
 class Selection(NamedTuple):
@@ -120,6 +135,8 @@ def uninstall(selection: Selection, parts: Collection[Kind], force: bool) -> Pla
             plan.remarks.append(
                 f"The skill stays in {copy.path.parent}; `pibridge remove skill` removes it."
             )
+    if "models" in parts and not selection.hosts and not selection.scope:
+        offers.take_out(plan, known)
     return plan
 
 

@@ -57,13 +57,33 @@ class SkillRecord(Value, tag="skill"):
     digest: str
 
 
-Record = EntryRecord | SkillRecord
+class ModelsRecord(Value, tag="models"):
+    """What was put into Pi's models.json, by provider."""
+
+    providers: dict[str, dict[str, Any]] = {}  # those that we made, without their models
+    models: dict[str, list[dict[str, Any]]] = {}
+    made_lists: tuple[str, ...] = ()  # the user's providers that had no `models`
+    made_file: bool = False
+    made_table: bool = False
+    seam: Seam | None = None
+
+    @property
+    def ids(self) -> list[str]:
+        return [f"{name}/{one['id']}" for name, models in self.models.items() for one in models]
+
+
+Record = EntryRecord | SkillRecord | ModelsRecord
 
 
 class Records(msgspec.Struct):
     format: int
     files: dict[str, Record] = {}
     folders: list[str] = []  # that we made
+
+
+class _Stored(Records):
+    # Apart from `files`, where an older pibridge would take an unknown kind for damage.
+    models: dict[str, ModelsRecord] = {}
 
 
 class _AnyFormat(msgspec.Struct):
@@ -85,7 +105,8 @@ def load() -> Records:
                 f"{path} has format {found}, and this pibridge reads format {FORMAT}. "
                 "Upgrade pibridge."
             )
-        return msgspec.json.decode(content, type=Records)
+        stored = msgspec.json.decode(content, type=_Stored)
+        return Records(stored.format, {**stored.files, **stored.models}, stored.folders)
     except msgspec.MsgspecError as error:
         raise Refused(
             f"{path} is damaged ({error}). Delete it: entries are recognised without it."
@@ -93,7 +114,10 @@ def load() -> Records:
 
 
 def save(records: Records) -> None:
-    content = msgspec.json.format(msgspec.json.encode(records))
+    models = {path: r for path, r in records.files.items() if isinstance(r, ModelsRecord)}
+    others = {path: r for path, r in records.files.items() if path not in models}
+    stored = _Stored(records.format, others, records.folders, models)
+    content = msgspec.json.format(msgspec.json.encode(stored))
     files.write_atomically(folder() / "records.json", content, durable=True)
 
 

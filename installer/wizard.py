@@ -13,16 +13,20 @@ from pibridge.errors import PibridgeError, UsageError
 from pibridge.installer import models, plans, starter
 from pibridge.installer.changes import Change, Kind, Plan
 from pibridge.installer.hosts import HOSTS, Host
+from pibridge.installer.local import ladder, offers
 from pibridge.pi import catalog, runtime
 from pibridge.system import paths
 from pibridge.system.text import printable
 from pibridge.task import MAX_REWORK
+
+_TICKING = "(space ticks, enter confirms)"
 
 
 def interview(
     names: Sequence[str],
     scope: plans.Scope | None,
     parts: Collection[Kind],
+    local: Sequence[str],
     *,
     force: bool,
     dry_run: bool,
@@ -30,7 +34,8 @@ def interview(
     targets = _targets(names, scope)
     plan = plans.setup(targets, parts, force)
     if "config" in parts and not plan.problems:
-        for offer in (_verify, partial(_config, plan, dry_run)):
+        chosen = _local_models(plan, local, force)
+        for offer in (_verify, partial(_config, plan, chosen, dry_run)):
             try:
                 if change := offer():
                     plan.add(change)
@@ -40,15 +45,17 @@ def interview(
 
 
 def _targets(names: Sequence[str], scope: plans.Scope | None) -> dict[Host, Path | None]:
-    hosts: list[Host] = (
+    choices = [Choice(host.title, host, checked=host.detected) for host in HOSTS.values()]
+    ticked = (
         plans.named(names)
         or questionary.checkbox(
             "Which hosts should delegate to Pi?",
-            [Choice(host.title, host, checked=host.detected) for host in HOSTS.values()],
+            [*choices, Choice("None: only the command line", "")],
             validate=lambda ticked: bool(ticked) or "Tick at least one, with the space bar.",
-            instruction="(space ticks, enter confirms)",
+            instruction=_TICKING,
         ).unsafe_ask()
     )
+    hosts: list[Host] = [host for host in ticked if host]
     root = plans.project_root()
     global_only = [host.title for host in hosts if not host.project_files]
     if not scope and len(global_only) < len(hosts):
@@ -63,6 +70,30 @@ def _targets(names: Sequence[str], scope: plans.Scope | None) -> dict[Host, Path
     elif scope == "project" and global_only:
         raise UsageError(f"{global_only[0]} has no project settings. Give it --scope global.")
     return {host: root if scope == "project" and host.project_files else None for host in hosts}
+
+
+def _local_models(plan: Plan, names: Sequence[str], force: bool) -> list[str]:
+    """Those that were chosen, and that the plan now adds to Pi."""
+    found = offers.find(plan)
+    chosen = offers.named(found, names, force=force)
+    usable = [offer for offer in found if force or offer.model.calls_tools is not False]
+    if usable and not names:
+        rows = [
+            Choice(
+                printable(f"{offer.id}  ({offer.description})"),
+                offer,
+                disabled=None if offer in usable else "not usable",
+                checked=[offer] == usable,
+            )
+            for offer in found
+        ]
+        question = "Add these local models to Pi, and to the ladder?"
+        chosen = questionary.checkbox(question, rows, instruction=_TICKING).unsafe_ask()
+    elif not names:
+        offers.mention(plan, found)
+    if chosen:
+        offers.add_to_pi(plan, chosen, lambda line: print(printable(line)))
+    return [offer.id for offer in chosen]
 
 
 def _verify() -> Change | None:
@@ -88,12 +119,17 @@ def _pi(settings: Settings, dry_run: bool) -> catalog.Pi:
     return catalog.find_pi(None, cached=False)
 
 
-def _config(plan: Plan, dry_run: bool) -> Change | None:
+def _config(plan: Plan, local: Sequence[str], dry_run: bool) -> Change | None:
     settings = load_settings()
-    pi = _pi(settings, dry_run)
-    if paths.config_file().exists():
-        return None
-    offered = sorted(models.ask(pi).models, key=lambda m: (m.output_price, m.input_price, m.id))
+    try:
+        pi = _pi(settings, dry_run)
+    except UsageError as error:
+        plan.remarks.append(str(error))
+        pi = None
+    if not pi or paths.config_file().exists():
+        return ladder.add(local) if local else None
+    others = sorted(models.ask(pi).models, key=lambda m: (m.output_price, m.input_price, m.id))
+    offered = [*map(catalog.Model, local), *(model for model in others if model.id not in local)]
     if not offered:
         raise UsageError(f"Pi has no models yet. {models.how_to_add(pi)} Then run setup again.")
     carried: dict[str, Any] = {}
@@ -102,25 +138,27 @@ def _config(plan: Plan, dry_run: bool) -> Change | None:
         plan.remarks.append(f"The settings in {old} are carried over, and it is no longer read.")
     former = carried.get("default_model")
     keep = f"Keep {former}" if former else "Pi's own default"
-    default = _pick("Which model should workers start with?", offered, keep) or former
-    ladder = [default] if default else []
-    while ladder and len(ladder) <= MAX_REWORK:
-        taken = [settings.model_id(name) for name in ladder]
+    default = _pick("Which model should workers start with?", offered, keep, local) or former
+    rungs = [default] if default else []
+    while rungs and len(rungs) <= MAX_REWORK:
+        taken = [settings.model_id(name) for name in rungs]
         rest = [model for model in offered if model.id not in taken]
-        question = f"If {ladder[-1]} fails the check, escalate to?"
-        if not (rung := rest and _pick(question, rest, "No further model")):
+        question = f"If {rungs[-1]} fails the check, escalate to?"
+        if not (rung := rest and _pick(question, rest, "No further model", local)):
             break
-        ladder.append(rung)
-    chosen = {"default_model": default, "escalation": ladder if ladder[1:] else None}
+        rungs.append(rung)
+    chosen = {"default_model": default, "escalation": rungs if rungs[1:] else None}
     return starter.config_change(carried | chosen)
 
 
-def _pick(question: str, offered: Sequence[catalog.Model], none: str) -> str:
+def _pick(question: str, offered: Sequence[catalog.Model], none: str, local: Sequence[str]) -> str:
+    """The local models that were just added are the suggestion."""
     width = max(len(model.id) for model in offered)
     rows = [Choice(printable(f"{m.id:{width}}  {_price(m)}"), m.id) for m in offered]
     answer: str = questionary.select(
         printable(question),
         [Choice(printable(none), ""), *rows],
+        default=next((row for row in rows if row.value in local), None),
         instruction="(type to filter)",
         use_search_filter=True,
         use_jk_keys=False,

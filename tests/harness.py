@@ -106,6 +106,10 @@ class World:
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PI_OFFLINE": "1",
             "PI_TELEMETRY": "0",
+            # No port 0 is ever asked, so `setup` finds none of this machine's own model servers.
+            "OLLAMA_HOST": ":0",
+            "LLAMA_ARG_PORT": "0",
+            "LMSTUDIO_BASE_URL": ":0",
             "NODE_COMPILE_CACHE": str(compile_cache),
         }
         self.asked, self.scripts, self.settings = [], {}, {}

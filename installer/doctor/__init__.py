@@ -1,6 +1,6 @@
 """Read-only checks of everything between a host and a worker."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from pibridge.installer.doctor import machine, wiring
 from pibridge.installer.doctor.findings import Finding
@@ -8,6 +8,9 @@ from pibridge.installer.doctor.findings import Finding
 __all__ = ["Finding", "examine"]
 
 
-def examine(*, probe: bool) -> Iterator[Finding]:
-    yield from machine.examine()
+def examine(
+    *, probe: bool, announce_trial: Callable[[str], object] | None = None
+) -> Iterator[Finding]:
+    """With `announce_trial`, each model is given a tiny task, after that has been told so."""
+    yield from machine.examine(announce_trial)
     yield from wiring.examine(probe=probe)

@@ -1,30 +1,27 @@
-"""The checks that concern no host: programs, settings, models, sandbox and disk."""
+"""The checks that concern no host: programs, settings, sandbox and disk."""
 
 import shutil
-import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from pibridge.config import Settings, legacy, load_project, load_settings
 from pibridge.config.project import PROJECT_FILE
 from pibridge.config.settings import settings_file
 from pibridge.errors import PibridgeError
-from pibridge.installer import models
+from pibridge.installer.doctor import models
 from pibridge.installer.doctor.findings import Finding, from_error
-from pibridge.pi import catalog
+from pibridge.pi import catalog, own_setup
 from pibridge.repo.git import require_git
 from pibridge.state import database
 from pibridge.system import files, paths
 from pibridge.system.text import listing
 from pibridge.workspace import levels
 
-CONNECT_SECONDS = 3
 MUCH_STATE = 5_000_000_000
 LITTLE_SPACE = 1_000_000_000
 
 
-def examine() -> Iterator[Finding]:
+def examine(announce_trial: Callable[[str], object] | None) -> Iterator[Finding]:
     yield git()
     try:
         settings = load_settings()
@@ -33,11 +30,20 @@ def examine() -> Iterator[Finding]:
         settings = Settings()
         yield from_error("config", error)
     yield from _project()
-    yield from pi_and_models(settings)
+    usable: list[str] = []
+    yield from models.examine(settings, usable)
     yield from _search_tools()
-    yield _sandbox(settings)
+    support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
+    yield _sandbox(settings, support)
+    if support.bwrap and settings.sandbox != "off" and any(map(own_setup.writes_own_files, usable)):
+        yield from _nesting(support.bwrap)
     yield _disk()
     yield from _store()
+    if announce_trial and usable:
+        from pibridge.installer.doctor import trying
+
+        announce_trial(f"This spends tokens: one tiny task each for {listing(usable, 30)}.")
+        yield from trying.examine(settings, usable)
 
 
 def git() -> Finding:
@@ -67,61 +73,6 @@ def _project() -> Iterator[Finding]:
     yield Finding("ok", "project", f"verify: {verify}" if verify else none)
 
 
-def pi_and_models(settings: Settings) -> Iterator[Finding]:
-    subject = "pi"
-    try:
-        pi = catalog.find_pi(settings.pi, cached=False)
-        yield Finding("ok", subject, f"{pi.version} at {pi.command[-1]}")
-        subject = "models"
-        available = models.ask(pi)
-        if not available.models:
-            yield Finding("problem", subject, "Pi has none", models.how_to_add(pi))
-            return
-        default = settings.default_model or catalog.default_model(available)
-    except PibridgeError as error:
-        yield from_error(subject, error)
-        return
-    of_profiles = [profile.model for profile in settings.all_profiles().values() if profile.model]
-    always = [default, *settings.escalation]
-    by_id = {model.id: model for model in available.models}
-    endpoints: dict[str, list[str]] = {}
-    for name in dict.fromkeys([*always, *settings.fallback, *settings.model_names(), *of_profiles]):
-        model = settings.model_id(name)
-        label = (name if name == model else f"{name} = {model}") + " (default)" * (name == default)
-        if model not in by_id:
-            fix = f"Name one that it has ({listing(by_id, 5)}), or give Pi that provider's key."
-            yield Finding("problem", subject, f"Pi does not offer {label}", fix)
-            continue
-        yield Finding("ok", subject, label)
-        if settings.is_local(model) or _on_loopback(by_id[model].base_url):
-            endpoints.setdefault(by_id[model].base_url, []).append(name)
-    for url, names in endpoints.items():
-        yield _endpoint(url, names, needed=any(name in always for name in names))
-
-
-def _on_loopback(url: str) -> bool:
-    return url.partition("://")[2].startswith(("localhost:", "localhost/", "127.0.0.1", "[::1]"))
-
-
-def _endpoint(url: str, names: list[str], *, needed: bool) -> Finding:
-    """Only a connection is made: a request could cost tokens, or load a model."""
-    place = "its baseUrl"
-    try:
-        parts = urlsplit(url)
-        place = parts.netloc.rpartition("@")[2] or place  # without any password
-        address = (parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
-        if not parts.hostname:
-            raise ValueError(url)
-        socket.create_connection(address, CONNECT_SECONDS).close()
-    except (OSError, ValueError):
-        message = f"nothing listens at {place}, for {listing(names)}"
-        fix = (
-            f"Start that server, or correct its baseUrl in {paths.pi_agent_dir() / 'models.json'}."
-        )
-        return Finding("problem" if needed else "warning", "endpoint", message, fix)
-    return Finding("ok", "endpoint", f"{place} is listening")
-
-
 def _search_tools() -> Iterator[Finding]:
     # Pi also looks among the programs that it downloaded itself.
     places = (catalog.environment()["PATH"], str(paths.pi_agent_dir() / "bin"))
@@ -134,8 +85,17 @@ def _search_tools() -> Iterator[Finding]:
             yield Finding("warning", names[0], "not found, so explore tasks cannot search", fix)
 
 
-def _sandbox(settings: Settings) -> Finding:
-    support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
+def _nesting(bwrap: str) -> Iterator[Finding]:
+    if not levels.can_nest(bwrap):
+        message = (
+            "one sandbox cannot be made inside another, so workers do not share Pi's lock on its "
+            "logins, their tools can write auth.json, and what extensions save is lost"
+        )
+        fix = f"Set max_workers = 1 if you use a subscription. Or: {levels.apparmor_remedy(bwrap)}"
+        yield Finding("warning", "logins", message, fix)
+
+
+def _sandbox(settings: Settings, support: levels.Support) -> Finding:
     passed = f"{support.bwrap} passed its self-test"
     if settings.sandbox == "off":
         verdict = passed if support.bwrap else support.problem

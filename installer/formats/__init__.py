@@ -90,6 +90,21 @@ class Document:
         text = _EDITORS[self.syntax].put(self.text, keys, value)
         return self._confirmed(text, keys, value)
 
+    def append(self, keys: Keys, value: object, key: str | None = None) -> "Document":
+        """For JSON: add a last item to a list or, given a `key`, a last member to a table."""
+        if not isinstance(old := self.get(keys), dict if key else list):
+            raise Unreadable(f"has a `{'.'.join(keys)}` that is not a {'table' if key else 'list'}")
+        text = jsonc.append(self.text, keys, value, key)
+        return self._confirmed(text, keys, {**dict(old), key: value} if key else [*old, value])
+
+    def replace_item(self, keys: Keys, index: int, value: object) -> "Document":
+        items = self.get(keys)
+        wanted = [*items[:index], *([] if value is None else [value]), *items[index + 1 :]]
+        return self._confirmed(jsonc.edit_item(self.text, keys, index, value), keys, wanted)
+
+    def drop_item(self, keys: Keys, index: int) -> "Document":
+        return self.replace_item(keys, index, None)
+
     def put_with_comment(self, keys: Keys, value: object, comment: str) -> "Document":
         assert self.syntax == "toml"
         text = toml.add_comment(self.put(keys, value).text, keys, comment)

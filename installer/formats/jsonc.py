@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from pibridge.installer.formats.splicing import (
     Keys,
     Unreadable,
+    before_newline,
     line_end,
     line_start,
     newline_of,
@@ -68,14 +69,60 @@ def put(text: str, keys: Keys, value: object) -> str:
 
 def drop(text: str, keys: Keys) -> str:
     strict = _strict(text)
-    inner = skip_blanks(strict, 0)
-    for key in keys:
-        brace, member = inner, _find(strict, inner, key)
-        assert member
-        start, inner, end = member
+    brace = _value_at(strict, keys[:-1])
+    member = _find(strict, brace, keys[-1])
+    assert member
+    return _without(text, brace, member.start, member.end)
+
+
+def append(text: str, keys: Keys, value: object, key: str | None) -> str:
+    """Add a last item to a list or, given a `key`, a last member to an object."""
+    strict, newline = _strict(text), newline_of(text)
+    opening = _value_at(strict, keys)
+    closing = _DECODER.raw_decode(strict, opening)[1] - 1
+    end, outer = len(strict[:closing].rstrip()), _indent_at(text, opening)
+    name, is_empty = f"{_dumps(key)}: " if key else "", end == opening + 1
+    indent = (
+        outer + _indent_unit(text)
+        if is_empty
+        else _indent_at(text, skip_blanks(strict, opening + 1))
+    )
+    line = f"{newline}{indent}{name}{_render(value, text, indent) if key else _dumps(value)}"
+    if closing == opening + 1:
+        return f"{text[:closing]}{line}{newline}{outer}{text[closing:]}"
+    if line_start(text, closing) <= end or text[line_start(text, closing) : closing].strip():
+        return f"{text[:end]}{'' if is_empty else ', '}{name}{_dumps(value)}{text[end:]}"
+    at = before_newline(text, line_start(text, closing))
+    if "," in _blank(_COMMENTS, text)[end:closing]:  # the file has trailing commas
+        return f"{text[:at]}{line},{text[at:]}"
+    return f"{text[:end]}{'' if is_empty else ','}{text[end:at]}{line}{text[at:]}"
+
+
+def edit_item(text: str, keys: Keys, index: int, value: object) -> str:
+    """Replace an item of a list, or remove it for None."""
+    strict = _strict(text)
+    opening = end = _value_at(strict, keys)
+    for _ in range(index + 1):
+        start = skip_blanks(strict, skip_blanks(strict, end) + 1)
+        end = _DECODER.raw_decode(strict, start)[1]
+    if value is not None:
+        return text[:start] + _dumps(value) + text[end:]
+    return _without(text, opening, start, end)
+
+
+def _without(text: str, opening: int, start: int, end: int) -> str:
     text = without_member(text, _blank(_COMMENTS, text), start, end)
-    following = skip_blanks(text, brace + 1)
-    return text[: brace + 1] + text[following:] if text[following] == "}" else text
+    following = skip_blanks(text, opening + 1)
+    return text[: opening + 1] + text[following:] if text[following] in "}]" else text
+
+
+def _value_at(strict: str, keys: Keys) -> int:
+    at = skip_blanks(strict, 0)
+    for key in keys:
+        member = _find(strict, at, key)
+        assert member
+        at = member.value
+    return at
 
 
 def _blank(pattern: re.Pattern[str], text: str) -> str:

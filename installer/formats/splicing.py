@@ -62,4 +62,6 @@ def without_member(text: str, plain: str, start: int, end: int) -> str:
     indent = line_start(before, len(before))
     if not before[indent:].strip() and not after[: line_end(after, 0)].strip():
         return before[: before_newline(before, indent)] + after
-    return before + (after.removeprefix(" ") if plain[following] == "," else after)
+    if plain[following] == ",":
+        return before + after.removeprefix(" ")
+    return (before.removesuffix(" ") if plain[preceding] == "," else before) + after

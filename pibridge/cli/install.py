@@ -47,9 +47,16 @@ _installing = _shared_options("Replace an edited skill, or someone else's entry 
 
 @click.command("setup")
 @_installing
+@click.option(
+    "--local",
+    multiple=True,
+    metavar="MODEL",
+    help="Add this model of Ollama, llama.cpp or LM Studio to Pi and to the ladder, or `all` "
+    "that can call tools. Repeatable.",
+)
 @click.option("--print", "show", is_flag=True, help="Print an entry to paste into any client.")
 def setup_command(show: bool, **options: Any) -> None:
-    """Connect your hosts: the MCP entry and the pi-delegate skill.
+    """Connect your hosts, with the MCP entry and the pi-delegate skill, and your local models.
 
     Asks in a terminal, unless both --host and --scope are given. Unasked, it takes the hosts that
     it finds, and global scope.
@@ -91,7 +98,7 @@ def uninstall_command(remove_skill: bool, purge: bool, **options: Any) -> None:
     if purge:
         _purge(remove_skill, **options)
     else:
-        _uninstall(["mcp", "skill"] if remove_skill else ["mcp"], **options)
+        _uninstall(["mcp", "models", "skill"] if remove_skill else ["mcp", "models"], **options)
 
 
 @click.command("remove")
@@ -104,13 +111,17 @@ def remove_command(part: Kind, **options: Any) -> None:
 
 @click.command("doctor")
 @click.option("--probe", is_flag=True, help="Also start each entry as its host would. No tokens.")
+@click.option(
+    "--try-models", is_flag=True, help="Also give each model one tiny task. Spends tokens."
+)
 @_json
-def doctor_command(probe: bool, as_json: bool) -> None:
+def doctor_command(probe: bool, try_models: bool, as_json: bool) -> None:
     """Check the set-up, and say how to fix what is wrong. Changes nothing."""
     from pibridge.cli import install_views
     from pibridge.installer.doctor import examine
 
-    if not install_views.findings(examine(probe=probe), as_json):
+    found = examine(probe=probe, announce_trial=install_views.aside if try_models else None)
+    if not install_views.findings(found, as_json):
         sys.exit(1)
 
 
@@ -121,18 +132,22 @@ def _install(
     dry_run: bool,
     force: bool,
     as_json: bool,
+    local: Sequence[str] = (),
 ) -> None:
+    from pibridge.cli import install_views
     from pibridge.installer import plans
 
     if sys.stdin.isatty() and sys.stdout.isatty() and not as_json and not (names and scope):
         from pibridge.installer.wizard import interview
 
         try:
-            plan = interview(names, scope, parts, force=force, dry_run=dry_run)
+            plan = interview(names, scope, parts, local, force=force, dry_run=dry_run)
         except (KeyboardInterrupt, EOFError):
             raise Refused("Cancelled. No settings were written.") from None
     else:
-        plan = plans.setup(plans.unattended(names, scope), parts, force)
+        plan = plans.setup(plans.unattended(names, scope, needs_one=not local), parts, force)
+        if "config" in parts:
+            plans.add_local_models(plan, local, force, install_views.aside)
     plan.next_steps.append("`pibridge doctor --probe` checks the whole chain, without a token.")
     _report(plan, dry_run, as_json, not plan.problems and _apply(plan, dry_run))
 
@@ -167,7 +182,7 @@ def _purge(
         raise UsageError("--purge removes what all hosts share. Leave out --host and --scope.")
     doomed = purge(force, dry_run=True)  # if it refuses, no entry has been touched
     # The backups go too, so forcing past unmerged tasks must not cost the user an edited skill.
-    plan = plans.uninstall(plans.Selection(), ["mcp", "skill"], force and remove_skill)
+    plan = plans.uninstall(plans.Selection(), ["mcp", "models", "skill"], force and remove_skill)
     if applied := not plan.problems and _apply(plan, dry_run):
         records.erase()
         for change in plan.changes:

@@ -23,6 +23,11 @@ def _short(path: Path) -> str:
     return str("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path)
 
 
+def aside(text: str) -> None:
+    """On standard error, so that JSON stays JSON."""
+    click.echo(_safe(text), err=True)
+
+
 def plan_as_json(plan: Plan, dry_run: bool, applied: bool) -> None:
     changes = [
         {

@@ -211,8 +211,8 @@ def _models(
     pi_says = f"Pi says: {known.problem}\n" if known.problem else ""
     if not known.models:
         raise UsageError(
-            f"{pi_says}Pi has no models. Set a provider's API key, log in with `pi`, or add one to "
-            f"{paths.pi_agent_dir() / 'models.json'}."
+            f"{pi_says}Pi has no models. Set a provider's API key, log in with `pi`, or add a "
+            f"local one to {paths.pi_agent_dir() / 'models.json'} with `pibridge setup`."
         )
 
     def resolved(name: str, source: str) -> str:

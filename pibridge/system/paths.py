@@ -71,7 +71,7 @@ def runner_log(task_id: str) -> Path:
 
 
 def pi_agent_dir() -> Path:
-    """The user's own Pi set-up, which pibridge reads and never writes."""
+    """The user's own Pi set-up."""
     return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
 
 

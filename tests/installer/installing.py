@@ -73,3 +73,20 @@ def set_up(*hosts):
 
 def take_down():
     carry_out(plans.uninstall(plans.Selection(), ["mcp"], force=False))
+
+
+def examine(world, *flags, **options):
+    done = world.cli("doctor", "--json", *flags, **options)
+    report = json.loads(done.stdout)
+    findings = report["findings"]
+    assert all(finding["fix"] for finding in findings if finding["level"] != "ok")
+    assert report["ok"] == (done.returncode == 0) == (not said(findings, "problem"))
+    return findings
+
+
+def said(findings, level, subject=None):
+    return "\n".join(
+        f"{finding['subject']}: {finding['message']}"
+        for finding in findings
+        if finding["level"] == level and subject in (None, finding["subject"])
+    )

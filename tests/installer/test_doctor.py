@@ -6,26 +6,9 @@ import socket
 
 import pytest
 from harness import PIBRIDGE
-from installing import GLOBAL_FILES, change_entry, given, put, succeed, tree
+from installing import GLOBAL_FILES, change_entry, examine, given, put, said, succeed, tree
 
 from pibridge.demo.model import provider, write_agent_dir
-
-
-def examine(world, *flags, **options):
-    done = world.cli("doctor", "--json", *flags, **options)
-    report = json.loads(done.stdout)
-    findings = report["findings"]
-    assert all(finding["fix"] for finding in findings if finding["level"] != "ok")
-    assert report["ok"] == (done.returncode == 0) == (not said(findings, "problem"))
-    return findings
-
-
-def said(findings, level, subject=None):
-    return "\n".join(
-        f"{finding['subject']}: {finding['message']}"
-        for finding in findings
-        if finding["level"] == level and subject in (None, finding["subject"])
-    )
 
 
 @pytest.mark.all_real

@@ -1,0 +1,1 @@
+"""Models on the user's own servers: Ollama, llama.cpp and LM Studio."""

@@ -1,0 +1,120 @@
+"""The local models that `setup` offers, and what choosing or giving up some of them changes."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.config import load_settings
+from pibridge.errors import UsageError
+from pibridge.installer import records
+from pibridge.installer.changes import Plan
+from pibridge.installer.local import ladder, pi_models, search
+from pibridge.installer.local.api import LocalModel, Server
+from pibridge.system import paths
+from pibridge.system.text import listing
+
+ALL = "all"
+_TOOLS = {True: "calls tools", False: "cannot call tools", None: "may or may not call tools"}
+
+
+class Offer(NamedTuple):
+    provider: str
+    server: Server
+    model: LocalModel
+
+    @property
+    def id(self) -> str:
+        return f"{self.provider}/{self.model.id}"
+
+    @property
+    def description(self) -> str:
+        return f"{self.server.kind.title}; {_TOOLS[self.model.calls_tools]}"
+
+
+def find(plan: Plan) -> list[Offer]:
+    found = search.everywhere()
+    for server, models, problem in found:
+        if not models:
+            plan.remarks.append(
+                f"{server.kind.title} at {server.url} {problem or 'has no models'}."
+            )
+    names = pi_models.provider_names([one.server for one in found])
+    return [Offer(names[one.server], one.server, model) for one in found for model in one.models]
+
+
+def named(offers: Sequence[Offer], names: Sequence[str], *, force: bool) -> list[Offer]:
+    """A name may leave out the provider, and Ollama's `:latest`."""
+    chosen = []
+    for name in names:
+        meant = [
+            offer
+            for offer in offers
+            if {name, f"{name}:latest"} & {offer.id, offer.model.id}
+            or (name == ALL and offer.model.calls_tools is not False)
+        ]
+        if not meant or (meant[1:] and name != ALL):
+            raise UsageError(f"--local {name[:100]} names no single model. {_choices(offers)}")
+        if meant[0].model.calls_tools is False and not force:
+            raise UsageError(
+                f"{meant[0].server.kind.title} says that {meant[0].id} cannot call tools, which a "
+                "worker needs. Choose another model, or add it all the same with --force."
+            )
+        chosen += meant
+    return list(dict.fromkeys(chosen))
+
+
+def mention(plan: Plan, offers: Sequence[Offer]) -> None:
+    if offers:
+        plan.remarks.append(f"{_choices(offers)} `pibridge setup --local MODEL` adds one.")
+
+
+def add_to_pi(plan: Plan, chosen: Sequence[Offer], say: Callable[[str], object]) -> None:
+    measured, settings = [], load_settings()
+    for offer in chosen:
+        if offer.server.must_load(offer.model):
+            say(f"Loading {offer.id}, to see the context size that it gets")
+            offer = offer._replace(model=offer.server.loaded(offer.model))
+        measured.append(offer)
+        if not offer.model.context:
+            plan.remarks.append(
+                f"{offer.server.kind.title} did not load {offer.id}, so its context size is "
+                "unknown. Load it there, and run this again."
+            )
+        elif offer.model.context < search.SMALLEST_CONTEXT:
+            plan.remarks.append(". ".join(too_small(offer.id, offer.server, offer.model)))
+        if not settings.is_local(offer.id):
+            plan.remarks.append(
+                f'For `max_local` to count {offer.id}, add "{offer.provider}" to `local`.'
+            )
+    plan.add(pi_models.add(measured, records.load()))
+    plan.next_steps.append("`pibridge doctor --try-models` gives each model one tiny task.")
+
+
+def too_small(name: str, server: Server, model: LocalModel) -> tuple[str, str]:
+    """The message, and the remedy."""
+    message = (
+        f"{server.kind.title} runs {name} with a context of {model.context:,} tokens, and a task "
+        f"needs {search.SMALLEST_CONTEXT:,} or more"
+    )
+    if model.largest_context and model.largest_context < search.SMALLEST_CONTEXT:
+        at_most = f"This model takes {model.largest_context:,} at most"
+        return message, f"{at_most}, so for more than tiny tasks choose another."
+    return message, f"{server.kind.more_context}. Then run `pibridge setup --local {name}`."
+
+
+def take_out(plan: Plan, known: records.Records) -> None:
+    gone = []
+    for file, record in known.files.items():
+        if isinstance(record, records.ModelsRecord):
+            plan.add(change := pi_models.remove(Path(file), record))
+            if change in plan.changes:
+                gone += sorted({*record.ids} - pi_models.ids_in(change.outcome.content))
+    if gone and paths.config_file().exists():
+        plan.add(ladder.remove(gone))
+
+
+def _choices(offers: Sequence[Offer]) -> str:
+    if not offers:
+        places = listing(f"{server.kind.title} at {server.url}" for server in search.addresses())
+        return f"No local model was found ({places}). Start the server, and give it a model."
+    return f"Local models: {listing((f'{o.id} ({o.description})' for o in offers), 50)}."
