@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 from pibridge.errors import UsageError
 from pibridge.installer import launcher, records, servers, skill
@@ -28,18 +28,19 @@ def named(names: Sequence[str]) -> list[Host]:
     return [HOSTS[name] for name in dict.fromkeys(names)]
 
 
-def unattended(
-    names: Sequence[str], scope: Scope | None, *, needs_one: bool = True
-) -> dict[Host, Path | None]:
+def unattended(names: Sequence[str], scope: Scope | None) -> dict[Host, Path | None]:
     """Each host to set up, with its project or None: those named, else those found."""
     project = project_root() if scope == "project" else None
     hosts = named(names) or [h for h in HOSTS.values() if h.detected and h.files(project)]
-    if needs_one and not hosts:
-        raise UsageError(f"Found no host. Name one with --host: {', '.join(HOSTS)}.")
     for host in hosts:
         if not host.files(project):
             raise UsageError(f"{host.title} has no project settings. Give it --scope global.")
     return dict.fromkeys(hosts, project)
+
+
+def refuse_for_want_of_a_host(plan: Plan) -> NoReturn:
+    remedy = f"Found no host. Name one with --host: {', '.join(HOSTS)}."
+    raise UsageError("\n".join([remedy, *plan.remarks]))
 
 
 def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool) -> Plan:

@@ -72,7 +72,16 @@ class ModelsRecord(Value, tag="models"):
         return [f"{name}/{one['id']}" for name, models in self.models.items() for one in models]
 
 
-Record = EntryRecord | SkillRecord | ModelsRecord
+class LadderRecord(Value, tag="ladder"):
+    """The local models that were put into config.toml."""
+
+    default: str | None = None
+    rungs: tuple[str, ...] = ()
+    made_list: list[str] = []  # all of `escalation`, if there was none
+
+
+LocalRecord = ModelsRecord | LadderRecord
+Record = EntryRecord | SkillRecord | LocalRecord
 
 
 class Records(msgspec.Struct):
@@ -83,7 +92,7 @@ class Records(msgspec.Struct):
 
 class _Stored(Records):
     # Apart from `files`, where an older pibridge would take an unknown kind for damage.
-    models: dict[str, ModelsRecord] = {}
+    models: dict[str, LocalRecord] = {}
 
 
 class _AnyFormat(msgspec.Struct):
@@ -114,7 +123,7 @@ def load() -> Records:
 
 
 def save(records: Records) -> None:
-    models = {path: r for path, r in records.files.items() if isinstance(r, ModelsRecord)}
+    models = {path: r for path, r in records.files.items() if isinstance(r, LocalRecord)}
     others = {path: r for path, r in records.files.items() if path not in models}
     stored = _Stored(records.format, others, records.folders, models)
     content = msgspec.json.format(msgspec.json.encode(stored))

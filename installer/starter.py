@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from pibridge.config.project import PROJECT_FILE
 from pibridge.errors import Refused, UsageError
 from pibridge.installer.changes import Change, Outcome
 from pibridge.installer.formats import Document, Unreadable
+from pibridge.installer.records import LadderRecord
 from pibridge.system import files, paths
 
 _EXPLAINED = {
@@ -57,11 +58,15 @@ def config_text(settings: Mapping[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def config_change(settings: Mapping[str, Any]) -> Change:
+def config_change(settings: Mapping[str, Any], local: Sequence[str]) -> Change:
+    """`local` are the models that the same plan adds to Pi."""
+    default = settings.get("default_model")
+    record = LadderRecord(default if default in local else None, tuple(local)) if local else None
+
     def decide(content: bytes | None) -> Outcome:
         if content is not None:
             return Outcome(content, note=f"Kept {paths.config_file()}, which appeared meanwhile.")
-        return Outcome(config_text(settings).encode())
+        return Outcome(config_text(settings).encode(), record)
 
     return Change(paths.config_file(), "config", decide, private=True)
 

@@ -44,7 +44,7 @@ _TOOL_SETTINGS = """
 # These tell a process that it belongs to a task, which a host's server never does.
 OF_ONE_TASK = (
     *("PIBRIDGE_TASK", "PIBRIDGE_PORT", "PIBRIDGE_GUARD", "PIBRIDGE_IMPORTS"),
-    *("PIBRIDGE_CONFINE", "PIBRIDGE_SERVER"),
+    *("PIBRIDGE_CONFINE", "PIBRIDGE_SERVER", "PIBRIDGE_PACKAGES"),
 )
 
 

@@ -148,7 +148,7 @@ def _config(plan: Plan, local: Sequence[str], dry_run: bool) -> Change | None:
             break
         rungs.append(rung)
     chosen = {"default_model": default, "escalation": rungs if rungs[1:] else None}
-    return starter.config_change(carried | chosen)
+    return starter.config_change(carried | chosen, local)
 
 
 def _pick(question: str, offered: Sequence[catalog.Model], none: str, local: Sequence[str]) -> str:

@@ -12,7 +12,7 @@ from pibridge.supervisor import dispatch, reading, scratch
 from pibridge.system.text import one_line
 from pibridge.task import Request, Status, Task
 
-_TASK = "Use the write tool to create the file hello.txt with the content: hello"
+_TASK = 'Call the write tool with the path "hello.txt" and the content "hello".'
 _CHECK = "git grep -qi --untracked hello -- hello.txt"
 _MOST_DOLLARS = 0.5
 _KEPT_SETTINGS = ("pi", "timeout", "sandbox", "writable", "verify_shell")
@@ -47,8 +47,7 @@ def _finding(task: Task) -> Finding:
         return Finding(
             "warning", "trial", message, "Put a stronger model after it in `escalation`."
         )
-    is_refused = "support tools" in task.reason
-    if is_refused or task.status in (Status.NO_CHANGES, Status.DEGRADED, Status.GAVE_UP):
+    if task.status in (Status.NO_CHANGES, Status.DEGRADED, Status.GAVE_UP):
         return Finding("problem", "trial", f"{task.model} cannot use tools: {why}", _ANOTHER)
     fix = f"Check that `pi -p hello --model {task.model}` answers."
     return Finding("problem", "trial", f"{task.model} ended {task.status}: {why}", fix)

@@ -110,6 +110,20 @@ class Document:
         text = toml.add_comment(self.put(keys, value).text, keys, comment)
         return self._confirmed(text, keys, value)
 
+    def insert_word(self, keys: Keys, index: int, word: str) -> "Document":
+        assert self.syntax == "toml"
+        words, text = self.get(keys), toml.insert_word(self.text, keys, index, word)
+        return self._confirmed(text, keys, [*words[:index], word, *words[index:]])
+
+    def drop_word(self, keys: Keys, index: int) -> "Document":
+        assert self.syntax == "toml"
+        words, text = self.get(keys), toml.drop_word(self.text, keys, index)
+        return self._confirmed(text, keys, [*words[:index], *words[index + 1 :]])
+
+    def drop_keeping_comment(self, keys: Keys) -> "Document":
+        assert self.syntax == "toml"
+        return self._confirmed(toml.drop_keeping_comment(self.text, keys), keys, None)
+
     def comment_on(self, keys: Keys) -> str:
         assert self.syntax == "toml"
         return toml.comment_on(self.text, keys)

@@ -111,6 +111,38 @@ def drop(text: str, keys: Keys) -> str:
     return text
 
 
+def insert_word(text: str, keys: Keys, index: int, word: str) -> str:
+    """Put a string into a list of strings that has at least one."""
+    words = _words(text, keys)
+    if index == len(words):
+        return f"{text[: words[-1][1]]}, {_render(word)}{text[words[-1][1] :]}"
+    at = words[index][0]
+    indent = text[line_start(text, at) : at]
+    gap = " " if indent.strip() else newline_of(text) + indent
+    return f"{text[:at]}{_render(word)},{gap}{text[at:]}"
+
+
+def drop_word(text: str, keys: Keys, index: int) -> str:
+    start, end = _words(text, keys)[index]
+    if text.endswith(", ", 0, start):
+        return text[: start - 2] + text[end:]
+    return without_member(text, _mask(text), start, end)
+
+
+def _words(text: str, keys: Keys) -> list[tuple[int, int]]:
+    item = next(item for item in _items(text) if item.keys == keys)
+    found = _OPAQUE.finditer(text, item.value or 0, item.end)
+    return [word.span() for word in found if not word[1]]
+
+
+def drop_keeping_comment(text: str, keys: Keys) -> str:
+    item = next(item for item in _items(text) if item.keys == keys)
+    kept = comments(text[item.start : line_end(text, item.end)])
+    if not kept:
+        return drop(text, keys)
+    return text[: item.start] + newline_of(text).join(kept) + text[line_end(text, item.end) :]
+
+
 def _end_of(text: str, keys: Keys) -> int:
     return next(item.end for item in _items(text) if item.keys == keys)
 

@@ -1,73 +1,110 @@
 """Putting local models at the foot of the ladder in config.toml, and taking them off again."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
-from pibridge.config import legacy, load_settings
-from pibridge.errors import Refused
-from pibridge.installer import starter
+from msgspec.structs import replace
+
+from pibridge.config import Settings, legacy, load_settings
+from pibridge.errors import Refused, UsageError
+from pibridge.installer import records, starter
 from pibridge.installer.changes import Change, Outcome
 from pibridge.installer.formats import Document, Unreadable
+from pibridge.installer.records import LadderRecord
+from pibridge.pi import catalog
 from pibridge.system import paths
 
-Values = dict[str, Any]  # None for a key that is to go
+_DEFAULT, _LADDER = ("default_model",), ("escalation",)
 
 
 def add(models: Sequence[str]) -> Change:
-    settings = load_settings()
+    settings, file = load_settings(), paths.config_file()
 
-    def with_them(now: Values) -> tuple[Values, str]:
-        default = now.get("default_model")
-        above = list(now.get("escalation") or filter(None, [default]))
-        new = [model for model in models if model not in map(settings.model_id, above)]
-        ladder = [*new, *above]
+    def decide(content: bytes | None, document: Document) -> Outcome:
+        record, now = _record(), document.data
+        if content is None and (old := legacy.legacy_file()):
+            now = legacy.read_legacy(old)[0]
+        rungs, new = _ladder_with(models, now, settings)
         if not new:
-            return {}, ""
-        if default:
-            advice = f'To start tasks with {new[0]}, set `default_model = "{new[0]}"` there.'
-            return {"escalation": ladder}, f"{paths.config_file()} keeps your default. {advice}"
-        if not ladder[1:]:
-            advice = f"List models in `escalation` in {paths.config_file()}, weakest first."
-            return {"default_model": new[0]}, f"No stronger model follows {new[0]}. {advice}"
-        return {"default_model": new[0], "escalation": ladder}, ""
+            return Outcome(content, record)
+        default = now.get("default_model") or rungs[0]
+        values = {"default_model": default, "escalation": rungs if rungs[1:] else None}
+        record = replace(record, rungs=(*record.rungs, *new))
+        if "default_model" not in now:
+            record = replace(record, default=default)
+        if "escalation" not in now or now["escalation"] == record.made_list:
+            record = replace(record, made_list=rungs)
+        note = _advice(settings.model_id(default), [*map(settings.model_id, rungs)], new[0])
+        if content is None:
+            return Outcome(starter.config_text(now | values).encode(), record, note)
+        if now.get("escalation"):
+            for model in new:
+                document = document.insert_word(_LADDER, rungs.index(model), model)
+        elif rungs[1:]:
+            document = document.put(_LADDER, rungs)
+        return Outcome(document.put(_DEFAULT, default).encode(), record, note)
 
-    return _change(with_them)
+    return Change(file, "config", lambda content: _parsed(decide, content), private=True)
 
 
 def remove(models: Collection[str]) -> Change:
-    """A ladder that names a model which Pi lacks would stop every task."""
+    """Only what `setup` put there. A ladder that names a model which Pi lacks stops every task."""
 
-    def without_them(now: Values) -> tuple[Values, str]:
-        values: Values = {"default_model": None} if now.get("default_model") in [*models] else {}
-        if (ladder := now.get("escalation") or []) != (
-            rest := [m for m in ladder if m not in [*models]]
-        ):
-            values["escalation"] = rest if rest[1:] or rest != [now.get("default_model")] else None
-        elsewhere = repr({k: v for k, v in now.items() if k not in ("default_model", "escalation")})
-        named = ", ".join(model for model in models if repr(model) in elsewhere)
-        return values, named and f"{paths.config_file()} still names {named}. Take that out."
+    def decide(content: bytes | None, document: Document) -> Outcome:
+        record = _record()
+        is_ours_gone = record.default in models or record.default not in record.rungs
+        if record.default and is_ours_gone and document.get(_DEFAULT) == record.default:
+            document = document.drop_keeping_comment(_DEFAULT)
+        rungs = document.get(_LADDER) or []
+        if rungs and rungs == record.made_list and {*record.rungs} <= {*models}:
+            document = document.drop_keeping_comment(_LADDER)
+        else:
+            for model in (one for one in record.rungs if one in models and one in rungs):
+                document = document.drop_word(_LADDER, document.get(_LADDER).index(model))
+        named = ", ".join(model for model in models if repr(model) in repr(document.data))
+        note = f"{paths.config_file()} still names {named}, which Pi no longer has. Take that out."
+        return Outcome(content and document.encode(), None, note if named else "")
 
-    return _change(without_them)
+    return Change(paths.config_file(), "config", lambda content: _parsed(decide, content))
 
 
-def _change(edit: Callable[[Values], tuple[Values, str]]) -> Change:
-    def decide(content: bytes | None) -> Outcome:
-        if content is None:
-            carried = legacy.read_legacy(old)[0] if (old := legacy.legacy_file()) else {}
-            values, note = edit(carried)
-            text = starter.config_text(carried | values).encode()
-            return Outcome(text if values else None, note=note)
-        try:
-            edited = document = Document.load("toml", content)
-            values, note = edit(document.data)
-            for key, value in values.items():
-                edited = edited.put((key,), value) if value else edited.drop((key,))
-        except Unreadable as error:
-            raise Refused(f"{paths.config_file()} {error}. Correct that, and try again.") from None
-        if edited.comments != document.comments:
-            wanted = ", ".join(f"{k} = {v!r}" if v else f"no {k}" for k, v in values.items())
-            note = f"To keep your comments, {paths.config_file()} was left. It needs {wanted}."
-            return Outcome(content, note=note)
-        return Outcome(edited.encode(), note=note)
+def _ladder_with(
+    models: Sequence[str], now: dict[str, Any], settings: Settings
+) -> tuple[list[str], list[str]]:
+    """The whole ladder, and the models that are new on it. They go above the local ones that it
+    has, and below the others. The model that did the work so far stays on it."""
+    rungs = list(
+        now.get("escalation") or filter(None, [now.get("default_model") or _pis_default()])
+    )
+    new = [model for model in models if model not in map(settings.model_id, rungs)]
+    is_local = [settings.is_local(settings.model_id(rung)) for rung in rungs]
+    at = [*is_local, False].index(False)
+    return [*rungs[:at], *new, *rungs[at:]], new
 
-    return Change(paths.config_file(), "config", decide, private=True)
+
+def _pis_default() -> str | None:
+    with suppress(UsageError):  # `doctor` reports settings that cannot be read
+        return catalog.chosen_default()
+    return None
+
+
+def _advice(default: str, rungs: list[str], new: str) -> str:
+    file = paths.config_file()
+    if default not in rungs or rungs.index(default) > rungs.index(new):
+        return f'{file} keeps your default. To start with {new}, set `default_model = "{new}"`.'
+    if not rungs[1:]:
+        return f"No stronger model follows {new}. List some in `escalation` in {file}."
+    return ""
+
+
+def _record() -> LadderRecord:
+    found = records.load().files.get(str(paths.config_file()))
+    return found if isinstance(found, LadderRecord) else LadderRecord()
+
+
+def _parsed(decide: Callable[[bytes | None, Document], Outcome], content: bytes | None) -> Outcome:
+    try:
+        return decide(content, Document.load("toml", content))
+    except Unreadable as error:
+        raise Refused(f"{paths.config_file()} {error}. Correct that, and try again.") from None

@@ -96,10 +96,11 @@ def too_small(name: str, server: Server, model: LocalModel) -> tuple[str, str]:
         f"{server.kind.title} runs {name} with a context of {model.context:,} tokens, and a task "
         f"needs {search.SMALLEST_CONTEXT:,} or more"
     )
-    if model.largest_context and model.largest_context < search.SMALLEST_CONTEXT:
-        at_most = f"This model takes {model.largest_context:,} at most"
-        return message, f"{at_most}, so for more than tiny tasks choose another."
-    return message, f"{server.kind.more_context}. Then run `pibridge setup --local {name}`."
+    fix = f"{server.kind.more_context}. Then run `pibridge setup --local {name}`."
+    if (largest := model.largest_context) and largest < search.SMALLEST_CONTEXT:
+        limit = f"This model takes {largest:,} at most, so for more than tiny tasks choose another."
+        fix = limit if model.context == largest else f"{fix} {limit}"
+    return message, fix
 
 
 def take_out(plan: Plan, known: records.Records) -> None:

@@ -25,9 +25,7 @@ from pibridge.workspace.workspace import Prepared, Workspace, capture, leased
 
 _AS_TEXT = Outcome(
     Status.DEGRADED,
-    "The model wrote its tool call as text, so nothing ran. Its chat template must list the tools "
-    "and have the format in which the server expects calls: use a build of the model that is "
-    "marked for tools, or correct the template (for llama.cpp, --jinja).",
+    f"The model wrote its tool call as text, so nothing ran. {symptoms.TEMPLATE_ADVICE}",
 )
 
 

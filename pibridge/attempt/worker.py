@@ -14,7 +14,6 @@ from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
 from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, open_session
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.vocabulary import Vocabulary
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
@@ -22,6 +21,7 @@ from pibridge.workspace import launch, levels, provision, survey
 from pibridge.workspace.around_pi import PiAccess, Placement
 from pibridge.workspace.launch import Launch
 from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.workspace.vocabulary import Vocabulary
 from pibridge.workspace.workspace import Prepared, Workspace, capture
 
 _MOST_GUARDED = 200  # the guard's list travels in one variable
@@ -53,7 +53,7 @@ def in_checkout(order: Order, channel: Channel) -> Turn:
         env = worker.environment(os.environ | conditions.variables, guard, added)
         yield launch.for_exploring(root, conditions, command, env, access)
 
-    place = _Place(start, root, Vocabulary.of_checkout(plan))
+    place = _Place(start, root, Vocabulary(plan))
     return _ended(_take_turn(order, channel, place)[0], channel)
 
 
@@ -118,7 +118,8 @@ def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, boo
     if order.afresh:
         order = replace(order, message="\n\n".join([*session.set_aside(history), order.message]))
     placement = _placement(order)
-    with extras.prepared(order.profile, plan.mode, order.model, order.task_id) as added:
+    saves_back = placement == "apart" or not order.conditions.bwrap
+    with extras.prepared(order.profile, plan.mode, order.model, order.task_id, saves_back) as added:
         command = worker.command(
             plan, order.model, order.request.thinking, history, added, placement == "apart"
         )
@@ -129,6 +130,7 @@ def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, boo
             start=catalog.start_folder(plan.pi),
             written=(history.parent, *added.writable),
             tools_view=history.parent.with_name("view"),
+            stand_in=added.stand_in,
         )
         every_secret = [*place.given_secrets, *place.withheld_secrets]
         redactor = Redactor(added.secrets, every_secret, known.has_word)

@@ -145,9 +145,11 @@ def _install(
         except (KeyboardInterrupt, EOFError):
             raise Refused("Cancelled. No settings were written.") from None
     else:
-        plan = plans.setup(plans.unattended(names, scope, needs_one=not local), parts, force)
+        plan = plans.setup(targets := plans.unattended(names, scope), parts, force)
         if "config" in parts:
             plans.add_local_models(plan, local, force, install_views.aside)
+        if not targets and not local:
+            plans.refuse_for_want_of_a_host(plan)
     plan.next_steps.append("`pibridge doctor --probe` checks the whole chain, without a token.")
     _report(plan, dry_run, as_json, not plan.problems and _apply(plan, dry_run))
 

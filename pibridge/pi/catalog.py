@@ -119,17 +119,24 @@ def load_catalog(pi: Pi, *, cached: bool = True, refresh: bool = False) -> Catal
 
 def default_model(catalog: Catalog) -> str:
     """Pi's default. Where the user chose one that is gone, Pi would silently take another."""
+    provider, model = _chosen()
+    if model and not provider:
+        return next((id for id in catalog.ids if id.partition("/")[2] == model), str(model))
+    return chosen_default() or catalog.default or catalog.ids[0]
+
+
+def chosen_default() -> str | None:
+    provider, model = _chosen()
+    return f"{provider}/{model}" if provider and model else None
+
+
+def _chosen() -> tuple[object, object]:
     path = paths.pi_agent_dir() / "settings.json"
     try:
         chosen = json.loads(files.read_settings(path)) if path.exists() else {}
-        provider, model = chosen.get("defaultProvider"), chosen.get("defaultModel")
+        return chosen.get("defaultProvider"), chosen.get("defaultModel")
     except (json.JSONDecodeError, AttributeError):
         raise UsageError(f"{path} is not a JSON object. Correct it, or name a model.") from None
-    if provider and model:
-        return f"{provider}/{model}"
-    if model:
-        return next((id for id in catalog.ids if id.partition("/")[2] == model), str(model))
-    return catalog.default or catalog.ids[0]
 
 
 def _started(program: str) -> Pi:

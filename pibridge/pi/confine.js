@@ -6,7 +6,7 @@ import programs from "node:child_process";
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import { basename, dirname, join, resolve } from "node:path";
-import { fileURLToPath } from "node:url";
+import { fileURLToPath, pathToFileURL } from "node:url";
 import { Agent } from "@earendil-works/pi-agent-core";
 import { AgentSession, ModelRuntime } from "@earendil-works/pi-coding-agent";
 
@@ -14,6 +14,7 @@ const { enter, view, common, pis } = JSON.parse(process.env.PIBRIDGE_CONFINE);
 const { existsSync, lstatSync, readlinkSync } = fs;
 const confined = new AsyncLocalStorage();
 const SERVER = "PIBRIDGE_SERVER=1"; // from extras_mcp.py. A server starts outside any tool call.
+const packages = JSON.parse(process.env.PIBRIDGE_PACKAGES ?? "[]");
 
 // Replace a function. `change` is given the original, bound, and the arguments.
 function around(owner, name, change) {
@@ -58,7 +59,7 @@ function led(given, followsLast) {
 // By function, a letter for each leading argument: a path whose last link is followed, is not, or no path.
 const PATHS = {
   f: `access appendFile chmod chown createReadStream createWriteStream exists open opendir readdir
-      readFile stat truncate utimes writeFile`,
+      readFile realpath stat statfs truncate utimes watch writeFile`,
   n: "lchown lstat lutimes mkdir mkdtemp readlink rm rmdir unlink",
   ff: "copyFile",
   nf: "cp",
@@ -66,11 +67,30 @@ const PATHS = {
   "-n": "symlink",
 };
 
+const GIVE_PATHS = ["mkdir", "mkdtemp", "readdir", "realpath"];
+
+function plain(result) {
+  if (typeof result === "string") return result.startsWith(`${view}/`) ? result.slice(view.length) : result;
+  for (const entry of Array.isArray(result) ? result : []) {
+    if (entry.parentPath) entry.parentPath = plain(entry.parentPath);
+  }
+  return result;
+}
+
+function withPlainPaths(original, given) {
+  const done = typeof given.at(-1) === "function" && given.pop();
+  const result = done ? original(...given, (error, value) => done(error, plain(value))) : original(...given);
+  return result instanceof Promise ? result.then(plain) : plain(result);
+}
+
 function confineFiles() {
   for (const [kinds, names] of Object.entries(PATHS)) {
     const lead = (one, at) => ("fn".includes(kinds[at]) ? led(one, kinds[at] === "f") : one);
-    const change = (original, given) => original(...(confined.getStore() ? given.map(lead) : given));
     for (const name of names.split(/\s+/)) {
+      const change = (original, given) => {
+        if (!confined.getStore()) return original(...given);
+        return GIVE_PATHS.includes(name) ? withPlainPaths(original, given.map(lead)) : original(...given.map(lead));
+      };
       for (const [owner, spelling] of [[fs, name], [fs, `${name}Sync`], [fs.promises, name]]) {
         if (owner[spelling]) around(owner, spelling, change);
       }
@@ -79,6 +99,16 @@ function confineFiles() {
 }
 
 // Programs
+
+// A profile's package may start a helper as it loads, and hand it the model's commands later.
+function startsForATool() {
+  if (confined.getStore() !== undefined || !packages.length) return confined.getStore();
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = 100;
+  const stack = String(new Error().stack);
+  Error.stackTraceLimit = stackTraceLimit;
+  return packages.some((path) => stack.includes(path) || stack.includes(pathToFileURL(path).href));
+}
 
 function inSandbox(file, words, cwd, path) {
   const folder = resolve(cwd instanceof URL ? fileURLToPath(cwd) : cwd || ".");
@@ -96,20 +126,20 @@ function waitingInSandbox(original, file, words, { shell, cwd, argv0, ...options
 
 function confinePrograms() {
   around(programs.ChildProcess.prototype, "spawn", (original, [options]) => {
-    if (!confined.getStore() && !options.envPairs?.includes(SERVER)) return original(options);
+    if (!startsForATool() && !options.envPairs?.includes(SERVER)) return original(options);
     const path = options.envPairs?.find((pair) => pair.startsWith("PATH="))?.slice(5);
     const args = inSandbox(options.file, options.args.slice(1), options.cwd, path);
     return original({ ...options, file: args[0], args, cwd: undefined });
   });
   const { execFileSync } = programs;
   around(programs, "execSync", (original, [command, options]) =>
-    confined.getStore()
+    startsForATool()
       ? waitingInSandbox(execFileSync, command, [], { ...options, shell: options?.shell || true })
       : original(command, options),
   );
   for (const name of ["spawnSync", "execFileSync"]) {
     around(programs, name, (original, [file, ...rest]) => {
-      if (!confined.getStore()) return original(file, ...rest);
+      if (!startsForATool()) return original(file, ...rest);
       const [words, options] = Array.isArray(rest[0]) ? rest : [[], rest[0] ?? rest[1]];
       return waitingInSandbox(original, file, words, options ?? undefined);
     });

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from pibridge.errors import Cancelled, PiError
-from pibridge.pi import catalog, prompt, symptoms
-from pibridge.pi.endpoint import Endpoint
+from pibridge.pi import catalog, own_setup, prompt, symptoms
+from pibridge.pi.endpoint import Endpoint, is_about_tools
 from pibridge.pi.lines import Record, text_of
 from pibridge.pi.rpc import Rpc
 from pibridge.system.text import head, one_line, tail
@@ -21,6 +21,10 @@ _COMMANDS_KEPT = 20
 _INBOX_SECONDS = 0.1
 _PROMPTING_SECONDS = 1.0  # for a command that has returned to get its own prompt under way
 _CUT_OFF = "The model's answer was cut off at its token limit, so it may be incomplete."
+_MAYBE_CUT = (
+    "The server counted far fewer tokens than it was sent, so it may have cut the prompt. "
+    "`pibridge doctor` checks the model's context size."
+)
 _NO_USAGE = "The endpoint reported no usage, so the cost is unknown and no cost limit can hold."
 
 
@@ -133,6 +137,7 @@ class Conversation:
             self._ending = Outcome(Status.ERROR, str(error))
         with suppress(PiError):
             if self._ending:
+                own_setup.wait_for_refresh()
                 self._rpc.send("clear_queue")
                 self._rpc.ask("abort", timeout=2)
             self._add_what_pi_counted()
@@ -257,6 +262,8 @@ class Conversation:
             self._lacks_usage |= not used.tokens
             if self._endpoint.has_cut_the_prompt(used):
                 self._ending = self._context_full("The server cut the conversation short.")
+            elif self._endpoint.may_have_cut_the_prompt(used) and _MAYBE_CUT not in self._warnings:
+                self._warnings.append(_MAYBE_CUT)
         if text := text_of(message):
             self._listener.log("say", text)
         self._count(message.get("usage") or {})
@@ -325,10 +332,13 @@ class Conversation:
         said = one_line(str(self._last.get("errorMessage")), 300)
         if self._endpoint.is_full(stopped, _usage_of(self._last.get("usage") or {}, 0)):
             return self._context_full(said if stopped == "error" else "The answer was cut off.")
+        if stopped == "error" and is_about_tools(said):
+            reason = f"The model cannot call tools ({said}). {symptoms.TEMPLATE_ADVICE}"
+            return Outcome(Status.DEGRADED, reason)
         if stopped in ("error", "aborted"):
             return Outcome(Status.UNREACHABLE, f"The model's endpoint failed: {said}")
-        if reason := prompt.reason_for_giving_up(answer):
-            return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(reason, 500)}")
+        if why := prompt.reason_for_giving_up(answer):
+            return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(why, 500)}")
         return None
 
 

@@ -12,11 +12,18 @@ _RETRIES = 3  # of an error that is not known to pass
 _PATIENCE_SECONDS = 60
 PIS_RESERVE = 4096  # tokens of a model's context that Pi never lets an answer use
 _BUSY = (
-    r"\b(429|503|529)\b|rate.?limit|too many requests|throttl|overloaded|loading|busy|capacity"
-    r"|high demand|unavailable|exhausted"
+    r"\b(429|503|529)\b|rate.?limit|too many requests|throttl|overloaded|busy|capacity"
+    r"|high demand|unavailable|exhausted|is (still )?loading|^\W*loading model"
 )
-_DROPPED = r"connection|ECONNRESET|socket|terminated|other side closed|fetch failed|stream ended"
-_NOBODY_THERE = r"connection refused|ECONNREFUSED|ENOTFOUND|EHOSTUNREACH|ENETUNREACH|CERT"
+_DROPPED = r"connection|ECONNRESET|socket|^terminated|other side closed|fetch failed|stream ended"
+_NOBODY_THERE = r"connection refused|ECONNREFUSED|ENOTFOUND|EHOSTUNREACH|ENETUNREACH|CERT_|_CERT"
+_NO_TOOLS = r"does not support tools|(pars\w+|invalid) tool.?call|requires? .{0,3}jinja"
+_SMALLEST_PROMPT = 1000  # a server that counts less than Pi's own prompt is not counting it all
+
+
+def is_about_tools(error: str) -> bool:
+    """Whether the server refuses tools for this model, or could not read the model's call."""
+    return bool(re.search(_NO_TOOLS, error, re.IGNORECASE))
 
 
 class Endpoint:
@@ -47,6 +54,11 @@ class Endpoint:
         sent = self._facts.get("sent", 0)
         return 0 < used.input_tokens <= self._context < sent and used.input_tokens < 0.75 * sent
 
+    def may_have_cut_the_prompt(self, used: Usage) -> bool:
+        """The same with a context that is smaller than Pi thinks. Pi's estimate is no proof."""
+        sent = self._facts.get("sent", 0)
+        return bool(_SMALLEST_PROMPT < used.input_tokens < min(0.6 * sent, sent - 2000))
+
     def is_full(self, stop_reason: object, used: Usage) -> bool:
         had_no_room = (
             stop_reason == "length" and used.tokens + PIS_RESERVE > 0.95 * self._context > 0
@@ -64,7 +76,7 @@ class Endpoint:
 
     def is_worth_retrying(self, error: str, attempt: int, delay: float) -> bool:
         now = time.monotonic()
-        if now + delay + 1 > self._deadline:
+        if now + delay + 1 > self._deadline or (is_about_tools(error) and attempt > 1):
             return False
         if re.search(_NOBODY_THERE, f"{self._facts.get('connectError')} {error}", re.IGNORECASE):
             return attempt == 1 and self._has_replied  # it was alive just now

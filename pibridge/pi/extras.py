@@ -1,7 +1,9 @@
 """What a profile adds to a worker's Pi. Every task imports this, so the rest loads on demand."""
 
+import json
+import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ class Extras(NamedTuple):
     env: Mapping[str, str] = {}
     secrets: Mapping[str, str] = {}  # by name; kept out of the store and the logs
     writable: tuple[Path, ...] = ()  # in the sandbox
+    stand_in: Path | None = None  # for Pi's agent folder
     uncounted: bool = False  # whether Pi's usage figures may leave some of the work out
 
 
@@ -39,15 +42,24 @@ def lacks(name: str | None, profile: Profile) -> list[str]:
 
 
 @contextmanager
-def prepared(profile: Profile, mode: Mode, model: str, task_id: str) -> Iterator[Extras]:
-    """The extras, for as long as the worker runs. What its packages store goes when it ends."""
+def prepared(
+    profile: Profile, mode: Mode, model: str, task_id: str, saves_back: bool
+) -> Iterator[Extras]:
+    """The extras, for as long as the worker runs. What its packages store goes when it ends.
+
+    `saves_back` keeps what Pi saved of the user's own files. Not where tools could have done it.
+    """
     if not (profile.packages or profile.mcp or profile.tools or packages.users_pi_has_adapter()):
         yield Extras(uncounted=bool(profile.command))
         return
+    from pibridge.pi import extras_agent
+
     folder = paths.task_dir(task_id) / "profile"
     files.remove(folder)
     try:
-        yield _assemble(profile, mode, model, files.private_dir(folder))
+        added = _assemble(profile, mode, model, files.private_dir(folder))
+        with extras_agent.saving_back(folder / "agent") if saves_back else nullcontext():
+            yield added
     finally:
         files.remove(folder)
 
@@ -63,6 +75,7 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
     settings = extras_agent.mirror(agent, withheld)
     loads, tools = [here / "profile.js"], list(profile.tools)
     env = {"PI_CODING_AGENT_DIR": str(agent)}
+    env["PIBRIDGE_PACKAGES"] = json.dumps([os.path.realpath(place) for place in locations])
 
     through_adapter = packages.ADAPTER in names
     if through_adapter or profile.mcp:
@@ -83,6 +96,7 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
         env,
         extras_mcp.secrets(profile.mcp),
         (folder,),
+        agent,
         # Any other package may call models by itself, and Pi would not know.
         uncounted=bool(profile.command) or not counted.issuperset(names),
     )

@@ -53,14 +53,26 @@ def for_a_question() -> Iterator[Path]:
         write_json(agent / "settings.json", mirror(agent, {packages.ADAPTER}))
         if (store := agent / "models-store.json").exists():
             files.write_atomically(store, store.read_bytes())  # a copy, in place of the link
-        links = {link: link.resolve() for link in agent.iterdir() if link.is_symlink()}
-        try:
+        with saving_back(agent):
             yield agent
-        finally:
-            # An extension that saves by renaming has replaced the link, perhaps with a new token.
-            for link, target in links.items():
-                if link.is_file() and not link.is_symlink():
-                    files.write_atomically(target, link.read_bytes(), durable=True)
+
+
+@contextmanager
+def saving_back(agent: Path) -> Iterator[None]:
+    """An extension that saves a file by renaming replaces our link, perhaps with a new token."""
+    entries = [*agent.iterdir(), *agent.glob("extensions/*")]
+    links = {link: link.resolve() for link in entries if link.is_symlink() and link.is_file()}
+    try:
+        yield
+    finally:
+        for link, target in links.items():
+            is_replaced = link.is_file() and not link.is_symlink()
+            if is_replaced and (not target.exists() or _saved_at(link) >= _saved_at(target)):
+                files.write_atomically(target, link.read_bytes(), durable=True)
+
+
+def _saved_at(path: Path) -> int:
+    return path.stat().st_mtime_ns
 
 
 def write_json(path: Path, value: object) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from pibridge.system import files, paths
 
 # Their libraries refresh tokens in the home folder, or Pi stores what it finds out about them.
 _KEEP_FILES = ("amazon-bedrock", "google-vertex", "llama.cpp")
+_REFRESH_SECONDS = 20
 _CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 
 
@@ -26,6 +28,16 @@ def writes_own_files(model: str) -> bool:
         or bool(settings.get("packages") or settings.get("extensions"))
         or any(agent.glob("extensions/*"))
     )
+
+
+def wait_for_refresh() -> None:
+    """Before Pi is stopped. A login whose new token was issued and never saved is lost."""
+    lock = Path(f"{(paths.pi_agent_dir() / 'auth.json').resolve()}.lock")
+    with suppress(OSError):
+        # The lock may be one that a crash left long ago.
+        deadline = min(lock.stat().st_mtime, time.time()) + _REFRESH_SECONDS
+        while lock.exists() and time.time() < deadline:
+            time.sleep(0.05)
 
 
 def instructions(workdir: Path, root: Path, seen_at: Path) -> Iterator[str]:

@@ -5,45 +5,58 @@ from collections.abc import Sequence
 
 LOOP_REPEATS = 12
 LONGEST_CYCLE = 4
+TEMPLATE_ADVICE = (
+    "Its chat template must list the tools and have the format in which the server expects calls: "
+    "use a build of the model that is marked for tools, or correct the template (for llama.cpp, "
+    "--jinja)."
+)
 
 _TOOL = r"(?:read|write|edit|bash|grep|find|ls)"
-_MARKER = r"(?:tool[_▁ ]?(?:calls?|response|use|request|code)|function(?:_calls?)?|python_tag)"
-_ARGUMENTS = r"(?:arguments|parameters|args|input)"
+_MARKER = r"(?:tool[_▁]?(?:calls?|response|use|request|code)|function_calls?|python_tag)"
 _LEAD = r"^[ \t]*(?:```\w*[ \t]*)?"  # a call starts its line; prose about one does not
 _Q = r"""\\?["']?"""
-_NAME_THEN_ARGUMENTS = (
-    rf"{_Q}(?:name|tool|function){_Q}\s*:\s*{_Q}{{0}}{_Q}\s*,\s*{_Q}{_ARGUMENTS}\b"
-)
+_NAME = rf"{_Q}(?:name|tool|function){_Q}\s*:\s*{_Q}"
+_ARGUMENTS = rf"{_Q}(?:arguments|parameters|args|input){_Q}\s*:\s*{_Q}\{{"
 _CALLS = (
     # A template's own marker, in any brackets: <tool_call>, {tool_call}, [TOOL_CALLS]
-    rf"{_LEAD}[<{{\[]\W?{_MARKER}(?![a-z])|</(?:{_MARKER}|invoke)>\s*\Z",
-    rf"\A(?:```\w*\s*)?<(?:{_TOOL}|invoke|model|cwd)[\s>=]|</(?:{_TOOL}|model|cwd)>\s*\Z",
+    rf"{_LEAD}[<{{\[]\W?{_MARKER}(?:[_▁]begin)?\W?[>}}\]](?!\()",
+    rf"{_LEAD}<(?:function=|invoke name=|\|channel\|>\w+ to=)",
+    rf"\A(?:```\w*\s*)?<(?:{_TOOL}|function|model|cwd)(?:>|\s+\w+=)",
     # The start of a call as JSON, whatever follows it
-    _LEAD + r"\[?\s{0,20}\{[^{}]{0,80}?\{?\s*" + _NAME_THEN_ARGUMENTS.format(r"[\w.-]+"),
-    r"\{\s*" + _NAME_THEN_ARGUMENTS.format(_TOOL),
-    rf"{_LEAD}\{{\s*{_Q}{_ARGUMENTS}{_Q}\s*:.{{0,2000}}?{_Q}name{_Q}\s*:\s*{_Q}{_TOOL}\b",
+    rf"{_LEAD}\[?\s{{0,20}}\{{[^{{}}]{{0,80}}?\{{?\s*{_NAME}[\w.-]+{_Q}\s*,\s*{_ARGUMENTS}",
+    rf"\{{\s*{_NAME}{_TOOL}\b[^{{}}]{{0,80}}?(?:arguments|parameters|args|input)\b",
+    rf"{_LEAD}\{{\s*{_ARGUMENTS}.{{0,2000}}?{_NAME}{_TOOL}\b",
     rf"{_LEAD}\[?(?:functions\.)?{_TOOL}\((?:\{{|(?:path|command|pattern)\s*=)",
 )
+_CLOSING_TAG = rf"</(?:{_MARKER}|{_TOOL}|function|invoke|model|cwd)>\Z"
 _LOOKED_AT = 20_000
 
 
 def has_call_as_text(answer: str) -> bool:
     """Whether a message holds a tool call, however badly written, that no server took for one."""
-    text = answer.strip()
-    text = text if len(text) < 2 * _LOOKED_AT else f"{text[:_LOOKED_AT]}\n{text[-_LOOKED_AT:]}"
-    return _first_call(text) is not None
+    text = _said(answer)
+    return bool(_calls(text) or re.search(_CLOSING_TAG, text))
 
 
 def is_call_as_text(answer: str) -> bool:
-    """Whether it is such a call, and no answer. A real answer may well quote one from the code."""
-    return _first_call(answer.strip()[:_LOOKED_AT]) == 0 or bool(
-        re.search(rf"</(?:{_MARKER}|{_TOOL}|invoke|model|cwd)>\s*\Z", answer[-100:])
-    )
+    """Whether it starts or ends with such a call. A real answer may quote one from the code."""
+    text = _said(answer)
+    if not (calls := _calls(text)):
+        return bool(re.search(_CLOSING_TAG, text))
+    is_first = not re.sub(r"\A```\w*", "", text[: calls[0]]).strip()
+    last_line = text.removesuffix("```").rstrip().rpartition("\n")[2][-200:]
+    ends_in_prose = re.search(r"[^\W\d]{2}[^{}\[\]<>\"]*\Z", last_line) and " " in last_line
+    return is_first or not ends_in_prose
 
 
-def _first_call(text: str) -> int | None:
-    found = re.search("|".join(_CALLS), text, re.MULTILINE | re.DOTALL | re.IGNORECASE)
-    return len(re.sub(r"\A```\w*", "", text[: found.start()]).strip()) if found else None
+def _said(answer: str) -> str:
+    text = answer.rpartition("</think>")[2].strip() or answer.strip()
+    return text if len(text) < 2 * _LOOKED_AT else f"{text[:_LOOKED_AT]}\n{text[-_LOOKED_AT:]}"
+
+
+def _calls(text: str) -> list[int]:
+    flags = re.MULTILINE | re.DOTALL | re.IGNORECASE
+    return [found.start() for found in re.finditer("|".join(_CALLS), text, flags)]
 
 
 def is_looping(calls: Sequence[int]) -> bool:

@@ -13,7 +13,6 @@ from pibridge.merge.merger import Merger
 from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.redirects import drop_redirects
-from pibridge.repo.vocabulary import Vocabulary
 from pibridge.runner import conditions, work
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
@@ -23,6 +22,7 @@ from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
 from pibridge.task import Outcome, Status
 from pibridge.workspace.commands import DiskFull
+from pibridge.workspace.vocabulary import Vocabulary
 
 
 def main(task_id: str, mark: str) -> None:
@@ -33,7 +33,7 @@ def main(task_id: str, mark: str) -> None:
         with locked(paths.task_lock(task_id)):
             if not (record := _claim(store, task_id, mark)):
                 return
-            redactor = Redactor(is_ordinary=Vocabulary.of_checkout(record.task.plan).has_word)
+            redactor = Redactor(is_ordinary=Vocabulary(record.task.plan).has_word)
             outcome = _outcome(LiveTask(store, record, endings.reap, redactor))
             processes.end_adopted()
             outcome = replace(outcome, reason=redactor(outcome.reason))

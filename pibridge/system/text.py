@@ -50,7 +50,7 @@ def listing(names: Iterable[str], most: int = 8) -> str:
 
 def is_a_word(value: str) -> bool:
     """As `postgres` and `test_password` are, and no generated key is."""
-    return bool(re.fullmatch(r"[A-Za-z]?[a-z]{1,15}([_-][a-z]{1,15})?", value))
+    return bool(re.fullmatch(r"[A-Za-z]?[a-z]{1,11}([_-][a-z]{1,11})?", value))
 
 
 class Redactor:

@@ -7,6 +7,7 @@ confined view is mounted in a folder of that one, and pi/confine.js sends each t
 """
 
 import json
+import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -27,6 +28,7 @@ class PiAccess(NamedTuple):
     start: Path  # the folder to start Pi in
     written: Sequence[Path]  # for real, by Pi and its tools
     tools_view: Path  # an empty folder, for the confined view of a Pi that is `apart`
+    stand_in: Path | None  # for Pi's agent folder, under a profile
 
 
 def wrap(
@@ -47,22 +49,28 @@ def wrap(
         return sandbox.wrap(bwrap, mounts, access.start, command), {}
 
     common, view = [*guarded, *sandbox.own_folders()], files.private_dir(access.tools_view)
+    twins = []
+    if access.stand_in:  # tools get a copy, since what Pi saves in the stand-in is kept
+        twin = access.stand_in.with_name("agent-for-tools")
+        shutil.copytree(access.stand_in, twin, symlinks=True)
+        twins.append(sandbox.written_through(twin, at=access.stand_in))
     for_tools = [
         *sandbox.BASE,
         *(mount for mount in mounts if not sandbox.is_inside(mount.at, common)),
         *map(sandbox.read_only, [*common, *pis]),
+        *twins,
     ]
     for_pi = [
         *(mount for mount in mounts if sandbox.is_inside(mount.at, common)),
         *(sandbox.written_through(path) for path in pis if sandbox.is_inside(path, common)),
         *(mount._replace(at=view / mount.at.relative_to("/")) for mount in for_tools),
     ]
-    entering = [*map(sandbox.written_through, common), *map(sandbox.read_only, pis)]
+    entering = [*map(sandbox.written_through, common), *map(sandbox.read_only, pis), *twins]
     confinement = {
         "enter": sandbox.entering(bwrap, view, entering),
         "view": str(view),
         "common": list(map(str, common)),
-        "pis": list(map(str, pis)),
+        "pis": [*map(str, pis), *(str(twin.at) for twin in twins)],
     }
     wrapped = sandbox.wrap_as_it_is(bwrap, for_pi, access.start, command)
     return wrapped, {"PIBRIDGE_CONFINE": json.dumps(confinement)}

@@ -15,7 +15,6 @@ from pibridge.errors import GitError, SetupError
 from pibridge.repo import snapshot, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import nul_separated
-from pibridge.repo.vocabulary import Vocabulary
 from pibridge.repo.worktree import Worktree
 from pibridge.system import processes, shell
 from pibridge.system.background import in_background
@@ -40,6 +39,7 @@ from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.ports import PortTaken, UnseenServer
 from pibridge.workspace.provision import Provisioner
 from pibridge.workspace.survey import Survey, survey
+from pibridge.workspace.vocabulary import Vocabulary
 
 OUTPUT_CHARACTERS = 8000
 SETUP_SECONDS = 1800
@@ -127,7 +127,7 @@ class Workspace:
         self.has_unsaved_work = False
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
-        self.observer, self.vocabulary = observer, Vocabulary(plan, worktree.git)
+        self.observer, self.vocabulary = observer, Vocabulary(plan, base.first.tree)
         self._runs_alone = False
         self._moving: set[str] = set()  # the ignored entries that the user has changed meanwhile
 

@@ -20,7 +20,7 @@ from pibridge.installer.changes import Plan
 from pibridge.installer.formats import Document
 from pibridge.installer.local import api, pi_models, search
 
-CODER = "ollama/coder:7b"
+CODER, CHAT = "ollama/coder:7b", "ollama/chat:latest"
 
 
 def providers(world):
@@ -86,11 +86,33 @@ def test_every_kind_of_server_is_listed_and_added_below_the_users_ladder(world, 
     assert tree(world.home) == before
 
 
+@pytest.mark.parametrize(
+    ("config", "rungs"),
+    [
+        ("max_local = 2\n", [CODER, CHAT, "mock/weak"]),
+        (
+            '\ufeffescalation = [\r\n\t"local-mock/tiny", # free\r\n\t"mock/mid",\r\n]\r\n',
+            ["local-mock/tiny", CODER, CHAT, "mock/mid"],
+        ),
+        (f'default_model = "{CODER}"\nescalation = ["{CODER}"] # mine\n', [CODER, CHAT]),
+    ],
+)
+def test_later_models_go_above_earlier_ones_and_only_ours_come_off(world, ollama, config, rungs):
+    put(world.config, config)
+    succeed(world, "setup", "--local", CODER)
+    succeed(world, "setup", "--local", CHAT, "--force")
+    chosen = Document.load("toml", world.config.read_bytes()).data
+    assert (chosen["default_model"], chosen["escalation"]) == (rungs[0], rungs)
+    assert ("still names" in succeed(world, "uninstall")) == (CODER in config)
+    assert world.config.read_bytes() == config.encode()
+
+
 def test_a_model_without_tools_or_an_unknown_one_is_refused(world, ollama):
     before = tree(world.home)
     for name, cause in (("chat", "cannot call tools"), ("other", CODER)):
         done = world.cli("setup", "--host", "zed", "--local", name)
         assert done.returncode == 2 and cause in done.stderr and tree(world.home) == before
+    assert CODER in world.cli("setup").stderr  # it found no host, and lists them all the same
     put(world.agent / "models.json", '{"providers": {')
     done = world.cli("setup", "--local", "chat", "--force")
     assert done.returncode == 1 and "line 1" in done.stderr and not world.config.exists()

@@ -21,6 +21,8 @@ CALLS = [
     "<|python_tag|>ls",
     '[TOOL_CALLS]edit{"path"',
     "<function=edit>\n<parameter=path>",
+    '{"name":"edit","id":"1","arguments":{"path":',
+    "<|channel|>commentary to=functions.read",
     'edit(path="calc.py", edits=[])',
 ]
 PROSE = [
@@ -29,6 +31,10 @@ PROSE = [
     'The manifest has {"name": "shop", "version": "1.0"}.',
     "read(path) returns bytes, and edit() is unused.",
     "Function arguments:\n- name: the tool\n- arguments: a table",
+    "[function_utils.py](src/function_utils.py) defines it.",
+    "[tool_calls](docs/tools.md) are listed there.",
+    '```json\n{"name": "build", "args": ["--release"]}\n```',
+    "It prints:\n<function add at 0x7f00>\n[Function: add]",
     "[Functions](docs/api.md) are listed there.",
     "```js\n{ functionName: 1 }\n```",
 ]
@@ -47,11 +53,22 @@ def test_prose_is_no_call(text):
 
 
 def test_an_answer_may_quote_a_call():
-    assert not is_call_as_text(f"The fixture in a.py:3 sends:\n```\n{CALLS[0]}\n```")
+    assert not is_call_as_text(
+        f"The fixture in a.py:3 sends:\n```\n{CALLS[0]}\n```\nThat is the bug."
+    )
 
 
-@pytest.mark.parametrize("piece", ["{", " ", "\n", '{"args":', "{\n", "[\n", "<"])
+@pytest.mark.parametrize("before", ["Now I will read the file.\n", "<think>Hm.</think>\n\n"])
+@pytest.mark.parametrize(
+    "call", [CALLS[1], f"```json\n{CALLS[3]}\n```", f"<tool_call>\n{CALLS[0]}"]
+)
+def test_a_message_that_ends_in_a_call_is_no_answer(before, call):
+    assert is_call_as_text(before + call)
+
+
+@pytest.mark.parametrize("piece", ["{", " ", "\n", '{"args":', "{\n", "[\n", "<", "ab "])
 def test_a_long_answer_is_read_quickly(piece):
     began = time.process_time()
     assert not has_call_as_text(f"a{piece * 100_000}a")
+    assert is_call_as_text(f"So:\n{CALLS[0]}{piece * 100_000}}}")
     assert time.process_time() - began < 2

@@ -1,5 +1,6 @@
 """The ways in which real models and their servers fail, and what each leads to."""
 
+import json
 import time
 
 import pytest
@@ -40,8 +41,9 @@ def test_a_dead_endpoint_is_noticed_at_once_and_pis_settings_stay(world):
         ([say('<edit>\n[{"oldText": "a - b", "newText": "a + b"}]\n</edit>')], "degraded"),
         ([edit("/invented/calc.py", "a", "b")] * 200, "degraded"),
         ([Reply("insufficient_quota", http_status=429)], "unreachable"),
+        ([Reply("library/m does not support tools", http_status=400)], "degraded"),
     ],
-    ids=["401", "calls as text", "loop", "quota"],
+    ids=["401", "calls as text", "loop", "quota", "no tools"],
 )
 @pytest.mark.real_pi
 @pytest.mark.quick_cases(1)
@@ -84,7 +86,7 @@ def test_a_model_that_loads_for_25_seconds_is_waited_for_though_there_is_a_fallb
     [
         (LOADING, [], "8s", 3),
         (LOADING, ["mock/mid"], "8s", 2),
-        (Reply("oops", http_status=500), [], "5m", 4),
+        (Reply("runner process has terminated: error loading model", http_status=500), [], "5m", 4),
     ],
 )
 def test_retrying_ends_within_the_time_limit(world, failure, fallback, limit, requests):
@@ -106,6 +108,8 @@ def test_a_silent_endpoint_gives_way_to_the_fallback_and_a_slow_command_does_not
 
 @pytest.mark.thorough
 def test_with_no_fallback_silence_is_waited_out_and_named(world):
+    settings = world.agent / "settings.json"
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"httpIdleTimeoutMs": 500}))
     gate = Gate()
     task = world.exec(world.script(gate), "--timeout", "4s")
     gate.open()
@@ -144,14 +148,21 @@ def test_a_full_context_with_no_rung_left_says_so_and_is_continued_afresh(world)
         (say("What would you like?", usage=(1600, 9)), "degraded"),
         (say("The", usage=(7900, 1), is_cut_off=True), "degraded"),
         (say("It is all there.", usage=(12_000, 9)), "no_changes"),
+        (Reply("Context size has been exceeded.", http_status=500), "degraded"),
     ],
-    ids=["prompt cut silently", "no room to answer", "larger than declared"],
+    ids=["prompt cut silently", "no room to answer", "larger than declared", "llama.cpp"],
 )
-def test_a_small_context_that_fills_without_an_error(world, last, status):
+def test_a_small_context_that_fills(world, last, status):
     world.providers["mock"]["models"][0]["contextWindow"] = 8192
     write_agent_dir(world.agent, world.providers)
     task = world.exec(world.script(bash("printf 'word %.0s' $(seq 9000)", usage=(1500, 20)), last))
     assert (task["status"], "8,192" in task["reason"]) == (status, status == "degraded")
+
+
+@pytest.mark.thorough
+def test_a_context_that_is_smaller_than_pi_thinks_is_pointed_out(world):
+    steps = bash("printf 'word %.0s' $(seq 9000)", usage=(1500, 20)), say("Hm?", usage=(4096, 9))
+    assert "may have cut the prompt" in world.exec(world.script(*steps))["notes"][0]
 
 
 @pytest.mark.real_pi

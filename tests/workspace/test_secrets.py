@@ -84,9 +84,12 @@ def test_a_password_that_is_a_word_of_the_projects_garbles_nothing(either_world)
     world.commit({"db.py": code})
     world.env |= {"POSTGRES_PASSWORD": "postgres", "S3_SECRET": "minioadmin"}
     world.env |= {"DEV_PASSWORD": "dev-Pass-123", "MQ_PASSWORD": "rabbitmq", "KEY": "swordfish"}
-    steps = bash("cat db.py; pwd; echo $KEY"), bash("echo rabbitmq"), WRONG
-    task = world.exec(world.script(*steps), verify=f"cat db.py; {VERIFY}")
-    assert "minioadmin  # postgres, [redacted DEV_PASSWORD]" in task["verify"]["output"]
+    steps = bash("cat db.py; pwd; echo $KEY | tee log"), bash("echo rabbitmq; rm db.py"), WRONG
+    task = world.exec(world.script(*steps), verify=f"git show HEAD:db.py; cat log; {VERIFY}")
+    assert (
+        "minioadmin  # postgres, [redacted DEV_PASSWORD]\n[redacted KEY]"
+        in task["verify"]["output"]
+    )
     assert f"{world.repo}/test_calc.py" in task["verify"]["output"]
     task = world.json("continue", task["id"], world.script(write("calc.py", FIXED)))
     assert task["status"] == "merged"

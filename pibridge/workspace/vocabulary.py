@@ -12,18 +12,15 @@ from pibridge.repo.git import Git
 from pibridge.system import paths
 from pibridge.system.text import is_a_word
 from pibridge.task import Plan
+from pibridge.workspace import secrets
 
 
 class Vocabulary(NamedTuple):
     plan: Plan
-    git: Git  # in the folder that has the project's files
-
-    @classmethod
-    def of_checkout(cls, plan: Plan) -> "Vocabulary":
-        return cls(plan, Git(Path(plan.root)))
+    tree: str = "HEAD"  # never the worker's: a secret that it wrote to a file is still one
 
     def has(self, value: str) -> bool:
-        """Whether it is in a name that the task works with, or in a file that git would record."""
+        """Whether it is in a name that the task works with, or in the project's files."""
         return self._is_in_a_name(value) or self._is_in_a_file(value)
 
     def has_word(self, value: str) -> bool:
@@ -39,12 +36,13 @@ class Vocabulary(NamedTuple):
     def _is_in_a_file(self, value: str) -> bool:
         if "\n" in value:
             return False  # git would take each line as a pattern of its own
-        pattern = os.fsencode(value)
+        git, pattern = Git(Path(self.plan.root)), os.fsencode(value)
+        others = [f":(exclude,glob)**/{name}" for name in secrets.PATTERNS]
         try:
-            if pattern in self.git.run("ls-files", "-zco", "--exclude-standard").stdout:
+            if pattern in git.run("ls-tree", "-rz", "--name-only", self.tree).stdout:
                 return True
             # On standard input, since a command line can be seen by every user.
-            grep = ("grep", "-qIF", "--untracked", "-f", "-")
-            return not self.git.run(*grep, input=pattern, accept=(0, 1)).returncode
+            grep = ("grep", "-qIF", "-f", "-", self.tree, "--", *others)
+            return not git.run(*grep, input=pattern, accept=(0, 1)).returncode
         except (GitError, GitMissing):
             return False
