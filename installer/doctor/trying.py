@@ -12,7 +12,7 @@ from pibridge.supervisor import dispatch, reading, scratch
 from pibridge.system.text import one_line
 from pibridge.task import Request, Status, Task
 
-_TASK = 'Call the write tool with the path "hello.txt" and the content "hello".'
+_TASK = "Use the write tool to create the file hello.txt with the content: hello"
 _CHECK = "git grep -qi --untracked hello -- hello.txt"
 _MOST_DOLLARS = 0.5
 _KEPT_SETTINGS = ("pi", "timeout", "sandbox", "writable", "verify_shell")

@@ -50,10 +50,12 @@ def named(offers: Sequence[Offer], names: Sequence[str], *, force: bool) -> list
             offer
             for offer in offers
             if {name, f"{name}:latest"} & {offer.id, offer.model.id}
-            or (name == ALL and offer.model.calls_tools is not False)
+            or (name == ALL and (force or offer.model.calls_tools is not False))
         ]
         if not meant or (meant[1:] and name != ALL):
-            raise UsageError(f"--local {name[:100]} names no single model. {_choices(offers)}")
+            raise UsageError(
+                f"--local {name[:100]} does not single out a usable model. {_choices(offers)}"
+            )
         if meant[0].model.calls_tools is False and not force:
             raise UsageError(
                 f"{meant[0].server.kind.title} says that {meant[0].id} cannot call tools, which a "

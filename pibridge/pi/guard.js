@@ -75,7 +75,7 @@ function guardWrite(input, cwd) {
   input.path = inWorktree(absolute(input.path, cwd));
   const target = physical(input.path);
   if (!isInside(root, target) || relative(root, target).split(sep).includes(".git")) {
-    return `${input.path} is outside your working copy. Write only below ${root}.`;
+    return `${input.path} is outside your working copy. Use a relative path, or one below ${root}.`;
   }
 }
 

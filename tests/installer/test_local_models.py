@@ -129,7 +129,7 @@ def test_another_program_at_the_port_is_passed_over(world):
 
 @pytest.mark.parametrize("changed", ["contextWindow", "baseUrl"])
 def test_what_the_user_changed_stays(world, ollama, changed):
-    succeed(world, "setup", "--local", "all", "--local", "chat", "--force")
+    succeed(world, "setup", "--local", "all", "--force")
     edited = providers(world)
     (edited["ollama"] if changed == "baseUrl" else edited["ollama"]["models"][0])[changed] = 7
     write_agent_dir(world.agent, edited)

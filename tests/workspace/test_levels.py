@@ -10,7 +10,7 @@ import pytest
 from harness import FIX, PIBRIDGE, VERIFY, until
 
 import pibridge
-from pibridge.demo.model import bash
+from pibridge.demo.model import bash, write_agent_dir
 from pibridge.system.files import disk_use
 
 NOBODY = 65534
@@ -68,6 +68,18 @@ def as_nobody(world):
     world.env["NODE_COMPILE_CACHE"] = str(world.folder / "compile-cache")
     world.must("chown", "-R", f"{NOBODY}:{NOBODY}", world.folder)
     return [*options, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+
+
+@pytest.mark.thorough
+def test_an_ordinary_users_pi_has_its_own_files_and_its_tools_do_not(world):
+    world.at_level("overlay")
+    saving = "!echo key | tee ~/saved"
+    write_agent_dir(world.agent, {"mock": world.providers["mock"] | {"apiKey": saving}})
+    wrapper = as_nobody(world) if os.getuid() == 0 else []
+    strays = "touch ~/stray; ls ~/stray"
+    task = exec_within(world, wrapper, bash(strays), FIX, verify=VERIFY)
+    assert task["status"] == "merged" and world.tool_results()[0].endswith("/stray\n")
+    assert (world.home / "saved").exists() and not (world.home / "stray").exists()
 
 
 @pytest.mark.all_real
