@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pibridge.errors import Refused
+from pibridge.installer.formats import Document, Syntax, Unreadable
 from pibridge.installer.formats.jsonc import MAX_MEGABYTES
 from pibridge.installer.formats.splicing import common_ends
 from pibridge.installer.hosts import Host
@@ -77,6 +78,20 @@ class Change:
         )
         lines = [f"--- {self.path}", f"+++ {self.path}", *_hunks(old, new)]
         return Redactor()(_SECRET.sub(r'\1"[redacted]"', "\n".join(lines)))
+
+
+def on_document(
+    path: Path, syntax: Syntax, decide: Callable[[bytes | None, Document], Outcome]
+) -> Callable[[bytes | None], Outcome]:
+    """A `Change.decide` that parses the file first, and refuses one that cannot be edited."""
+
+    def parsing(content: bytes | None) -> Outcome:
+        try:
+            return decide(content, Document.load(syntax, content))
+        except Unreadable as error:
+            raise Refused(f"{path} {error}. Correct that, and try again.") from None
+
+    return parsing
 
 
 def _hunks(old: list[str], new: list[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pibridge.errors import Refused
 from pibridge.installer import entry, startup
-from pibridge.installer.changes import Change, Outcome, read
+from pibridge.installer.changes import Change, Outcome, on_document, read
 from pibridge.installer.formats import Document, Unreadable
 from pibridge.installer.hosts import HOSTS, SERVER, Host
 from pibridge.installer.records import EntryRecord, Records, Seam
@@ -146,11 +146,8 @@ def _not_ours(site: Site) -> str:
 def _change(
     site: Site, decide: Callable[[bytes | None, Document, Any], Outcome], by_hand: str
 ) -> Change:
-    def parsing(content: bytes | None) -> Outcome:
-        try:
-            document = Document.load(site.host.syntax, content)
-            return decide(content, document, document.get(site.host.keys))
-        except Unreadable as error:
-            raise Refused(f"{site.path} {error}. Correct that, and try again.") from None
+    def with_entry(content: bytes | None, document: Document) -> Outcome:
+        return decide(content, document, document.get(site.host.keys))
 
+    parsing = on_document(site.path, site.host.syntax, with_entry)
     return Change(site.path, "mcp", parsing, [site.host], not site.project, by_hand)

@@ -10,9 +10,9 @@ import tomlkit
 
 from pibridge.config import Settings
 from pibridge.config.project import PROJECT_FILE
-from pibridge.errors import Refused, UsageError
-from pibridge.installer.changes import Change, Outcome
-from pibridge.installer.formats import Document, Unreadable
+from pibridge.errors import UsageError
+from pibridge.installer.changes import Change, Outcome, on_document
+from pibridge.installer.formats import Document
 from pibridge.installer.records import LadderRecord
 from pibridge.system import files, paths
 
@@ -72,14 +72,11 @@ def config_change(settings: Mapping[str, Any], local: Sequence[str]) -> Change:
 
 
 def verify_change(root: Path, command: str) -> Change:
-    def decide(content: bytes | None) -> Outcome:
-        try:
-            document = Document.load("toml", content)
-            return Outcome(document.put(("verify",), command).encode())
-        except Unreadable as error:
-            raise Refused(f"{root / PROJECT_FILE} {error}. Correct that, and try again.") from None
+    def decide(content: bytes | None, document: Document) -> Outcome:
+        return Outcome(document.put(("verify",), command).encode())
 
-    return Change(root / PROJECT_FILE, "config", decide)
+    file = root / PROJECT_FILE
+    return Change(file, "config", on_document(file, "toml", decide))
 
 
 def likely_verify(root: Path) -> str | None:

@@ -76,7 +76,7 @@ def _local_models(plan: Plan, names: Sequence[str], force: bool) -> list[str]:
     """Those that were chosen, and that the plan now adds to Pi."""
     found = offers.find(plan)
     chosen = offers.named(found, names, force=force)
-    usable = [offer for offer in found if force or offer.model.calls_tools is not False]
+    usable = [offer for offer in found if force or not offer.lacks_tools]
     if usable and not names:
         rows = [
             Choice(

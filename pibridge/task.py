@@ -317,6 +317,11 @@ class Task(Value):
         return self.attempts[-1].model if self.attempts else self.plan.model
 
     @property
+    def context_full(self) -> bool:
+        """Whether that is how the last attempt ended."""
+        return bool(self.attempts) and self.attempts[-1].context_full
+
+    @property
     def usage(self) -> Usage:
         return sum((attempt.usage for attempt in self.attempts), Usage())
 

@@ -39,7 +39,7 @@ def _finding(task: Task) -> Finding:
     if task.status is Status.MERGED:
         return Finding("ok", "trial", f"{task.model} used tools and did the task ({spent})")
     why = one_line(task.reason, 400)
-    if task.attempts and task.attempts[-1].context_full:
+    if task.context_full:
         fix = "Give it a larger context, and run `pibridge setup` again."
         return Finding("problem", "trial", f"{task.model} has no room for a task: {why}", fix)
     if any(entry.kind == "tool" for entry in reading.log(task.id)[0]):

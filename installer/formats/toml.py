@@ -62,12 +62,12 @@ def comments(text: str) -> list[str]:
 
 def comment_on(text: str, keys: Keys) -> str:
     """The comment that follows a key's value on its line."""
-    end = _end_of(text, keys)
+    end = _item(text, keys).end
     return text[end : line_end(text, end)].strip()
 
 
 def add_comment(text: str, keys: Keys, comment: str) -> str:
-    end = _end_of(text, keys)
+    end = _item(text, keys).end
     return f"{text[:end]} {comment}{text[end:]}"
 
 
@@ -130,21 +130,21 @@ def drop_word(text: str, keys: Keys, index: int) -> str:
 
 
 def _words(text: str, keys: Keys) -> list[tuple[int, int]]:
-    item = next(item for item in _items(text) if item.keys == keys)
+    item = _item(text, keys)
     found = _OPAQUE.finditer(text, item.value or 0, item.end)
     return [word.span() for word in found if not word[1]]
 
 
 def drop_keeping_comment(text: str, keys: Keys) -> str:
-    item = next(item for item in _items(text) if item.keys == keys)
+    item = _item(text, keys)
     kept = comments(text[item.start : line_end(text, item.end)])
     if not kept:
         return drop(text, keys)
     return text[: item.start] + newline_of(text).join(kept) + text[line_end(text, item.end) :]
 
 
-def _end_of(text: str, keys: Keys) -> int:
-    return next(item.end for item in _items(text) if item.keys == keys)
+def _item(text: str, keys: Keys) -> _Item:
+    return next(item for item in _items(text) if item.keys == keys)
 
 
 def _within(keys: Keys, outer: Keys) -> bool:

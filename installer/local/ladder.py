@@ -1,16 +1,16 @@
 """Putting local models at the foot of the ladder in config.toml, and taking them off again."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
 from pibridge.config import Settings, legacy, load_settings
-from pibridge.errors import Refused, UsageError
+from pibridge.errors import UsageError
 from pibridge.installer import records, starter
-from pibridge.installer.changes import Change, Outcome
-from pibridge.installer.formats import Document, Unreadable
+from pibridge.installer.changes import Change, Outcome, on_document
+from pibridge.installer.formats import Document
 from pibridge.installer.records import LadderRecord
 from pibridge.pi import catalog
 from pibridge.system import paths
@@ -45,11 +45,12 @@ def add(models: Sequence[str]) -> Change:
             document = document.put(_LADDER, rungs)
         return Outcome(document.put(_DEFAULT, default).encode(), record, note)
 
-    return Change(file, "config", lambda content: _parsed(decide, content), private=True)
+    return Change(file, "config", on_document(file, "toml", decide), private=True)
 
 
 def remove(models: Collection[str]) -> Change:
     """Only what `setup` put there. A ladder that names a model which Pi lacks stops every task."""
+    file = paths.config_file()
 
     def decide(content: bytes | None, document: Document) -> Outcome:
         record = _record()
@@ -63,10 +64,10 @@ def remove(models: Collection[str]) -> Change:
             for model in (one for one in record.rungs if one in models and one in rungs):
                 document = document.drop_word(_LADDER, document.get(_LADDER).index(model))
         named = ", ".join(model for model in models if repr(model) in repr(document.data))
-        note = f"{paths.config_file()} still names {named}, which Pi no longer has. Take that out."
+        note = f"{file} still names {named}, which Pi no longer has. Take that out."
         return Outcome(content and document.encode(), None, note if named else "")
 
-    return Change(paths.config_file(), "config", lambda content: _parsed(decide, content))
+    return Change(file, "config", on_document(file, "toml", decide))
 
 
 def _ladder_with(
@@ -101,10 +102,3 @@ def _advice(default: str, rungs: list[str], new: str) -> str:
 def _record() -> LadderRecord:
     found = records.load().files.get(str(paths.config_file()))
     return found if isinstance(found, LadderRecord) else LadderRecord()
-
-
-def _parsed(decide: Callable[[bytes | None, Document], Outcome], content: bytes | None) -> Outcome:
-    try:
-        return decide(content, Document.load("toml", content))
-    except Unreadable as error:
-        raise Refused(f"{paths.config_file()} {error}. Correct that, and try again.") from None

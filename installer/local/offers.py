@@ -27,6 +27,11 @@ class Offer(NamedTuple):
         return f"{self.provider}/{self.model.id}"
 
     @property
+    def lacks_tools(self) -> bool:
+        """As far as its server says."""
+        return self.model.calls_tools is False
+
+    @property
     def description(self) -> str:
         return f"{self.server.kind.title}; {_TOOLS[self.model.calls_tools]}"
 
@@ -50,13 +55,13 @@ def named(offers: Sequence[Offer], names: Sequence[str], *, force: bool) -> list
             offer
             for offer in offers
             if {name, f"{name}:latest"} & {offer.id, offer.model.id}
-            or (name == ALL and (force or offer.model.calls_tools is not False))
+            or (name == ALL and (force or not offer.lacks_tools))
         ]
         if not meant or (meant[1:] and name != ALL):
             raise UsageError(
                 f"--local {name[:100]} does not single out a usable model. {_choices(offers)}"
             )
-        if meant[0].model.calls_tools is False and not force:
+        if meant[0].lacks_tools and not force:
             raise UsageError(
                 f"{meant[0].server.kind.title} says that {meant[0].id} cannot call tools, which a "
                 "worker needs. Choose another model, or add it all the same with --force."

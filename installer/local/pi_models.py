@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from pibridge.errors import Refused
 from pibridge.installer import records
-from pibridge.installer.changes import Change, Outcome, read
+from pibridge.installer.changes import Change, Outcome, on_document, read
 from pibridge.installer.formats import Document, Unreadable
 from pibridge.installer.local import search
 from pibridge.installer.local.api import LocalModel, Server
@@ -65,7 +65,8 @@ def add(chosen: Sequence[tuple[str, Server, LocalModel]], known: Records) -> Cha
 def remove(file: Path, record: ModelsRecord) -> Change:
     def decide(content: bytes | None, document: Document) -> Outcome:
         rest = _without_ours(document, record)
-        kept = [name for name in record.ids if name in ids_in(rest)]
+        left = ids_in(rest)
+        kept = [name for name in record.ids if name in left]
         note = f"Left {', '.join(kept)} in {file}, since you changed the entry." if kept else ""
         return Outcome(rest if content is not None else None, None, note)
 
@@ -178,12 +179,8 @@ def _models(provider: object) -> list[Any]:
 
 
 def _change(file: Path, decide: Callable[[bytes | None, Document], Outcome]) -> Change:
-    def parsing(content: bytes | None) -> Outcome:
-        try:
-            document = Document.load("jsonc", content)
-            document.get((_TABLE, ""))
-            return decide(content, document)
-        except Unreadable as error:
-            raise Refused(f"{file} {error}. Correct that, and try again.") from None
+    def checked(content: bytes | None, document: Document) -> Outcome:
+        document.get((_TABLE, ""))  # refuses a `providers` that is no table
+        return decide(content, document)
 
-    return Change(file, "models", parsing, private=True)
+    return Change(file, "models", on_document(file, "jsonc", checked), private=True)

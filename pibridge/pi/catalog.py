@@ -120,9 +120,11 @@ def load_catalog(pi: Pi, *, cached: bool = True, refresh: bool = False) -> Catal
 def default_model(catalog: Catalog) -> str:
     """Pi's default. Where the user chose one that is gone, Pi would silently take another."""
     provider, model = _chosen()
-    if model and not provider:
+    if provider and model:
+        return f"{provider}/{model}"
+    if model:
         return next((id for id in catalog.ids if id.partition("/")[2] == model), str(model))
-    return chosen_default() or catalog.default or catalog.ids[0]
+    return catalog.default or catalog.ids[0]
 
 
 def chosen_default() -> str | None:

@@ -10,7 +10,7 @@ from pibridge.task import Usage
 
 _RETRIES = 3  # of an error that is not known to pass
 _PATIENCE_SECONDS = 60
-PIS_RESERVE = 4096  # tokens of a model's context that Pi never lets an answer use
+_PIS_RESERVE = 4096  # tokens of a model's context that Pi never lets an answer use
 _BUSY = (
     r"\b(429|503|529)\b|rate.?limit|too many requests|throttl|overloaded|busy|capacity"
     r"|high demand|unavailable|exhausted|is (still )?loading|^\W*loading model"
@@ -61,7 +61,7 @@ class Endpoint:
 
     def is_full(self, stop_reason: object, used: Usage) -> bool:
         had_no_room = (
-            stop_reason == "length" and used.tokens + PIS_RESERVE > 0.95 * self._context > 0
+            stop_reason == "length" and used.tokens + _PIS_RESERVE > 0.95 * self._context > 0
         )
         return had_no_room or bool(self._facts.get("isFull"))
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.pi import packages
+from pibridge.pi import catalog, packages
 from pibridge.profile import Profile
 from pibridge.system import files, paths
 from pibridge.task import Mode
@@ -69,11 +69,11 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
 
     locations = list(dict.fromkeys(map(packages.location, profile.packages)))
     names = [packages.name_at(location) for location in locations]
-    agent, here = folder / "agent", Path(__file__).parent
+    agent = folder / "agent"
     # Pi will not start with two copies of a package, and these two need confining.
     withheld = {*filter(None, names), packages.ADAPTER, packages.SUBAGENTS}
     settings = extras_agent.mirror(agent, withheld)
-    loads, tools = [here / "profile.js"], list(profile.tools)
+    loads, tools = [*catalog.extension("profile")], list(profile.tools)
     env = {"PI_CODING_AGENT_DIR": str(agent)}
     env["PIBRIDGE_PACKAGES"] = json.dumps([os.path.realpath(place) for place in locations])
 
@@ -81,17 +81,17 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
     if through_adapter or profile.mcp:
         env |= extras_mcp.configure(agent, profile.mcp, through_adapter)
         tools += ["mcp"] if through_adapter else extras_mcp.TOOLS
-        loads += [] if through_adapter else [here / "servers.js"]
+        loads += [] if through_adapter else catalog.extension("servers")
     if packages.SUBAGENTS in names:
         package = locations[names.index(packages.SUBAGENTS)]
         env |= extras_subagents.configure(agent, package, mode, model)
         settings["subagents"] = extras_subagents.SETTINGS
-        loads.append(here / "subagents.js")
+        loads += catalog.extension("subagents")
     extras_agent.write_json(agent / "settings.json", settings)
 
     counted = {packages.ADAPTER, packages.SUBAGENTS, packages.WEB}
     return Extras(
-        ("--no-mcp", *(word for path in [*loads, *locations] for word in ("-e", str(path)))),
+        ("--no-mcp", *loads, *(word for path in locations for word in ("-e", str(path)))),
         tuple(tools),
         env,
         extras_mcp.secrets(profile.mcp),

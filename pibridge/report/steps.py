@@ -98,7 +98,7 @@ def next_step(task: Task, voice: Voice) -> str:
     has_finished = bool(task.files and task.attempts[-1].status in _WORKER_FINISHED)
     retry = words["merge"] if has_finished else words["resume"]
     step = _STEPS[task.status]
-    if task.status is Status.DEGRADED and any(a.context_full for a in task.attempts[-1:]):
+    if task.status is Status.DEGRADED and task.context_full:
         step = "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
         step += " If it looks finished, {merge} verifies it as it is."

@@ -6,8 +6,6 @@ from pibridge.task import Outcome, Plan, Status
 
 # The work fell short: the next model on the ladder tries, and that uses up one rework.
 REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}
-# The model could not work at all: the next in `fallback` takes over, which uses up nothing.
-FALLS_BACK = {Status.UNREACHABLE, Status.DEGRADED}
 
 
 class Rung(NamedTuple):
@@ -52,6 +50,7 @@ def _higher(plan: Plan, rung: Rung) -> Rung | None:
 
 
 def _fallback(plan: Plan, rung: Rung) -> Rung | None:
+    """It uses up no rework."""
     for model in plan.fallback:
         if model not in rung.ruled_out:
             heights = [h for h in (rung.height, _height(plan, model)) if h is not None]

@@ -34,11 +34,11 @@ class PiAccess(NamedTuple):
 def wrap(
     bwrap: str,
     mounts: Iterable[Mount],
-    guarded: Iterable[Path],
+    common: Sequence[Path],
     command: Sequence[str],
     access: PiAccess,
 ) -> tuple[list[str], dict[str, str]]:
-    """The command, and variables for it. In `guarded`, Pi sees just what its tools see."""
+    """The command, and variables for it. In `common`, Pi sees just what its tools see."""
     mounts = [*mounts, *map(sandbox.written_through, access.written)]
     agent = paths.pi_agent_dir().resolve()
     linked = (agent / name for name in _SETTINGS if (agent / name).is_symlink())
@@ -48,7 +48,7 @@ def wrap(
         mounts += _agent_folder(agent, _REFRESHED if access.placement == "shut_in" else ())
         return sandbox.wrap(bwrap, mounts, access.start, command), {}
 
-    common, view = [*guarded, *sandbox.own_folders()], files.private_dir(access.tools_view)
+    view = files.private_dir(access.tools_view)
     twins = []
     if access.stand_in:  # tools get a copy, since what Pi saves in the stand-in is kept
         twin = access.stand_in.with_name("agent-for-tools")

@@ -141,9 +141,7 @@ class Stage(NamedTuple):
         assert bwrap
         if not pi:
             return sandbox.wrap(bwrap, mounts, cwd, command), {}
-        guarded = [checkout.root]
-        if not checkout.common_dir.is_relative_to(checkout.root / ".git"):
-            guarded.append(checkout.common_dir)
+        guarded = view.guarded_folders(checkout, checkout.root)
         return around_pi.wrap(bwrap, mounts, guarded, command, pi)
 
     def _folder(self, directory: str) -> Path:
@@ -170,7 +168,8 @@ def for_exploring(
     private = [mount.at for mount in arrangement.mounts]
     sockets = (p for p in sandbox.listening_sockets() if sandbox.is_inside(p, private))
     mounts += map(sandbox.written_through, sockets)
-    wrapped, added = around_pi.wrap(conditions.bwrap, mounts, [root], command, pi)
+    guarded = view.guarded_folders(None, root)
+    wrapped, added = around_pi.wrap(conditions.bwrap, mounts, guarded, command, pi)
     return Launch(wrapped, pi.start, {**env, **added})
 
 

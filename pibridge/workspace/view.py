@@ -125,6 +125,12 @@ def outside_for(
     return outside.with_copies(folders, own_dir, set(filter(_fits, outputs)), root)
 
 
+def guarded_folders(checkout: Checkout | None, root: Path) -> list[Path]:
+    """The checkout, its git directory and pibridge's own. `root` stands for what is in its .git."""
+    others = [*([checkout.common_dir] if checkout else []), *sandbox.own_folders()]
+    return [root, *(path for path in others if not path.is_relative_to(root / ".git"))]
+
+
 def common_mounts(
     checkout: Checkout | None,
     root: Path,
@@ -134,16 +140,15 @@ def common_mounts(
     may_fill_caches: bool,
 ) -> list[Mount]:
     """All but the task's own tree. The checkout is read-only until that is mounted over it."""
-    guarded = [root, *([checkout.common_dir] if checkout else []), *sandbox.own_folders()]
+    guarded = guarded_folders(checkout, root)
     private = [mount.at for mount in arrangement.mounts]
     programs = (p for p in sandbox.users_programs() if not sandbox.is_inside(p, [root, *private]))
     caches = arrangement.too_large if may_fill_caches else []
-    outside_root = [p for p in guarded if p == root or not p.is_relative_to(root / ".git")]
     return [
         *map(sandbox.read_only, programs),
         *arrangement.mounts,
         *sandbox.shared([*caches, *conditions.writable_paths], guarded),
-        *map(sandbox.read_only, outside_root),
+        *map(sandbox.read_only, guarded),
     ]
 
 

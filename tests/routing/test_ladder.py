@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from pibridge.routing import ladder
 from pibridge.task import Outcome, Plan, Status
 
+FALLS_BACK = {Status.UNREACHABLE, Status.DEGRADED}
 models = st.sampled_from("abcde")
 some_models = st.lists(models, unique=True).map(tuple)
 failures = st.one_of(
-    st.sampled_from(sorted({*ladder.REWORKED, *ladder.FALLS_BACK, Status.GAVE_UP})).map(Outcome),
+    st.sampled_from(sorted({*ladder.REWORKED, *FALLS_BACK, Status.GAVE_UP})).map(Outcome),
     st.just(Outcome(Status.DEGRADED, context_full=True)),
 )
 
@@ -26,7 +27,7 @@ def test_the_ladder_ends_and_keeps_to_the_configured_models(model, rungs, fallba
         if outcome.status not in ladder.REWORKED:
             ruled_out.add(rung.model)
         if following.rework_left == rung.rework_left:
-            assert outcome.status in ladder.FALLS_BACK and following.model in fallback
+            assert outcome.status in FALLS_BACK and following.model in fallback
         else:
             reworks += 1
             assert outcome.status is not Status.UNREACHABLE
