@@ -117,6 +117,7 @@ class Plan(Value):
     ladder: tuple[str, ...] = ()
     fallback: tuple[str, ...] = ()
     rework: int = 0
+    repository: str | None = None  # the git directory with its refs, which may outlast `root`
 
     @property
     def has_worktree(self) -> bool:

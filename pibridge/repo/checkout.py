@@ -76,9 +76,8 @@ class Checkout(NamedTuple):
 
     def not_ready(self, branch: str | None) -> str | None:
         """Why work made for `branch` cannot be merged here at the moment, if it cannot."""
-        for marker, operation in _UNFINISHED.items():
-            if (self.git_dir / marker).exists():
-                return f"The checkout is in the middle of {operation}."
+        if operation := self._unfinished():
+            return f"The checkout is in the middle of {operation}."
         if (current := self.branch()) != branch:
             return (
                 f"The task is for {_branch_name(branch)}, "
@@ -92,6 +91,12 @@ class Checkout(NamedTuple):
         if self.git.run("ls-files", "--unmerged").stdout:
             return "The checkout has unresolved conflicts."
         return None
+
+    def _unfinished(self) -> str | None:
+        found = [marker for marker in _UNFINISHED if (self.git_dir / marker).exists()]
+        if (self.common_dir / "reftable").is_dir():  # it holds some of them as refs, not as files
+            found += filter(self.git.resolve, ("CHERRY_PICK_HEAD", "REVERT_HEAD"))
+        return _UNFINISHED[found[0]] if found else None
 
 
 def _branch_name(branch: str | None) -> str:

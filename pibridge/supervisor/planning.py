@@ -73,6 +73,7 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         exclude=project.exclude,
         collect=from_root("collect", profile.collect),
         throwaway=throwaway,
+        repository=storable(str(checkout.common_dir)) if checkout else None,
     )
     return with_models(plan, request, settings, request.model or profile.model)
 
