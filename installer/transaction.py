@@ -22,7 +22,7 @@ def apply(changes: Sequence[Change]) -> None:
     known = records.load().files
     if all(c.action == "none" and c.outcome.record == known.get(str(c.path)) for c in changes):
         return
-    with locked(files.private_dir(records.folder()) / "lock"):
+    with locked(files.private_dir(records.folder()) / "lock", "another `pibridge setup`"):
         kept = records.load()
         done: list[Change] = []
         made: list[Path] = []

@@ -31,5 +31,25 @@ class SetupError(PibridgeError):
     """A worktree cannot be made to test its own code. No model is to blame."""
 
 
+class Stalled(SetupError):
+    """Something that we waited for did not come."""
+
+
+class StoreError(PibridgeError):
+    """The task store cannot be used."""
+
+
+class StoreBusy(StoreError):
+    """Another process keeps it locked."""
+
+
+class StoreFull(StoreError):
+    """It can be read, and its disk has no room for a write."""
+
+
+class StoreDamaged(StoreError):
+    """Its file is not what SQLite, or pibridge, wrote."""
+
+
 class Cancelled(PibridgeError):
     """The work under way is no longer wanted."""

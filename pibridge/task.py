@@ -18,6 +18,7 @@ EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "veri
 MAX_REWORK = 3
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
+RUNNER = "pibridge.runner"  # the module, which a runner's command line has before the task's id
 
 
 class Status(StrEnum):
@@ -178,6 +179,7 @@ class Base(Value):
     tree: str
     last_merge: int = field(default=0, name="landing")
     origin: "Base | None" = None  # the base that the change began on, if it was moved to this one
+    last_entry: int = 0  # the same number in the checkout's ledger, which has every store's merges
 
     @property
     def first(self) -> "Base":
@@ -263,6 +265,7 @@ class Run(Value):
     launched: float | None = None  # set until the runner holds the task's lock
     before: Status | None = None
     failure: Outcome | None = None  # how the task ended last time, for a worker that continues it
+    environment: str | None = None  # a digest, set as it joins the merge queue
 
 
 class Task(Value):
@@ -292,6 +295,7 @@ class Task(Value):
     commit: str | None = None  # made by merge=commit
     times_merged: int = field(default=0, name="landed")  # a follow-up is merged on its own
     reported: int = 0  # characters about this task that went to hosts
+    unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
 
     @property
     def live(self) -> bool:
@@ -357,6 +361,7 @@ class TaskView(Value):
 
     task: Task
     progress: Progress = Progress()
+    kept_in: str | None = None  # where its edits are, if they are in no ref
 
     @property
     def usage(self) -> Usage:

@@ -7,15 +7,16 @@ from pathlib import Path
 from pibridge.config import Settings, legacy, load_project, load_settings
 from pibridge.config.project import PROJECT_FILE
 from pibridge.config.settings import settings_file
-from pibridge.errors import PibridgeError
+from pibridge.errors import PibridgeError, StoreBusy
 from pibridge.installer.doctor import models
 from pibridge.installer.doctor.findings import Finding, from_error
 from pibridge.pi import catalog, own_setup
 from pibridge.repo.git import require_git
-from pibridge.state import database
+from pibridge.state.store import trouble
+from pibridge.supervisor import removal
 from pibridge.system import files, paths
 from pibridge.system.text import listing
-from pibridge.workspace import levels
+from pibridge.workspace import entries, levels
 
 MUCH_STATE = 5_000_000_000
 LITTLE_SPACE = 1_000_000_000
@@ -33,7 +34,7 @@ def examine(announce_trial: Callable[[str], object] | None) -> Iterator[Finding]
     usable: list[str] = []
     yield from models.examine(settings, usable)
     yield from _search_tools()
-    support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
+    support = levels.self_test(_checkout_here())
     yield _sandbox(settings, support)
     if support.bwrap and settings.sandbox != "off" and any(map(own_setup.writes_own_files, usable)):
         yield from _nesting(support.bwrap)
@@ -62,7 +63,7 @@ def _config() -> Iterator[Finding]:
 
 
 def _project() -> Iterator[Finding]:
-    if not (root := paths.enclosing_checkout(Path.cwd())):
+    if not (root := _checkout_here()):
         return
     try:
         verify = load_project(root).verify
@@ -128,5 +129,19 @@ def _disk() -> Finding:
 
 
 def _store() -> Iterator[Finding]:
-    if problem := database.damage():
-        yield from_error("store", problem)
+    if problem := trouble():
+        finding = from_error("store", problem)
+        yield finding._replace(level="warning") if isinstance(problem, StoreBusy) else finding
+    elif paths.store_file().exists() or any(entries.every()):
+        try:
+            sentences = removal.out_of_place()
+        except PibridgeError as error:
+            yield from_error("store", error)
+            return
+        for sentence in sentences:
+            yield from_error("kept work", PibridgeError(sentence))._replace(level="warning")
+
+
+def _checkout_here() -> Path | None:
+    here = paths.current_dir()
+    return here and paths.enclosing_checkout(here)

@@ -14,14 +14,16 @@ from pibridge.errors import Cancelled, SetupError
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
 from pibridge.protection.rules import Findings, Rules
-from pibridge.repo import refs, scope
+from pibridge.repo import refs, scope, trees
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import retried
 from pibridge.system import shell
-from pibridge.system.background import in_background
+from pibridge.system.background import in_background, result_of
 from pibridge.system.text import listing, storable
 from pibridge.task import Change, Check, Outcome, Result, Status, Unsaved
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.workspace import Prepared, Workspace, capture, leased
+from pibridge.workspace.leasing import leased
+from pibridge.workspace.workspace import Prepared, Workspace, capture
 
 _AS_TEXT = Outcome(
     Status.DEGRADED,
@@ -53,28 +55,19 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         settings = None if order.conditions.bwrap else worktree.shared_settings()
 
         rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
-        workspace.has_unsaved_work = True
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
-        tree = capture(worktree, start.base.tree, order.plan.collect)
-        findings = rules.result().examine(tree)
-        change = refs.save(checkout.git, order.task_id, order.number, start.base, tree, order.title)
+        change, findings = retried(lambda: _save(workspace, order, start, result_of(rules)))
+        workspace.saved(tree := change.tree)
         dependencies, to_install = judgement.added_dependencies(workspace, tree)
-        change = replace(
-            change,
-            protected=tuple(map(storable, findings.put_back)),
-            conflicted=start.conflicted,
-            dependencies=dependencies,
-        )
-        channel.saved(change)
-        workspace.has_unsaved_work = False
+        channel.saved(change := replace(change, dependencies=dependencies))
 
         if settings is not None and settings != worktree.shared_settings():
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
             return _result(turn, Outcome(Status.ERROR, reason), notes, kept)
         lost = dropped.find(workspace, written, turn, change)
-        notes += [*lost.notes(), *to_install, *_remarks(change, findings, check)]
+        notes += [*start.notes, *lost.notes(), *to_install, *_remarks(change, findings, check)]
         if outcome := _judge_evidence(turn, order, checkout, start, change):
             if kept and outcome.status is Status.NO_CHANGES:
                 outcome = Outcome(
@@ -86,6 +79,20 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         if is_as_it_was and symptoms.has_call_as_text(turn.answer):
             outcome = replace(_AS_TEXT, verdict=outcome.verdict)
         return replace(_result(turn, lost.explain(outcome), notes, kept), sight=sight)
+
+
+def _save(
+    workspace: Workspace, order: Order, start: Start, rules: Rules
+) -> tuple[Change, Findings]:
+    """Put what the worker left in the task's refs."""
+    checkout = workspace.worktree.checkout
+    tree = capture(workspace.worktree, start.base.tree, order.plan.collect)
+    change = refs.save(checkout, order.task_id, order.number, start.base, tree, order.title)
+    findings = rules.examine(tree)
+    if findings.put_back:  # it has blobs of its own, and is verified later
+        workspace.hold(trees.edited(checkout.git, tree, findings.put_back))
+    protected = tuple(map(storable, findings.put_back))
+    return replace(change, protected=protected, conflicted=start.conflicted), findings
 
 
 def _leased(

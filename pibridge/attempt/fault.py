@@ -96,13 +96,13 @@ def _compared_with_checkout(
     workspace, check, left_out = checker.workspace, before.check, failed.prepared.left_out
     real = None
     if workspace.conditions.level == "overlay" and not workspace.at_own_path:
-        now = snapshot(workspace.worktree.checkout)
+        now = snapshot(workspace.worktree.checkout).tree
         if now != workspace.base.tree:  # compare like with like
             before = checker.verdict(now, check, "on the checkout as it is now")
             if before.passed:
                 return None
         real = checker.in_checkout(now, check)
-        if real and snapshot(workspace.worktree.checkout) != now:
+        if real and snapshot(workspace.worktree.checkout).tree != now:
             real = None
         if real and real.passed:
             if checker.run(now, check, _ON_THE_BASE).verdict.passed:

@@ -38,7 +38,7 @@ def judge(
     outcome = _with_remarks(verdicts.meaning(run.verdict, {f.path for f in change.files}), run)
     if outcome.status is Status.VERIFIED and findings.put_back and not may_edit_tests:
         git = checker.workspace.worktree.checkout.git
-        restored = trees.edited(git, change.tree, findings.put_back)
+        restored = trees.edited(git, change.tree, findings.put_back)  # the workspace holds it
         without = checker.run(restored, check, "with protected files put back").verdict
         if not without.passed:
             outcome = verdicts.needs_its_own_tests(run.verdict, change.protected, without)

@@ -17,6 +17,7 @@ class Start(Value):
     base: Base
     tree: str
     conflicted: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # on the snapshot
 
 
 class Order(Value, kw_only=True):

@@ -9,6 +9,7 @@ from collections.abc import Collection
 
 from pibridge.attempt.checker import Checker
 from pibridge.repo import trees
+from pibridge.repo.git import retried
 from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
 from pibridge.task import Change, Sight, Verdict
 
@@ -43,8 +44,12 @@ def examine(checker: Checker, change: Change, passed: Verdict, tests: Collection
     # A new test that the check runs says nothing about whether it runs the code.
     if not (code := {path: mode for path, mode in changed.items() if path not in tests} or changed):
         return Sight(True, None)
-    junk = trees.store(git, _UNUSABLE)
-    spoilt = trees.edited(git, change.tree, {path: Blob(mode, junk) for path, mode in code.items()})
-    timeout = 3 * passed.seconds + 30
+
+    def spoil() -> str:
+        junk = trees.store(git, _UNUSABLE)
+        blobs = {path: Blob(mode, junk) for path, mode in code.items()}
+        return checker.workspace.hold(trees.edited(git, change.tree, blobs))
+
+    spoilt, timeout = retried(spoil), 3 * passed.seconds + 30
     verdict = checker.run(spoilt, check, "with the changed files made unusable", timeout).verdict
     return Sight(True, None if verdict.exit_code is None else not verdict.passed)

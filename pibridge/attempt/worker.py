@@ -14,6 +14,7 @@ from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
 from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, open_session
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import retried
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
@@ -62,8 +63,10 @@ def in_workspace(
 ) -> tuple[Turn, list[Path]]:
     """Also returns the files that the worker wrote beside those of its tree."""
     worktree, spent = workspace.worktree, Usage()
+    base, collected = workspace.base.tree, order.plan.collect
     if place:
         channel.worker_starts(place, workspace)
+        workspace.worker_starts()
     while True:
         began = provision.clock(worktree.own_dir)
         turn, called_an_outsider = _take_turn(order, channel, _place(order, workspace, prepared))
@@ -72,7 +75,7 @@ def in_workspace(
             written = workspace.provisioner.written_since(began)
             return _ended(turn._replace(usage=spent), channel), written
         workspace.at_own_path = True
-        so_far = capture(worktree, workspace.base.tree, order.plan.collect)
+        so_far = retried(lambda: workspace.hold(capture(worktree, base, collected)))
         prepared = workspace.prepare_for_worker(so_far)
         budget = order.budget and order.budget - turn.usage.cost
         order = replace(order, message=prompt.moved(), budget=budget, afresh=False)

@@ -9,7 +9,7 @@ import click
 from pibridge import __version__
 from pibridge.errors import PibridgeError
 from pibridge.repo.redirects import drop_redirects
-from pibridge.system import startup
+from pibridge.system import startup, waits
 from pibridge.system.text import printable
 
 _MODULES = {
@@ -19,7 +19,7 @@ _MODULES = {
     "watch": ("watch",),
     "demo": ("demo",),
     "serve": ("serve",),
-    "upkeep": ("gc", "runtime"),
+    "upkeep": ("gc", "repair", "runtime"),
     "profiles": ("profiles",),
     "install": ("setup", "update", "doctor", "uninstall", "add", "remove"),
 }
@@ -44,13 +44,19 @@ def cli() -> None:
     """Hand coding tasks to Pi workers, and merge only what a real command verified."""
 
 
+def _say(activity: str) -> None:
+    if activity:
+        click.echo(f"pibridge: {printable(activity)}", err=True)
+
+
 def main() -> None:
     gc.set_threshold(50_000)  # the usual collections take a tenth of a command's start-up
     startup.search_users_folders_last()
     startup.hear_exit_statuses()
     drop_redirects()
     try:
-        cli(prog_name="pibridge")
+        with waits.on_behalf_of(waits.Waiter(say=_say)):
+            cli(prog_name="pibridge")
     except PibridgeError as error:
         click.echo(f"pibridge: {printable(str(error))}", err=True)
         sys.exit(error.exit_status)

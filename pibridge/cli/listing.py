@@ -27,3 +27,4 @@ def status_command(everywhere: bool, as_json: bool) -> None:
         if output.wants_colour():
             lines = [*map(output.with_coloured_status, lines, (view.task for view in views))]
         output.show("\n".join([click.style(headings, dim=True), *lines]))
+    output.show_kept(reading.kept_aside(views), as_json)

@@ -10,6 +10,7 @@ import msgspec
 
 from pibridge.report import data, steps, tasks
 from pibridge.report.colours import colour
+from pibridge.system.text import printable
 from pibridge.task import Status, Task, TaskView
 
 # A person can scroll, and has `--json` for the rest.
@@ -29,6 +30,11 @@ def show_json(value: object, one_line: bool = False) -> None:
 
     indent = 2 if sys.stdout.isatty() and not one_line else None
     print(json.dumps(msgspec.to_builtins(value), indent=indent), flush=True)
+
+
+def show_kept(sentences: Sequence[str], beside_json: bool = False) -> None:
+    for sentence in sentences:
+        click.echo(printable(sentence), err=beside_json)
 
 
 def with_coloured_status(line: str, task: Task) -> str:

@@ -9,10 +9,9 @@ from pibridge.cli import options, output, waiting
 from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
 from pibridge.runner.spare import forked
-from pibridge.supervisor import control, dispatch
+from pibridge.supervisor import control, dispatch, reading
 from pibridge.task import MergeMode, Mode, Request, Task, TaskView, Thinking
 
-_CANCEL_SECONDS = 60.0
 _EDIT_TESTS = "Accept edits to existing tests and their configuration."
 
 
@@ -153,6 +152,6 @@ def steer_command(task_id: str, message: str, as_json: bool) -> None:
 @options.as_json
 def cancel_command(task_id: str, discard: bool, as_json: bool) -> None:
     """Stop a task. Its changes so far are kept."""
-    (view,) = waiting.wait_for([control.cancel(task_id, discard).id], _CANCEL_SECONDS, quiet=True)
+    view = reading.one(control.cancel(task_id, discard).id)
     output.show_tasks([view], as_json)
     sys.exit(view.task.live)

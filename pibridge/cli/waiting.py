@@ -11,6 +11,7 @@ import click
 
 from pibridge.report import figures
 from pibridge.supervisor import reading
+from pibridge.system import waits
 from pibridge.system.text import one_line
 from pibridge.task import SUCCESS, TaskView
 
@@ -35,7 +36,10 @@ def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Tas
 def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[TaskView]:
     """Show progress until the tasks have ended. `seconds` is None for no limit."""
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
-    with _display(quiet) as show:
+    # The tasks outwait a busy store, so whoever waits for them does too.
+    patience = min(max(deadline - time.monotonic(), waits.BRIEF_SECONDS), waits.LONG_SECONDS)
+    patient = waits.on_behalf_of(waits.waiter()._replace(store_patience=patience))
+    with patient, _display(quiet) as show:
         while True:
             left = deadline - time.monotonic()
             views = reading.result(ids, min(left, _REFRESH_SECONDS))

@@ -7,6 +7,7 @@ import click
 from pibridge.cli import options
 from pibridge.errors import UsageError
 from pibridge.supervisor import reading
+from pibridge.system import waits
 
 
 @click.command("watch")
@@ -17,4 +18,5 @@ def watch_command(everywhere: bool) -> None:
         raise UsageError("watch needs a terminal. Use `pibridge status` or `pibridge log -f`.")
     from pibridge.cli.screen.app import Watch
 
-    Watch(None if everywhere else reading.root_of()).run()
+    with waits.on_behalf_of(waits.Waiter()):  # which writes nothing over the screen
+        Watch(None if everywhere else reading.root_of()).run()

@@ -37,7 +37,8 @@ def may_join(head: Task, other: Task) -> bool:
         and bool(other.change and not other.change.conflicted)
         and other.check is not None
         and (other.check, other.plan.branch) == (head.check, head.plan.branch)
-        and other.plan.setup == head.plan.setup
+        and (other.plan.setup, other.plan.setup_inputs) == (head.plan.setup, head.plan.setup_inputs)
+        and (other.plan.exclude, other.run.environment) == (head.plan.exclude, head.run.environment)
     )
 
 

@@ -3,11 +3,12 @@
 import filecmp
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import GitError, Refused
-from pibridge.repo import trees
+from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import copy_index
 from pibridge.system import files
@@ -21,6 +22,7 @@ class Commit(NamedTuple):
     parent: str | None
     base: str  # the task's base and result trees, from which the new index is made
     result: str
+    branch: str | None = None  # or a detached HEAD. The journals of older releases name none
 
 
 class PendingCommit(NamedTuple):
@@ -42,6 +44,15 @@ class PendingCommit(NamedTuple):
     def _new_index(self) -> Path:
         return self.checkout.own_dir / f"index{self.folder.name}"
 
+    @property
+    def _branch(self) -> str:
+        return f"refs/heads/{self.commit.branch}" if self.commit.branch else "HEAD"
+
+    @property
+    def _ref(self) -> str:
+        """Keeps the commit, and what the new index refers to, from being pruned meanwhile."""
+        return refs.pending_ref(self.checkout)
+
     def stage(self) -> None:
         """Make an index with the change in it. The old one would now stage its revert."""
         copy_index(self._index, self.folder / "seen")
@@ -52,6 +63,8 @@ class PendingCommit(NamedTuple):
         if merged.conflicts:
             self._new_index.unlink(missing_ok=True)
             raise Refused(f"The change clashes with what is staged in {listing(merged.conflicts)}.")
+        git.require_whole(self.commit.id)
+        git.set_refs({self._ref: git.whole_commit(merged.tree, self.commit.id, "index")})
         changes = trees.deltas(git, staged, merged.tree)
         trees.put_in_index(git, {change.path: change.new for change in changes}, like=staged)
 
@@ -70,27 +83,36 @@ class PendingCommit(NamedTuple):
         subject = self.checkout.git.text(
             "show", "-s", "--no-show-signature", "--format=%s", self.commit.id
         )
-        swap = ("HEAD", self.commit.id, self.commit.parent or "")
+        # `git switch -c` needs no index, so our lock on that does not hold it back.
+        if self.checkout.branch() != self.commit.branch:
+            raise Refused("The checkout went to another branch during the merge. Switch back.")
+        swap = ("--no-deref", self._branch, self.commit.id, self.commit.parent or "")
         try:
             self.checkout.git.run("update-ref", "-m", f"commit (pibridge): {subject}", *swap)
         except GitError:
             raise Refused("The branch moved during the merge.") from None
 
     def is_on_branch(self) -> bool:
-        ancestry = ("merge-base", "--is-ancestor", self.commit.id, "HEAD")
-        return self.checkout.git.run(*ancestry, accept=(0, 1, 128)).returncode == 0
+        git, ancestry = self.checkout.git, ("merge-base", "--is-ancestor", self.commit.id)
+        tips = {self._branch, "HEAD"}  # since a crash, the branch may have been left or renamed
+        return any(not git.run(*ancestry, tip, accept=(0, 1, 128)).returncode for tip in tips)
 
     def publish_index(self) -> None:
         if self._holds_lock():
             if self._index.exists():
                 shutil.copymode(self._index, self._lock)
             os.replace(self._lock, self._index)
-        files.remove(self._new_index)
+        self._forget()
 
     def unlock_index(self) -> None:
         if self._holds_lock():
             self._lock.unlink()
+        self._forget()
+
+    def _forget(self) -> None:
         files.remove(self._new_index)
+        with suppress(GitError):  # the next commit replaces it
+            self.checkout.git.set_refs({self._ref: None})
 
     def _holds_lock(self) -> bool:
         both = self._lock.exists() and self._new_index.exists()

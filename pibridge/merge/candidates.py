@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt import verdicts
 from pibridge.attempt.checker import Checker, key_of, recent
-from pibridge.merge import batch
+from pibridge.merge import batch, ledger
 from pibridge.merge.batch import Member
 from pibridge.merge.merger import Merger
 from pibridge.protection.rules import Rules
@@ -20,8 +20,8 @@ from pibridge.system.text import one_line, storable
 from pibridge.task import Base, Check, Outcome, Status, Verdict
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
+from pibridge.workspace.leasing import leased
 from pibridge.workspace.survey import survey
-from pibridge.workspace.workspace import leased
 
 
 def verdict_still_holds(merger: Merger) -> bool:
@@ -42,7 +42,7 @@ def checks(merger: Merger, now: str) -> Iterator["CandidateChecks"]:
 
         @functools.cache
         def lease_checker() -> Checker:
-            base = Base(checkout.git.commit(now, checkout.head(), "pibridge base"), now)
+            base = Base(checkout.git.whole_commit(now, checkout.head(), "pibridge base"), now)
             plan = replace(live.task.plan, check=live.task.check)
             observer = Observer(live.raise_if_cancelled, live.progress)
             lease = leased(checkout, plan, base, _conditions(merger), observer)
@@ -102,8 +102,8 @@ class CandidateChecks(NamedTuple):
 
     def merged_since(self, members: Sequence[Member]) -> list[MergeRecord]:
         """What was merged after the oldest of these tasks first started."""
-        oldest = min(member.change.base.first.last_merge for member in members)
-        return self.merger.live.store.merges_since(self.merger.task.plan.root, oldest)
+        bases = (member.change.base.first for member in members)
+        return ledger.merged_since(self.merger.live.store, self.merger.checkout, *bases)
 
     def _needs_edited_tests(self, members: Sequence[Member], check: Check) -> Outcome | None:
         """The outcome, if the batch passes only with its edits to protected files."""

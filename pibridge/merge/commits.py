@@ -1,13 +1,12 @@
 """`merge=commit`: making one commit of exactly a task's change. `branch` then puts it in place."""
 
-from subprocess import TimeoutExpired
-
-from pibridge.errors import Refused
+from pibridge.errors import Refused, Stalled
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
+from pibridge.system import waits
 from pibridge.system.text import listing, one_line
 from pibridge.task import Outcome, Status
 
@@ -40,7 +39,8 @@ def prepare(checks: CandidateChecks, head: Member) -> Commit | Outcome | None:
         reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
         return Outcome(Status.BLOCKED, reason, verdict)
     message = f"{task.title}\n\npibridge task {task.id}"
-    return Commit(_as_the_user(checkout, merged.tree, parent, message), parent, base, result)
+    commit = _as_the_user(checkout, merged.tree, parent, message)
+    return Commit(commit, parent, base, result, task.plan.branch)
 
 
 def _as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
@@ -49,10 +49,12 @@ def _as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str
     signs = git.text("config", "--type=bool", "commit.gpgsign", accept=(0, 1)) == "true"
     options = [*(["-p", parent] if parent else []), *(["-S"] if signs else []), "-m", message]
     try:
-        done = git.run("commit-tree", *options, tree, accept=range(256), timeout=_SIGNING_SECONDS)
-    except TimeoutExpired:
+        with waits.on_behalf_of(waits.waiter()._replace(patience=_SIGNING_SECONDS)):
+            done = git.run("commit-tree", *options, tree, accept=range(256))
+    except Stalled:
         raise Refused("Signing the commit waits for a prompt. Unlock the key first.") from None
     if done.returncode:
+        git.run("cat-file", "-e", tree)  # a tree that was pruned just now is made again
         wanted = "user.name, user.email" + (" and a key that signs without a prompt" * signs)
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Refused(f"git cannot make the commit: {one_line(last, 200)}. It needs {wanted}.")

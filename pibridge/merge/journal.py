@@ -84,6 +84,8 @@ def write(
         closed = _recover(checkout, folder)
         if closed and closed.is_written:
             return closed
+        if pending:
+            pending.unlock_index()
         files.remove(folder)
         raise
     return Closed(folder, receipt, is_written=True)
@@ -168,7 +170,7 @@ def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[S
         if old:
             if digest(checkout.root / path) in (None, "folder"):
                 raise Moved(f"{path} is not on disk: deleted, or outside the sparse checkout.")
-            (backup := folder / "old" / path).parent.mkdir(parents=True, exist_ok=True)
+            backup = _with_parents(folder, f"old/{path}")
             shutil.copy2(checkout.root / path, backup, follow_symlinks=False)
             if not old.is_at(backup):
                 converted[path] = old
@@ -236,11 +238,17 @@ def _swap(root: Path, step: Step, replacement: Path) -> None:
     if digest(target) != step.old or target.parent.resolve() != target.parent:
         raise Moved(f"{step.path} changed during the merge.")
     if step.new:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(replacement, target)
+        os.replace(replacement, _with_parents(root, step.path))
         return
     target.unlink()
     _remove_empty_parents(root, step.path)
+
+
+def _with_parents(top: Path, path: str) -> Path:
+    """Never makes `top` itself: the checkout may just have been moved away."""
+    for parent in reversed(Path(path).parents[:-1]):
+        (top / parent).mkdir(exist_ok=True)
+    return top / path
 
 
 def _remove_bytecode(cache: Path) -> None:

@@ -11,11 +11,11 @@ from pibridge.task import Task
 
 
 @contextmanager
-def turn(live: LiveTask, checkout: Checkout) -> Iterator[None]:
+def turn(live: LiveTask, checkout: Checkout, environment: str | None = None) -> Iterator[None]:
     """Wait until this task is the head, or until another head has merged it in a batch."""
     task_id, pool = live.task.id, slots.merge_queue(live.task.plan.root)
     with live.store.transaction():
-        live.record.join_merge_queue()
+        live.record.join_merge_queue(environment)
         live.slots.release(task_id, slots.WORKERS)
         live.slots.request(task_id, {pool: 1})
     live.wait_in_line("the merge queue")
@@ -24,7 +24,7 @@ def turn(live: LiveTask, checkout: Checkout) -> Iterator[None]:
         return
     live.progress("merging")
     # The ticket orders the tasks of one store, and the lock those of all.
-    with locked(checkout.own_dir / "merge.lock", live.raise_if_cancelled):
+    with locked(checkout.own_dir / "merge.lock", "the merge queue"):
         yield
     if not live.was_merged_in_a_batch():
         live.slots.release(task_id, pool)
@@ -34,4 +34,4 @@ def waiting(live: LiveTask) -> list[Task]:
     """The tasks in the line that have not been cancelled, in order and the head included."""
     with live.store.transaction():
         ids = live.slots.line(slots.merge_queue(live.task.plan.root))
-        return [live.store.get(one) for one in ids if not live.store.is_cancelled(one)]
+        return [task for task in map(live.store.get, ids) if not live.store.is_cancelled(task)]

@@ -33,7 +33,7 @@ class Merger(NamedTuple):
 @contextmanager
 def checkout_locked(live: LiveTask, checkout: Checkout) -> Iterator[None]:
     """Keep other runners from writing the checkout. Refuses if the user's side is not ready."""
-    with receipts.settled(live.store, checkout, live.raise_if_cancelled):
+    with receipts.settled(live.store, checkout):
         if problem := checkout.not_ready(live.task.plan.branch):
             raise Refused(problem)
         yield

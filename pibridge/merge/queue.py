@@ -6,32 +6,35 @@
    the attempt has just verified that very tree, and it is not verified again.
 3. Any other candidate must pass the task's own check, and the check of every task that was merged
    after this one first started. An earlier check that also fails without this task does not count.
-4. The head takes the waiting tasks that have the same check into its batch, and one run verifies
-   them all. If the batch fails, the head tries its first half, and so on down to itself alone.
-   Tasks that were left out keep their places, as do all of them if the head dies. Only the head is
-   ever blamed: the others get their own turn.
+4. The head takes the waiting tasks with the same check and environment into its batch, and one run
+   verifies them all. If the batch fails, the head tries its first half, and so on down to itself
+   alone. Tasks that were left out keep their places, as do all of them if the head dies. Only the
+   head is ever blamed: the others get their own turn.
 5. If the user edits one of the task's files during the verification, the merge starts again. After
    three tries the task is `blocked`. Edits to other files are kept, and count as made afterwards.
 6. Any ending but `merged` leaves the checkout as it was.
+7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
 `line` does the waiting, `batch` the decisions, `candidates` runs the checks, `blame` explains a
-failure, `journal` writes the files, and `receipts` tells the store.
+failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
 """
 
 from collections.abc import Sequence
 
 from pibridge.attempt.resolution import markers_left
-from pibridge.errors import Refused
-from pibridge.merge import batch, blame, candidates, commits, line, receipts
+from pibridge.errors import GitError, Refused, Stalled
+from pibridge.merge import batch, blame, candidates, commits, ledger, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
 from pibridge.merge.journal import InTheWay, Moved, Unsafe
 from pibridge.merge.merger import Merger, checkout_locked
 from pibridge.repo import refs, trees
+from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.store import MergeRecord
 from pibridge.system.text import listing
 from pibridge.task import Outcome, Status
+from pibridge.workspace.conditions import environment
 
 MOST_TRIES = 3
 _MERGED = Outcome(Status.MERGED)
@@ -43,29 +46,38 @@ class _BatchFailed(Exception):
 
 def merge(merger: Merger) -> Outcome:
     live = merger.live
-    with line.turn(live, merger.checkout):
-        outcome = _MERGED if live.was_merged_in_a_batch() else _lead(merger)
-    if outcome.status is not Status.MERGED:
-        live.record.not_merged(outcome.verdict, (*batch.remarks(live.task), *outcome.notes))
+    try:
+        with line.turn(live, merger.checkout, environment(merger.conditions)):
+            outcome = _MERGED if live.was_merged_in_a_batch() else _lead(merger)
+    except (Stalled, OSError) as error:
+        outcome = Outcome(Status.BLOCKED, str(error))
+    if live.was_merged_in_a_batch():  # perhaps by a head that died, whose write was settled late
+        return _MERGED
+    live.record.not_merged(outcome.verdict, (*batch.remarks(live.task), *outcome.notes))
     return outcome
 
 
 def _lead(merger: Merger) -> Outcome:
     """The head's turn, with as many tries as it needs."""
-    if unresolved := markers_left(merger.checkout.git, merger.change):
-        return unresolved
-    tries, alone = 0, merger.task.request.merge == "commit"
+    alone, tries = merger.task.request.merge == "commit", 0
+
+    def try_once() -> Outcome:
+        unresolved = markers_left(merger.checkout.git, merger.change)
+        return unresolved or _merge_if_unchanged(merger) or _verify_and_merge(merger, alone)
+
     while True:
         try:
-            return _merge_if_unchanged(merger) or _verify_and_merge(merger, alone)
+            return retried(try_once)
         except _BatchFailed:
+            if alone:
+                return Outcome(Status.BLOCKED, "It lost its place in the merge queue.")
             alone = True
         except Moved as error:
             if (tries := tries + 1) == MOST_TRIES:
                 return Outcome(Status.BLOCKED, f"The task's files keep moving. {error}")
         except InTheWay as error:
             return Outcome(Status.CONFLICT, str(error))
-        except (Unsafe, Refused) as error:
+        except (Unsafe, Refused, GitError) as error:
             return Outcome(Status.BLOCKED, str(error))
         except OSError as error:
             return Outcome(Status.BLOCKED, f"The change could not be written: {error}.")
@@ -75,8 +87,10 @@ def _merge_if_unchanged(merger: Merger) -> Outcome | None:
     """Rule 2: the short way, for a checkout that is as the task found it."""
     task, change, store = merger.task, merger.change, merger.live.store
     with checkout_locked(merger.live, merger.checkout):
-        now = snapshot(merger.checkout)
-        since = store.merges_since(task.plan.root, change.base.first.last_merge)
+        if merger.live.was_merged_in_a_batch():  # taking the lock has settled that
+            return _MERGED
+        now = snapshot(merger.checkout).tree
+        since = ledger.merged_since(store, merger.checkout, change.base.first)
         is_same_tree = batch.has_passed_already(task, now, since)
         if not is_same_tree or not candidates.verdict_still_holds(merger):
             return None
@@ -90,7 +104,7 @@ def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
     live, checkout, change = merger.live, merger.checkout, merger.change
     with live.verify_slot(merger.max_verify):
         with checkout_locked(live, checkout):  # the wait for the slot may have been long
-            now = snapshot(checkout)
+            now = snapshot(checkout).tree
         merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
         if merged.conflicts:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
@@ -132,7 +146,7 @@ def _write(
     items = []
     for task, change, before, after in members:
         if (before, after) != (change.base.tree, change.tree):
-            refs.keep_for_undo(merger.checkout.git, task.id, before, after)
+            refs.keep_for_undo(merger.checkout.git, task.id, change.base, before, after)
         items.append(
             receipts.Item(
                 task=task.id,

@@ -2,15 +2,16 @@
 
 A journal holds a receipt, which says what the write means for each task. Whoever next takes the
 checkout's files lock finds any journal that a crash left, completes the write or takes it back,
-and tells the store.
+and tells the store and the ledger.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 
-from pibridge.merge import journal
+from pibridge.merge import journal, ledger
 from pibridge.merge.branch import Commit
 from pibridge.repo.checkout import Checkout
 from pibridge.state.lifecycle import Record
@@ -37,13 +38,11 @@ class _Receipt(Value):
 
 
 @contextmanager
-def settled(
-    store: Store, checkout: Checkout, while_waiting: Callable[[], None] = lambda: None
-) -> Iterator[None]:
+def settled(store: Store, checkout: Checkout) -> Iterator[None]:
     """Hold the files lock, with no merge half written."""
-    with locked(checkout.own_dir / "files.lock", while_waiting):
+    with locked(checkout.own_dir / "files.lock", "the checkout"):
         for closed in journal.recover(checkout):
-            _tell_the_store(store, closed)
+            _tell(store, checkout, closed)
         yield
 
 
@@ -56,19 +55,24 @@ def write(
 ) -> None:
     """Turn the checkout from one tree into the other, and end the tasks. Call within `settled`."""
     receipt = msgspec.to_builtins(_Receipt(str(store.path), items))
-    _tell_the_store(store, journal.write(checkout, *trees, receipt, commit))
+    _tell(store, checkout, journal.write(checkout, *trees, receipt, commit))
 
 
-def _tell_the_store(store: Store, closed: journal.Closed) -> None:
+def _tell(store: Store, checkout: Checkout, closed: journal.Closed) -> None:
+    """The journal stays until both the ledger and the store that it belongs to have heard."""
     receipt = msgspec.convert(closed.receipt, _Receipt)
-    if receipt.store == str(store.path):
+    if is_ours := receipt.store == str(store.path):
         with store.transaction():
             for item in receipt.items:
                 if store.status(item.task) and (task := store.get(item.task)).run.mark == item.mark:
                     _record(Record(store, task), item, closed)
-    elif closed.is_written:
-        return  # kept for the store that it belongs to
-    closed.forget()
+    for item in receipt.items if closed.is_written else ():
+        if item.merge:
+            ledger.add(checkout, receipt.store, item.mark, item.merge)
+        else:
+            ledger.drop(checkout, receipt.store, item.task)
+    if is_ours or not closed.is_written or not Path(receipt.store).parent.exists():
+        closed.forget()
 
 
 def _record(record: Record, item: Item, closed: journal.Closed) -> None:

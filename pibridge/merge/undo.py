@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from pibridge.errors import Refused
-from pibridge.merge import line, receipts
+from pibridge.merge import ledger, line, receipts
 from pibridge.merge.merger import checkout_locked
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.live import LiveTask
 from pibridge.state.store import MergeRecord
@@ -17,41 +18,45 @@ from pibridge.task import Base, Outcome, Status, Task
 
 
 def undo(live: LiveTask, checkout: Checkout) -> Outcome:
-    task = live.task
     with line.turn(live, checkout), checkout_locked(live, checkout):
-        now = target = snapshot(checkout)
-        merges = live.store.merges_of(task.id)
-        for merge in reversed(merges):
-            reverted = trees.merge(checkout.git, merge.after, target, merge.before)
-            if reverted.conflicts:
-                raise Refused(
-                    f"Later edits overlap its changes in {listing(reverted.conflicts)}. "
-                    "Take those back first, or revert it by hand."
-                )
-            target = reverted.tree
-        if len(merges) > 1 or task.run.before is not Status.MERGED:
-            _join_the_follow_ups(live, checkout, without=target, with_merged=now)
-        notes = tuple(_what_stays(task, checkout, merges, now))
-        item = receipts.Item(task.id, task.run.mark, notes=notes)
-        receipts.write(live.store, checkout, (now, target), (item,))
+        task = live.task  # as it was before any try
+        retried(lambda: _take_out(live, task, checkout))
     return Outcome(Status.UNDONE)
 
 
+def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
+    now = target = snapshot(checkout).tree
+    merges = live.store.merges_of(task.id)
+    for merge in reversed(merges):
+        reverted = trees.merge(checkout.git, merge.after, target, merge.before)
+        if reverted.conflicts:
+            raise Refused(
+                f"Later edits overlap its changes in {listing(reverted.conflicts)}. "
+                "Take those back first, or revert it by hand."
+            )
+        target = reverted.tree
+    if len(merges) > 1 or task.run.before is not Status.MERGED:
+        _join_the_follow_ups(live, task, checkout, without=target, with_merged=now)
+    notes = tuple(_what_stays(task, checkout, merges, now))
+    item = receipts.Item(task.id, task.run.mark, notes=notes)
+    receipts.write(live.store, checkout, (now, target), (item,))
+
+
 def _join_the_follow_ups(
-    live: LiveTask, checkout: Checkout, without: str, with_merged: str
+    live: LiveTask, task: Task, checkout: Checkout, without: str, with_merged: str
 ) -> None:
     """Make one change of what was merged and of any follow-up, for `merge` to bring back."""
-    task, git = live.task, checkout.git
+    git = checkout.git
     whole = trees.Merged(with_merged)
     if (follow_up := task.change) and task.run.before is not Status.MERGED:
         tree, conflicts = trees.merge(git, follow_up.base.tree, with_merged, follow_up.tree)
         whole = trees.Merged(tree, (*follow_up.conflicted, *conflicts))
-    commit = git.commit(without, checkout.head(), "pibridge base")
+    commit = git.whole_commit(without, checkout.head(), "pibridge base")
     origin = task.change.base.first if task.change else None
-    base = Base(commit, without, live.store.last_merge(), origin)
-    refs.keep_for_undo(git, task.id, without, whole.tree)  # no attempt's ref holds these trees
-    change = refs.save(git, task.id, None, base, whole.tree, task.title)
-    live.record.follow_ups_joined(replace(change, conflicted=whole.conflicts))
+    base = Base(commit, without, live.store.last_merge(), origin, ledger.last_entry(checkout))
+    refs.keep_for_undo(git, task.id, base, without, whole.tree)  # no attempt's ref holds these
+    change = refs.save(checkout, task.id, None, base, whole.tree, task.title)
+    live.record.change_replaced(replace(change, conflicted=whole.conflicts))
 
 
 def _what_stays(

@@ -14,6 +14,7 @@ from pibridge.pi.endpoint import Endpoint, is_about_tools
 from pibridge.pi.lines import Record, text_of
 from pibridge.pi.rpc import Rpc
 from pibridge.system.text import head, one_line, tail
+from pibridge.system.waits import Stopwatch
 from pibridge.task import EntryKind, Outcome, Status, Thinking, Usage
 
 MAX_ANSWER_CHARACTERS = 100_000
@@ -100,7 +101,8 @@ def _choose(rpc: Rpc, model: str, thinking: Thinking | None) -> Any:
 class Conversation:
     def __init__(self, rpc: Rpc, listener: Listener, opening: Opening, limits: Limits) -> None:
         self._rpc, self._listener, self._opening, self._limits = rpc, listener, opening, limits
-        self._endpoint = Endpoint(limits.seconds, limits.has_fallback, opening.context)
+        self._watch = Stopwatch()
+        self._endpoint = Endpoint(self._watch, limits.seconds, limits.has_fallback, opening.context)
         self._unanswered: set[str] = set()  # prompts that Pi has not yet responded to
         self._unheard = 0  # prompts that the model has not yet been given
         self._warnings: list[str] = []
@@ -163,7 +165,7 @@ class Conversation:
         self._unanswered.add(self._rpc.send("prompt", message=message, streamingBehavior="steer"))
 
     def _follow(self) -> None:
-        deadline, next_look = time.monotonic() + self._limits.seconds, 0.0
+        next_look = 0.0
         while not self._ending:
             idle = not self._unanswered and self._runs <= 0
             idle = idle and time.monotonic() >= self._command_busy_until
@@ -177,7 +179,7 @@ class Conversation:
                     return
                 for message in messages:
                     self._send(prompt.follow_up(message))
-            if time.monotonic() > deadline:
+            if self._watch.read() > self._limits.seconds:
                 self._ending = self._out_of_time()
             elif self._endpoint.is_silent_for_too_long():
                 self._ending = Outcome(Status.UNREACHABLE, self._silence())

@@ -3,9 +3,9 @@
 import json
 import math
 import re
-import time
 
 from pibridge.pi.lines import Record
+from pibridge.system.waits import Stopwatch
 from pibridge.task import Usage
 
 _RETRIES = 3  # of an error that is not known to pass
@@ -27,16 +27,17 @@ def is_about_tools(error: str) -> bool:
 
 
 class Endpoint:
-    def __init__(self, timeout: float, has_fallback: bool, context: int) -> None:
+    def __init__(self, watch: Stopwatch, timeout: float, has_fallback: bool, context: int) -> None:
+        """`watch` has run since the turn began, and `timeout` is the turn's."""
         self._timeout, self._has_fallback, self._context = timeout, has_fallback, context
-        self._deadline = time.monotonic() + timeout
+        self._now = watch.read
         self._asked_at = math.inf  # of the last sign of life, while a reply is awaited
         self._failing_since: float | None = None
         self._facts: Record = {}  # from endpoint.js, on the last request
         self._has_replied = False
 
     def note(self, record: Record) -> None:
-        now, message = time.monotonic(), record.get("message")
+        now, message = self._now(), record.get("message")
         match record.get("type"):
             case "turn_start" | "message_update":
                 self._asked_at = now
@@ -67,7 +68,7 @@ class Endpoint:
 
     def silence(self) -> float:
         """For how many seconds a request has been without any answer."""
-        return max(time.monotonic() - self._asked_at, 0)
+        return max(self._now() - self._asked_at, 0)
 
     def is_silent_for_too_long(self) -> bool:
         """A slow model is silent too, so it is given up only for a fallback."""
@@ -75,8 +76,8 @@ class Endpoint:
         return self._has_fallback and self.silence() > limit
 
     def is_worth_retrying(self, error: str, attempt: int, delay: float) -> bool:
-        now = time.monotonic()
-        if now + delay + 1 > self._deadline or (is_about_tools(error) and attempt > 1):
+        now = self._now()
+        if now + delay + 1 > self._timeout or (is_about_tools(error) and attempt > 1):
             return False
         if re.search(_NOBODY_THERE, f"{self._facts.get('connectError')} {error}", re.IGNORECASE):
             return attempt == 1 and self._has_replied  # it was alive just now

@@ -8,6 +8,7 @@ from pathlib import Path
 from pibridge.pi import runtime
 from pibridge.profile import PINNED_PACKAGE
 from pibridge.system import files, paths
+from pibridge.system.waits import LONG_SECONDS
 
 # The packages whose ways pibridge knows.
 ADAPTER, SUBAGENTS, WEB = "pi-mcp-adapter", "pi-subagents", "pi-web-access"
@@ -53,7 +54,9 @@ def install(package: str) -> None:
     """Fetch a pinned package, unless another process has just done so."""
     from pibridge.system.locks import locked
 
-    with locked(files.private_dir(paths.data_dir()) / "packages.lock"):
+    with locked(
+        files.private_dir(paths.data_dir()) / "packages.lock", "another download", LONG_SECONDS
+    ):
         if location(package).exists():
             return
         # Built aside, so that a task never finds half a package.

@@ -15,6 +15,7 @@ from pibridge.errors import PiError
 from pibridge.pi.lines import Record, records
 from pibridge.system.processes import Child, Tail
 from pibridge.system.text import one_line, tail, uncoloured
+from pibridge.system.waits import Stopwatch
 
 START_SECONDS = 120
 _DIALOGS = ("select", "confirm", "input", "editor")
@@ -62,8 +63,8 @@ class Rpc:
         **fields: object,
     ) -> Any:
         """Send a command and return its data. Events that come first wait for `receive`."""
-        sent, deadline = self.send(kind, **fields), time.monotonic() + timeout
-        while time.monotonic() < deadline:
+        sent, watch = self.send(kind, **fields), Stopwatch()
+        while watch.read() < timeout:
             record = self._take(0.05)
             if record is None:
                 while_waiting()

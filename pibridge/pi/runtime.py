@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from pibridge.errors import Refused, UsageError
 from pibridge.system import files, paths
+from pibridge.system.waits import LONG_SECONDS
 
 PI_PACKAGE = "@earendil-works/pi-coding-agent"
 PI_VERSION = "1.10.0"
@@ -57,7 +57,9 @@ def install(say: Callable[[str], None]) -> None:
     """Install the runtime unless it is there, telling `say` about each step."""
     from pibridge.system.locks import locked
 
-    with locked(files.private_dir(paths.data_dir()) / "runtime.lock"):
+    with locked(
+        files.private_dir(paths.data_dir()) / "runtime.lock", "another download", LONG_SECONDS
+    ):
         if command():
             return
         say(f"Installing a private Pi runtime (about 350 MB) into {home()}")
@@ -92,9 +94,11 @@ def _install_programs() -> None:
         )
 
     try:
-        asyncio.run(fetch())
+        asyncio.run(asyncio.wait_for(fetch(), LONG_SECONDS))
     except Exception as error:  # rattler's errors share no base class
-        raise Refused(f"Cannot fetch from conda-forge: {error}. Check the network.") from None
+        raise Refused(
+            f"Cannot fetch from conda-forge: {str(error) or 'it took too long'}. Check the network."
+        ) from None
     files.remove(downloads)
     tools_dir().mkdir(exist_ok=True)
     for program in filter(None, map(_program, filter(None, _PROGRAMS.values()))):
@@ -108,21 +112,20 @@ def _install_programs() -> None:
 
 def npm_install(prefix: Path, packages: Sequence[str], *options: str) -> None:
     """Install npm packages below `prefix`, without running their scripts."""
+    from pibridge.system import processes
+
     path = os.pathsep.join([*map(str, _program_dirs()), os.environ.get("PATH", "")])
     npm = shutil.which("npm", path=path)
     if not npm:
         raise UsageError("npm is not on PATH. Install Node, or run `pibridge runtime install`.")
     quiet = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"]
-    done = subprocess.run(
+    done = processes.run(
         [npm, "install", *quiet, *options, "--prefix", str(prefix), "--", *packages],
-        cwd=files.private_dir(prefix),
-        env={**os.environ, "PATH": path, "npm_config_cache": str(prefix / ".cache")},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
+        files.private_dir(prefix),
+        {**os.environ, "PATH": path, "npm_config_cache": str(prefix / ".cache")},
+        LONG_SECONDS,
     )
     files.remove(prefix / ".cache")
-    if done.returncode:
-        said = " ".join(done.stderr.replace("npm error", "").split())[:400]
+    if done.exit_code != 0:
+        said = " ".join(done.output.replace("npm error", "").split())[:400] or "it took too long"
         raise Refused(f"npm could not install {', '.join(packages)}: {said}")

@@ -2,30 +2,35 @@
 
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 
 from pibridge.errors import GitError
+from pibridge.recovery import endings
 from pibridge.repo import refs
-from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import require_git
+from pibridge.state import copies
 from pibridge.state.store import Store
 from pibridge.system import files, paths
-from pibridge.system.locks import try_lock
+from pibridge.system.locks import locked, try_lock
 from pibridge.task import Task
-from pibridge.workspace import pool
+from pibridge.workspace import entries, pool
 
 KEPT_TASKS = 200
 IDLE_SECONDS = 7 * 86400
 _LITTER_SECONDS = 86400
 
 
+def alone() -> AbstractContextManager[None]:
+    return locked(files.private_dir(paths.state_dir()) / "gc.lock", "other upkeep")
+
+
 def tidy(store: Store, kept_worktrees: int) -> None:
     """The light form of `gc`, run as each task ends."""
     if lock := try_lock(paths.state_dir() / "gc.lock"):
         try:
-            drop_tasks(store, surplus(store), dry_run=False)
             trim_worktrees(store, kept_worktrees, dry_run=False)
+            drop_tasks(store, surplus(store), dry_run=False)
             sweep(store)
         finally:
             lock.release()
@@ -38,15 +43,18 @@ def surplus(store: Store) -> list[Task]:
 def drop_tasks(store: Store, doomed: Iterable[Task], dry_run: bool) -> list[str]:
     if not (doomed := list(doomed)):
         return []
-    with store.transaction():  # so that none is continued or merged as its refs go
+    if any(task.plan.has_worktree for task in doomed):
+        require_git()
+    with store.transaction():  # so that none is continued or merged as it goes
         awaited = {task_id for task in store.live_tasks() for task_id in task.request.after}
         doomed = [t for t in doomed if t.id not in awaited and store.get(t.id).run == t.run]
-        if not dry_run:
-            drop_refs(doomed)
-            for task in doomed:
-                store.delete(task.id)
-    for task in [] if dry_run else doomed:
-        files.remove(paths.task_dir(task.id))
+        for task in [] if dry_run else doomed:
+            copies.drop(task.id)  # first, or it would seem to have been lost
+            store.delete(task.id)
+    if not dry_run:
+        for task in doomed:
+            files.remove(paths.task_dir(task.id))
+        drop_refs(doomed)
     return [described(task) for task in doomed]
 
 
@@ -55,39 +63,32 @@ def described(task: Task) -> str:
 
 
 def drop_refs(tasks: Sequence[Task]) -> None:
-    for checkout, ids in checkouts(tasks):
-        refs.drop(checkout.git, ids)
-
-
-def checkouts(tasks: Sequence[Task]) -> Iterator[tuple[Checkout, set[str]]]:
-    by_root: dict[str, set[str]] = {}
+    """Those of a repository that has been moved away stay, until `gc` is run there."""
+    alike: dict[tuple[str, str | None], list[Task]] = {}
     for task in tasks:
-        if task.plan.has_worktree:
-            by_root.setdefault(task.plan.root, set()).add(task.id)
-    for root, ids in by_root.items():
-        try:
-            checkout = Checkout.at(root)
-        except GitError:
-            continue  # it is gone, and its refs with it
-        yield checkout, ids
+        alike.setdefault((task.plan.root, task.plan.repository), []).append(task)
+    for together in alike.values():
+        if repository := endings.repository_of(together[0]):
+            with suppress(GitError):
+                refs.drop(repository, [task.id for task in together])
 
 
 def trim_worktrees(store: Store, kept: int, dry_run: bool) -> list[str]:
-    """Keep `kept` clean worktrees for each checkout, and any that holds unsaved edits."""
+    """Keep `kept` clean worktrees for each checkout, and any that may hold unsaved edits."""
     removed = []
-    for entries in pool.pools():
+    for found in entries.pools():
         usable = [
-            s for s in entries if not s.dirty and s.common_dir and s.idle_seconds < IDLE_SECONDS
+            e for e in found if not e.dirty and e.common_dir and e.idle_seconds < IDLE_SECONDS
         ]
-        for entry in entries:
+        for entry in found:
             if entry not in usable[:kept] and (lock := entry.try_lock()):
                 try:
-                    # A stored path may lead through a link to the state folder.
-                    unsaved = (Path(place).resolve() for place in store.unsaved_places())
-                    if not any(place.is_relative_to(entry.folder.resolve()) for place in unsaved):
+                    if not entry.may_hold_edits and not any(
+                        map(entry.holds, store.unsaved_places())
+                    ):
                         removed.append(f"worktree {entry.folder}")
                         if not dry_run:
-                            entry.discard()
+                            pool.discard(entry)
                 finally:
                     lock.release()
     return removed
@@ -95,7 +96,7 @@ def trim_worktrees(store: Store, kept: int, dry_run: bool) -> list[str]:
 
 def sweep(store: Store) -> None:
     """Remove what crashes left behind."""
-    state, known = paths.state_dir(), set(store.ids())
+    state, known = paths.state_dir(), {*store.ids(), *copies.ids()}
     locks = (lock for top in paths.worktrees_dirs() for lock in top.glob("*/*.lock"))
     strays = [
         *(f for f in state.glob("scratch/*") if re.fullmatch(r"[0-9a-f]{12}", f.name)),

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from pibridge.errors import GitError
 from pibridge.repo.git import Git
-from pibridge.system.files import private_dir
+from pibridge.system.waits import Stopwatch
 
 _UNFINISHED = {
     "rebase-merge": "a rebase",
@@ -54,14 +54,15 @@ class Checkout(NamedTuple):
     @property
     def own_dir(self) -> Path:
         """For locks and journals, which belong to the checkout whichever store is in use."""
-        return private_dir(self.git_dir / "pibridge")
+        return own_dir(self.git_dir)
 
     def remove_own_files(self) -> None:
         for folder in {self.git_dir / "pibridge", self.common_dir / "pibridge"}:
             for lock in folder.glob("*.lock"):
                 lock.unlink()
-            with suppress(OSError):  # it holds the journal of another store
-                folder.rmdir()
+            for emptied in (*folder.glob("*"), folder):
+                with suppress(OSError):  # it holds what is another store's
+                    emptied.rmdir()
 
     def head(self) -> str | None:
         return self.git.resolve("HEAD")
@@ -83,9 +84,9 @@ class Checkout(NamedTuple):
                 f"The task is for {_branch_name(branch)}, "
                 f"and the checkout is on {_branch_name(current)}. Switch back."
             )
-        deadline = time.monotonic() + _INDEX_LOCK_SECONDS
+        watch = Stopwatch()
         while (lock := self.git_dir / "index.lock").exists():
-            if time.monotonic() > deadline:
+            if watch.read() > _INDEX_LOCK_SECONDS:
                 return f"Another git command holds {lock}."
             time.sleep(0.05)
         if self.git.run("ls-files", "--unmerged").stdout:
@@ -97,6 +98,12 @@ class Checkout(NamedTuple):
         if (self.common_dir / "reftable").is_dir():  # it holds some of them as refs, not as files
             found += filter(self.git.resolve, ("CHERRY_PICK_HEAD", "REVERT_HEAD"))
         return _UNFINISHED[found[0]] if found else None
+
+
+def own_dir(git_dir: Path) -> Path:
+    """Never makes `git_dir` itself: the repository may just have been moved away."""
+    (git_dir / "pibridge").mkdir(mode=0o700, exist_ok=True)
+    return git_dir / "pibridge"
 
 
 def _branch_name(branch: str | None) -> str:

@@ -10,20 +10,29 @@ import re
 import shutil
 import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from subprocess import PIPE, CompletedProcess, TimeoutExpired
-from typing import TYPE_CHECKING, Any, NamedTuple
+from subprocess import PIPE, CompletedProcess
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from pibridge.errors import GitError, GitMissing
+from pibridge.system import waits
+from pibridge.system.background import in_background, result_of
 from pibridge.system.text import one_line
+from pibridge.task import MARK
 
 if TYPE_CHECKING:
     import git
 
+    from pibridge.system.holders import Holder
+
+T = TypeVar("T")
+
 OLDEST = (2, 34)
 _REMEDY = "Install git 2.34 or later."
 _EXECUTABLE = "GIT_PYTHON_GIT_EXECUTABLE"
+_IF_STALLED = "Mend the git filter or the server that it waits for, or raise the task's timeout."
+_MOST_TRIES = 5
 _importing = threading.Lock()
 
 _SETTINGS = (
@@ -59,21 +68,26 @@ class Git(NamedTuple):
         return self.using(GIT_INDEX_FILE=str(index))
 
     def run(
-        self,
-        *arguments: str,
-        input: bytes = b"",
-        accept: Iterable[int] = (0,),
-        timeout: float | None = None,
+        self, *arguments: str, input: bytes = b"", accept: Iterable[int] = (0,)
     ) -> CompletedProcess[bytes]:
-        """With a `timeout`, git has no terminal to prompt on, and may raise `TimeoutExpired`."""
-        env, alone = {**_VARIABLES, **self.env}, timeout is not None
-        started = self._start(arguments, env, start_new_session=alone)
-        try:
-            output, said = started.communicate(input, timeout)
-        except TimeoutExpired:
-            from pibridge.system.processes import end_family
+        """May raise `Stalled` or `Cancelled`, once git and all that it started have been ended."""
+        mark = marked(waits.waiter().mark) + os.urandom(4).hex()
+        started = self._start(arguments, {**_VARIABLES, **self.env, MARK: mark})
 
-            end_family(started.proc)
+        def filters() -> list["Holder"]:
+            from pibridge.system import holders
+
+            return holders.children_of(started.pid)
+
+        try:
+            with waits.Wait(f"`git {arguments[0]}`", filters, remedy=_IF_STALLED) as wait:
+                talk = in_background(lambda: started.communicate(input), daemon=True)
+                output, said = result_of(talk, wait.go_on)
+        except BaseException:
+            from pibridge.system import processes
+
+            processes.end_family(started.proc, gently=True)
+            processes.end_marked(mark)
             raise
         if started.returncode not in accept:
             reason = one_line(said.decode(errors="replace"), 400)
@@ -131,11 +145,44 @@ class Git(NamedTuple):
         own = self.using(**_OWN_IDENTITY)
         return own.text("commit-tree", "--no-gpg-sign", *parents, tree, input=message.encode())
 
+    def whole_commit(self, tree: str, parent: str | None, message: str) -> str:
+        """The same, for a commit that is to be kept."""
+        commit = self.commit(tree, parent, message)
+        self.require_whole(commit)
+        return commit
+
+    def require_whole(self, commit: str) -> None:
+        """Fail if anything that it adds has been pruned. Call before a ref is set to it.
+
+        A later `git gc --prune=now` takes the commit too, so no ref ever leads to a broken one.
+        """
+        self.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", f"{commit}^!")
+
     def set_refs(self, refs: Mapping[str, str | None]) -> None:
         """Point each ref at its commit, or delete it for None: all of them or none."""
         lines = [f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in refs.items()]
         patient = self.using("core.packedRefsTimeout=10000", "reftable.lockTimeout=10000")
         patient.run("update-ref", "--stdin", input="".join(lines).encode())
+
+
+def marked(run_mark: str) -> str:
+    """How the marks of a run's git commands start. They may outlast the run, to tidy up."""
+    return f"git/{run_mark}/"
+
+
+def retried(step: Callable[[], T], unless: Callable[[], bool] = lambda: False) -> T:
+    """For a step that does no harm if repeated, and that the user's own doings can upset.
+
+    A file that is being saved can vanish under git, and `git gc --prune=now` takes the objects
+    that the step has made and not yet put in a ref.
+    """
+    for _ in range(_MOST_TRIES - 1):
+        try:
+            return step()
+        except GitError:
+            if unless():
+                raise
+    return step()
 
 
 def nul_separated(names: Iterable[str]) -> bytes:

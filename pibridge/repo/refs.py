@@ -1,33 +1,89 @@
-"""The refs that keep a task's work."""
+"""The refs that keep a task's work, and the copy of its change that outlasts them.
 
+Several PIBRIDGE_HOMEs can share a repository, so a note in it says whose each task's refs are.
+"""
+
+import os
+import zlib
 from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
 
 from pibridge.repo import trees
+from pibridge.repo.checkout import Checkout, own_dir
 from pibridge.repo.git import Git
+from pibridge.system import files, paths
 from pibridge.task import Base, Change, result_ref
 
-_NAMESPACES = ("refs/pibridge", "refs/pibridge-attempts", "refs/pibridge-landings")
+_MERGES = "refs/pibridge-landings"
+_NAMESPACES = ("refs/pibridge", "refs/pibridge-attempts", _MERGES)
+
+
+def of_repository(common_dir: Path) -> Git:
+    """For refs alone. It works when the checkout, a linked worktree, has been removed."""
+    return Git(common_dir, {"GIT_DIR": str(common_dir)})
 
 
 def attempt_ref(task_id: str, number: int) -> str:
     return f"refs/pibridge-attempts/{task_id}/{number}"
 
 
-def save(git: Git, task_id: str, number: int | None, base: Base, tree: str, title: str) -> Change:
+def pending_ref(checkout: Checkout) -> str:
+    """One for each checkout, used while a commit is put on its branch."""
+    return f"refs/pibridge-pending/{zlib.crc32(os.fsencode(checkout.git_dir.name)):08x}"
+
+
+def save(
+    checkout: Checkout, task_id: str, number: int | None, base: Base, tree: str, title: str
+) -> Change:
     """Keep `tree` as the task's result and, given a number, as that attempt."""
-    commit = git.commit(tree, base.commit, f"{title}\n\npibridge task {task_id}\n")
+    git = checkout.git
+    commit = git.whole_commit(tree, base.commit, f"{title}\n\npibridge task {task_id}\n")
+    note_owner(checkout.common_dir, task_id)
     names = [result_ref(task_id), *([attempt_ref(task_id, number)] if number else [])]
     git.set_refs(dict.fromkeys(names, commit))
+    patch = git.run("diff-tree", "-r", "--binary", "--full-index", base.tree, tree).stdout
+    try:
+        files.write_atomically(paths.task_patch(task_id), patch)
+    except OSError:  # a full disk must not keep the edits from being saved in the repository
+        paths.task_patch(task_id).unlink(missing_ok=True)
     return Change(base, commit, tree, trees.file_changes(git, base.tree, tree))
 
 
-def keep_for_undo(git: Git, task_id: str, before: str, after: str) -> None:
+def keep_for_undo(git: Git, task_id: str, base: Base, before: str, after: str) -> None:
     """Keep two trees from being pruned while `undo` may need them."""
-    commit = git.commit(after, git.commit(before, None, "before"), f"merge of {task_id}")
-    git.set_refs({f"refs/pibridge-landings/{task_id}/{commit}": commit})
+    earlier = git.whole_commit(before, base.commit, "before")
+    commit = git.whole_commit(after, earlier, f"merge of {task_id}")
+    git.set_refs({f"{_MERGES}/{task_id}/{commit}": commit})
 
 
-def drop(git: Git, task_ids: Collection[str]) -> None:
-    names = git.text("for-each-ref", "--format=%(refname)", *_NAMESPACES).split()
-    if doomed := [name for name in names if name.split("/")[2] in task_ids]:
-        git.set_refs(dict.fromkeys(doomed))
+def note_owner(common_dir: Path, task_id: str) -> None:
+    if owner(common_dir, task_id) != paths.task_dir(task_id):
+        own_dir(common_dir)
+        (note := paths.owner_note(common_dir, task_id)).parent.mkdir(mode=0o700, exist_ok=True)
+        files.write_atomically(note, os.fsencode(paths.task_dir(task_id)))
+
+
+def owner(common_dir: Path, task_id: str) -> Path | None:
+    """The task's folder, in whichever PIBRIDGE_HOME. Older releases left no note of it."""
+    with suppress(FileNotFoundError):
+        return Path(os.fsdecode(paths.owner_note(common_dir, task_id).read_bytes()))
+    return None
+
+
+def by_task(common_dir: Path) -> dict[str, dict[str, float]]:
+    """Each task's refs, with the times of their commits."""
+    found: dict[str, dict[str, float]] = {}
+    form = "--format=%(refname) %(committerdate:unix)"
+    for line in of_repository(common_dir).text("for-each-ref", form, *_NAMESPACES).splitlines():
+        name, _, made = line.partition(" ")
+        found.setdefault(name.split("/")[2], {})[name] = float(made or 0)
+    return found
+
+
+def drop(common_dir: Path, task_ids: Collection[str]) -> None:
+    found = by_task(common_dir)
+    if doomed := [name for task_id in task_ids for name in found.get(task_id, ())]:
+        of_repository(common_dir).set_refs(dict.fromkeys(doomed))
+    for task_id in task_ids:
+        paths.owner_note(common_dir, task_id).unlink(missing_ok=True)

@@ -3,18 +3,22 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+import stat
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pibridge.errors import GitError, SetupError
+from pibridge.errors import SetupError
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import Git, nul_separated
+from pibridge.repo.git import Git, nul_separated, retried
 from pibridge.system import files, paths
+from pibridge.system.text import listing, storable
 
 MAX_UNTRACKED_FILES = 100_000
 MAX_UNTRACKED_BYTES = 2_000_000_000
+_NAMED_BYTES = 5_000_000  # of untracked files, from which on the report names the largest
 
 # What running tests leaves behind, and installed dependencies. Left out only while untracked.
 LITTER = (
@@ -24,6 +28,11 @@ LITTER = (
 )
 # An untracked folder that holds one of these was made by a tool, and is left out too.
 GENERATED_FOLDER_MARKS = ("pyvenv.cfg", "CACHEDIR.TAG")
+
+
+class Snapshot(NamedTuple):
+    tree: str
+    notes: tuple[str, ...]  # on what it left out, and on what makes it large
 
 
 def exactly(path: str) -> str:
@@ -45,12 +54,9 @@ def copy_index(source: Path, target: Path) -> None:
         os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def snapshot(checkout: Checkout) -> str:
+def snapshot(checkout: Checkout) -> Snapshot:
     """The tree of the checkout as the user sees it, untracked files included."""
-    for _ in range(4):
-        with suppress(GitError):  # a file that is being saved can vanish or shrink under git
-            return _snapshot(checkout)
-    return _snapshot(checkout)
+    return retried(lambda: _snapshot(checkout))
 
 
 def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str | None, str]:
@@ -64,7 +70,7 @@ def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str
     return tip, there if carried.conflicts else carried.tree
 
 
-def _snapshot(checkout: Checkout) -> str:
+def _snapshot(checkout: Checkout) -> Snapshot:
     own = [
         exactly(folder.relative_to(checkout.root).as_posix())
         for folder in (paths.state_dir(), paths.data_dir())
@@ -74,19 +80,22 @@ def _snapshot(checkout: Checkout) -> str:
         copy_index(checkout.git_dir / "index", scratch / "index")
         git = checkout.git.with_index(scratch / "index")
         git.run("add", "--update", "--sparse")
-        listing = b"\0" + git.run("ls-files", "-zvco", *_standard_and(own)).stdout
+        listed = b"\0" + git.run("ls-files", "-zvco", *_standard_and(own)).stdout
         # Edits under assume-unchanged or skip-worktree are hidden from git, not from the user.
         hidden = [
             name
-            for name in map(os.fsdecode, re.findall(rb"\0[a-zS] ([^\0]+)", listing))
+            for name in map(os.fsdecode, re.findall(rb"\0[a-zS] ([^\0]+)", listed))
             if os.path.lexists(checkout.root / name)
         ]
         if hidden:
             for flag in ("--no-assume-unchanged", "--no-skip-worktree"):
                 git.run("update-index", flag, "-z", "--stdin", input=nul_separated(hidden))
             git.run("add", "--update", "--sparse")
-        untracked = map(os.fsdecode, re.findall(rb"\0\? ([^\0]+)", listing))
-        return _write_with(git, [name for name in untracked if not name.endswith("/")])
+        untracked = map(os.fsdecode, re.findall(rb"\0\? ([^\0]+)", listed))
+        sizes = _sized(checkout.root, [name for name in untracked if not name.endswith("/")])
+        unreadable = _unreadable(checkout.root, sizes)
+        sizes = {name: size for name, size in sizes.items() if name not in unreadable}
+        return Snapshot(_write_with(git, sizes), tuple(_notes(sizes, unreadable)))
 
 
 def evidence(
@@ -105,7 +114,10 @@ def evidence(
             # Git will not look inside a repository that the worker made, as `cargo new` does.
             nested = [name for name in untracked if name.endswith("/")]
             if not nested:
-                return _write_with(git, untracked)
+                added = _sized(git.cwd, untracked)
+                for path in (git.cwd / name for name in _unreadable(git.cwd, added)):
+                    path.chmod(path.stat().st_mode | stat.S_IRUSR)  # it is the worker's own
+                return _write_with(git, added)
             for folder in nested:
                 files.remove(git.cwd / folder / ".git")
 
@@ -114,26 +126,47 @@ def _standard_and(patterns: Iterable[str]) -> list[str]:
     return ["--exclude-standard", *excluding([*LITTER, *patterns])]
 
 
-def _write_with(git: Git, untracked: list[str]) -> str:
+def _sized(folder: Path, untracked: list[str]) -> dict[str, int]:
+    """The untracked files that belong in a tree, with their sizes."""
     generated = tuple(
         name.rpartition("/")[0] + "/"
         for name in untracked
         if "/" in name and name.rpartition("/")[2] in GENERATED_FOLDER_MARKS
     )
-    if untracked := [name for name in untracked if not name.startswith(generated)]:
-        _refuse_bulk(git.cwd, untracked)
-        options = ("--add", "--remove", "--replace", "-z", "--stdin")
-        git.run("update-index", *options, input=nul_separated(untracked))
-    return git.write_tree()
-
-
-def _refuse_bulk(folder: Path, untracked: list[str]) -> None:
-    sizes = {}
+    untracked, sizes = [name for name in untracked if not name.startswith(generated)], {}
     for name in untracked[: MAX_UNTRACKED_FILES + 1]:
-        with suppress(FileNotFoundError, NotADirectoryError):
+        try:
             sizes[name] = os.lstat(folder / name).st_size
+        except PermissionError:
+            sizes[name] = 0
+        except (FileNotFoundError, NotADirectoryError):
+            continue
     if len(untracked) > MAX_UNTRACKED_FILES or sum(sizes.values()) > MAX_UNTRACKED_BYTES:
         raise SetupError(
             f"{folder} has more than {MAX_UNTRACKED_FILES:,} untracked files or 2 GB of them; the "
             f"largest is {max(sizes, key=sizes.__getitem__)}. Add the bulk to .gitignore."
         )
+    return sizes
+
+
+def _unreadable(folder: Path, names: Iterable[str]) -> set[str]:
+    doubtful = (name for name in names if not os.access(folder / name, os.R_OK))
+    return {name for name in doubtful if not os.path.islink(folder / name)}
+
+
+def _notes(sizes: Mapping[str, int], unreadable: Collection[str]) -> Iterator[str]:
+    if unreadable:
+        yield f"Untracked files that cannot be read were skipped: {listing(sorted(unreadable), 3)}."
+    if (total := sum(sizes.values())) >= _NAMED_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        yield (
+            f"{total / 1e6:,.0f} MB of untracked files are copied into .git whenever they change. "
+            f"The largest is {storable(largest)}: add it to .gitignore if it is not source."
+        )
+
+
+def _write_with(git: Git, untracked: Collection[str]) -> str:
+    if untracked:
+        options = ("--add", "--remove", "--replace", "-z", "--stdin")
+        git.run("update-index", *options, input=nul_separated(untracked))
+    return git.write_tree()

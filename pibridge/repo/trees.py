@@ -119,6 +119,14 @@ def edited(git: Git, tree: str, blobs: Mapping[str, Blob | None]) -> str:
         return git.write_tree()
 
 
+def patched(git: Git, tree: str, patch: Path) -> str:
+    with files.scratch() as scratch:
+        git = git.with_index(scratch / "index").using("index.sparse=false")
+        git.run("read-tree", tree)
+        git.run("apply", "--cached", "--whitespace=nowarn", str(patch))
+        return git.write_tree()
+
+
 def merge(git: Git, base: str, ours: str, theirs: str) -> Merged:
     """The change from `base` to `theirs`, made to `ours`. All three are trees."""
     if base in (ours, theirs):

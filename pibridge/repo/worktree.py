@@ -84,7 +84,7 @@ class Worktree:
         return [name.removeprefix("./") for name in answer.split("\0")[:-1]]
 
     def point_head(self, commit: str) -> None:
-        """Keep `commit` from being pruned while the worktree is in use."""
+        """Keep `commit` from being pruned for as long as the worktree is in use, or is kept."""
         git = self.git.using(GIT_DIR=str(registration_of(self.own_dir)))
         git.run("update-ref", "--no-deref", "HEAD", commit)
 

@@ -16,6 +16,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "task": task.request.task,
         "repo": task.plan.root,
         "ref": result_ref(task.id) if task.change else None,
+        "kept_in": view.kept_in,
         "answer": task.answer,
         "files": [
             {

@@ -80,6 +80,10 @@ def _parts(view: TaskView, whole: bool) -> Iterator[_Part]:
     if task.sees_change is False and task.verdict and task.verdict.check == task.plan.check:
         yield _Part(_BLIND, weight=20)
     yield _Part(_indented(task.reason).lstrip(), weight=4)
+    if view.kept_in:
+        yield _Part(
+            f"The worker's edits are in no ref. They are kept in: {view.kept_in}", weight=20
+        )
     yield _Part(_files(task), weight=3)
     if task.change and task.change.protected:
         yield _Part(f"Protected files edited: {listing(task.change.protected, 50)}", weight=3)
@@ -145,6 +149,8 @@ def _notes(task: Task) -> Iterator[str]:
     if task.times_merged > 1 and task.status is Status.MERGED:
         parts = task.times_merged
         yield f"It was merged in {parts} parts. Files and diff show the last; undo takes all."
+    if task.unsettled:
+        yield "A merge may be half written. The next look finishes it or takes it back, if it can."
     yield from task.merge_notes
     yield from task.notes
     if task.request.verify and task.request.verify.strip() and not task.plan.check:

@@ -16,9 +16,11 @@ from pibridge.errors import Cancelled, PibridgeError
 from pibridge.state import ports, slots
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
+from pibridge.system import waits
 from pibridge.task import PORT, Task
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.workspace import Workspace, leased
+from pibridge.workspace.leasing import leased
+from pibridge.workspace.workspace import Workspace
 
 _RETRY_SECONDS = 0.25
 
@@ -38,7 +40,11 @@ class Baseline:
         if not (check := self._task.plan.check):
             return
         key = key_of(fingerprint, beside.base.tree, check)
-        with suppress(PibridgeError, OSError), Store() as store:  # then it stays unknown
+        with (
+            suppress(PibridgeError, OSError),  # then it stays unknown
+            waits.on_behalf_of(waits.waiter()._replace(say=lambda activity: None)),
+            Store() as store,
+        ):
             pools = Slots(store)
             while not self._stopped.is_set() and not recent(store, key):
                 if self._take(pools, {f"baseline {key}": 1, slots.VERIFY: self._max_verify}):
@@ -58,9 +64,11 @@ class Baseline:
     def _verify(self, store: Store, beside: Workspace) -> None:
         plan, base, pools = self._task.plan, beside.base, Slots(store)
         assert plan.check
+        thread = threading.current_thread()
 
         def give_way() -> None:
-            if self._stopped.is_set() or pools.is_wanted(slots.VERIFY):
+            is_ours = threading.current_thread() is thread  # or it cannot use the connection
+            if self._stopped.is_set() or (is_ours and pools.is_wanted(slots.VERIFY)):
                 raise Cancelled
 
         with self._ticket:
@@ -68,7 +76,10 @@ class Baseline:
             variables = beside.conditions.variables | {PORT: ports.reserve(pools, self._task.id)}
         conditions = replace(beside.conditions, variables=variables, low_priority=True)
         checkout, observer = beside.worktree.checkout, Observer(give_way)
-        with leased(checkout, plan, base, conditions, observer, beside.survey) as workspace:
+        with (
+            waits.on_behalf_of(waits.waiter()._replace(raise_if_cancelled=give_way)),
+            leased(checkout, plan, base, conditions, observer, beside.survey) as workspace,
+        ):
             Checker(workspace, store).run(base.tree, plan.check)
 
     def _take(self, pools: Slots, sizes: Mapping[str, int]) -> bool:

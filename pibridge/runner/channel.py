@@ -16,7 +16,7 @@ class StoreChannel:
 
     def __init__(self, live: LiveTask, max_verify: int) -> None:
         self._live, self._baseline = live, Baseline(live.task, max_verify)
-        self._max_verify = max_verify
+        self._max_verify, self.has_had_a_worker = max_verify, False
         self.raise_if_cancelled = live.raise_if_cancelled
         self.log, self.progress = live.log, live.progress
         self.recall, self.remember = live.store.recall, live.store.remember
@@ -42,12 +42,13 @@ class StoreChannel:
         self._live.store.drop_messages(self._live.task.id, "sent")
 
     def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
+        self.has_had_a_worker = True
         self._live.record.worker_starts(place)
         fingerprint = workspace.fingerprint()
         in_background(lambda: self._baseline.run(workspace, fingerprint))
 
     def worker_ended(self, usage: Usage) -> None:
-        live = self._live
+        live, self.has_had_a_worker = self._live, True
         live.progress("taking evidence", Usage())
         with live.store.transaction():
             live.slots.release(live.task.id, slots.LOCAL)

@@ -1,5 +1,6 @@
 """A runner's life: take the task, do the job that its record asks for, end it, and tidy up."""
 
+import sys
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -14,10 +15,11 @@ from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.redirects import drop_redirects
 from pibridge.runner import conditions, work
+from pibridge.state import reserve
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
 from pibridge.state.store import Store
-from pibridge.system import background, files, paths, processes, startup
+from pibridge.system import background, files, paths, processes, startup, waits
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
 from pibridge.task import Outcome, Status
@@ -29,17 +31,29 @@ def main(task_id: str, mark: str) -> None:
     processes.restore_signals()
     startup.hear_exit_statuses()
     drop_redirects()
+    try:
+        with waits.on_behalf_of(waits.Waiter(store_patience=waits.LONG_SECONDS, mark=mark)):
+            _run(task_id, mark)
+    except (PibridgeError, OSError) as error:  # whoever finds us dead will end the task
+        with suppress(OSError):
+            print(error, file=sys.stderr, flush=True)
+
+
+def _run(task_id: str, mark: str) -> None:
     with Store() as store:
-        with locked(paths.task_lock(task_id)):
+        with locked(paths.task_lock(task_id), "the task's last runner"):
             if not (record := _claim(store, task_id, mark)):
                 return
+            reserve.renew()
             redactor = Redactor(is_ordinary=Vocabulary(record.task.plan).has_word)
-            outcome = _outcome(LiveTask(store, record, endings.reap, redactor))
+            live = LiveTask(store, record, endings.reap, redactor)
+            with waits.on_behalf_of(live.waiter()):
+                outcome = _outcome(live)
             processes.end_adopted()
             outcome = replace(outcome, reason=redactor(outcome.reason))
             endings.conclude(store, record.task, outcome)
         background.wait_for_all()
-        with suppress(PibridgeError, OSError):  # the next task's end will try again
+        with waits.briefly():  # if it fails, the next task's end will try again
             upkeep.tidy(store, kept_worktrees=load_settings().max_workers + 1)
 
 

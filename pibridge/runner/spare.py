@@ -15,8 +15,8 @@ from pathlib import Path
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
 from pibridge.system.startup import importing
+from pibridge.task import RUNNER
 
-_MODULE = "pibridge.runner"
 _STANDARD = (0, 1, 2)
 
 
@@ -93,9 +93,9 @@ def _become_runner(hears: int, says: int) -> None:
         os.dup2(log.fileno(), 2)
     os.chdir(paths.task_dir(task_id))
     try:
-        _show_as(_MODULE, task_id)
+        _show_as(RUNNER, task_id)
     except OSError:
-        os.execv(sys.executable, [sys.executable, "-P", "-m", _MODULE, task_id, mark])
+        os.execv(sys.executable, [sys.executable, "-P", "-m", RUNNER, task_id, mark])
     main(task_id, mark)
 
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from pibridge.attempt.order import Start
-from pibridge.merge import receipts
+from pibridge.merge import ledger, receipts
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import as_on_branch, snapshot
@@ -18,17 +18,20 @@ def choose(live: LiveTask, checkout: Checkout, *, rebase: bool) -> Start:
     """
     change = live.task.change
     if not change:
-        base = _fresh_base(live, checkout)
-        return Start(base, base.tree)
+        return _fresh(live, checkout)
     if not rebase or checkout.not_ready(live.task.plan.branch):
         return Start(change.base, change.tree, change.conflicted)
-    base = replace(_fresh_base(live, checkout), origin=change.base.first)
+    fresh = _fresh(live, checkout)
+    base = replace(fresh.base, origin=change.base.first)
     moved = trees.merge(checkout.git, change.base.tree, base.tree, change.tree)
-    return Start(base, moved.tree, tuple(dict.fromkeys([*change.conflicted, *moved.conflicts])))
+    conflicted = tuple(dict.fromkeys([*change.conflicted, *moved.conflicts]))
+    return Start(base, moved.tree, conflicted, fresh.notes)
 
 
-def _fresh_base(live: LiveTask, checkout: Checkout) -> Base:
-    with receipts.settled(live.store, checkout, live.raise_if_cancelled):
-        tree, last_merge = snapshot(checkout), live.store.last_merge()
+def _fresh(live: LiveTask, checkout: Checkout) -> Start:
+    with receipts.settled(live.store, checkout):
+        tree, notes = snapshot(checkout)
+        last_merge, last_entry = live.store.last_merge(), ledger.last_entry(checkout)
     parent, tree = as_on_branch(checkout, tree, live.task.plan.branch)
-    return Base(checkout.git.commit(tree, parent, "pibridge base"), tree, last_merge)
+    commit = checkout.git.whole_commit(tree, parent, "pibridge base")
+    return Start(Base(commit, tree, last_merge, last_entry=last_entry), tree, notes=notes)

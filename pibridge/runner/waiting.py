@@ -7,6 +7,7 @@ from pibridge.errors import Cancelled
 from pibridge.recovery import endings
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
+from pibridge.system import holders, waits
 from pibridge.task import HELD, Status, Task
 
 _POLL_SECONDS = 0.2
@@ -17,17 +18,31 @@ def for_earlier_tasks(live: LiveTask) -> None:
     if live.task.attempts:
         return
     for task_id in live.task.request.after:
-        live.progress(f"waiting for {task_id}")
-        while live.store.status(task_id):  # one that `gc` dropped has long since ended
-            earlier = endings.current(live.store, task_id)
-            if _is_done(earlier):
-                break
-            if _has_failed(earlier):
-                if live.task.run.before and (earlier.ended or 0) < live.task.resumed:
-                    break  # whoever continued the task knew that
-                raise Cancelled(f"It was to run after {task_id}, which is {earlier.status}.")
+        _for_earlier_task(live, task_id)
+
+
+def _for_earlier_task(live: LiveTask, task_id: str) -> None:
+    """One that is held waits for a person, and so do we, for as long as it takes."""
+    live.progress(f"waiting for {task_id}")
+    while live.store.status(task_id):  # one that `gc` dropped has long since ended
+        earlier = _once_ended(live, task_id)
+        if _is_done(earlier):
+            return
+        if _has_failed(earlier):
+            if live.task.run.before and (earlier.ended or 0) < live.task.resumed:
+                return  # whoever continued the task knew that
+            raise Cancelled(f"It was to run after {task_id}, which is {earlier.status}.")
+        live.raise_if_cancelled()
+        time.sleep(_POLL_SECONDS)
+
+
+def _once_ended(live: LiveTask, task_id: str) -> Task:
+    with waits.Wait("an earlier task", lambda: holders.of_pids([task.run.pid])) as wait:
+        while (task := endings.current(live.store, task_id)).live:
             live.raise_if_cancelled()
+            wait.go_on()
             time.sleep(_POLL_SECONDS)
+    return task
 
 
 def for_worker(live: LiveTask, settings: Settings, model: str) -> None:

@@ -12,6 +12,7 @@ from pibridge.merge import queue
 from pibridge.merge.merger import Merger
 from pibridge.pi import prompt
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import retried
 from pibridge.routing import ladder
 from pibridge.runner import conditions, starts, waiting
 from pibridge.runner.channel import StoreChannel
@@ -85,8 +86,12 @@ def _attempt(shared: _Shared, rung: ladder.Rung, message: str, rebase: bool) -> 
     live.record.start_attempt(model, shared.conditions.level)
     live.log("attempt", f"{len(live.task.attempts)}: {model}")
     live.progress("starting")
+    order = _order(shared, rung, message)
     with StoreChannel(live, shared.settings.max_verify) as channel:
-        result = _carry_out(shared, _order(shared, rung, message), channel, rebase)
+        result = retried(
+            lambda: _carry_out(shared, order, channel, rebase),
+            unless=lambda: channel.has_had_a_worker,
+        )
     live.record.end_attempt(result, time.monotonic() - started)
     return result.outcome
 

@@ -8,6 +8,8 @@ import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
+from pibridge.system import paths
+
 AskForRoots = Callable[[], Awaitable[list[Path]]]
 
 UNKNOWN = (
@@ -18,7 +20,8 @@ UNKNOWN = (
 
 async def choose(given: str, ask_for_roots: AskForRoots) -> str | None:
     """The folder that the call means, or None if there is no telling."""
-    if os.path.isabs(os.path.expanduser(given)) or not _is_too_wide(Path.cwd()):
+    here = paths.current_dir()
+    if os.path.isabs(os.path.expanduser(given)) or (here and not _is_too_wide(here)):
         return given or "."
     roots = set(await ask_for_roots())
     if len(roots) != 1:

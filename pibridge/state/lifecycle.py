@@ -101,6 +101,11 @@ class Record:
         assert task.status is Status.QUEUED
         return cls(store, store.write_task(task))
 
+    @classmethod
+    def recover(cls, store: Store, task: Task) -> Self:
+        """Put back a task that the store has lost, as it last stood."""
+        return cls(store, store.write_task(task))
+
     # Starting a run
 
     def ask_to_continue(self, run: Run, plan: Plan) -> None:
@@ -189,14 +194,16 @@ class Record:
 
     # Merging
 
-    def join_merge_queue(self) -> None:
-        self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
+    def join_merge_queue(self, environment: str | None) -> None:
+        with self._store.transaction():
+            self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
+            self._edit(lambda t: replace(t, run=replace(t.run, environment=environment)))
 
     def not_merged(self, verdict: Verdict | None, notes: tuple[str, ...]) -> None:
         self._edit(lambda t: replace(t, verdict=verdict or t.verdict, merge_notes=notes))
 
-    def follow_ups_joined(self, change: Change) -> None:
-        """One change now stands for the task and its follow-ups."""
+    def change_replaced(self, change: Change) -> None:
+        """By one that stands for its follow-ups too, or by the same in a new clone."""
         self._edit(lambda t: replace(t, change=change))
 
     def merged(
@@ -239,6 +246,9 @@ class Record:
             self.change_saved(None)
 
     # At any time
+
+    def note_unsettled(self, is_unsettled: bool) -> None:
+        self._edit(lambda t: replace(t, unsettled=is_unsettled))
 
     def count_reported(self, characters: int) -> None:
         self._edit(lambda t: replace(t, reported=t.reported + characters))

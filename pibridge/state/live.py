@@ -1,5 +1,6 @@
 """A task in the hands of its runner: its record, its log, its slots, and a way to be stopped."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -9,11 +10,13 @@ from pibridge.state import slots, transcript
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
+from pibridge.system import holders, waits
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Progress, Task, Usage
 
 _CANCEL_SECONDS = 0.05
 _REAP_SECONDS = 0.25
+_LEAST_PATIENCE = 10.0
 
 
 class LiveTask:
@@ -28,12 +31,22 @@ class LiveTask:
         self.store, self.slots, self.record = store, Slots(store), record
         self._reap = reap
         self._next_look = 0.0
-        self._usage = Usage()
+        self._usage, self._activity = Usage(), ""
+        self._thread, self._is_cancelled = threading.current_thread(), False
         self._redactor = redactor
 
     @property
     def task(self) -> Task:
         return self.record.task
+
+    def waiter(self) -> waits.Waiter:
+        """The task's time limit also bounds each of its waits."""
+        return waits.waiter()._replace(
+            patience=max(self.task.plan.timeout, _LEAST_PATIENCE),
+            outwaits_runners=True,
+            raise_if_cancelled=self.raise_if_cancelled,
+            say=lambda activity: self._show(activity or self._activity),
+        )
 
     def was_merged_in_a_batch(self) -> bool:
         """Whether another runner has merged this task in its batch, and so ended this run."""
@@ -41,17 +54,25 @@ class LiveTask:
         return not stored.live or stored.run.mark != self.task.run.mark
 
     def raise_if_cancelled(self, *, at_once: bool = False) -> None:
-        """Cheap enough for any loop: unless `at_once`, it asks the store only now and then."""
-        if (now := time.monotonic()) >= self._next_look or at_once:
-            if self.store.is_cancelled(self.task.id):
-                raise Cancelled
-            self._next_look = now + _CANCEL_SECONDS
+        """Cheap enough for any loop: unless `at_once`, it asks the store only now and then.
+
+        Other threads cannot use the store's connection, and learn what this one last heard.
+        """
+        is_due = time.monotonic() >= self._next_look or at_once
+        if is_due and threading.current_thread() is self._thread:
+            self._is_cancelled = self.store.is_cancelled(self.task)
+            self._next_look = time.monotonic() + _CANCEL_SECONDS
+        if self._is_cancelled:
+            raise Cancelled
 
     def log(self, kind: EntryKind, text: str) -> None:
         transcript.append(self.task.id, kind, self._redactor(text))
 
     def progress(self, activity: str, usage: Usage | None = None) -> None:
-        self._usage = usage or self._usage
+        self._usage, self._activity = usage or self._usage, activity
+        self._show(activity)
+
+    def _show(self, activity: str) -> None:
         transcript.set_progress(self.task.id, Progress(self._redactor(activity), self._usage))
 
     def take_slots(self, sizes: Mapping[str, int], waiting_for: str) -> None:
@@ -65,15 +86,18 @@ class LiveTask:
         """A dead runner keeps its slots until someone notices, so those behind it look."""
         if place := self.slots.claim(self.task.id):
             self.progress(f"waiting for {waiting_for}")
-        next_reap = 0.0
-        while place and not self.was_merged_in_a_batch():
-            self.raise_if_cancelled()
-            if (now := time.monotonic()) >= next_reap:
-                ahead = self.slots.ahead_of(self.task.id) - {self.task.id}
-                self._reap(self.store, [self.store.get(task_id) for task_id in ahead])
-                next_reap = now + _REAP_SECONDS * place
-            time.sleep(min(0.02 * place, 0.5))
-            place = self.slots.claim(self.task.id)
+        next_reap, ahead = 0.0, list[Task]()
+        with waits.Wait(waiting_for, lambda: holders.of_pids(t.run.pid for t in ahead)) as wait:
+            while place and not self.was_merged_in_a_batch():
+                self.raise_if_cancelled()
+                if (now := time.monotonic()) >= next_reap:
+                    ids = self.slots.ahead_of(self.task.id) - {self.task.id}
+                    ahead = list(map(self.store.get, ids))
+                    self._reap(self.store, ahead)
+                    next_reap = now + _REAP_SECONDS * min(place, 20)
+                wait.go_on()
+                time.sleep(min(0.02 * place, 0.5))
+                place = self.slots.claim(self.task.id)
 
     @contextmanager
     def verify_slot(self, max_verify: int) -> Iterator[None]:

@@ -2,17 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from typing import Literal, Self
+from pathlib import Path
+from typing import Literal, Self, TypeVar
 
 import msgspec
 
-from pibridge.errors import UsageError
+from pibridge.errors import StoreError, UsageError
+from pibridge.state import copies, database
 from pibridge.state.database import Database
+from pibridge.system import paths
 from pibridge.system.text import listing
 from pibridge.task import LIVE, Check, Dependency, Status, Task, Value, Verdict
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
-_TASK = msgspec.json.Decoder(Task)
+T = TypeVar("T")
 # A `steer` is `sent` once Pi has it, and leaves the inbox only when the model has it too.
 MessageKind = Literal["steer", "sent", "cancel", "discard"]
 
@@ -29,6 +32,38 @@ class MergeRecord(Value):
     check: Check | None = None
 
 
+def id_prefix(written: str) -> str:
+    return "t-" + written.strip().lower().removeprefix("t-")
+
+
+def decoded(record: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(record, type=kind)
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        raise database.damaged(error) from None
+
+
+def trouble() -> StoreError | None:
+    """What is wrong with the store, found without writing to it."""
+    kinds: dict[str, type[Value]] = {"tasks": Task, "landings": MergeRecord, "verdicts": Verdict}
+    try:
+        if not paths.store_file().exists():
+            return None
+        if (verdict := database.read_only("PRAGMA quick_check(1)")[0][0]) != "ok":
+            return database.damaged(verdict)
+        if database.read_only("PRAGMA user_version")[0][0] == len(database.MIGRATIONS):
+            database.read_only("SELECT 1 FROM tickets, inbox LIMIT 1")
+            for table, kind in kinds.items():
+                for (record,) in database.read_only(f"SELECT record FROM {table}"):
+                    decoded(record, kind)
+    except StoreError as error:
+        # A write that a crash cut short is rolled back by the next command that may write.
+        journal = paths.store_file().with_suffix(".sqlite-journal")
+        is_cut_short = type(error) is StoreError and journal.exists() and journal.stat().st_size
+        return None if is_cut_short else error
+    return None
+
+
 class Store(Database):
     def __enter__(self) -> Self:
         return self
@@ -38,7 +73,7 @@ class Store(Database):
 
     def find(self, prefix: str) -> Task:
         """The task whose id starts with `prefix`, with or without its `t-`."""
-        start = "t-" + prefix.strip().lower().removeprefix("t-")
+        start = id_prefix(prefix)
         ids = self.ids(start) if start != "t-" and start.isascii() else []
         if len(ids) > 1:
             raise UsageError(f"{prefix!r} fits {listing(ids)}. Give more of the id.")
@@ -66,9 +101,13 @@ class Store(Database):
     def live_tasks(self) -> list[Task]:
         return self._select(_IS_LIVE)
 
-    def unsaved_places(self) -> list[str]:
+    def unfinished_tasks(self) -> list[Task]:
+        return self._select(f"{_IS_LIVE} OR instr(record, ?)", b'"unsettled":')
+
+    def unsaved_places(self) -> list[Path]:
+        """A stored path may lead through a link to the state folder."""
         tasks = self._select("instr(record, ?)", b'"unsaved":')
-        return [task.unsaved.worktree for task in tasks if task.unsaved]
+        return [Path(task.unsaved.worktree).resolve() for task in tasks if task.unsaved]
 
     def merged_dependencies(self, root: str) -> tuple[Dependency, ...]:
         """What tasks added to the checkout's manifests, which the user may not have installed."""
@@ -85,13 +124,15 @@ class Store(Database):
 
     def _select(self, condition: str, *values: object) -> list[Task]:
         rows = self.query(f"SELECT record FROM tasks WHERE {condition} ORDER BY created", *values)
-        return [_TASK.decode(record) for (record,) in rows]
+        return [decoded(record, Task) for (record,) in rows]
 
     def write_task(self, task: Task) -> Task:
         """For `lifecycle` alone, which knows what may change when."""
         columns = (task.id, task.plan.root, task.status.value, task.created)
         record = msgspec.json.encode(task)
-        self.query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", *columns, record)
+        with self.transaction():
+            self.query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", *columns, record)
+            self.once_committed(task.id, lambda: copies.keep(task.id, record))
         return task
 
     def delete(self, task_id: str) -> None:
@@ -107,8 +148,8 @@ class Store(Database):
     def has_message(self, task_id: str, *kinds: MessageKind) -> bool:
         return any(kind in kinds for kind in self.messages(task_id))
 
-    def is_cancelled(self, task_id: str) -> bool:
-        return self.has_message(task_id, "cancel", "discard")
+    def is_cancelled(self, task: Task) -> bool:
+        return self.has_message(task.id, "cancel", "discard") or copies.cancellation(task).exists()
 
     def take_steering(self, task_id: str) -> list[str]:
         if not self.has_message(task_id, "steer"):
@@ -141,7 +182,7 @@ class Store(Database):
 
     def _merges(self, condition: str, *values: object) -> list[MergeRecord]:
         rows = self.query(f"SELECT record FROM landings WHERE {condition} ORDER BY number", *values)
-        return [msgspec.json.decode(record, type=MergeRecord) for (record,) in rows]
+        return [decoded(record, MergeRecord) for (record,) in rows]
 
     def drop_merges(self, task_id: str) -> None:
         self.query("DELETE FROM landings WHERE task = ?", task_id)
@@ -153,7 +194,7 @@ class Store(Database):
     def recall(self, key: str, since: float) -> Verdict | None:
         select = "SELECT record FROM verdicts WHERE key = ? AND at >= ?"
         rows = self.query(select, key, since)
-        return msgspec.json.decode(rows[0][0], type=Verdict) if rows else None
+        return decoded(rows[0][0], Verdict) if rows else None
 
     def forget_old(self, before: float) -> None:
         """Drop old verdicts, and the merges of deleted tasks that no stored base precedes."""

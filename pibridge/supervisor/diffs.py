@@ -7,6 +7,7 @@ from pathlib import Path
 from pibridge.errors import Refused
 from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
+from pibridge.system.paths import current_dir
 from pibridge.task import Task
 
 
@@ -38,7 +39,8 @@ def show(task: Task, paths: Sequence[str], attempt: int | None, stat: bool, term
 
 def from_here(task: Task, paths: Sequence[str]) -> list[str]:
     """As with git, paths start from the current directory, if that is in the repository."""
-    is_in_repository = Path.cwd().is_relative_to(task.plan.root)
+    here = current_dir()
+    is_in_repository = here and here.is_relative_to(task.plan.root)
     return [os.path.abspath(path) if is_in_repository else path for path in paths]
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused
-from pibridge.recovery import endings
+from pibridge.recovery import endings, stopping
 from pibridge.repo import scope
 from pibridge.state import slots
 from pibridge.state.lifecycle import Record
@@ -20,7 +20,7 @@ from pibridge.supervisor import planning
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare, launch_detached
 from pibridge.system.text import listing
-from pibridge.task import Check, Outcome, Request, Run, Status, Task, refuse_recursion
+from pibridge.task import RUNNER, Check, Outcome, Request, Run, Status, Task, refuse_recursion
 
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
@@ -36,12 +36,12 @@ def execute(request: Request, spare: Spare | None = None) -> Task:
     with Store() as store:
         after = tuple(store.find(prefix).id for prefix in request.after)
         request = replace(request, workdir=os.path.join(plan.root, plan.directory), after=after)
-        endings.reap(store, store.live_tasks())
+        endings.reap(store, store.unfinished_tasks())
         with store.transaction():
             live = store.live_tasks()
             for task in live:
                 same = (task.request, task.plan.branch) == (request, plan.branch)
-                if same and not task.run.before and not store.is_cancelled(task.id):
+                if same and not task.run.before and not store.is_cancelled(task):
                     return task
             _refuse_a_long_queue(store, live, settings)
             task_id = _new_id(store)
@@ -126,14 +126,13 @@ def _ended(store: Store, prefix: str, settings: Settings, otherwise: str) -> Tas
     task = endings.current(store, prefix)
     if task.live:
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
-    if task.change and not os.path.isdir(task.plan.root):
-        raise Refused(
-            f"{task.plan.root} no longer exists. Move it back, or take the change where the "
-            f"repository is now, with `git cherry-pick -n pibridge/{task.id}`."
-        )
-    planning.allowed_workdir(_nearest_folder(task), settings)
-    if task.unsaved and (problem := endings.salvage(store, task)):
-        raise Refused(problem)
+    from pibridge.recovery import saving
+
+    if os.path.isdir(task.plan.root) or not (task.change or task.unsaved):
+        planning.allowed_workdir(_nearest_folder(task), settings)
+    if stopping.is_stopped(task):  # its run is over, and it would keep the next from starting
+        stopping.kill_runner(task)
+    saving.make_ready(store, task)
     return store.get(task.id)
 
 
@@ -180,7 +179,7 @@ def _launch(record: Record, spare: Spare | None) -> Task:
         pid, detached = spare.pid, True
     else:
         # -P keeps a folder named pibridge in the working directory from shadowing ours.
-        command = [sys.executable, "-P", "-m", "pibridge.runner", task.id, task.run.mark]
+        command = [sys.executable, "-P", "-m", RUNNER, task.id, task.run.mark]
         env = os.environ | paths.absolute_variables()
         pid, detached = launch_detached(command, env, paths.runner_log(task.id))
     record.runner_launched(pid, now, task.notes if detached else (_TIED_TO_HOST,))

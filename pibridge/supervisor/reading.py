@@ -3,15 +3,16 @@
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from pibridge.errors import UsageError
-from pibridge.recovery import endings
+from pibridge.errors import StoreError, UsageError
+from pibridge.recovery import endings, kept, stopping
 from pibridge.state import transcript
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.system import paths
+from pibridge.system import paths, waits
 from pibridge.task import LIVE, Entry, Progress, Task, TaskView
 
 MAX_IDS = 250
@@ -21,6 +22,8 @@ _REAP_SECONDS = 0.5
 
 def root_of(workdir: str = ".") -> str:
     """The repository that `workdir` is in; outside one, the directory itself."""
+    if workdir == "." and not paths.current_dir():  # the shell is in a folder that was deleted
+        return os.environ.get("PWD", os.sep)
     if not os.path.isdir(folder := os.path.expanduser(workdir)):
         raise UsageError(f"The workdir {workdir[:300]} is no directory. Give an existing one.")
     return str(paths.enclosing_checkout(Path(folder)) or Path(folder).resolve())
@@ -29,8 +32,14 @@ def root_of(workdir: str = ".") -> str:
 def status(root: str | None) -> list[TaskView]:
     """The tasks of one repository, or of all, oldest first."""
     with Store() as store:
-        endings.reap(store, store.live_tasks())
-        return _views(store, store.tasks(root))
+        unrecorded = endings.reap(store, store.unfinished_tasks())
+        return _views(store, (unrecorded.get(task.id, task) for task in store.tasks(root)))
+
+
+def kept_aside(views: Iterable[TaskView]) -> list[str]:
+    """Sentences on work that is in no ref: that of these tasks, and any that no task has."""
+    with Store() as store:
+        return [*kept.of_tasks(view.task for view in views), *kept.unknown_to(store)]
 
 
 def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
@@ -40,17 +49,17 @@ def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
     started = time.monotonic()
     with Store() as store:
         ids = list(dict.fromkeys(store.find(prefix).id for prefix in prefixes))
-        live, next_reap = list(ids), started
+        live, next_reap, unrecorded = list(ids), started, dict[str, Task]()
         while live:
             if (now := time.monotonic()) >= next_reap:
-                endings.reap(store, map(store.get, live))
+                unrecorded |= endings.reap(store, map(store.get, live))
                 next_reap = now + _REAP_SECONDS
-            while live and store.status(live[0]) not in LIVE:
+            while live and (store.status(live[0]) not in LIVE or live[0] in unrecorded):
                 del live[0]
             if not live or now >= started + wait:
                 break
             time.sleep(_POLL_SECONDS)
-        return _views(store, map(store.get, ids))
+        return _views(store, (unrecorded.get(task_id) or store.get(task_id) for task_id in ids))
 
 
 def one(prefix: str) -> TaskView:
@@ -69,8 +78,9 @@ def known_ids(prefix: str) -> list[Task]:
 
 
 def count_reported(characters: Mapping[str, int]) -> None:
-    """Note how much a host was sent about each task."""
-    with Store() as store, store.transaction():
+    """Note how much a host was sent about each task. No reply fails or waits long for that."""
+    impatient = waits.on_behalf_of(waits.Waiter(store_patience=1))
+    with suppress(StoreError), impatient, Store() as store, store.transaction():
         for task_id, count in characters.items():
             Record(store, store.get(task_id)).count_reported(count)
 
@@ -80,6 +90,13 @@ def _views(store: Store, tasks: Iterable[Task]) -> list[TaskView]:
 
     def progress(task: Task) -> Progress:
         told = transcript.get_progress(task.id)
+        if stopping.is_stopped(task):
+            return Progress(
+                f"its runner is stopped; `pibridge cancel {task.id}` ends it", told.usage
+            )
         return Progress(told.activity, told.usage, places.get(task.id) or None)
 
-    return [TaskView(task, progress(task)) if task.live else TaskView(task) for task in tasks]
+    return [
+        TaskView(task, progress(task)) if task.live else TaskView(task, kept_in=kept.place_of(task))
+        for task in tasks
+    ]

@@ -1,57 +1,114 @@
 """`gc` and `uninstall --purge`: removing tasks and worktrees because the user asks."""
 
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from pibridge.errors import Refused
-from pibridge.merge import receipts
-from pibridge.recovery import endings, upkeep
+from pibridge.errors import GitError, GitMissing, Refused, StoreFull
+from pibridge.merge import ledger, receipts
+from pibridge.recovery import endings, kept, leftovers, rebuilding, saving, upkeep
+from pibridge.repo import refs
+from pibridge.repo.checkout import Checkout
+from pibridge.state import reserve
 from pibridge.state.store import Store
-from pibridge.supervisor import reading
-from pibridge.system import files, paths
-from pibridge.system.locks import locked
+from pibridge.supervisor import control
+from pibridge.system import files, paths, waits
 from pibridge.system.text import listing
-from pibridge.task import Status
+from pibridge.task import Status, Task
+from pibridge.workspace import entries, pool
 
 _STATE = (
-    "tasks",
-    "scratch",
-    "cache",
-    "checks.lock",
-    "gc.lock",
-    "tasks.sqlite",
-    "tasks.sqlite-journal",
+    *("tasks", "scratch", "cache", "checks.lock", "gc.lock", "tasks.sqlite"),
+    *("tasks.sqlite-journal", reserve.NAME, rebuilding.SET_ASIDE),
 )
 _DATA = ("runtime", "runtime.lock", "packages", "packages.lock")
 
 
-def gc(older_than: float | None = None, dry_run: bool = False) -> list[str]:
-    """Drop old tasks and idle worktrees, and say what went."""
-    with Store() as store, locked(paths.state_dir() / "gc.lock"):
-        endings.reap(store, store.live_tasks())
-        doomed = {task.id: task for task in upkeep.surplus(store)}
-        for task in store.tasks():
-            if older_than is not None and task.ended and task.ended <= time.time() - older_than:
-                doomed[task.id] = task
-        removed = upkeep.drop_tasks(store, doomed.values(), dry_run)
-        if not dry_run:
-            with store.transaction():
-                discarded = [task for task in store.tasks() if task.status is Status.DISCARDED]
-                upkeep.drop_refs([task for task in discarded if not store.merges_of(task.id)])
-            upkeep.sweep(store)
-        return removed + upkeep.trim_worktrees(store, 0, dry_run)
+class Collected(NamedTuple):
+    removed: list[str]
+    kept: list[str]  # what could not go, and why
+
+
+def gc(older_than: float | None = None, dry_run: bool = False) -> Collected:
+    """Drop old tasks and idle worktrees, and say what went. Unsaved edits always stay."""
+    before = -1.0 if older_than is None else time.time() - older_than
+    done = Collected([], [])
+    reserve.release_if_full()
+    with upkeep.alone(), Store() as store:
+        repositories = leftovers.repositories(store)  # while tasks and worktrees still lead there
+        if not dry_run:  # first, since all else needs room
+            done.removed.extend(upkeep.trim_worktrees(store, 0, dry_run))
+        unrecorded = endings.reap(store, store.unfinished_tasks())
+        try:
+            done.removed.extend(_drop_tasks(store, before, dry_run))
+        except StoreFull as error:
+            done.kept.append(str(error))
+        done.removed.extend(upkeep.trim_worktrees(store, 0, dry_run))
+        for repository in repositories:
+            _clear(store, repository, before, dry_run, done)
+        tasks = (unrecorded.get(task.id, task) for task in store.tasks())
+        done.kept.extend([*kept.of_tasks(tasks), *kept.unknown_to(store)])
+    return done
+
+
+def out_of_place() -> list[str]:
+    """For `doctor`: all that `gc` would say it keeps, found without ending or saving a task."""
+    with Store() as store:
+        found = [*kept.of_tasks(store.tasks()), *kept.unknown_to(store)]
+        with suppress(GitMissing):
+            for repository in leftovers.repositories(store):
+                if orphans := [one.task_id for one in leftovers.orphans(store, repository)]:
+                    found.append(leftovers.described(repository, orphans))
+        return found
+
+
+def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
+    for task in store.tasks():
+        if task.unsaved and not task.live and not dry_run:
+            with waits.briefly():
+                saving.salvage(store, task)
+    doomed = {task.id: task for task in upkeep.surplus(store)}
+    for task in store.tasks():
+        if task.ended and task.ended <= ended_before and not _has_unsaved_edits(task):
+            doomed[task.id] = task
+    removed = upkeep.drop_tasks(store, doomed.values(), dry_run)
+    if not dry_run:
+        with store.transaction():
+            discarded = [task for task in store.tasks() if task.status is Status.DISCARDED]
+            upkeep.drop_refs([task for task in discarded if not store.merges_of(task.id)])
+        upkeep.sweep(store)
+    return removed
+
+
+def _has_unsaved_edits(task: Task) -> bool:
+    return bool(task.unsaved and entries.around(task.unsaved.worktree))
+
+
+def _clear(store: Store, repository: Path, before: float, dry_run: bool, done: Collected) -> None:
+    """Remove from a repository the refs and the notes of worktrees that nothing needs."""
+    stale = pool.unregister_vanished(repository, dry_run)
+    done.removed.extend(f"git's note of a worktree that is gone, {note}" for note in stale)
+    orphans = list(leftovers.orphans(store, repository))
+    doomed = [one.task_id for one in orphans if one.is_abandoned and one.made <= before]
+    if doomed and not dry_run:
+        refs.drop(repository, doomed)
+    done.removed.extend(f"the refs of {task_id}, which no store has" for task_id in doomed)
+    if left := [one.task_id for one in orphans if one.task_id not in doomed]:
+        done.kept.append(leftovers.described(repository, left))
 
 
 def purge(force: bool, dry_run: bool = False) -> list[str]:
     """Remove every task, worktree, ref and download, and say what went."""
-    removed = _purge_tasks(force, dry_run) if paths.store_file().exists() else []
+    has_tasks = paths.store_file().exists() or any(entries.every())
+    removed = _purge_tasks(force, dry_run) if has_tasks else []
     for top in filter(Path.exists, paths.worktrees_dirs()):
         removed.append(str(top))
         if not dry_run:
             files.remove(top)
     for folder, names in ((paths.state_dir(), _STATE), (paths.data_dir(), _DATA)):
-        for path in filter(Path.exists, (folder / name for name in names)):
+        for path in (found for name in names for found in sorted(folder.glob(name))):
             if path.is_dir():
                 removed.append(str(path))
             if not dry_run:
@@ -66,27 +123,38 @@ def purge(force: bool, dry_run: bool = False) -> list[str]:
 
 def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
     with Store() as store:
-        endings.reap(store, store.live_tasks())
+        endings.reap(store, store.unfinished_tasks())
         if not force and (needed := [t.id for t in store.tasks() if t.live or t.unmerged]):
             raise Refused(
                 f"These tasks are live or hold unmerged work: {listing(needed)}. "
                 "Merge or discard them, or add --force."
             )
+        if not force and (unknown := next(kept.unknown_to(store), None)):
+            raise Refused(f"{unknown} Or add --force.")
         if dry_run:
             return [upkeep.described(task) for task in store.tasks()]
         for task in (live := store.live_tasks()):
             store.send(task.id, "cancel")
-        if any(reading.result([task.id], wait=30)[0].task.live for task in live):
+        if any(control.cancel(task.id).live for task in live):
             raise Refused("A task has not stopped yet. Try again in a moment.")
-        tasks = store.tasks()
-        checkouts = list(upkeep.checkouts(tasks))
-        for checkout, _ in checkouts:
+        tasks, repositories = store.tasks(), leftovers.repositories(store)
+        checkouts = list(_checkouts(tasks))
+        for checkout in checkouts:
             with receipts.settled(store, checkout):
-                pass
-        with locked(paths.state_dir() / "gc.lock"):
-            removed = upkeep.drop_tasks(store, tasks, dry_run) + upkeep.trim_worktrees(
-                store, 0, dry_run
-            )
-        for checkout, _ in checkouts:
+                ledger.drop(checkout, str(store.path))
+        with upkeep.alone():
+            removed = upkeep.drop_tasks(store, tasks, dry_run)
+            for entry in entries.every():
+                entry.mark_expendable()
+            removed += upkeep.trim_worktrees(store, 0, dry_run)
+        for repository in repositories:
+            pool.unregister_vanished(repository)
+        for checkout in checkouts:
             checkout.remove_own_files()
         return removed
+
+
+def _checkouts(tasks: list[Task]) -> Iterator[Checkout]:
+    for root in {task.plan.root for task in tasks if task.plan.has_worktree}:
+        with suppress(GitError):  # it is gone
+            yield Checkout.at(root)

@@ -1,15 +1,18 @@
 """Doing one thing while waiting for another."""
 
+import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
+
+from pibridge.system import waits
 
 T = TypeVar("T")
 
 
-def in_background(work: Callable[[], T]) -> Future[T]:
-    """The process does not exit until `work` is done."""
+def in_background(work: Callable[[], T], *, daemon: bool = False) -> Future[T]:
+    """Unless it is a `daemon`, the process does not exit until `work` is done."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -18,8 +21,15 @@ def in_background(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run).start()
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=daemon).start()
     return future
+
+
+def result_of(future: Future[T], go_on: Callable[[], None] | None = None) -> T:
+    """`go_on` may raise to stop the waiting. Without it, the work must end by its own limits."""
+    while not wait([future], 0.1).done:
+        (go_on or waits.waiter().raise_if_cancelled)()
+    return future.result()
 
 
 def wait_for_all() -> None:

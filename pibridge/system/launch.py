@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibridge.system.files import private_opener
+from pibridge.system.waits import LONG_SECONDS
 
 
 class Spare:
@@ -64,5 +65,6 @@ else:
                 env=env,
                 start_new_session=True,
                 check=True,
+                timeout=LONG_SECONDS,
             )
         return int(launcher.stdout), True

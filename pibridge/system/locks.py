@@ -1,28 +1,35 @@
 """Locks between processes. The system releases them when their holder dies."""
 
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from pibridge.system import waits
+
 Lock = BaseFileLock
 
 
-def try_lock(path: Path, wait: float = 0) -> Lock | None:
+def try_lock(path: Path) -> Lock | None:
+    path.parent.stat()  # or the library would make it anew, where a repository used to be
     lock = FileLock(path, mode=0o600, thread_local=False)
     try:
-        lock.acquire(timeout=wait, poll_interval=0.005)
+        lock.acquire(timeout=0)
     except Timeout:
         return None
     return lock
 
 
 @contextmanager
-def locked(path: Path, while_waiting: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Hold a lock. `while_waiting` may raise to stop waiting for it."""
-    while (lock := try_lock(path, wait=0.1)) is None:
-        while_waiting()
+def locked(path: Path, what: str, patience: float | None = None) -> Iterator[None]:
+    """Hold a lock. `what` names the thing that it guards, for whoever has to wait."""
+    waiter = waits.waiter()
+    with waits.for_file(path, what, waiter._replace(patience=patience or waiter.patience)) as wait:
+        while (lock := try_lock(path)) is None:
+            wait.go_on()
+            time.sleep(0.005)
     try:
         yield
     finally:

@@ -70,6 +70,24 @@ def runner_log(task_id: str) -> Path:
     return task_dir(task_id) / "runner.log"
 
 
+def task_patch(task_id: str) -> Path:
+    """A copy of the task's change, which outlasts its repository."""
+    return task_dir(task_id) / "change.patch"
+
+
+def owner_note(repository: Path, task_id: str) -> Path:
+    """Lies in the git directory for as long as the task has refs there, and names its folder."""
+    return repository / "pibridge" / "tasks" / task_id
+
+
+def current_dir() -> Path | None:
+    """None if it has been deleted, as a repository can be."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return None
+
+
 def pi_agent_dir() -> Path:
     """The user's own Pi set-up."""
     return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()

@@ -1,7 +1,8 @@
 """Running a task's processes, and ending those and no others.
 
 Pi gives each command a session of its own, so process groups do not hold them. Instead every
-process carries a mark in its environment, which its descendants inherit.
+process carries a mark in its environment, which its descendants inherit. Some drop it, and macOS
+hides the environment of its own programs, so the group of each process that we find is ended too.
 """
 
 import os
@@ -17,6 +18,8 @@ from typing import NamedTuple
 
 import psutil
 
+from pibridge.system import paths
+from pibridge.system.waits import Stopwatch
 from pibridge.task import MARK
 
 OUTPUT_BYTES = 16_000
@@ -50,10 +53,20 @@ class Child:
             stderr=stderr,
             start_new_session=True,
         )
+        # So that whoever finds our own process dead can end this one, mark or no mark.
+        run = self.mark.partition("/")[0]
+        self._note = _notes(run) / f"{run}.{self.process.pid}.child" if run else None
+        if self._note:
+            with suppress(OSError):
+                self._note.touch(0o600)
 
     def end(self) -> None:
         end_family(self.process)
+        if not psutil.pid_exists(self.process.pid):  # or the number is another's by now
+            _kill_group(self.process.pid)
         end_marked(self.mark)
+        if self._note:
+            self._note.unlink(missing_ok=True)
 
 
 class Tail:
@@ -82,7 +95,7 @@ def run(
     while_waiting: Callable[[], None] = lambda: None,
 ) -> Finished:
     """Run a command with no input and bounded output. `while_waiting` may raise to stop it."""
-    started = time.monotonic()
+    watch = Stopwatch()
     child = Child(command, cwd, env)
     assert child.process.stdout
     with child.process.stdout as pipe:
@@ -91,30 +104,45 @@ def run(
     waiter = threading.Thread(target=child.process.wait, daemon=True)
     waiter.start()
     try:
-        while waiter.is_alive() and time.monotonic() - started < timeout:
+        while waiter.is_alive() and watch.read() < timeout:
             waiter.join(0.05)
             while_waiting()
         exit_code = child.process.returncode
     finally:
         child.end()
-    return Finished(exit_code, output.text(), time.monotonic() - started)
+    return Finished(exit_code, output.text(), watch.read())
 
 
-def end_family(process: subprocess.Popen[bytes]) -> None:
+def end_family(process: subprocess.Popen[bytes], *, gently: bool = False) -> None:
     """Kill a child of ours that is still running, and its descendants."""
-    family = []
     if process.poll() is None:
         with suppress(psutil.Error):
-            family = psutil.Process(process.pid).children(recursive=True)
-        process.kill()
-        process.wait()
-    _kill(family)
+            kill(_with_descendants(psutil.Process(process.pid)), gently=gently)
+        process.poll()
 
 
-def end_marked(mark: str) -> None:
+def end_marked(mark: str, *, gently: bool = False) -> None:
     """Kill every process whose mark starts with `mark`, including those they start meanwhile."""
-    while mark and (marked := list(_marked(mark))) and _kill(marked):
+    while mark and (marked := list(_marked(mark))) and kill(marked, gently=gently):
         pass
+
+
+def end_run(mark: str) -> None:
+    """Kill what a task's run has started, but for its own git commands."""
+    for note in _notes(mark).glob(f"{mark}.*.child"):
+        with suppress(psutil.Error, OSError):
+            if is_starting(pid := int(note.suffixes[0][1:]), note.stat().st_mtime):
+                kill(_with_descendants(psutil.Process(pid)))
+        note.unlink(missing_ok=True)
+    end_marked(mark)
+
+
+def _notes(run_mark: str) -> Path:
+    return paths.task_dir(run_mark.rpartition("-")[0])
+
+
+def _with_descendants(process: psutil.Process) -> list[psutil.Process]:
+    return [process, *process.children(recursive=True)]
 
 
 def _marked(mark: str) -> Iterable[psutil.Process]:
@@ -125,13 +153,36 @@ def _marked(mark: str) -> Iterable[psutil.Process]:
                 yield process
 
 
-def _kill(processes: list[psutil.Process]) -> bool:
-    """Return whether they all went."""
+def kill(processes: Sequence[psutil.Process], *, gently: bool = False) -> bool:
+    """Return whether they all went. Asked `gently`, git first removes its lock files."""
+    if gently:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.terminate()
+                process.resume()
+        _have_gone(processes, 1)
     for process in processes:
-        with suppress(psutil.Error):
+        with suppress(psutil.Error, OSError):
+            if _running(process) and _leads_a_session(process):
+                _kill_group(process.pid)
             process.kill()  # psutil checks the start time, so a reused id is safe
-    deadline = time.monotonic() + 5
-    while (processes := [p for p in processes if _running(p)]) and time.monotonic() < deadline:
+    return _have_gone(processes, 5)
+
+
+def _leads_a_session(process: psutil.Process) -> bool:
+    """Then all in its group descend from it."""
+    return sys.platform != "win32" and os.getsid(process.pid) == process.pid
+
+
+def _kill_group(leader: int) -> None:
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)
+
+
+def _have_gone(processes: Sequence[psutil.Process], seconds: float) -> bool:
+    watch = Stopwatch()
+    while (processes := [p for p in processes if _running(p)]) and watch.read() < seconds:
         time.sleep(0.002)
     return not processes
 
@@ -169,7 +220,7 @@ def end_adopted() -> None:
             with suppress(OSError):
                 if os.getsid(process.pid) != os.getsid(0):
                     strays.append(process)
-        _kill(strays)
+        kill(strays)
 
 
 def restore_signals() -> None:

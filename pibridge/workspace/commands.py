@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pibridge.errors import SetupError
 from pibridge.system import files, processes, shell
 from pibridge.system.text import one_line
+from pibridge.system.waits import Stopwatch
 from pibridge.task import MARK, PORT, Check
 from pibridge.workspace import launch, ports, sandbox
 from pibridge.workspace.launch import Stage
@@ -63,7 +64,7 @@ def run(
     disks, full = (stage.worktree.own_dir, *sandbox.temporary_folders(), Path.home()), set[Path]()
     start = stage.launch_in_checkout if in_checkout else stage.launch
     with (
-        ports.turn(mark, alone=alone, while_waiting=observer.while_working) as was_shared,
+        ports.turn(mark, alone=alone) as was_shared,
         start(command, check.directory, {**env, MARK: mark}) as launched,
     ):
         began = looked_back = time.monotonic()
@@ -103,7 +104,7 @@ def run(
 def _start(
     check: Check, launched: launch.Launch, timeout: float, watch: Callable[[], None]
 ) -> processes.Finished:
-    deadline = time.monotonic() + _MOUNT_SECONDS
+    mounting = Stopwatch()
     while True:
         try:
             done = processes.run(launched.command, launched.folder, launched.env, timeout, watch)
@@ -112,7 +113,7 @@ def _start(
         if done.exit_code != 1 or not re.fullmatch(r"bwrap: .*\n", done.output):
             return done
         # The kernel may still be taking down the overlays of the last command.
-        if "busy" not in done.output or time.monotonic() > deadline:
+        if "busy" not in done.output or mounting.read() > _MOUNT_SECONDS:
             raise SetupError(
                 f"The sandbox did not start: {one_line(done.output, 400)}. Run `pibridge doctor`."
             )
@@ -120,14 +121,14 @@ def _start(
 
 
 def _wait_for_ports(watch: ports.Watch, observer: Observer) -> None:
-    deadline = time.monotonic() + PORT_SECONDS
+    waited = Stopwatch()
     while True:
         observer.while_working()
         try:
             return watch.raise_if_taken(at_once=True)
         except ports.PortTaken as taken:
             observer.progress(f"waiting for {taken}")
-            if time.monotonic() > deadline:
+            if waited.read() > PORT_SECONDS:
                 raise SetupError(
                     f"The check waited {PORT_SECONDS // 60} minutes for {taken}. Have the "
                     "project's servers listen on $PIBRIDGE_PORT."

@@ -31,12 +31,22 @@ class Conditions(Value):
         return [Path(folder).expanduser().resolve() for folder in self.writable]
 
 
+def environment(conditions: Conditions) -> str:
+    """Equal for two runners only if either could run the other's check. It gives away no value."""
+    settings = (conditions.level, conditions.shell, conditions.writable, conditions.verify_timeout)
+    return hashlib.sha256(ascii((settings, _variables())).encode()).hexdigest()
+
+
+def _variables() -> list[tuple[str, str]]:
+    return sorted(item for item in os.environ.items() if not _INCIDENTAL.fullmatch(item[0]))
+
+
 def fingerprint(plan: Plan, conditions: Conditions, survey: Survey) -> str:
     """Of the environment, the settings and the dependencies. It gives away no value."""
     if any(stamp.files > MOST_FILES_LOOKED_AT for stamp in survey.entries.values()):
         return os.urandom(16).hex()  # not all was looked at, so anything may have changed
     root = Path(plan.root)
-    env = sorted(item for item in os.environ.items() if not _INCIDENTAL.fullmatch(item[0]))
+    env = _variables()
     entries = [e for e in survey.entries.items() if not is_incidental(e[0].rpartition("/")[2])]
     # Installing a program or a Python package changes the time of the folder that gets it.
     programs = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from pibridge.pi import runtime
 from pibridge.system import files, paths
+from pibridge.system.background import in_background, result_of
+from pibridge.system.waits import Stopwatch
 from pibridge.task import Level
 from pibridge.workspace import outside, overlay, sandbox
 
@@ -88,7 +90,7 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
         files.remove(folder)
     if not said:
         return None
-    if "--overlay" not in subprocess.run([bwrap, "--help"], capture_output=True, text=True).stdout:
+    if "--overlay" not in _try([bwrap, "--help"])[1]:
         return f"{bwrap} is too old for overlays", _GET_BUBBLEWRAP
     return f"overlays failed their self-test: {said}", f"{_GET_BUBBLEWRAP} {elsewhere}"
 
@@ -101,21 +103,32 @@ def _run(bwrap: str, mounts: Iterable[sandbox.Mount], script: str, *arguments: s
 
 def _failure_of(command: Sequence[str]) -> str:
     """What went wrong, if anything did."""
+    exit_code, said = _try(command)
+    return "" if exit_code == 0 else said or f"exit {exit_code}"
+
+
+def _try(command: Sequence[str]) -> tuple[int | None, str]:
+    """The exit status, if it has one, and the output."""
+    watch = Stopwatch()
+
+    def go_on() -> None:
+        if watch.read() > _SECONDS:
+            raise TimeoutError(f"it took more than {_SECONDS} s")
+
     # A pipe would stay open until the kernel has taken the overlays down, which syncs the disk.
     with tempfile.TemporaryFile() as output:
         try:
-            done = subprocess.run(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                timeout=_SECONDS,
+            child = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return str(error)
+            try:
+                exit_code = result_of(in_background(child.wait, daemon=True), go_on)
+            finally:
+                child.kill()
+        except OSError as error:
+            return None, str(error)
         output.seek(0)
-        said = output.read().decode(errors="replace").strip()
-    return (said or f"exit {done.returncode}") if done.returncode else ""
+        return exit_code, output.read().decode(errors="replace").strip()
 
 
 def _allow_namespaces(bwrap: str) -> str:

@@ -3,109 +3,94 @@
 Without a sandbox the checkout's whole path is repeated below `w`, so that what lies around the
 checkout can be linked around the worktree.
 
-An entry is leased by locking it, and is marked dirty until it is handed back. A dirty entry that
-nobody has locked may hold a dead runner's edits: it is never leased again, only discarded.
+An entry is leased by locking it. `entries` says when one may be leased again, or removed.
 """
 
 import os
+import re
 import time
 import zlib
-from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.errors import GitError
-from pibridge.repo.checkout import Checkout
+from pibridge.errors import GitError, Stalled
+from pibridge.repo.checkout import Checkout, own_dir
 from pibridge.repo.worktree import Worktree, registration_of
 from pibridge.system import files, paths
-from pibridge.system.locks import Lock, locked, try_lock
+from pibridge.system.locks import Lock, locked
+from pibridge.workspace import entries
+from pibridge.workspace.entries import PoolEntry
+
+# As git's note of a worktree has it, whichever PIBRIDGE_HOME made it.
+_IN_A_POOL = r"(.*/(worktrees|\.pibridge-worktrees-\w{8})/[0-9a-f]{8}[wn]?/[0-9a-f]{14})/w/"
 
 
 class Lease(NamedTuple):
     worktree: Worktree
+    entry: PoolEntry
     lock: Lock
 
     def hand_back(self) -> None:
-        (self.worktree.own_dir / "dirty").unlink()
+        self.entry.mark_clean()
         self.lock.release()
 
     def abandon(self) -> None:
         self.lock.release()
 
 
-class PoolEntry(NamedTuple):
-    folder: Path
-
-    @property
-    def dirty(self) -> bool:
-        return (self.folder / "dirty").exists() or not (self.folder / "link").exists()
-
-    @property
-    def idle_seconds(self) -> float:
-        return time.time() - self.folder.stat().st_mtime
-
-    @property
-    def common_dir(self) -> Path | None:
-        """The git directory of the repository that the entry belongs to, if it still exists."""
-        note = self.folder / "repository"
-        common = Path(os.fsdecode(note.read_bytes())) if note.exists() else None
-        return common if common and common.is_absolute() and common.is_dir() else None
-
-    def try_lock(self) -> Lock | None:
-        return try_lock(self.folder.with_suffix(".lock"))
-
-    def discard(self) -> None:
-        """Remove the entry and git's note of it. `worktree prune` would take the user's too."""
-        if common := self.common_dir:
-            with locked(_registry_lock(common)):
-                for note in common.glob("worktrees/*/gitdir"):
-                    target = note.parent / os.fsdecode(note.read_bytes()).strip()
-                    if Path(os.path.normpath(target)).is_relative_to(self.folder):
-                        files.remove(note.parent)
-        files.remove(self.folder)
-
-
-def pools() -> Iterator[list[PoolEntry]]:
-    folders = (pool for top in paths.worktrees_dirs() for pool in sorted(top.glob("*")))
-    return (_entries(pool) for pool in folders if files.is_real_dir(pool))
-
-
 def lease(checkout: Checkout, commit: str, *, whole_path: bool) -> Lease:
     """A free worktree, holding whatever it held last. A new one starts empty, at `commit`."""
     name = f"{zlib.crc32(os.fsencode(checkout.root)):08x}{'w' if whole_path else 'n'}"
     pool = files.private_dir(paths.worktrees_dirs()[0] / name)
-    for entry in _entries(pool):
+    for entry in entries.of_pool(pool):
         if not entry.dirty and (lock := entry.try_lock()):
-            if not entry.dirty and (worktree := _intact(checkout, entry)):
-                (entry.folder / "dirty").touch()
-                return Lease(worktree, lock)
+            if not entry.dirty:
+                entry.mark_dirty()
+                if worktree := _intact(checkout, entry):
+                    return Lease(worktree, entry, lock)
             lock.release()
     # Names sort by age, so the oldest and warmest entry is tried first.
     entry = PoolEntry(pool / f"{int(time.time()):08x}{os.urandom(3).hex()}")
     lock = entry.try_lock()
     assert lock, "the name is new"
     try:
-        return Lease(_create(checkout, entry, commit, whole_path), lock)
+        return Lease(_create(checkout, entry, commit, whole_path), entry, lock)
     except BaseException:
         lock.release()
         raise
 
 
-def reopen(checkout: Checkout, path: str) -> Worktree | None:
-    """The worktree that a record names, if it really is one of the pool's."""
-    entries = (entry for pool in pools() for entry in pool)
-    found = next((entry for entry in entries if Path(path).is_relative_to(entry.folder)), None)
-    worktree = found and _intact(checkout, found)
-    return worktree if worktree and worktree.path == Path(path) else None
+def discard(entry: PoolEntry) -> None:
+    """Remove the entry and git's note of it. Call with its lock held."""
+    common_dir = entry.common_dir
+    (entry.folder / "link").unlink(missing_ok=True)  # so that half of it is never leased
+    files.remove(entry.folder)
+    if common_dir:
+        with suppress(Stalled, OSError):  # the next `gc` will try again
+            unregister_vanished(common_dir)
 
 
-def _entries(pool: Path) -> list[PoolEntry]:
-    return [PoolEntry(folder) for folder in sorted(pool.iterdir()) if files.is_real_dir(folder)]
+def unregister_vanished(common_dir: Path, dry_run: bool = False) -> list[Path]:
+    """Remove git's notes of entries that are gone. `worktree prune` would take the user's too."""
+    vanished = []
+    for note in common_dir.glob("worktrees/*/gitdir"):
+        with suppress(FileNotFoundError):
+            target = os.path.normpath(note.parent / os.fsdecode(note.read_bytes()).strip())
+            found = re.match(_IN_A_POOL, Path(target).as_posix())
+            if found and not Path(found[1]).exists():
+                vanished.append((note, note.read_bytes()))
+    if vanished and not dry_run:
+        with _registry_locked(common_dir):
+            for note, seen in vanished:
+                if note.exists() and note.read_bytes() == seen:  # git uses a free name again
+                    files.remove(note.parent)
+    return [note.parent for note, _ in vanished]
 
 
-def _registry_lock(common_dir: Path) -> Path:
+def _registry_locked(common_dir: Path) -> AbstractContextManager[None]:
     """Git's own bookkeeping of worktrees fails when two commands change it at once."""
-    return files.private_dir(common_dir / "pibridge") / "worktrees.lock"
+    return locked(own_dir(common_dir) / "worktrees.lock", "git's list of worktrees")
 
 
 def _intact(checkout: Checkout, entry: PoolEntry) -> Worktree | None:
@@ -115,7 +100,6 @@ def _intact(checkout: Checkout, entry: PoolEntry) -> Worktree | None:
         # The repository may have been cloned anew, and git's name for the worktree reused.
         if path.is_relative_to(entry.folder) and files.is_real_dir(path):
             return Worktree(checkout, entry.folder, path)
-    (entry.folder / "dirty").touch()
     return None
 
 
@@ -124,11 +108,11 @@ def _create(checkout: Checkout, entry: PoolEntry, commit: str, whole_path: bool)
     below = "/".join(parts if whole_path else parts[-1:])
     path = entry.folder / "w" / below.replace(" ", "_")
     files.private_dir(path.parent)
-    (entry.folder / "dirty").touch()
+    entry.mark_dirty()
     (entry.folder / "repository").write_bytes(os.fsencode(checkout.common_dir))
     git = checkout.git.using("worktree.useRelativePaths=false", "core.logAllRefUpdates=false")
     add = ("worktree", "add", "--quiet", "--no-checkout", "--detach", "--force", str(path), commit)
-    with locked(_registry_lock(checkout.common_dir)):
+    with _registry_locked(checkout.common_dir):
         try:
             git.run(*add)
         except GitError:  # the user's own `git gc` can prune a worktree as it is being made

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from pibridge.errors import Cancelled
-from pibridge.system import paths
+from pibridge.system import paths, waits
 from pibridge.task import MARK, PORT
 from pibridge.workspace import sockets
 
@@ -88,9 +88,7 @@ class Watch:
 
 
 @contextmanager
-def turn(
-    mark: str, *, alone: bool, while_waiting: Callable[[], None]
-) -> Iterator[Callable[[], bool]]:
+def turn(mark: str, *, alone: bool) -> Iterator[Callable[[], bool]]:
     """A check's time to run. Yields a function that says if another check has shared it."""
     if sys.platform != "linux":
         yield lambda: False
@@ -104,11 +102,12 @@ def turn(
         return False
 
     # It holds the mark of the check that started last.
-    with (paths.state_dir() / "checks.lock").open("a+b", buffering=0) as latest:
+    with (path := paths.state_dir() / "checks.lock").open("a+b", buffering=0) as latest:
         os.chmod(latest.fileno(), 0o600)
-        while not (is_first := take(fcntl.LOCK_EX)) and (alone or not take(fcntl.LOCK_SH)):
-            while_waiting()
-            time.sleep(0.01)
+        with waits.for_file(path, "a check that must run alone") as wait:
+            while not (is_first := take(fcntl.LOCK_EX)) and (alone or not take(fcntl.LOCK_SH)):
+                wait.go_on()
+                time.sleep(0.01)
         latest.truncate(0)
         latest.write(own := mark.encode())
         if not alone:

@@ -16,7 +16,7 @@ from pibridge.repo import snapshot
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.trees import SUBMODULE
 from pibridge.system import files, paths
-from pibridge.system.background import in_background
+from pibridge.system.background import in_background, result_of
 from pibridge.task import Plan
 from pibridge.workspace import names, python, secrets
 
@@ -76,7 +76,7 @@ def survey(checkout: Checkout, plan: Plan) -> Survey:
     root = checkout.root
     untracked = in_background(lambda: _listed(checkout, "-zo"))
     ignored = _ignored(checkout)
-    made_by_tools, empty = _among_untracked(root, untracked.result(), set(ignored))
+    made_by_tools, empty = _among_untracked(root, result_of(untracked), set(ignored))
     submodules = _submodules(checkout)
     own = (paths.state_dir(), paths.data_dir(), *paths.worktrees_dirs())
     # A profile's output is collected from these, and must not be an earlier run's.

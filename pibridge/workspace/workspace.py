@@ -6,18 +6,15 @@ import shlex
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.errors import GitError, SetupError
+from pibridge.errors import SetupError
 from pibridge.repo import snapshot, trees
-from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import nul_separated
 from pibridge.repo.worktree import Worktree
 from pibridge.system import processes, shell
-from pibridge.system.background import in_background
 from pibridge.system.text import Redactor, storable, tail, uncoloured
 from pibridge.task import Base, Check, Plan, Verdict
 from pibridge.workspace import (
@@ -25,7 +22,6 @@ from pibridge.workspace import (
     git_dir,
     launch,
     own_path,
-    pool,
     secrets,
     times,
     variables,
@@ -33,6 +29,7 @@ from pibridge.workspace import (
 )
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
+from pibridge.workspace.entries import PoolEntry
 from pibridge.workspace.installs import Install, Installer
 from pibridge.workspace.launch import Stage
 from pibridge.workspace.outsiders import OutsiderCalled
@@ -44,9 +41,6 @@ from pibridge.workspace.vocabulary import Vocabulary
 OUTPUT_CHARACTERS = 8000
 SETUP_SECONDS = 1800
 _MOST_RUNS = 3  # of one check, while the user's own work keeps disturbing it
-
-# A merge need not wait while the output of a build is deleted.
-_tidying: list[Future[None]] = []
 
 
 class Prepared(NamedTuple):
@@ -64,41 +58,6 @@ class CheckRun(NamedTuple):
     verdict: Verdict
     prepared: Prepared
     fingerprint: str | None  # of its conditions; None if those changed while it ran
-
-
-@contextmanager
-def leased(
-    checkout: Checkout,
-    plan: Plan,
-    base: Base,
-    conditions: Conditions,
-    observer: Observer,
-    surveyed: Survey | None = None,
-) -> Iterator["Workspace"]:
-    """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
-    wait(_tidying.copy())  # the worktree that this process used last is the warmest
-    first_look = in_background(lambda: surveyed or survey(checkout, plan))
-    whole_path = not conditions.bwrap and sys.platform != "win32"
-    lease = pool.lease(checkout, base.commit, whole_path=whole_path)
-    workspace = None
-    try:
-        lease.worktree.point_head(base.commit)
-        workspace = Workspace(lease.worktree, plan, base, conditions, first_look.result(), observer)
-        yield workspace
-    finally:
-        if workspace and not workspace.has_unsaved_work:
-            _tidying.append(in_background(lambda: _hand_back(lease)))
-        else:
-            lease.abandon()
-
-
-def _hand_back(lease: pool.Lease) -> None:
-    try:
-        Provisioner(lease.worktree).tidy()
-    except (GitError, OSError):
-        lease.abandon()
-    else:
-        lease.hand_back()
 
 
 def capture(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
@@ -124,7 +83,7 @@ class Workspace:
         self.worktree, self.plan, self.base, self.conditions = worktree, plan, base, conditions
         self.first_survey = self.survey = first_survey
         self.at_own_path = not conditions.bwrap
-        self.has_unsaved_work = False
+        self._head, self._held = base.commit, {base.tree}
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
         self.observer, self.vocabulary = observer, Vocabulary(plan, base.first.tree)
@@ -134,6 +93,23 @@ class Workspace:
     def fingerprint(self) -> str:
         usual = fingerprint(self.plan, self.conditions, self.survey)
         return " ".join([usual, *map(str, self._also_private)])
+
+    def hold(self, tree: str) -> str:
+        """Keep `tree` from being pruned for as long as the workspace is in use, and return it."""
+        if tree not in self._held:
+            commit = self.worktree.checkout.git.whole_commit(tree, self._head, "in use")
+            self.worktree.point_head(commit)
+            self._head = commit
+            self._held.add(tree)
+        return tree
+
+    def worker_starts(self) -> None:
+        """From here on the worktree is kept, until `saved` says that its edits are in a ref."""
+        PoolEntry(self.worktree.own_dir).mark_precious()
+
+    def saved(self, tree: str) -> None:
+        PoolEntry(self.worktree.own_dir).mark_expendable()
+        self._held.add(tree)
 
     @contextmanager
     def with_private(self, folder: Path) -> Iterator[None]:
@@ -269,7 +245,7 @@ class Workspace:
     def _prepare(self, tree: str, head: str) -> Prepared:
         """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
         worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
-        stage = self._arrange(self._reset(tree))
+        stage = self._arrange(self._reset(self.hold(tree)))
         conditions = f"{self.fingerprint()} {self.at_own_path}"
         kept = self.provisioner.kept(conditions) if plan.setup else None
         uncopied = self.provisioner.fill(stage.view, self.survey, stage.tracked, kept)

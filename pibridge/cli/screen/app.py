@@ -12,7 +12,7 @@ from textual.widgets import DataTable, Footer, TabbedContent
 from pibridge.cli.screen.detail import PANES, Detail
 from pibridge.cli.screen.dialogs import Ask, Choose
 from pibridge.cli.screen.table import TaskTable
-from pibridge.errors import PibridgeError
+from pibridge.errors import PibridgeError, StoreBusy
 from pibridge.report import steps
 from pibridge.supervisor import control, dispatch, reading
 from pibridge.system.text import one_line
@@ -144,6 +144,8 @@ class Watch(App[None]):
             self._stale.clear()
             try:
                 await self._show_tasks()
+            except StoreBusy as error:
+                self.notify(one_line(str(error), 400), severity="warning", markup=False)
             except (PibridgeError, OSError) as error:
                 self.exit(return_code=1, message=f"pibridge: {one_line(str(error), 400)}")
                 return

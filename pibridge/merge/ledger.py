@@ -1,0 +1,77 @@
+"""What has been merged into a checkout, by every PIBRIDGE_HOME: a file for each merge.
+
+A task must pass the checks of what was merged after it started, whoever merged that. The files lie
+in the checkout's git directory, and are written under its files lock.
+"""
+
+import os
+import re
+import time
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from pibridge.repo.checkout import Checkout
+from pibridge.state.store import MergeRecord, Store
+from pibridge.system import files
+from pibridge.task import Base
+
+MOST_ENTRIES = 5000
+_NAME = r"\d{20}-[0-9a-f]{8}-t-.*"  # its number, a digest of its store's path, and its run's mark
+
+
+def last_entry(checkout: Checkout) -> int:
+    return max(map(_number, _entries(checkout)), default=0)
+
+
+def add(checkout: Checkout, store: str, mark: str, merge: MergeRecord) -> None:
+    """Once for each run, however often a crash has it repeated."""
+    entries = _entries(checkout)
+    if not any(entry.name.endswith(mark) for entry in entries):
+        # By the clock, so that the number of an entry that was taken out is not used again.
+        number = max(time.time_ns(), last_entry(checkout) + 1)
+        (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
+        name = f"{number:020}-{_digest(store)}-{mark}"
+        files.write_atomically(folder / name, msgspec.json.encode(merge))
+    for entry in entries[:-MOST_ENTRIES]:
+        entry.unlink()
+
+
+def drop(checkout: Checkout, store: str, task_id: str = "") -> None:
+    """The merges of one task, or of the whole store."""
+    for entry in _entries(checkout):
+        if f"-{_digest(store)}-{task_id}" in entry.name:
+            entry.unlink()
+
+
+def merges(checkout: Checkout, after: int = 0) -> list[MergeRecord]:
+    found = []
+    for entry in _entries(checkout):
+        # It may be undone as we read, or have been cut short by a power failure.
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            if _number(entry) > after:
+                found.append(msgspec.json.decode(entry.read_bytes(), type=MergeRecord))
+    return found
+
+
+def merged_since(store: Store, checkout: Checkout, *bases: Base) -> list[MergeRecord]:
+    """Since the oldest of the bases. An older release has its merges in the store alone."""
+    listed = merges(checkout, min(base.last_entry for base in bases))
+    stored = store.merges_since(str(checkout.root), min(base.last_merge for base in bases))
+    known = set(listed)
+    return [*(merge for merge in stored if merge not in known), *listed]
+
+
+def _entries(checkout: Checkout) -> list[Path]:
+    found = (checkout.git_dir / "pibridge" / "merges").glob("*")
+    return sorted((path for path in found if re.fullmatch(_NAME, path.name)), key=_number)
+
+
+def _number(entry: Path) -> int:
+    return int(entry.name[:20])
+
+
+def _digest(store: str) -> str:
+    return f"{zlib.crc32(os.fsencode(store)):08x}"

@@ -1,0 +1,64 @@
+"""Work that is not where it belongs. It is kept, and `status`, `gc` and `doctor` say where."""
+
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from pibridge.state import copies
+from pibridge.state.store import Store
+from pibridge.system import paths
+from pibridge.system.text import listing
+from pibridge.task import Task
+from pibridge.workspace import entries
+from pibridge.workspace.entries import PoolEntry
+
+
+def place_of(task: Task) -> str | None:
+    """Where an ended task's edits are, if they are in no ref."""
+    if task.live or not task.unmerged:
+        return None
+    if task.unsaved:
+        return task.unsaved.worktree
+    repository, patch = task.plan.repository, paths.task_patch(task.id)
+    is_lost = repository and not paths.owner_note(Path(repository), task.id).exists()
+    return str(patch) if is_lost and patch.exists() else None
+
+
+def of_tasks(tasks: Iterable[Task]) -> Iterator[str]:
+    for task in tasks:
+        if place := place_of(task):
+            yield (
+                f"The edits of {task.id} are in no ref, and are kept in {place}. Go on with "
+                f"`pibridge merge {task.id}`, or drop them with "
+                f"`pibridge cancel {task.id} --discard`."
+            )
+
+
+def unknown_to(store: Store) -> Iterator[str]:
+    """What the state folder holds, and the store has no record of."""
+    on_disk = copies.ids()  # first: a new task is in the store before it is in its folder
+    lost = sorted({*on_disk} - {*store.ids()})
+    if lost := [task_id for task_id in lost if copies.read(task_id)]:  # or `gc` has just taken it
+        yield f"The store has lost {listing(lost)}. Run `pibridge repair`."
+    claimed = {Path(task.unsaved.worktree) for task in _read(lost) if task.unsaved}
+    for place in claimed:
+        yield f"A worker's unsaved edits are kept in {place}. Run `pibridge repair`."
+    for entry in ownerless(store, claimed):
+        yield (
+            f"A worker's unsaved edits may be kept in {entry.folder / 'w'}, and no task has them. "
+            f"Copy what you need, then delete {entry.folder}."
+        )
+
+
+def ownerless(store: Store, claimed: Collection[Path] = ()) -> Iterator[PoolEntry]:
+    doubtful = [entry for entry in entries.every() if entry.may_hold_edits]
+    places = [*claimed, *store.unsaved_places()] if doubtful else []
+    for entry in doubtful:
+        if not any(map(entry.holds, places)) and (lock := entry.try_lock()):
+            is_ownerless = entry.may_hold_edits
+            lock.release()
+            if is_ownerless:
+                yield entry
+
+
+def _read(ids: Iterable[str]) -> Iterator[Task]:
+    return filter(None, map(copies.read, ids))

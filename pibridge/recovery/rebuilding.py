@@ -1,0 +1,115 @@
+"""Putting tasks back in a store that has lost them, from whatever still holds them."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from pibridge.errors import GitError, StoreDamaged
+from pibridge.merge import ledger
+from pibridge.recovery import leftovers
+from pibridge.repo import refs, trees
+from pibridge.repo.checkout import Checkout
+from pibridge.state import copies, database
+from pibridge.state.lifecycle import Record
+from pibridge.state.store import MergeRecord, Store, decoded
+from pibridge.system import files, holders, paths, processes
+from pibridge.task import Attempt, Base, Change, Plan, Request, Run, Status, Task, result_ref
+
+SET_ASIDE = "damaged-*"
+_ONLY_A_REF = (
+    "It was recovered from its ref alone. Its verify command is unknown, and so is whether it "
+    "was merged."
+)
+
+
+def set_aside() -> Path:
+    """Move the store's file into a folder of its own. Its runners could not go on with it."""
+    processes.kill([runner.process for runner in holders.runners()])
+    name = SET_ASIDE.replace("*", f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 1000:03}")
+    folder, store = files.private_dir(paths.state_dir() / name), paths.store_file()
+    # The journal first: SQLite would play it into the next store.
+    for path in filter(Path.exists, (store.with_name(f"{store.name}-journal"), store)):
+        path.rename(folder / path.name)
+    return folder / store.name
+
+
+def recover(store: Store, damaged: Path | None) -> list[Task]:
+    """A row that can still be read counts before the task's folder, and that before its ref."""
+    found = {task.id: task for task in filter(None, map(copies.read, copies.ids()))}
+    merges = []
+    if damaged:
+        for (record,) in database.readable_rows(damaged, "tasks", "record"):
+            with suppress(StoreDamaged):
+                task = decoded(record, Task)
+                found[task.id] = task
+        for (record,) in database.readable_rows(damaged, "landings", "record"):
+            with suppress(StoreDamaged):
+                merges.append(decoded(record, MergeRecord))
+    for root in {task.plan.root for task in found.values() if task.times_merged}:
+        with suppress(GitError):
+            merges += ledger.merges(Checkout.at(root))
+    recovered = _add(store, found.values(), list(dict.fromkeys(merges)))
+    for repository in leftovers.repositories(store):
+        recovered += _add(store, list(_from_refs(store, repository)), [])
+    return recovered
+
+
+def _add(store: Store, tasks: Iterable[Task], merges: list[MergeRecord]) -> list[Task]:
+    with store.transaction():
+        lost = {task.id: _renumbered(task) for task in tasks if not store.status(task.id)}
+        for task in lost.values():
+            files.private_dir(paths.task_dir(task.id))
+            Record.recover(store, task)
+        for merge in merges:
+            if merge.task in lost and lost[merge.task].times_merged:
+                store.add_merge(lost[merge.task].plan.root, merge)
+    return list(lost.values())
+
+
+def _renumbered(task: Task) -> Task:
+    """The old store's numbers of merges mean nothing now. Rather a check too many than too few."""
+
+    def from_start(base: Base) -> Base:
+        return replace(base, last_merge=0, origin=base.origin and from_start(base.origin))
+
+    change = task.change and replace(task.change, base=from_start(task.change.base))
+    unsaved = task.unsaved and replace(task.unsaved, base=from_start(task.unsaved.base))
+    return replace(task, change=change, unsaved=unsaved)
+
+
+def _from_refs(store: Store, repository: Path) -> Iterator[Task]:
+    here = leftovers.checkout_here()
+    with suppress(GitError):  # no checkout is left to merge them into
+        is_here = here and here.common_dir == repository
+        checkout = here if here and is_here else Checkout.at(str(repository.parent))
+        for task_id, times in refs.by_task(repository).items():
+            owner = refs.owner(repository, task_id)
+            is_anothers = owner and owner != paths.task_dir(task_id) and owner.exists()
+            if result_ref(task_id) in times and not is_anothers and not store.status(task_id):
+                yield _from_ref(checkout, task_id, times[result_ref(task_id)])
+                refs.note_owner(repository, task_id)
+
+
+def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
+    git, ref, root = checkout.git, result_ref(task_id), str(checkout.root)
+    names = (ref, f"{ref}^{{tree}}", f"{ref}^", f"{ref}^^{{tree}}")
+    commit, tree, base_commit, base_tree = git.text("rev-parse", *names).split()
+    title = git.text("show", "-s", "--no-show-signature", "--format=%s", commit)
+    plan = Plan(root, "implement", "unknown", timeout=600, pi=(), branch=checkout.branch())
+    return Task(
+        id=task_id,
+        request=Request(title, root),
+        plan=replace(plan, repository=str(checkout.common_dir)),
+        run=Run("work", f"{task_id}-recovered"),
+        created=made,
+        ended=made,
+        status=Status.UNVERIFIED,
+        reason=_ONLY_A_REF,
+        attempts=(Attempt(plan.model, Status.UNVERIFIED),),
+        change=Change(
+            Base(base_commit, base_tree), commit, tree, trees.file_changes(git, base_tree, tree)
+        ),
+    )

@@ -1,0 +1,88 @@
+"""The entries of the pool of worktrees, as folders: `worktrees/<checkout>/<entry>/`.
+
+Two empty files say what may be done with one, whatever the store says or fails to say:
+
+- `dirty` is there from the lease until the entry is handed back. A dirty entry that nobody has
+  locked is never leased again.
+- `expendable` says that a dirty entry holds nothing that is not saved elsewhere. Without it, the
+  entry may have the only copy of a worker's edits, and nothing removes it.
+"""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from pibridge.system import files, paths
+
+if TYPE_CHECKING:
+    from pibridge.system.locks import Lock
+
+
+class PoolEntry(NamedTuple):
+    folder: Path
+
+    @property
+    def dirty(self) -> bool:
+        return self._has("dirty") or not self._has("link")
+
+    @property
+    def may_hold_edits(self) -> bool:
+        return self._has("dirty") and self._has("link") and not self._has("expendable")
+
+    @property
+    def idle_seconds(self) -> float:
+        return time.time() - self.folder.stat().st_mtime
+
+    @property
+    def common_dir(self) -> Path | None:
+        """The git directory of the repository that the entry belongs to, if it still exists."""
+        note = self.folder / "repository"
+        common = Path(os.fsdecode(note.read_bytes())) if note.exists() else None
+        return common if common and common.is_absolute() and common.is_dir() else None
+
+    def holds(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self.folder.resolve())
+
+    def try_lock(self) -> "Lock | None":
+        from pibridge.system.locks import try_lock  # slow to import, and `status` seldom needs it
+
+        return try_lock(self.folder.with_suffix(".lock"))
+
+    def mark_dirty(self) -> None:
+        """For an entry that is clean, or new."""
+        self.mark_expendable()
+        (self.folder / "dirty").touch()
+
+    def mark_clean(self) -> None:
+        (self.folder / "dirty").unlink()
+        self.mark_precious()  # the next to lease it may be an older release, which sets no mark
+
+    def mark_expendable(self) -> None:
+        (self.folder / "expendable").touch()
+
+    def mark_precious(self) -> None:
+        (self.folder / "expendable").unlink(missing_ok=True)
+
+    def _has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+
+def of_pool(pool: Path) -> list[PoolEntry]:
+    return [PoolEntry(folder) for folder in sorted(pool.iterdir()) if files.is_real_dir(folder)]
+
+
+def pools() -> Iterator[list[PoolEntry]]:
+    folders = (pool for top in paths.worktrees_dirs() for pool in sorted(top.glob("*")))
+    return (of_pool(pool) for pool in folders if files.is_real_dir(pool))
+
+
+def every() -> Iterator[PoolEntry]:
+    return (entry for pool in pools() for entry in pool)
+
+
+def around(worktree: str) -> PoolEntry | None:
+    """The entry of a worktree that a record names, if it is the pool's and not given back."""
+    found = next((entry for entry in every() if entry.holds(Path(worktree))), None)
+    return found if found and found.dirty and files.is_real_dir(Path(worktree)) else None
