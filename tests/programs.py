@@ -1,7 +1,9 @@
 """Real Pi, and the other programs that the tests and the benchmarks run."""
 
+import asyncio
 import functools
 import os
+import re
 import shlex
 import shutil
 import sys
@@ -11,6 +13,8 @@ from pathlib import Path
 
 from pibridge.errors import UsageError
 from pibridge.pi import catalog, runtime
+from pibridge.system import files, paths
+from pibridge.system.locks import locked
 
 NEEDED = ["node", "npm", "rg", "fd", *(["bwrap"] if sys.platform == "linux" else [])]
 
@@ -29,6 +33,34 @@ def own_pi():
 def provide_pi():
     if not own_pi():
         runtime.install(lambda line: print(line, flush=True))
+
+
+def from_conda_forge(spec):
+    """The `bin` folder of a package, which is fetched once and kept beside the private runtime."""
+    import rattler
+
+    prefix = files.private_dir(paths.data_dir() / "for-tests" / re.sub(r"\W+", "-", spec))
+
+    async def fetch(downloads):
+        gateway = rattler.Gateway(cache_dir=downloads)
+        machine = rattler.VirtualPackage.detect()
+        found = await rattler.solve(
+            ["conda-forge"], [spec], gateway=gateway, virtual_packages=machine
+        )
+        await rattler.install(found, prefix, cache_dir=downloads, show_progress=False)
+
+    with locked(prefix / "lock"):
+        if not (prefix / "ready").exists():
+            with files.scratch() as downloads:
+                asyncio.run(fetch(downloads))
+            (prefix / "ready").touch()
+    return prefix / "bin"
+
+
+def use_recent_git(world):
+    """Put a git that knows reftables at the front of the world's PATH."""
+    git = from_conda_forge("git >=2.45") / "git"
+    world.add_program("git", f'#!/bin/sh\nexec {shlex.quote(str(git))} "$@"\n')
 
 
 def link_programs(folder):
