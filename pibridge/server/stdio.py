@@ -7,12 +7,11 @@ from typing import Any
 import anyio
 from mcp import types
 from mcp.server import Server, ServerRequestContext
-from mcp.server.stdio import stdio_server
 
 from pibridge import __version__
 from pibridge.config import Settings, load_settings
 from pibridge.errors import PibridgeError
-from pibridge.server import tools
+from pibridge.server import tools, wire
 from pibridge.server.roots import Question, Roots
 from pibridge.system.text import head, printable, storable
 
@@ -51,7 +50,7 @@ def serve(max_wait: float) -> None:
     )
 
     async def run() -> None:
-        async with stdio_server() as (incoming, outgoing):
+        async with wire.connected() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)
