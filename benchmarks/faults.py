@@ -1,144 +1,160 @@
-"""Kill the runner at 200 seeded points of a task's life: `python benchmarks/faults.py [COUNT]`.
+"""Inject 1,000 seeded faults into tasks and batch merges: `python benchmarks/faults.py [COUNT]`.
 
-A point is one of the runner's steps: a call of Python's that opens, renames or removes a file,
-starts a process or commits to the store. Half are drawn from a whole life and half from the writing
-of the merge. It exits 1 at the first lost edit, torn file, unverified change or stuck task.
+Each trial has a world of its own, in which one fault strikes at one of a runner's steps. It fails
+if an edit is lost, a file is torn, something unverified is applied or a task is stuck. A trial
+whose fault could not strike is judged too, but not counted. Linux only, with user namespaces.
+
+In `injection/`, `plans` turns a number into a trial, `trial` runs it, `scene` is the repository and
+its tasks, `hook` and `tether` hold the runner at a step, `kinds` has the faults, `oracle` judges.
 """
 
-import json
-import random
+import argparse
+import itertools
+import multiprocessing
+import os
+import subprocess
 import sys
+import tempfile
+import textwrap
+import time
 from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from pathlib import Path
 
-from rig import harness, scratch_world, settle
+from injection import plans, trial
+from injection.kinds import KINDS
+from injection.scene import Lane
+from rig import quick_machine, small_disk
 
-from pibridge.demo.model import bash
-
-KILLER = """
-import os, re, sys
-
-def arm():
-    from pibridge.state.database import Database
-
-    STEPS = ("open", "os.rename", "os.remove", "os.mkdir", "os.link", "subprocess.Popen", "commit")
-    counts, stage = {"life": 0, "merge": 0}, []
-    phase, point = os.environ["KILL_AT"].split()
-    tally = os.open(os.environ["TALLY"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
-
-    def step(event, arguments):
-        # Imports and looks at other processes change nothing, and would draw most of the kills.
-        name = str(arguments[0]) if event in STEPS else None
-        if name is not None and not re.search(r"^/proc/|[.]pyc?$", name):
-            counts["life"] += 1
-            if not stage and ".pibridge-landing-" in name:
-                stage.append("writing")
-            counts["merge"] += stage == ["writing"]
-            if stage and event == "commit":  # the store hears of the merge
-                stage.append("told")
-            os.pwrite(tally, b"%9d %9d" % (counts["life"], counts["merge"]), 0)
-            if counts[phase] == int(point):
-                os.kill(os.getpid(), 9)
-
-    def query(self, statement, *values, real=Database.query):
-        if statement == "COMMIT":
-            sys.audit("commit", "")
-        return real(self, statement, *values)
-
-    Database.query = query
-    sys.addaudithook(step)
-
-if sys.orig_argv[1].endswith("pibridge"):  # its fork turns runner as it enters the task's folder
-    sys.addaudithook(lambda event, _: event == "os.chdir" and arm())
-"""
-CHECK = "! grep -q broken shared.txt && test -f new/file"
-GAP = "gap\n" * 50_000
-ENDED = ("merged", "interrupted", "verify_failed")
+HOOK = Path(__file__).resolve().parent / "injection" / "hook"
 
 
-def files_of(world):
-    return {name: content for name, (_, content) in world.checkout_state()[0].items()}
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    add = parser.add_argument
+    add("count", nargs="?", type=int, default=1000, help="how many faults must strike")
+    add("--only", type=int, nargs="+", metavar="N", help="run just the trials with these numbers")
+    add("--kind", choices=KINDS, nargs="+", default=KINDS, help="inject just these faults")
+    add("--jobs", type=int, default=2 * os.cpu_count(), help="how many worlds run at once")
+    add("--real-pi", action="store_true", help="use real Pi as the worker, and not replay.py")
+    add("--break-journal", action="store_true", help="lose its backups: the run must then fail")
+    add("--verbose", action="store_true", help="describe the trials that pass too")
+    add("--inside", type=Path, help=argparse.SUPPRESS)
+    return parser.parse_args()
 
 
-def one_task(world, kill_at, word="good", merge="apply"):
-    """One task, during which the user edits the same file. Returns its status, and its steps."""
-    world.git("reset", "-q", "--hard", "start")
-    world.git("clean", "-fdq")
-    world.write({"NOTES.md": "staged\n", "untracked.txt": "mine\n"})
-    world.git("add", "NOTES.md")
-    git_before, before = world.git_state(), files_of(world)
-    change = f"sed -i.pyc s/task/{word}/ shared.txt; rm old.txt; mkdir -p new; echo x > new/file"
-    steps = iter([bash(change)])
+def lanes_in(folder, count):
+    return [Lane(folder / f"lane{number}") for number in range(count)]
 
-    def user_edits(asked):
-        if not asked.step:
-            world.write({"shared.txt": f"edited\n{GAP}task\n"})
-            before["shared.txt"] = world.read("shared.txt").encode()
-        return next(steps, harness.say("Done."))
 
-    tally = world.folder / "tally"
-    env = {"PYTHONPATH": str(world.folder / "killer"), "KILL_AT": kill_at, "TALLY": str(tally)}
-    task_id = world.start(world.script(user_edits), "--merge", merge, verify=CHECK, env=env)
-    # By its id, since a fork shows as a runner only once it has finished its imports.
-    ((record,),) = world.stored(f"SELECT record FROM tasks WHERE id = '{task_id}'")
-    runner = json.loads(record)["run"]["pid"]
-    harness.until(lambda: runner not in {process.pid for process in world.processes()}, 120)
+def run_on_small_disks(options):
+    """Start this program again, in the namespace that has each lane's disks."""
+    with tempfile.TemporaryDirectory(prefix="pibridge-faults-") as name:
+        folder = Path(name).resolve()
+        places = [disk.folder for lane in lanes_in(folder, options.jobs) for disk in lane.disks]
+        with small_disk.small_disks(*places) as disks:
+            again = (sys.executable, *sys.argv, "--inside", folder)
+            return subprocess.run(disks[0].inside(*again, cwd=Path.cwd())).returncode
 
-    after = before | {"new/file": b"x\n"}
-    after["shared.txt"] = before["shared.txt"].replace(b"task", word.encode())
-    del after["old.txt"]
-    crashed = files_of(world)
-    for name in {*before, *after, *crashed}:
-        allowed = [before.get(name), *([after.get(name)] if word == "good" else [])]
-        assert crashed.get(name) in allowed, f"{name} is torn or unverified at {kill_at}"
 
-    task = world.json("result", task_id)
-    settle(world)
-    assert task["status"] in ENDED, (kill_at, task)
-    assert files_of(world) == (after if task["status"] == "merged" else before), kill_at
-    if task["status"] == "merged" and merge == "commit":
-        assert world.git("diff", "--cached", "--name-only") == "NOTES.md", kill_at
-    else:
-        assert world.git_state() == git_before, kill_at
-    assert not world.stored("SELECT * FROM tickets"), kill_at
-    assert not (world.repo / ".git" / "index.lock").exists(), kill_at
+@contextmanager
+def pool_of_lanes(options):
+    env = {"PYTHONPATH": str(HOOK), "BREAK_JOURNAL": "yes" * options.break_journal}
+    forks = multiprocessing.get_context("fork")
+    free = forks.SimpleQueue()
+    for lane in lanes_in(options.inside, options.jobs):
+        free.put(lane)
+    with (
+        quick_machine(options.inside, env, real_workers=options.real_pi) as machine,
+        ProcessPoolExecutor(options.jobs, forks, trial.take_lane, (free, machine)) as pool,
+    ):
+        yield pool
 
-    if task["status"] == "interrupted":  # it must be possible to finish it
-        again = ("merge", task_id) if len(task["files"]) == 3 else ("continue", task_id, "Go on")
-        steps = iter([bash(change)])
-        finished = world.json(*again)
-        assert finished["status"] == ("merged" if word == "good" else "verify_failed"), finished
-        settle(world)
-    return task["status"], dict(
-        zip(("life", "merge"), map(int, tally.read_text().split()), strict=True)
+
+def rehearse(pool, shapes):
+    """For each shape, two runs without a fault. Only the steps that both take are drawn from."""
+    runs = {
+        shape: [pool.submit(trial.run, plans.Plan(shape)) for _ in range(2)] for shape in shapes
+    }
+    steps = {}
+    for shape, futures in runs.items():
+        first, second = results = [future.result() for future in futures]
+        for result in results:
+            if result.failure:
+                sys.exit(f"Even without a fault:\n{describe(result)}")
+        both = {step.id for step in second.steps}
+        steps[shape] = [step for step in first.steps if step.id in both]
+    return steps
+
+
+def results_of(pool, options):
+    """Yields the result of each trial, until enough faults have struck."""
+    wanted = len(options.only or range(options.count))
+    numbers = options.only or (n for n in itertools.count() if plans.kind_of(n) in options.kind)
+    shapes = {plans.draw(n).shape for n in options.only} if options.only else plans.SHAPES
+    steps = rehearse(pool, shapes)
+    # The bound ends a run in which faults have ceased to strike.
+    numbers, running = itertools.islice(numbers, 2 * wanted + 20), set()
+    while True:
+        for number in itertools.islice(numbers, min(options.jobs, wanted) - len(running)):
+            running.add(pool.submit(trial.run, plans.draw(number).aimed(steps)))
+        if not running:
+            return
+        done, running = wait(running, return_when=FIRST_COMPLETED)
+        for future in done:
+            wanted -= future.result().has_struck
+            yield future.result()
+
+
+def describe(result):
+    verdict = "FAILED" if result.failure else "passed" if result.has_struck else "did not strike"
+    lines = [f"at {result.struck_at or 'no step'}"]
+    lines += [f"the task was {result.ending} after recovery"] if result.ending else []
+    lines += [f"{task['id']} {task['status']}: {task['reason']}" for task in result.tasks]
+    lines += [result.failure] if result.failure else []
+    return f"{verdict}: {result.plan}\n" + textwrap.indent("\n".join(lines), "    ")
+
+
+def print_table(results):
+    """The ending is that of the task that was struck, before anyone tried to finish it."""
+    counts = Counter((r.plan.kind, "FAILED" if r.failure else r.ending) for r in results)
+    endings = sorted({ending for _, ending in counts})
+    rows = [["fault", *endings, "all"]]
+    for kind in KINDS:
+        if any(row := [counts[kind, ending] for ending in endings]):
+            rows.append([kind, *row, sum(row)])
+    for kind, *cells in rows:
+        padded = (f"{cell:>{len(head) + 2}}" for cell, head in zip(cells, rows[0][1:], strict=True))
+        print(f"{kind:16}{''.join(padded)}")
+
+
+def run_trials(options):
+    started, results = time.monotonic(), []
+    with pool_of_lanes(options) as pool:
+        for result in results_of(pool, options):
+            results.append(result)
+            if result.failure or options.only or options.verbose:
+                print(describe(result), flush=True)
+            if len(results) % 100 == 0:
+                print(f"{len(results)} trials in {time.monotonic() - started:.0f} s", flush=True)
+    struck = [result for result in results if result.has_struck]
+    print_table(struck)
+    for place, count in sorted(Counter(result.plan.place for result in struck).items()):
+        print(f"{count:5} struck {place}")
+    print(f"{sum(result.wrote_a_batch for result in struck):5} saw the head write riders' files")
+    levels = {task["workspace"] for result in results for task in result.tasks} - {None}
+    print(
+        f"{len(struck)} faults struck in {len(results)} trials and "
+        f"{time.monotonic() - started:.0f} s, at the level {' and '.join(sorted(levels))}."
     )
-
-
-def main(count):
-    seeded, ends = random.Random(1), Counter()
-    with scratch_world() as world:
-        (world.folder / "killer").mkdir()
-        (world.folder / "killer" / "sitecustomize.py").write_text(KILLER)
-        world.commit({"shared.txt": f"user\n{GAP}task\n", "old.txt": "old\n"})
-        world.git("tag", "start")
-        world.name_the_user()
-        kinds = [("good", "apply"), ("good", "commit"), ("broken", "apply")]
-        # Each gets its own unreachable point: a repeated environment would reuse a verdict, and
-        # measure a shorter life than the trials have.
-        lengths = {
-            kind: one_task(world, f"life {-number}", *kind)[1]
-            for number, kind in enumerate(kinds * 2, start=1)
-        }
-        while ends.total() < count:
-            phase = ("life", "merge")[ends.total() % 2]
-            kind = seeded.choice([kind for kind in kinds if lengths[kind][phase]])
-            point = seeded.randint(1, lengths[kind][phase])
-            status, reached = one_task(world, f"{phase} {point}", *kind)
-            if reached[phase] >= point:  # this life may have been shorter
-                ends[phase, status] += 1
-    for (phase, status), number in sorted(ends.items()):
-        print(f"{number:4} kills at a step of the {phase} left the task {status}")
+    if failed := sorted(result.plan.number for result in results if result.failure):
+        sys.exit(f"{len(failed)} failed. To repeat them: --only {' '.join(map(str, failed))}")
+    if len(struck) < len(options.only or range(options.count)):
+        sys.exit("Too few faults struck.")
     print("No edit was lost, no file torn, nothing unverified applied, and no task stuck.")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 200)
+    given = parse_options()
+    sys.exit(run_trials(given) if given.inside else run_on_small_disks(given))

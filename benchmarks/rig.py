@@ -12,9 +12,21 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import harness
-from programs import link_programs, provide_pi
+import small_disk
+from preloaded import preloaded
+from programs import link_programs, link_quick_programs, provide_pi
 
-__all__ = ["add_files", "harness", "peak_of", "runners", "scratch_world", "settle", "start_afresh"]
+__all__ = [
+    "add_files",
+    "harness",
+    "peak_of",
+    "quick_machine",
+    "runners",
+    "scratch_world",
+    "settle",
+    "small_disk",
+    "start_afresh",
+]
 
 
 @contextmanager
@@ -28,6 +40,18 @@ def scratch_world():
             (folder / "compile-cache").mkdir()
             world.configure(sandbox="auto")
             yield world
+
+
+@contextmanager
+def quick_machine(folder, env, *, real_workers):
+    """The arguments of a `World` whose commands are forks of one process, started with `env`."""
+    provide_pi()
+    programs, cache, home = (folder / name for name in ("programs", "compile-cache", "home"))
+    for made in (programs, cache, home):
+        made.mkdir()
+    link_quick_programs(programs, real_workers=real_workers)
+    with preloaded({"HOME": str(home), "PATH": str(programs), "LANG": "C.UTF-8"} | env) as run:
+        yield programs, cache, run
 
 
 def settle(world):

@@ -1,0 +1,1 @@
+"""The parts of `faults.py`, which says what each is for."""

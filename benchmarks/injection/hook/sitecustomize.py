@@ -1,0 +1,104 @@
+"""Inside pibridge: notes a runner's steps, and holds it before the ones that the benchmark names.
+
+A step is a call of Python's that opens, renames or removes a file, starts a process, or begins or
+commits a transaction. Its id is what it does, where in pibridge, and how often that has happened.
+Unlike a running number, that does not shift when threads overtake each other or a loop polls more.
+
+The preloaded command loads this, so its forks have it, and no task's environment shows it.
+"""
+
+import json
+import os
+import re
+import socket
+import sqlite3
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+
+EVENTS = {"open", "subprocess.Popen", "BEGIN", "COMMIT"} | {
+    f"os.{call}" for call in ("rename", "remove", "mkdir", "rmdir", "link", "symlink")
+}
+# Imports and looks at other processes change nothing, and would draw most of the faults.
+IDLE = re.compile(r"/proc/|/dev/|\d+$|\S*\.pyc?$")
+PLUMBING = re.compile(r"pibridge\.(system|repo\.git|state\.database)")
+
+
+class Steps:
+    def __init__(self, benchmark):
+        self.benchmark, self.counts, self.lock = benchmark, Counter(), threading.RLock()
+        self.tell(os.getpid())
+        order = json.loads(benchmark.readline())
+        self.target, self.awaits_turn = order["target"], True
+        self.log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+
+    def tell(self, news):
+        self.benchmark.write(json.dumps(news) + "\n")
+        self.benchmark.flush()
+
+    def hold(self, why, step):
+        self.tell([why, step])
+        self.benchmark.readline()
+
+    def hear(self, event, arguments):
+        if event not in EVENTS or IDLE.match(detail := detail_of(event, arguments)):
+            return
+        name = f"{event} in {callers()}"
+        with self.lock:  # so that the other threads wait too
+            self.counts[name] += 1
+            step = [name, self.counts[name], detail]
+            os.write(self.log, json.dumps(step).encode() + b"\n")
+            if self.awaits_turn and detail.endswith("/merge.lock"):
+                self.awaits_turn = False
+                self.hold("turn", step)
+            if step[:2] == self.target:
+                self.awaits_turn = False
+                self.hold("target", step)
+
+
+def detail_of(event, arguments):
+    if event == "subprocess.Popen":
+        return re.sub(r"^/\S*/| -C \S+| -c \S+=\S*", "", " ".join(map(str, arguments[1])))[:100]
+    return " to ".join(map(str, arguments[: 2 if event == "os.rename" else 1]))
+
+
+def callers():
+    frame, names = sys._getframe(), []
+    while frame and len(names) < 3:
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("pibridge.") and not PLUMBING.match(module):
+            names.append(f"{module.rpartition('.')[2]}.{frame.f_code.co_name}")
+        frame = frame.f_back
+    return " < ".join(names)
+
+
+def audit_transaction(statement):
+    if (verb := statement.split()[0]) in EVENTS:
+        sys.audit(verb, "")
+
+
+def connect_audibly(*arguments, connect=sqlite3.connect, **options):
+    connection = connect(*arguments, **options)
+    connection.set_trace_callback(audit_transaction)
+    return connection
+
+
+def tether_a_runner(event, arguments):
+    """A fork turns runner as it enters its task's folder. The benchmark listens for just one."""
+    if event == "os.chdir" and re.search(r"/tasks/t-\w+$", str(arguments[0])):
+        with socket.socket(socket.AF_UNIX) as benchmark, suppress(FileNotFoundError):
+            benchmark.connect(os.path.expanduser("~/../tether"))
+            sys.addaudithook(Steps(benchmark.makefile("rw")).hear)
+            sqlite3.connect = connect_audibly
+
+
+def lose_the_backups(event, arguments):
+    """Recovery can then no longer take back a merge that was half written."""
+    if event == "os.rename" and re.search(r"/\.pibridge-landing-\w+/old/", str(arguments[0])):
+        raise FileNotFoundError(arguments[0])
+
+
+sys.addaudithook(tether_a_runner)
+if os.environ.get("BREAK_JOURNAL"):
+    sys.addaudithook(lose_the_backups)

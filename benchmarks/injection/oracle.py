@@ -1,0 +1,167 @@
+"""What must hold, judged from outside: by the checkout, by git, and by what pibridge reports."""
+
+import hashlib
+import itertools
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from injection.scene import LIVE
+from injection.waiting import Violation, comes_true, require
+
+MAIN = "refs/heads/main"
+
+
+def files_in(folder):
+    """Runners may be writing meanwhile."""
+    files = {}
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != ".git"]
+        for path in (Path(parent, name) for name in names):
+            with suppress(FileNotFoundError):
+                files[str(path.relative_to(folder))] = path.read_text(errors="replace")
+    return files
+
+
+def with_work_of(jobs, files):
+    for job in jobs:
+        files = job.applied_to(files)
+    return files
+
+
+def differences(found, expected):
+    def how(name):
+        return "missing" if name not in found else "differs" if name in expected else "is there"
+
+    names = sorted(name for name in {*found, *expected} if found.get(name) != expected.get(name))
+    return ", ".join(f"{name} {how(name)}" for name in names)
+
+
+class Oracle:
+    def __init__(self, scene):
+        self.scene, self.world = scene, scene.world
+        self.git_before, self.refs_before = self._git_state(), self._refs()
+        self.index_before = self._index()  # None once the user's own git has rewritten it
+        self.cleaned = set()  # what a merge had just added when the user ran `git clean`
+
+    def no_file_is_torn(self):
+        """Holds at any moment: each file is wholly old, or wholly new and verified."""
+        found = files_in(self.world.repo)
+        good = [job for job in self.scene.jobs if job.word == "good"]
+        states = [
+            with_work_of(some, self.scene.users_files)
+            for size in range(len(good) + 1)
+            for some in itertools.combinations(good, size)
+        ]
+        for name in sorted({*found, *states[0]}):
+            is_whole = any(found.get(name) == state.get(name) for state in states)
+            require(is_whole, f"{name} is lost, torn or unverified: {found.get(name)!r:.80}")
+        if found["shared.txt"] != self.scene.users_files["shared.txt"]:
+            self._passed_the_check(found["shared.txt"], "the checkout's")
+
+    def all_have_ended(self):
+        for task in self.scene.tasks:
+            require(task["status"] not in LIVE, f"{task['id']} is stuck as {task['status']}")
+            require("A bug in pibridge" not in (task["reason"] or ""), "pibridge crashed")
+
+    def checkout_agrees_with_the_statuses(self):
+        """After recovery: all of a merged task's change is there, and none of any other's."""
+        self.no_file_is_torn()
+        pairs = zip(self.scene.jobs, self.scene.tasks, strict=True)
+        merged = [job for job, task in pairs if task["status"] == "merged"]
+        expected = with_work_of(merged, self.scene.users_files)
+        expected = {name: text for name, text in expected.items() if name not in self.cleaned}
+        wrong = differences(files_in(self.world.repo), expected)
+        require(not wrong, f"the checkout disagrees with the statuses: {wrong}")
+        self._git_is_as_it_was(merged if self.scene.shape.merge == "commit" else [])
+
+    def edits_can_be_found(self):
+        for job, task in zip(self.scene.jobs, self.scene.tasks, strict=True):
+            if kept := task.get("kept_in"):
+                report = self.scene.pibridge("result", job.id).stdout
+                require(kept in report, f"the report of {job.id} does not name {kept}")
+            if job.receipt.exists():
+                is_found = (
+                    self._folder_holds(job, self.world.repo)
+                    or (task["ref"] and self._ref_holds(job, task["ref"]))
+                    or (kept and self._place_holds(job, Path(kept)))
+                )
+                require(is_found, f"the worker's edit in {job.id} is nowhere to be found")
+
+    def edits_survive_gc(self):
+        self.edits_can_be_found()
+        done = self.scene.pibridge("gc")
+        require(done.returncode == 0, f"`pibridge gc` failed: {done.stderr}")
+        self.scene.ask("result")
+        self.edits_can_be_found()
+
+    def nothing_is_left_over(self):
+        world = self.world
+        if not comes_true(lambda: not world.processes()):
+            left = [" ".join(process.cmdline())[:80] for process in world.processes()]
+            raise Violation(f"processes are left: {left}")
+        require(not (tickets := world.stored("SELECT * FROM tickets")), f"left: {tickets}")
+        require(not (world.repo / ".git" / "index.lock").exists(), "index.lock is left")
+
+    def repository_is_sound(self):
+        for command in (("fsck", "--no-dangling"), ("gc", "-q")):
+            done = self.world.run("git", *command)
+            require(done.returncode == 0, f"git {command[0]} fails: {done.stdout}{done.stderr}")
+
+    def _passed_the_check(self, shared, whose):
+        digest = hashlib.sha1(shared.encode()).hexdigest()
+        require(digest in self.scene.passes.read_text(), f"no check passed on {whose} shared.txt")
+
+    def _index(self):
+        return (self.world.repo / ".git" / "index").read_bytes()
+
+    def _git_state(self):
+        """What is staged stays the same even if a task commits, or the user switches branch."""
+        state = {name: self.world.read(f".git/{name}") for name in ("HEAD", "config")}
+        return state | {"what is staged": self.world.git("diff-index", "--cached", "HEAD")}
+
+    def _refs(self):
+        listed = self.world.git("for-each-ref", "--format=%(refname) %(objectname)")
+        refs = dict(line.split() for line in listed.splitlines())
+        return {name: commit for name, commit in refs.items() if not name.startswith("refs/pibr")}
+
+    def _git_is_as_it_was(self, committed):
+        refs = self._refs()
+        if committed:
+            parents = self.world.git("rev-parse", f"{MAIN}^@")
+            require(parents == self.refs_before[MAIN], "main did not get exactly one commit")
+            refs[MAIN] = parents
+            expected = with_work_of(committed, self.scene.committed)
+            wrong = differences(self._files_of(MAIN), expected)
+            require(not wrong, f"the commit is not exactly the task's change: {wrong}")
+            self._passed_the_check(expected["shared.txt"], "the commit's")
+        elif self.index_before:
+            require(self._index() == self.index_before, "the user's index was rewritten")
+        wrong = differences(refs | self._git_state(), self.refs_before | self.git_before)
+        require(not wrong, f"the user's git state has changed: {wrong}")
+
+    def _files_of(self, commit):
+        """Empty if the commit, or any part of it, is gone."""
+        found = self.world.run("git", "grep", "--null", "-e", "", commit)
+        lines = {}
+        for line in found.stdout.splitlines(keepends=True) if not found.stderr else []:
+            name, text = line.removeprefix(f"{commit}:").split("\0")
+            lines.setdefault(name, []).append(text)
+        return {name: "".join(texts) for name, texts in lines.items()}
+
+    def _holds(self, job, files):
+        has_line = job.line in files.get("shared.txt", "")
+        return has_line and files.get(job.added) == job.line and job.removed not in files
+
+    def _folder_holds(self, job, folder):
+        return self._holds(job, files_in(folder))
+
+    def _ref_holds(self, job, ref):
+        return self._holds(job, self._files_of(ref))
+
+    def _place_holds(self, job, place):
+        if not place.is_file():
+            return self._folder_holds(job, place)
+        patch = place.read_text()
+        parts = (f"--- a/{job.removed}\n+++ /dev/null", f"+++ b/{job.added}", "+++ b/shared.txt")
+        return all(part in patch for part in parts) and patch.count(f"\n+{job.line}") == 2
