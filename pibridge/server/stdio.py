@@ -13,12 +13,22 @@ from pibridge.config import Settings, load_settings
 from pibridge.errors import PibridgeError
 from pibridge.server import tools, wire
 from pibridge.server.roots import Question, Roots
+from pibridge.server.watch import Watch
 from pibridge.system.text import head, printable, storable
 
 _LONGEST_ERROR = 3000
 
 
 def serve(max_wait: float) -> None:
+    async def run() -> None:
+        async with wire.connected() as (incoming, outgoing), anyio.create_task_group() as group:
+            server = _server(max_wait, Watch(group))
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    anyio.run(run)
+
+
+def _server(max_wait: float, watch: Watch) -> Server[Any]:
     roots = Roots()
 
     async def call_tool(
@@ -31,7 +41,7 @@ def serve(max_wait: float) -> None:
 
         try:
             arguments = parsing.parse(params.name, params.arguments or {})
-            call = calls.Call(max_wait, notify, partial(roots.ask, context, params))
+            call = calls.Call(max_wait, notify, partial(roots.ask, context, params), watch)
             return _result(await call.answer(arguments))
         except Question as question:
             return question.reply
@@ -41,19 +51,13 @@ def serve(max_wait: float) -> None:
             traceback.print_exc()
             return _result(head(f"A bug in pibridge: {error!r}", _LONGEST_ERROR), is_error=True)
 
-    server = Server(
+    return Server(
         "pibridge",
         version=__version__,
         instructions=tools.INSTRUCTIONS,
         on_list_tools=_list_tools,
         on_call_tool=call_tool,
     )
-
-    async def run() -> None:
-        async with wire.connected() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
-
-    anyio.run(run)
 
 
 async def _list_tools(

@@ -1,0 +1,14 @@
+"""Calling the supervisor, which blocks: for seconds, on a busy store or over a dead runner."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from anyio import CapacityLimiter, to_thread
+
+T = TypeVar("T")
+
+
+async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+    """With any limit, enough stuck calls would stop the rest. anyio's would stop the wire too."""
+    return await to_thread.run_sync(function, *arguments, limiter=CapacityLimiter(math.inf))
