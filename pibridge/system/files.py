@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from pibridge.errors import UsageError
@@ -50,15 +50,45 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = False) -> None:
         draft.unlink(missing_ok=True)
 
 
-def is_real_dir(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+def is_junction(status: os.stat_result) -> bool:
+    """Windows' other link to a folder, which Python takes for the folder itself."""
+    if sys.platform == "win32":
+        return status.st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT
+    return False
+
+
+def kind(status: os.stat_result) -> int:
+    """One of `stat.S_IFDIR`, `stat.S_IFLNK` and so on. A junction is a link."""
+    return stat.S_IFLNK if is_junction(status) else stat.S_IFMT(status.st_mode)
+
+
+def is_link(path: Path) -> bool:
+    try:
+        return kind(os.lstat(path)) == stat.S_IFLNK
+    except OSError:
+        return False
+
+
+def is_real_dir(path: Path | os.DirEntry[str]) -> bool:
+    """A folder, and no link to one."""
+    if isinstance(path, Path):
+        return path.is_dir() and not is_link(path)
+    if sys.platform == "win32":  # elsewhere, this would cost a system call for each entry
+        return kind(path.stat(follow_symlinks=False)) == stat.S_IFDIR
+    return path.is_dir(follow_symlinks=False)
 
 
 def link_folder(link: Path, target: Path) -> None:
     if sys.platform == "win32":  # it reserves symlinks for administrators
         import _winapi
 
-        _winapi.CreateJunction(str(target), str(link))
+        # A junction may lead nowhere, but Python makes one only to a folder that exists.
+        missing = [folder for folder in (target, *target.parents) if not os.path.lexists(folder)]
+        with ExitStack() as stack:
+            for folder in reversed(missing):
+                folder.mkdir()
+                stack.callback(folder.rmdir)
+            _winapi.CreateJunction(str(target), str(link))
     else:
         link.symlink_to(target)
 
@@ -67,12 +97,12 @@ def unlock_folders(top: Path) -> None:
     """Give the owner access to every folder below `top`. Go, for one, leaves them read-only."""
     top.chmod(top.stat().st_mode | stat.S_IRWXU)
     for entry in os.scandir(top):
-        if entry.is_dir(follow_symlinks=False):
+        if is_real_dir(entry):
             unlock_folders(Path(entry.path))
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a whole folder. Of a symlink, only the link goes."""
+    """Remove a file or a whole folder. Of a link, only the link goes."""
     import shutil
 
     if not is_real_dir(path):
@@ -85,9 +115,10 @@ def remove(path: Path) -> None:
 
 
 def disk_use(path: Path) -> int:
-    """The bytes in the files below `path`, not following symlinks."""
+    """The bytes in the files below `path`, not following links."""
     total = 0
-    for folder, _, names in os.walk(path):
+    for folder, below, names in os.walk(path):
+        below[:] = [name for name in below if is_real_dir(Path(folder, name))]
         for name in names:
             try:
                 total += os.lstat(os.path.join(folder, name)).st_size

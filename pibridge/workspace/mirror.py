@@ -55,11 +55,13 @@ class Mirror:
         want = _status(source)
         if want and have and self._is_current(want, have):
             return
-        if have and not (want and stat.S_ISDIR(want.st_mode) and stat.S_ISDIR(have.st_mode)):
+        if have and not (want and files.kind(want) == files.kind(have) == stat.S_IFDIR):
             files.remove(Path(target))
             have = None
         try:
-            if want and stat.S_ISDIR(want.st_mode):
+            if want and files.is_junction(want):
+                self._junction(source, target)
+            elif want and stat.S_ISDIR(want.st_mode):
                 self._folder(source, target, have)
             elif want and stat.S_ISLNK(want.st_mode):
                 os.symlink(self._link_target(source), target)
@@ -100,13 +102,21 @@ class Mirror:
         # A process can set a file's modification time, but not its change time.
         if want.st_ctime_ns >= self._last.began or have.st_ctime_ns > self._last.ended:
             return False
-        if stat.S_ISLNK(want.st_mode):
-            return stat.S_ISLNK(have.st_mode)
+        if files.kind(want) == stat.S_IFLNK:
+            return files.kind(have) == stat.S_IFLNK
         return (
             stat.S_ISREG(want.st_mode)
             and (want.st_mode, want.st_mtime_ns) == (have.st_mode, have.st_mtime_ns)
             and (want.st_size == have.st_size or bool(self._moves))
         )
+
+    def _junction(self, source: str, target: str) -> None:
+        """It is always absolute. A symlink in its place would need an administrator."""
+        if not self._moves or os.path.isdir(source):  # of the user's, none that leads nowhere
+            leads_to = os.path.realpath(source).removeprefix("\\\\?\\")
+            files.link_folder(
+                Path(target), Path(self._moved(leads_to) if self._moves else leads_to)
+            )
 
     def _link_target(self, link: str) -> str:
         """Relative links within the checkout, such as a workspace's, are right as they are."""

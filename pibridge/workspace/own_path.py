@@ -82,6 +82,8 @@ def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> li
         if "\0" in text or not any(folder in text for folder in old):
             continue
         if (moved := shell.move_paths(text, old, new)) != text:
+            if not path.parent.resolve().is_relative_to(top.resolve()):
+                continue  # git looks through a junction, which may lead to the user's files
             found.append(name)
             if path.is_symlink():
                 path.unlink()

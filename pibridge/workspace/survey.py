@@ -144,7 +144,7 @@ def stamp(
 
 def linked_folder(root: Path, name: str) -> Path | None:
     """The folder outside the checkout that an entry is a link to, if it is one."""
-    if not os.path.islink(root / name) or not (target := Path(os.path.realpath(root / name))):
+    if not files.is_link(root / name) or not (target := Path(os.path.realpath(root / name))):
         return None
     is_apart = not target.is_relative_to(root) and not root.is_relative_to(target)
     return target if is_apart and target.is_dir() else None
@@ -157,8 +157,8 @@ def files_of(root: Path, name: str) -> Iterator[tuple[str, str, os.stat_result]]
         status = os.lstat(top)
     except OSError:
         return
-    is_link = stat.S_ISLNK(status.st_mode)
-    if not stat.S_ISDIR(status.st_mode) and not (is_link and linked_folder(root, name)):
+    kind = files.kind(status)
+    if kind != stat.S_IFDIR and not (kind == stat.S_IFLNK and linked_folder(root, name)):
         yield top, name.rpartition("/")[2], status
         return
     folders = [top]
@@ -167,7 +167,7 @@ def files_of(root: Path, name: str) -> Iterator[tuple[str, str, os.stat_result]]
             for entry in entries:
                 if is_incidental(entry.name):
                     continue
-                if entry.is_dir(follow_symlinks=False):
+                if files.is_real_dir(entry):
                     folders.append(entry.path)
                 else:
                     yield entry.path, entry.name, entry.stat(follow_symlinks=False)
@@ -200,7 +200,7 @@ def _among_untracked(
                 continue
             if not entries:
                 empty.append(folder)
-            below = (f"{folder}/{e.name}" for e in entries if e.is_dir(follow_symlinks=False))
+            below = (f"{folder}/{e.name}" for e in entries if files.is_real_dir(e))
             left += [name for name in below if name not in ignored]
     return made, empty
 
