@@ -88,12 +88,31 @@ function guardRead(input, cwd) {
   }
 }
 
+// These two follow system/shell.py, which says why.
+const ON_WINDOWS = /^(?:[A-Za-z]:\\|\\\\)/;
+const SEPARATOR = String.raw`(?:/|\\{1,2})`;
+
+function spellings(top) {
+  const escaped = (text) => text.replace(/[.*+?^${}()|[\]\\]/g, "\\$&");
+  if (!ON_WINDOWS.test(top)) return escaped(top);
+  const [first, ...rest] = top.split("\\").map(escaped);
+  return [first && `(?:${first}|/${first[0]})`, ...rest].join(SEPARATOR);
+}
+
+function rootSpelledLike(found) {
+  if (!ON_WINDOWS.test(root)) return root;
+  const path = /^\/\w\//.test(found) ? root.replace(/^(\w):/, (_, drive) => `/${drive.toLowerCase()}`) : root;
+  return path.replaceAll("\\", found.match(new RegExp(SEPARATOR, "g"))?.at(-1) ?? "\\");
+}
+
 function guardShell(input, cwd) {
   input.timeout ??= bashSeconds;
   const folders = [root, ...checkouts].sort((one, other) => other.length - one.length);
-  const choices = folders.map((top) => top.replace(/[.*+?^${}()|[\]\\]/g, "\\$&")).join("|");
-  const moved = input.command.replace(new RegExp(`(?<![\\w.~-])(?:${choices})(?![\\w~+@-]|\\.\\w)`, "g"), () => root);
-  if (moved !== input.command && /[^\w./-]/.test(root)) {
+  const choices = folders.map(spellings).join("|");
+  const [flags, needsQuotes] = ON_WINDOWS.test(root) ? ["gi", /[^\w.:\\-]/] : ["g", /[^\w./-]/];
+  const pattern = new RegExp(`(?<![\\w.~-])(?:${choices})(?![\\w~+@-]|\\.\\w)`, flags);
+  const moved = input.command.replace(pattern, rootSpelledLike);
+  if (moved !== input.command && needsQuotes.test(root)) {
     return `That path is the user's own checkout. Use paths relative to ${root}.`;
   }
   input.command = moved;

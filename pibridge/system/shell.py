@@ -4,8 +4,12 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
+from mmap import mmap
 from pathlib import PurePath
+
+_ON_WINDOWS = re.compile(r"[A-Za-z]:\\|\\\\")  # how a path on a drive or a share starts
+_SEPARATOR = r"(?:/|\\{1,2})"
 
 
 def shell_command(script: str, shell: str | None = None) -> list[str] | str:
@@ -21,13 +25,52 @@ def shell_command(script: str, shell: str | None = None) -> list[str] | str:
 
 def path_pattern(folders: Iterable[str]) -> str:
     """Matches these absolute paths as whole components: not `/a/b` in `/a/b2` or in `/x/a/b`."""
-    choices = "|".join(re.escape(folder) for folder in sorted(folders, key=len, reverse=True))
+    choices = "|".join(map(_spellings, sorted(folders, key=len, reverse=True)))
     return rf"(?:(?<![\w.~-])|(?<=\s-[A-Z]))(?:{choices})(?![\w~+@-]|\.\w)"
+
+
+def _spellings(folder: str) -> str:
+    r"""Windows takes any case and either slash. JSON doubles a `\`, and Git Bash has `/c/`."""
+    if not _ON_WINDOWS.match(folder):
+        return re.escape(folder)
+    first, *rest = map(re.escape, folder.split("\\"))
+    drive = f"(?:{first}|/{first[0]})" if first else ""
+    return "(?i:" + _SEPARATOR.join([drive, *rest]) + ")"
+
+
+def _spelled_like(found: str, new: str) -> str:
+    """What reads `found` may take no other spelling: to bash and JSON, a backslash escapes."""
+    if not _ON_WINDOWS.match(new):
+        return new
+    if re.match(r"/\w/", found) and new[1] == ":":
+        new = f"/{new[0].lower()}{new[2:]}"
+    return new.replace("\\", ["\\", *re.findall(_SEPARATOR, found)][-1])
+
+
+def may_hold_path(content: bytes | mmap, folders: Iterable[str]) -> bool:
+    """Much quicker than a search for `path_pattern`."""
+    return any(
+        re.search(os.fsencode(_spellings(folder)), content)
+        if _ON_WINDOWS.match(folder)
+        else content.find(os.fsencode(folder)) >= 0
+        for folder in folders
+    )
+
+
+def path_mover(moves: Mapping[str, str]) -> Callable[[str], str]:
+    """A function that replaces each of these folders in a text with its new place."""
+    pattern = re.compile(path_pattern(moves))
+
+    def moved(found: re.Match[str]) -> str:
+        places = (new for old, new in moves.items() if re.fullmatch(_spellings(old), found[0]))
+        return _spelled_like(found[0], moves.get(found[0]) or next(places))
+
+    return lambda text: pattern.sub(moved, text) if moves else text
 
 
 def move_paths(text: str, old: Iterable[str], new: str) -> str:
     # Matching `new` too leaves it alone where it lies inside one of the old folders.
-    return re.sub(path_pattern([*old, new]), lambda _: new, text)
+    return path_mover(dict.fromkeys([*old, new], new))(text)
 
 
 def move_paths_in_script(script: str, old: Iterable[str], new: str) -> str:

@@ -15,8 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.system import files
-from pibridge.system.shell import path_pattern
+from pibridge.system import files, shell
 from pibridge.workspace import overlay
 
 _LARGEST_TEXT = 50_000_000
@@ -40,7 +39,7 @@ class Mirror:
     ) -> None:
         """`moves` maps the folders that copies must not lead back to, to their replacements."""
         self._moves, self._last, self._while_working = moves, last, while_working
-        self._pattern = re.compile(path_pattern(moves))
+        self._moved = shell.path_mover(moves)
         self._keeps_binaries = False
         self._entry_point = ""
         self.left_out: list[str] = []  # the originals that could not be copied
@@ -114,9 +113,7 @@ class Mirror:
         """It is always absolute. A symlink in its place would need an administrator."""
         if not self._moves or os.path.isdir(source):  # of the user's, none that leads nowhere
             leads_to = os.path.realpath(source).removeprefix("\\\\?\\")
-            files.link_folder(
-                Path(target), Path(self._moved(leads_to) if self._moves else leads_to)
-            )
+            files.link_folder(Path(target), Path(self._moved(leads_to)))
 
     def _link_target(self, link: str) -> str:
         """Relative links within the checkout, such as a workspace's, are right as they are."""
@@ -125,9 +122,6 @@ class Mirror:
         if not self._moves or (not os.path.isabs(written) and self._moved(leads_to) != leads_to):
             return written
         return self._moved(leads_to)
-
-    def _moved(self, text: str) -> str:
-        return self._pattern.sub(lambda found: self._moves[found[0]], text)
 
     def _file(self, source: str, target: str, want: os.stat_result) -> None:
         if source == self._entry_point and (rebased := self._rebased(source, target, want)):
@@ -170,7 +164,7 @@ class Mirror:
         if not self._moves or not want.st_size:
             return False
         with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m:
-            return any(m.find(os.fsencode(folder)) >= 0 for folder in self._moves)
+            return shell.may_hold_path(m, self._moves)
 
     def _repointed(self, source: str, want: os.stat_result) -> bytes | None:
         if want.st_size > _LARGEST_TEXT:

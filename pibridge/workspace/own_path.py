@@ -48,16 +48,15 @@ def variables(
     env: Mapping[str, str], moves: Mapping[str, str], worktree: Worktree
 ) -> dict[str, str]:
     """`env`, with what named the user's folders naming their copies instead."""
-    longest_first = sorted(moves.items(), key=lambda move: -len(move[0]))
+    below = re.compile(rf"{shell.path_pattern(moves)}(?:$|[\\/])")
+    move = shell.path_mover(moves)
 
     def moved(entry: str) -> str:
-        for old, new in longest_first:
-            if entry == old or entry.startswith(old + os.sep):
-                candidate = new + entry[len(old) :]
-                # An ignored tool that was not copied is still of use where it is.
-                is_only_theirs = os.path.exists(entry) and not os.path.exists(candidate)
-                return entry if is_only_theirs else candidate
-        return entry
+        if not below.match(entry):
+            return entry
+        # An ignored tool that was not copied is still of use where it is.
+        is_only_theirs = os.path.exists(entry) and not os.path.exists(move(entry))
+        return entry if is_only_theirs else move(entry)
 
     changed = {
         name: os.pathsep.join(map(moved, value.split(os.pathsep)))
@@ -79,7 +78,7 @@ def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> li
             text = os.fsdecode(path.read_bytes())
         else:
             continue
-        if "\0" in text or not any(folder in text for folder in old):
+        if "\0" in text or not shell.may_hold_path(os.fsencode(text), old):
             continue
         if (moved := shell.move_paths(text, old, new)) != text:
             if not path.parent.resolve().is_relative_to(top.resolve()):
