@@ -114,6 +114,7 @@ CHECKERS = {
 # Programs that execute the file named after them.
 INTERPRETERS = (
     r"(ba|da|k|z)?sh|source|\.|python[\d.]*|py|node|tsx|ts-node|deno|bun|ruby|perl|php|pwsh"
+    r"|powershell"
 )
 
 # Programs that run the files named after them as tests, unless one of the next words is there.
@@ -146,6 +147,7 @@ COMMON_COMMANDS = (
 BUILT_IN = r"(cargo|go|dotnet|swift) (test|build|check|clippy|fmt|vet|doc)( |$)"
 
 SHELL_SUFFIXES = (".sh", ".bash", ".zsh", ".ksh")
+BATCH_SUFFIXES = (".bat", ".cmd")
 CODE_SUFFIXES = (
     *(".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".rake", ".pl", ".php", ".lua", ".go"),
     *(".jsx", ".tsx", ".rs", ".c", ".h", ".cc", ".cpp", ".cs", ".java", ".kt", ".swift", ".exs"),

@@ -61,6 +61,12 @@ class Executed:
                 self._script(*self._pending.popleft())
         self.is_complete = not self._pending
 
+    def runs(self, path: str) -> bool:
+        """Windows and macOS find a file by its name in any case."""
+        if sys.platform in ("win32", "darwin"):
+            return path.casefold() in map(str.casefold, self.files)
+        return path in self.files
+
     def _follow(
         self, script: str, place: _Place, variables: scripts.Variables | None = None
     ) -> None:
@@ -72,6 +78,8 @@ class Executed:
         for words in simple_commands(script):
             pairs = zip(["", *words], words, strict=False)
             self.words.update(word for before, word in pairs if not before.endswith(">"))
+        if sys.platform == "win32":
+            script = scripts.cmd_as_shell(script)
         shell = scripts.read_shell(script)
         self._variables |= shell.variables
         self._functions.update(
@@ -84,7 +92,7 @@ class Executed:
         # a file that is protected needlessly costs only a second run of verify.
         directories = {place.directory}
         for words in scripts.commands(shell.text, variables):
-            self.programs.update(map(posixpath.basename, words))
+            self.programs.update(map(_without_extension, map(posixpath.basename, words)))
             command = _unwrapped(words)
             if command[:1] in (["cd"], ["pushd"]):
                 if len(directories) < _MOST_DIRECTORIES:
@@ -107,6 +115,9 @@ class Executed:
     ) -> list[str]:
         """Follow one program. Returns the command that it goes on to run, if there may be one."""
         name = _program_name(program)
+        if sys.platform == "win32" and not scripts.is_known(program):
+            for suffix in conventions.BATCH_SUFFIXES:  # cmd finds these without their suffix too
+                self._execute(program.removesuffix(suffix) + suffix, [], place, as_shell=True)
         if name in conventions.TEST_RUNNERS:
             self._named_tests(arguments, place.directory)
             return []
@@ -175,7 +186,7 @@ class Executed:
                 if is_sourced and ("*" in word or posixpath.basename(word) in self._optional):
                     self.hooks.update(self._paths(word, place))
                 self._execute(word.lstrip("<"), rest, place, as_shell=is_shell)
-                if not re.fullmatch(r"-[rWX]|--require|--import|-\w*o", flag):
+                if not re.fullmatch(r"-[rWX]|--require|--import|-ExecutionPolicy|-\w*o", flag):
                     break
         return []
 
@@ -287,9 +298,13 @@ def _wrapped_command(arguments: list[str]) -> list[str]:
     return []
 
 
+def _without_extension(program: str) -> str:
+    return re.sub(r"\.(exe|cmd|bat)$", "", program) if sys.platform == "win32" else program
+
+
 def _program_name(program: str) -> str:
     """A variable that nothing sets, such as `$PYTHON` or `$(MAKE)`, is taken at its word."""
-    name = posixpath.basename(program)
+    name = _without_extension(posixpath.basename(program))
     if not re.fullmatch(_VARIABLE, name):
         return name
     name = name.strip("${}").lower()

@@ -76,7 +76,7 @@ class Rules:
 
     def _is_run(self, change: Delta) -> bool:
         is_test = self._tests.match_file(change.path)
-        return change.path in self._executed.files or (is_test and not change.old)
+        return self._executed.runs(change.path) or (is_test and not change.old)
 
     def _is_wholly_protected(self, change: Delta) -> bool:
         path = change.path
@@ -86,7 +86,7 @@ class Rules:
             return True
         if change.old:
             # Where there was too much to follow, any file may be one that verify executes.
-            executed = path in self._executed.files or not self._executed.is_complete
+            executed = self._executed.runs(path) or not self._executed.is_complete
             return (executed and path not in self._plan.files) or self._tests.match_file(path)
         is_hook = any(fnmatch.fnmatchcase(path, glob) for glob in self._executed.hooks)
         if is_hook and path not in self._plan.files:

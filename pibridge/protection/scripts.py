@@ -41,6 +41,14 @@ def is_shell(path: str, text: str) -> bool:
     return path.endswith(conventions.SHELL_SUFFIXES) or bool(re.match(r"#!.*\b\w{0,2}sh\b", text))
 
 
+def cmd_as_shell(script: str) -> str:
+    """A script for Windows' cmd, with its ways to start and to find a program put as sh's."""
+    script = re.sub(r"(?m)^[ \t]*@", "", script)
+    script = re.sub(r"(?im)(^|[&|(])[ \t]*call ", r"\1exec ", script)
+    script = re.sub(r"(?i)\bcmd(?:\.exe)?(?: /\w)* /c ", "eval ", script)
+    return re.sub(r"%(\w+)%", r"${\1}", re.sub(r"%~dp0\\?", "${_}/", script))
+
+
 def read_shell(script: str) -> Shell:
     """Also reads the placeholders of task runners: `$(NAME)`, `{{name}}` and `{name}`."""
     captured: list[str] = []

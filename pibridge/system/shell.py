@@ -10,6 +10,8 @@ from pathlib import PurePath
 
 _ON_WINDOWS = re.compile(r"[A-Za-z]:\\|\\\\")  # how a path on a drive or a share starts
 _SEPARATOR = r"(?:/|\\{1,2})"
+# One where no shell has anything to escape: before a name, or at the end of a folder's.
+_BACKSLASH_IN_PATH = r"\\+(?=[\w.@-])|(?<=\w)\\(?= +[-&|]|\Z)"
 
 
 def shell_command(script: str, shell: str | None = None) -> list[str] | str:
@@ -96,6 +98,8 @@ def _open_quote(script: str) -> str:
 
 def simple_commands(script: str) -> list[list[str]]:
     """The words of each command in a script: a rough reading, used only to guess what runs."""
+    if sys.platform == "win32":  # the script may be for cmd, or for Git Bash
+        script = re.sub(_BACKSLASH_IN_PATH, "/", script)
     commands: list[list[str]] = []
     for line in script.replace("\\\n", " ").splitlines():
         lexer = shlex.shlex(line, posix=True, punctuation_chars=";&|()")
