@@ -100,9 +100,9 @@ def with_models(plan: Plan, request: Request, settings: Settings, model_name: st
 def allowed_workdir(written: str, settings: Settings) -> Path:
     if not os.path.isdir(workdir := os.path.expanduser(written)):
         raise UsageError(f"The workdir {written[:300]} is no directory. Give an existing one.")
-    resolved = Path(workdir).resolve()
+    resolved = paths.real_folder(Path(workdir))
     refuse_bad_text("workdir", str(resolved), MAX_PATH_BYTES)
-    roots = [Path(os.path.expanduser(root)).resolve() for root in settings.allowed_roots]
+    roots = [paths.real_folder(Path(os.path.expanduser(root))) for root in settings.allowed_roots]
     if roots and not any(map(resolved.is_relative_to, roots)):
         raise UsageError(
             f"The workdir {resolved} is outside allowed_roots ({listing(map(str, roots))}). "
@@ -176,7 +176,7 @@ def _spellings(workdir: str, root: Path) -> tuple[str, ...]:
     """The other ways to write the root: through the caller's symlinks, and from their home."""
     written = [Path(os.path.abspath(os.path.expanduser(workdir))), Path(os.environ.get("PWD", ""))]
     folders = [folder for path in written if path.is_absolute() for folder in (path, *path.parents)]
-    linked = [folder for folder in folders if folder != root and folder.resolve() == root]
+    linked = [folder for folder in folders if folder != root and paths.real_folder(folder) == root]
     from_home = [
         f"{name}/{folder.relative_to(home).as_posix()}"
         for folder in (root, *linked)
@@ -195,7 +195,7 @@ def _from_root(name: str, entry: str, root: Path, directory: str) -> str:
     if os.path.isabs(entry):
         written = Path(os.path.normpath(entry))
         for folder in (*reversed(written.parents), written):
-            if folder.resolve() == root:
+            if paths.real_folder(folder) == root:
                 return "/".join(written.relative_to(folder).parts)
     else:
         path = posixpath.normpath(posixpath.join(directory, entry.replace(os.sep, "/")))

@@ -4,7 +4,9 @@ Its own folders are given with links resolved, since the sandbox cannot mount on
 """
 
 import os
+import sys
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 _VARIABLES = ("PIBRIDGE_HOME", "PI_BRIDGE_CONFIG", "PI_CODING_AGENT_DIR")
@@ -93,7 +95,22 @@ def pi_agent_dir() -> Path:
     return Path(os.environ.get("PI_CODING_AGENT_DIR") or "~/.pi/agent").expanduser().absolute()
 
 
+def real_folder(folder: Path) -> Path:
+    """The folder as git names it. macOS takes any case, and `resolve` keeps the one it is given."""
+    if sys.platform == "darwin":
+        import fcntl
+
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                name = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024))
+            finally:
+                os.close(descriptor)
+            return Path(os.fsdecode(name.partition(b"\0")[0]))
+    return folder.resolve()
+
+
 def enclosing_checkout(directory: Path) -> Path | None:
     """The root of the checkout around `directory`, found without the cost of starting git."""
-    directory = directory.resolve()
+    directory = real_folder(directory)
     return next((d for d in (directory, *directory.parents) if (d / ".git").exists()), None)
