@@ -57,7 +57,7 @@ class Depot:
 
     def _once(self, name, fill):
         place, ready = self.folder / name, self.folder / f"{name}.ready"
-        with locked(self.folder / f"{name}.lock"):
+        with locked(self.folder / f"{name}.lock", "another download", 3600):
             if not ready.exists():
                 shutil.rmtree(place, ignore_errors=True)
                 fill(place)

@@ -49,7 +49,7 @@ def from_conda_forge(spec):
         )
         await rattler.install(found, prefix, cache_dir=downloads, show_progress=False)
 
-    with locked(prefix / "lock"):
+    with locked(prefix / "lock", "another download", 1800):
         if not (prefix / "ready").exists():
             with files.scratch() as downloads:
                 asyncio.run(fetch(downloads))

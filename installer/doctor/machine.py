@@ -34,7 +34,7 @@ def examine(announce_trial: Callable[[str], object] | None) -> Iterator[Finding]
     usable: list[str] = []
     yield from models.examine(settings, usable)
     yield from _search_tools()
-    support = levels.self_test(_checkout_here())
+    support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
     yield _sandbox(settings, support)
     if support.bwrap and settings.sandbox != "off" and any(map(own_setup.writes_own_files, usable)):
         yield from _nesting(support.bwrap)
@@ -63,7 +63,7 @@ def _config() -> Iterator[Finding]:
 
 
 def _project() -> Iterator[Finding]:
-    if not (root := _checkout_here()):
+    if not (root := paths.enclosing_checkout(Path.cwd())):
         return
     try:
         verify = load_project(root).verify
@@ -140,8 +140,3 @@ def _store() -> Iterator[Finding]:
             return
         for sentence in sentences:
             yield from_error("kept work", PibridgeError(sentence))._replace(level="warning")
-
-
-def _checkout_here() -> Path | None:
-    here = paths.current_dir()
-    return here and paths.enclosing_checkout(here)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from pibridge.errors import Refused, UsageError
+from pibridge.system import paths
 
 if TYPE_CHECKING:
     from pibridge.installer.changes import Kind, Plan
@@ -120,6 +123,8 @@ def doctor_command(probe: bool, try_models: bool, as_json: bool) -> None:
     from pibridge.cli import install_views
     from pibridge.installer.doctor import examine
 
+    if not paths.current_dir():  # it went with its repository
+        os.chdir(Path.home())
     found = examine(probe=probe, announce_trial=install_views.aside if try_models else None)
     if not install_views.findings(found, as_json):
         sys.exit(1)

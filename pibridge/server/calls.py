@@ -2,23 +2,27 @@
 
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
 import anyio
 from msgspec import UnsetType
+from msgspec.structs import replace
 
-from pibridge.errors import UsageError
+from pibridge.errors import StoreBusy, UsageError
 from pibridge.report import figures, steps, tables, tasks
 from pibridge.server import parsing, tools, workdir
 from pibridge.server.threads import in_thread
 from pibridge.server.watch import Watch
 from pibridge.supervisor import control, diffs, dispatch, reading
-from pibridge.task import Request, Task, TaskView
+from pibridge.system import waits
+from pibridge.task import Progress, Request, Task, TaskView
 
 T = TypeVar("T")
 
 _PROGRESS_SECONDS = 1.0
+_STORE_SECONDS = 2.0
+_MOST_KEPT = 3
 _PAGE = tasks.REPLY_CHARACTERS - 200
 
 
@@ -42,10 +46,11 @@ class Call:
                 if not (folder := await workdir.choose(arguments.workdir, self._ask_for_roots)):
                     raise UsageError(workdir.UNKNOWN)
                 task = await in_thread(dispatch.execute, _request(arguments, folder))
-                views = [TaskView(task)] if arguments.async_ else await self._wait([task.id])
+                views = [TaskView(task)] if arguments.async_ else await self._follow(task)
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
-                views = await self._wait(parsing.task_ids(ids), seconds)
+                views = await in_thread(reading.result, parsing.task_ids(ids))
+                views = await self._wait(views, seconds)
             case tools.Listing(given):
                 return await in_thread(_listing, await workdir.choose(given, self._ask_for_roots))
             case tools.Steer(task_id, message):
@@ -68,12 +73,14 @@ class Call:
         return "\n\n".join(texts)
 
     async def _see_through(self, action: Callable[..., Task], *arguments: object) -> list[TaskView]:
-        return await self._wait([(await in_thread(action, *arguments)).id])
+        return await self._follow(await in_thread(action, *arguments))
 
-    async def _wait(self, ids: Sequence[str], seconds: float = float("inf")) -> list[TaskView]:
+    async def _follow(self, task: Task) -> list[TaskView]:
+        return await self._wait(await in_thread(_looked_at_again, [TaskView(task)]))
+
+    async def _wait(self, views: list[TaskView], seconds: float = float("inf")) -> list[TaskView]:
         deadline = self._started + min(seconds, self._max_wait)
         while True:
-            views = await in_thread(reading.result, ids)
             live = [view for view in views if view.task.live]
             if not live or (left := deadline - time.monotonic()) <= 0:
                 return views
@@ -82,6 +89,7 @@ class Call:
                     with anyio.move_on_after(self._next_progress - time.monotonic()):
                         await waiter.woken.wait()
                     await self._tell_progress(waiter.views.values())
+            views = await in_thread(_looked_at_again, views)
 
     async def _tell_progress(self, views: Iterable[TaskView]) -> None:
         live = [view for view in views if view.task.live]
@@ -89,6 +97,16 @@ class Call:
             self._next_progress = now + _PROGRESS_SECONDS
             news = (f"{v.task.id} {v.task.status}: {figures.activity(v)}" for v in live[:3])
             await self._notify(now - self._started, "; ".join(news))
+
+
+def _looked_at_again(views: list[TaskView]) -> list[TaskView]:
+    """The tasks outwait a busy store, and the host must still learn their ids."""
+    try:
+        with waits.on_behalf_of(waits.Waiter(store_patience=_STORE_SECONDS)):
+            return reading.result([view.task.id for view in views])
+    except StoreBusy as error:
+        busy = [replace(view, progress=Progress(str(error), view.usage)) for view in views]
+        return [new if new.task.live else old for new, old in zip(busy, views, strict=True)]
 
 
 def _given(value: T | UnsetType) -> T | None:
@@ -119,12 +137,15 @@ def _request(given: tools.Execute, folder: str) -> Request:
 
 
 def _listing(folder: str | None) -> str:
+    views = reading.status(folder and reading.root_of(folder))
     if folder:
-        return tables.status_for_host(reading.status(reading.root_of(folder)), time.time())
-    if not (views := reading.status(None)):
-        return "No tasks in any repository."
-    heading = "Tasks of every repository. For one, pass an absolute workdir."
-    return f"{heading}\n{tables.status_for_host(views, time.time())}"
+        listed = tables.status_for_host(views, time.time())
+    elif views:
+        heading = "Tasks of every repository. For one, pass an absolute workdir."
+        listed = f"{heading}\n{tables.status_for_host(views, time.time())}"
+    else:
+        listed = "No tasks in any repository."
+    return "\n".join([listed, *reading.kept_aside(views)[:_MOST_KEPT]])
 
 
 def _page(task_id: str, path: str, offset: int) -> str:

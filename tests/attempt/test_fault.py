@@ -81,7 +81,7 @@ def test_the_user_cleans_the_checkout_in_mid_task(each_level, when):
         assert ending(task) == UNBLAMED and "node_modules" in task["reason"]
         return
     (world.repo / ".git/pibridge").mkdir()
-    with locked(world.repo / ".git/pibridge/merge.lock"):
+    with locked(world.repo / ".git/pibridge/merge.lock", "the queue"):
         task_id = world.start(world.script(FIX), verify=verify)
         until(lambda: world.status(task_id) == "merging")
         world.git("clean", "-xfd")

@@ -31,7 +31,7 @@ def held_back(world, *steps, flags=(), **options):
 @contextmanager
 def queue_stopped(world):
     (world.repo / ".git/pibridge").mkdir(exist_ok=True)
-    with locked(world.repo / ".git/pibridge/merge.lock"):
+    with locked(world.repo / ".git/pibridge/merge.lock", "the queue"):
         yield
 
 

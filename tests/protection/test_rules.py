@@ -94,7 +94,7 @@ def test_what_is_protected(in_process, verify, path, old, new, is_protected):
     for content in (old, new):
         (in_process.repo / path).unlink(missing_ok=True)
         in_process.write({} if content is None else {path: content})
-        snapshots.append(snapshot(checkout))
+        snapshots.append(snapshot(checkout).tree)
     plan = Plan(str(in_process.repo), "implement", "mock/weak", 1, (), check=Check(verify))
     findings = Rules(checkout.git, snapshots[0], plan).examine(snapshots[1])
     assert list(findings.put_back) == [path] * is_protected
@@ -113,10 +113,10 @@ def examined(world, verify, files, changes):
     """The protected files among `changes`, each with the text that it would be put back to."""
     checkout = Checkout.around(world.repo)
     world.write(files)
-    before = snapshot(checkout)
+    before = snapshot(checkout).tree
     world.write(changes)
     plan = Plan(str(world.repo), "implement", "mock/weak", 1, (), check=Check(verify))
-    found = Rules(checkout.git, before, plan).examine(snapshot(checkout)).put_back
+    found = Rules(checkout.git, before, plan).examine(snapshot(checkout).tree).put_back
     return {path: blob and trees.read(checkout.git, blob.id) for path, blob in found.items()}
 
 

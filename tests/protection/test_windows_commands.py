@@ -59,7 +59,7 @@ def test_the_script_is_protected_in_whatever_case_it_is_named(in_process, on_win
     checkout, trees = Checkout.around(in_process.repo), []
     for text in ("1", "2"):
         in_process.write({"scripts/check.py": text})
-        trees.append(snapshot(checkout))
+        trees.append(snapshot(checkout).tree)
     check = Check(r"python Scripts\Check.py")
     plan = Plan(str(in_process.repo), "implement", "mock/weak", 1, (), check=check)
     assert [*Rules(checkout.git, trees[0], plan).examine(trees[1]).put_back] == ["scripts/check.py"]

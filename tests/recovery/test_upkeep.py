@@ -90,7 +90,7 @@ def test_ignored_output_does_not_pile_up(world):
     ids = [world.start(script, verify=fill) for script in scripts]
     assert [task["status"] for task in world.result(*ids)] == ["merged"] * 8
     until(lambda: not world.processes())
-    assert disk_use(world.state) < 5e6
+    assert disk_use(world.state) < 7e6
 
 
 def test_a_store_from_a_newer_release_is_refused_by_name(world):

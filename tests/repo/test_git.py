@@ -1,14 +1,14 @@
 """How git is run."""
 
 import os
-import subprocess
 import time
 
 import pytest
 from harness import FIX, PIBRIDGE, until
 
-from pibridge.errors import GitError
+from pibridge.errors import GitError, Stalled
 from pibridge.repo.git import Git
+from pibridge.system import waits
 
 SPY = """
 import os, sys
@@ -80,7 +80,7 @@ def test_bytes_go_in_and_come_out_unchanged(in_process):
 
 def test_a_timeout_ends_what_git_started(in_process):
     started = time.monotonic()
-    with pytest.raises(subprocess.TimeoutExpired):
-        Git(in_process.repo).using("alias.hang=!sleep 60").run("hang", timeout=0.5)
+    with pytest.raises(Stalled, match=r"`git hang`, held by process"), waits.briefly(1):
+        Git(in_process.repo).using("alias.hang=!sleep 60").run("hang")
     assert time.monotonic() - started < 30
     assert [one for one in in_process.processes() if one.pid != os.getpid()] == []

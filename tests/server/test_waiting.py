@@ -78,7 +78,9 @@ def test_a_waiting_call_hears_of_the_end_at_once(world):
 @pytest.mark.thorough
 def test_saving_dead_runners_work_holds_up_no_other_waiting_call(world):
     live, *dead = (held_task(world, FIX)[0] for _ in range(3))
-    stuck_git = f'#!/bin/sh\n{world.pause("saving")}\nexec {world.programs}/git "$@"\n'
+    # GitPython asks for the version while it is imported, which all threads would wait for.
+    pause = f'[ "$1" = version ] || {{ {world.pause("saving")}; }}'
+    stuck_git = f'#!/bin/sh\n{pause}\nexec {world.programs}/git "$@"\n'
     world.add_program("git", stuck_git)  # for the server alone
     with served(world) as wire:
         wire.greet()

@@ -36,7 +36,7 @@ def test_every_ending_has_a_next_step(status):
 @pytest.mark.parametrize(
     "operation",
     [
-        lambda record: record.join_merge_queue(),
+        lambda record: record.join_merge_queue(None),
         lambda record: record.finish(Status.MERGED, ""),
         lambda record: record.finish(Status.RUNNING, ""),
         lambda record: record.ask_to_merge(Run("merge", "other"), PLAN),
@@ -55,7 +55,7 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
     stale = new_record(store)
     stale.start_attempt("mock/weak", "none")
     stale.worker_stops_listening()
-    stale.join_merge_queue()
+    stale.join_merge_queue(None)
     Record(store, stale.task).merged(MergeRecord(stale.task.id, "a", "b"), None, (), None)
     with pytest.raises(IllegalTransition):
         stale.finish(Status.ERROR, "late")

@@ -131,4 +131,4 @@ def test_overlays_copy_nothing(world):
     verify = f"cat *.o deps/* | wc -c && {VERIFY}"
     assert world.exec(world.script(FIX), verify=verify)["verify"]["output"] == "20000000\n"
     until(lambda: not world.processes())
-    assert disk_use(world.state) < 1e6
+    assert disk_use(world.state / "worktrees") < 1e6

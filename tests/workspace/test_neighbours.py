@@ -5,7 +5,6 @@ import os
 import socket
 import socketserver
 import subprocess
-import sys
 import tempfile
 import threading
 from contextlib import contextmanager, nullcontext, suppress
@@ -16,6 +15,8 @@ from harness import FIX, FIXED, VERIFY, WRONG, Gate, until
 from workspace_kit import assert_merges, assert_refused
 
 from pibridge.demo.model import bash, edit
+from pibridge.errors import Stalled
+from pibridge.system import waits
 from pibridge.task import MARK
 from pibridge.workspace import ports
 
@@ -182,9 +183,9 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_proces
     in_process.state.mkdir(parents=True)
     port = None  # it is asked at once if another test has a server up
     watch = ports.Watch("second", is_mentioned=lambda number: number == port)
-    with ports.turn("first", alone=False, while_waiting=pytest.fail) as was_shared:
+    with ports.turn("first", alone=False) as was_shared:
         assert not was_shared()
-        with ports.turn("second", alone=False, while_waiting=pytest.fail) as was_shared_too:
+        with ports.turn("second", alone=False) as was_shared_too:
             watch.raise_if_taken(at_once=True)
             with low_server() as server:
                 port = server.getsockname()[1]
@@ -194,7 +195,7 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_proces
         with pytest.raises(ports.UnseenServer):
             watch.raise_if_one_was_missed(1, None)
         watch.raise_if_one_was_missed(1, own_port=str(port))
-        with pytest.raises(SystemExit), ports.turn("again", alone=True, while_waiting=sys.exit):
+        with pytest.raises(Stalled), waits.briefly(1), ports.turn("again", alone=True):
             pass
 
 
