@@ -1,58 +1,14 @@
 """Verified changes that also work together."""
 
 import os
-from contextlib import contextmanager
 
 import pytest
-from harness import BUGGY, FIX, FIXED, VERIFY, Gate, until
+from harness import BUGGY, FIX, FIXED, VERIFY, Gate
+from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
 from pibridge.demo.model import bash, edit, write
-from pibridge.system.locks import locked
 
-NOT_BOTH = "if [ -e a ] && [ -e b ]; then echo a and b clash; exit 1; fi"
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
-
-
-def held_back(world, *steps, flags=(), **options):
-    """Start a task, and keep its worker from finishing until the returned function is called."""
-    gate = Gate()
-    task_id = world.start(
-        world.script(*steps, gate, **options.pop("by_model", {})), *flags, **options
-    )
-    gate.wait()
-
-    def finish():
-        gate.open()
-        return world.result(task_id)
-
-    return finish
-
-
-@contextmanager
-def queue_stopped(world):
-    (world.repo / ".git/pibridge").mkdir(exist_ok=True)
-    with locked(world.repo / ".git/pibridge/merge.lock", "the queue"):
-        yield
-
-
-def line_up(world, names, verify):
-    """Have a task for each name join the queue, in this order."""
-    gates = [Gate() for _ in names]
-    scripts = [
-        world.script(write(name, name), gate) for name, gate in zip(names, gates, strict=True)
-    ]
-    ids = [world.start(script, verify=verify) for script in scripts]
-    for gate in gates:
-        gate.wait()
-    for task_id, gate in zip(ids, gates, strict=True):
-        gate.open()
-        until(lambda task_id=task_id: world.status(task_id) == "merging")
-    return ids
-
-
-def queue_runs(world, ids):
-    entries = [entry for task_id in ids for entry in world.json("log", task_id)]
-    return sum(e["kind"] == "verify" and "in the merge queue" in e["text"] for e in entries)
 
 
 @pytest.mark.parametrize("second_command", [NOT_BOTH, "true"])

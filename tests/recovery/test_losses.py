@@ -1,0 +1,173 @@
+"""Nothing is deleted until it is saved elsewhere, and repair needs nothing that is broken."""
+
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import BUGGY, FIX, FIXED, PIBRIDGE, WRONG, Gate, until
+from queues import held_back
+from small_disk import state_on_small_disk
+
+from pibridge.demo.model import write
+
+
+def clone_again(world):
+    moved = world.repo.rename(world.folder / "moved")
+    world.git("clone", "-q", moved, world.repo, cwd=world.folder)
+    return moved
+
+
+def edited_and_killed(world):
+    """A task whose runner died while the only copy of its edits was in the worktree."""
+    gate = Gate()
+    task_id = world.start(world.script(FIX, gate))
+    gate.wait()
+    world.runner(task_id).kill()
+    return task_id
+
+
+def tidy_up(world):
+    world.json("gc")
+    assert world.exec(world.script(write("other", "")), verify="true")["status"] == "merged"
+    until(lambda: not world.processes())
+    return world.json("gc", "--older-than", "0")
+
+
+@pytest.mark.real_pi
+@pytest.mark.parametrize("is_committed", [True, False])
+@pytest.mark.quick_cases(1)
+def test_the_repository_is_moved_away_and_cloned_again_in_mid_task(world, is_committed):
+    if not is_committed:
+        world.write({"NOTES.md": "only in the old one\n"})
+    finish = held_back(world, FIX)
+    moved = clone_again(world)
+    task = finish()
+    kept = task["kept_in"]
+    assert (task["status"], len(task["attempts"])) == ("error", 1)
+    assert kept in tidy_up(world)["kept"][0] and Path(kept, "calc.py").read_text() == FIXED
+    for command in (("result", task["id"]), ("status",), ("doctor",)):
+        assert kept in world.cli(*command).stdout, command
+    if not is_committed:
+        assert "Move the old one back" in world.cli("merge", task["id"]).stderr
+        shutil.rmtree(world.repo)
+        moved.rename(world.repo)
+    task = world.json("merge", task["id"])
+    assert (task["status"], task["kept_in"], world.read("calc.py")) == ("merged", None, FIXED)
+
+
+@pytest.mark.thorough
+def test_a_held_task_outlasts_its_repository(world):
+    task_id = world.exec(world.script(FIX, write("b.bin", "\0\1")), "--merge", "hold")["id"]
+    shutil.rmtree(clone_again(world))
+    world.json("gc")
+    assert "+    return a + b" in Path(world.json("result", task_id)["kept_in"]).read_text()
+    assert world.json("merge", task_id)["status"] == "merged"
+    assert (world.read("calc.py"), world.read("b.bin")) == (FIXED, "\0\1")
+
+
+@pytest.mark.thorough
+def test_commands_work_from_a_shell_in_a_deleted_repository(world):
+    task_id = held_back(world, FIX).id
+    script = """rm -rf "$PWD"
+        "$0" status; "$0" cancel "$1"; "$0" gc; "$0" repair; "$0" doctor; "$0" diff "$1" a
+        "$0" setup --scope project --host codex"""
+    done = world.run("sh", "-c", script, PIBRIDGE, task_id)
+    assert "Traceback" not in done.stderr and not world.repo.exists()
+    task = world.json("result", task_id, cwd=world.home)
+    assert task["status"] == "cancelled" and done.stdout.count(task["kept_in"]) >= 3
+    assert Path(task["kept_in"], "calc.py").read_text() == FIXED
+
+
+def test_a_store_that_was_moved_away_costs_no_edits(world):
+    task_id = edited_and_killed(world)
+    (world.state / "tasks.sqlite").rename(world.folder / "old.sqlite")
+    kept = world.json("gc", "--older-than", "0")["kept"]
+    assert task_id in kept[0] and "pibridge repair" in kept[0]
+    assert "pibridge repair" in world.cli("status").stdout
+    assert world.json("repair")["recovered"] == [task_id]
+    assert world.json("merge", task_id)["status"] == "merged" and world.read("calc.py") == FIXED
+
+
+@pytest.mark.thorough
+def test_edits_that_no_record_names_are_kept_and_named(world):
+    edited_and_killed(world)
+    for process in world.processes():
+        process.kill()
+    (world.state / "tasks.sqlite").unlink()
+    shutil.rmtree(world.state / "tasks")
+    (sentence,) = tidy_up(world)["kept"]
+    (edited,) = (p for p in world.state.glob("worktrees/*/*/w/**/calc.py"))
+    assert edited.read_text() == FIXED and str(edited.parents[1]) in sentence
+    assert "no task has them" in world.cli("uninstall", "--purge", "--yes").stderr
+    assert edited.exists()
+
+
+def overwrite_a_page(path, seed):
+    content, chance = bytearray(path.read_bytes()), random.Random(seed)
+    at = chance.randrange(len(content) // 4096) * 4096
+    content[at : at + 4096] = chance.randbytes(4096)
+    path.write_bytes(content)
+
+
+DAMAGE = {
+    "overwritten": lambda path: path.write_bytes(b"no database" * 1000),
+    "cut short": lambda path: os.truncate(path, 6000),
+    "a record": lambda path: path.write_bytes(path.read_bytes().replace(b'"plan":{', b'"plan":[')),
+    **{f"page {n}": lambda path, n=n: overwrite_a_page(path, n) for n in range(3)},
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.quick_cases(1)
+def test_repair_sets_a_damaged_store_aside_and_recovers_its_tasks(world, damage):
+    merged = world.exec(world.script(write("a", "")), verify="true")["id"]
+    held = world.exec(world.script(write("b", "")), "--merge", "hold", verify="test -e b")["id"]
+    unsaved = edited_and_killed(world)
+    DAMAGE[damage](store := world.state / "tasks.sqlite")
+    damaged = store.read_bytes()
+    assert "`pibridge repair`" in world.cli("doctor").stdout
+
+    repaired = world.json("repair")
+    assert Path(repaired["set_aside"]).read_bytes() == damaged
+    statuses = {task["id"]: task["status"] for task in world.json("status")}
+    assert statuses == {merged: "merged", held: "verified", unsaved: "interrupted"}
+    assert world.json("merge", held)["verify"]["command"] == "test -e b"
+    assert world.json("merge", unsaved)["status"] == "merged"
+    assert world.json("undo", merged)["status"] == "undone"
+    assert not (world.repo / "a").exists() and world.read("calc.py") == FIXED
+    assert world.json("repair") == {"set_aside": None, "recovered": [], "kept": []}
+
+
+@pytest.mark.thorough
+def test_repair_makes_tasks_of_refs_when_the_state_folder_is_gone(world):
+    task_id = world.exec(world.script(WRONG))["id"]
+    until(lambda: not world.processes())
+    shutil.rmtree(world.state)
+    assert task_id in world.json("gc")["kept"][0]
+    assert world.json("repair")["recovered"] == [task_id]
+    assert "a * b" in world.cli("diff", task_id).stdout
+    assert world.cli("merge", task_id).returncode and world.read("calc.py") == BUGGY
+    assert world.json("merge", task_id, "--verify", "true")["status"] == "merged"
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("first", ["gc", "status", "cancel", "doctor"])
+def test_a_full_state_disk_stops_no_repair(world, first):
+    with state_on_small_disk(world) as disk:
+        gate = Gate()
+        task_id = world.start(world.script(FIX, gate))
+        gate.wait()
+        disk.fill()
+        gate.open()
+        until(lambda: not world.runner(task_id))
+        for name in dict.fromkeys([first, "status", "cancel", "gc", "doctor"]):
+            disk.fill()
+            done = world.cli(name, *[task_id] * (name == "cancel"))
+            assert "damaged" not in done.stdout + done.stderr
+            assert "free" in done.stdout if name == "doctor" else not done.returncode, done
+        assert world.status(task_id) in ("error", "interrupted", "setup_failed")
+        disk.free()
+        assert world.json("merge", task_id)["status"] == "merged"
+    assert world.read("calc.py") == FIXED
