@@ -13,7 +13,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.system import paths
 from pibridge.task import Base, Change, Task
-from pibridge.workspace import entries, workspace
+from pibridge.workspace import entries, overlay, workspace
 
 _ANOTHER_CLONE = "{} is no longer the repository that the task started in"
 
@@ -56,10 +56,11 @@ def make_ready(store: Store, task: Task) -> None:
 def _saved(task: Task, base: Base) -> Change | None:
     place, number = task.unsaved, len(task.attempts)
     assert place
+    if entry := entries.around(place.worktree):
+        overlay.sweep(Path(place.worktree))  # if it has to be kept, it is plain files
     checkout = Checkout.at(task.plan.root)
     if not _has(checkout, base.commit):
         raise GitError(_ANOTHER_CLONE.format(checkout.root) + ".")
-    entry = entries.around(place.worktree)
 
     def save() -> Change | None:
         if entry:
