@@ -9,9 +9,10 @@ import click
 from pibridge import __version__
 from pibridge.errors import PibridgeError
 from pibridge.repo.redirects import drop_redirects
-from pibridge.system import startup, waits
+from pibridge.system import paths, startup, waits
 from pibridge.system.text import printable
 
+_NOWHERE = "The current directory has been deleted. Change to one that exists."
 _MODULES = {
     "tasks": ("exec", "result", "continue", "steer", "cancel", "merge", "undo"),
     "listing": ("status",),
@@ -61,7 +62,8 @@ def main() -> None:
         click.echo(f"pibridge: {printable(str(error))}", err=True)
         sys.exit(error.exit_status)
     except OSError as error:
-        click.echo(f"pibridge: {printable(str(error))}", err=True)
+        is_nowhere = not error.filename and not paths.current_dir()
+        click.echo(f"pibridge: {_NOWHERE if is_nowhere else printable(str(error))}", err=True)
         sys.exit(1)
     finally:
         gc.freeze()  # spares the interpreter a last collection

@@ -20,8 +20,8 @@ from pibridge.task import Attempt, Base, Change, Plan, Request, Run, Status, Tas
 
 SET_ASIDE = "damaged-*"
 _ONLY_A_REF = (
-    "It was recovered from its ref alone. Its verify command is unknown, and so is whether it "
-    "was merged."
+    "It was recovered from its ref alone, and may have failed or been merged. Its verify command "
+    "is lost: give one when you merge it."
 )
 
 

@@ -76,6 +76,10 @@ def _outcome(live: LiveTask) -> Outcome:
     except SetupError as error:
         return Outcome(Status.SETUP_FAILED, str(error))
     except (PibridgeError, OSError) as error:
+        if live.store.is_cancelled(live.task):  # and could not even tidy up
+            return Outcome(Status.CANCELLED)
+        if not Path(live.task.plan.root).is_dir():
+            return Outcome(Status.ERROR, "The checkout was moved or deleted while the task ran.")
         places = (paths.state_dir(), *paths.worktrees_dirs(), Path(live.task.plan.root))
         if full := next(filter(files.is_full, places), None):
             return Outcome(Status.SETUP_FAILED, f"{DiskFull(full)}\n{error}")

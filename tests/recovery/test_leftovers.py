@@ -38,7 +38,7 @@ def test_git_gc_again_and_again_loses_nothing(world):
     finally:
         is_over.set()
         pruning.join()
-    assert [(task["status"], task["reason"]) for task in tasks] == [("merged", None)] * 6
+    assert [(task["status"], task["reason"]) for task in tasks] == [("merged", "")] * 6
     assert [world.read(f"f{n}") for n in range(6)] == list("012345")
     world.git("fsck", "--no-dangling")
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import BUGGY, FIX, FIXED, PIBRIDGE, WRONG, Gate, until
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, until
 from queues import held_back
 from small_disk import state_on_small_disk
 
@@ -15,7 +15,7 @@ from pibridge.demo.model import write
 
 def clone_again(world):
     moved = world.repo.rename(world.folder / "moved")
-    world.git("clone", "-q", moved, world.repo, cwd=world.folder)
+    world.git("clone", "-q", "--no-local", moved, world.repo, cwd=world.folder)
     return moved
 
 
@@ -76,6 +76,7 @@ def test_commands_work_from_a_shell_in_a_deleted_repository(world):
     done = world.run("sh", "-c", script, PIBRIDGE, task_id)
     assert "Traceback" not in done.stderr and not world.repo.exists()
     task = world.json("result", task_id, cwd=world.home)
+    assert "current directory has been deleted" in done.stderr
     assert task["status"] == "cancelled" and done.stdout.count(task["kept_in"]) >= 3
     assert Path(task["kept_in"], "calc.py").read_text() == FIXED
 
@@ -100,7 +101,7 @@ def test_edits_that_no_record_names_are_kept_and_named(world):
     (sentence,) = tidy_up(world)["kept"]
     (edited,) = (p for p in world.state.glob("worktrees/*/*/w/**/calc.py"))
     assert edited.read_text() == FIXED and str(edited.parents[1]) in sentence
-    assert "no task has them" in world.cli("uninstall", "--purge", "--yes").stderr
+    assert "no task has them" in world.cli("uninstall", "--purge").stderr
     assert edited.exists()
 
 
@@ -148,7 +149,8 @@ def test_repair_makes_tasks_of_refs_when_the_state_folder_is_gone(world):
     assert task_id in world.json("gc")["kept"][0]
     assert world.json("repair")["recovered"] == [task_id]
     assert "a * b" in world.cli("diff", task_id).stdout
-    assert world.cli("merge", task_id).returncode and world.read("calc.py") == BUGGY
+    assert world.status(task_id) == "unverified"
+    assert world.json("merge", task_id, "--verify", VERIFY)["status"] == "verify_failed"
     assert world.json("merge", task_id, "--verify", "true")["status"] == "merged"
 
 
