@@ -18,6 +18,7 @@ EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "veri
 MAX_REWORK = 3
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
+UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
 RUNNER = "pibridge.runner"  # the module, which a runner's command line has before the task's id
 
 
@@ -296,6 +297,7 @@ class Task(Value):
     times_merged: int = field(default=0, name="landed")  # a follow-up is merged on its own
     reported: int = 0  # characters about this task that went to hosts
     unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
+    from_ref: bool = False  # it was recovered from its ref alone, which holds no check
 
     @property
     def live(self) -> bool:
@@ -362,6 +364,7 @@ class TaskView(Value):
     task: Task
     progress: Progress = Progress()
     kept_in: str | None = None  # where its edits are, if they are in no ref
+    is_stopped: bool = False  # its runner, as by SIGSTOP
 
     @property
     def usage(self) -> Usage:

@@ -59,9 +59,9 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
         change, findings = retried(lambda: _save(workspace, order, start, result_of(rules)))
-        workspace.saved(tree := change.tree)
-        dependencies, to_install = judgement.added_dependencies(workspace, tree)
+        dependencies, to_install = judgement.added_dependencies(workspace, change.tree)
         channel.saved(change := replace(change, dependencies=dependencies))
+        workspace.saved(change.tree)
 
         if settings is not None and settings != worktree.shared_settings():
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
@@ -75,7 +75,7 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
                 )
             return _result(turn, lost.explain(outcome), notes, kept)
         outcome, sight = _verify(checker, change, findings, order, channel)
-        is_as_it_was = outcome.status is Status.VERIFY_FAILED and tree == start.tree
+        is_as_it_was = outcome.status is Status.VERIFY_FAILED and change.tree == start.tree
         if is_as_it_was and symptoms.has_call_as_text(turn.answer):
             outcome = replace(_AS_TEXT, verdict=outcome.verdict)
         return replace(_result(turn, lost.explain(outcome), notes, kept), sight=sight)

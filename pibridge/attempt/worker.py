@@ -66,7 +66,7 @@ def in_workspace(
     base, collected = workspace.base.tree, order.plan.collect
     if place:
         channel.worker_starts(place, workspace)
-        workspace.worker_starts()
+        workspace.worker_starts(order.task_id)
     while True:
         began = provision.clock(worktree.own_dir)
         turn, called_an_outsider = _take_turn(order, channel, _place(order, workspace, prepared))

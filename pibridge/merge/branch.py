@@ -64,7 +64,7 @@ class PendingCommit(NamedTuple):
             self._new_index.unlink(missing_ok=True)
             raise Refused(f"The change clashes with what is staged in {listing(merged.conflicts)}.")
         git.require_whole(self.commit.id)
-        git.set_refs({self._ref: git.whole_commit(merged.tree, self.commit.id, "index")})
+        refs.keep(self.checkout, git.whole_commit(merged.tree, self.commit.id, "index"), self._ref)
         changes = trees.deltas(git, staged, merged.tree)
         trees.put_in_index(git, {change.path: change.new for change in changes}, like=staged)
 

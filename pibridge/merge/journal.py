@@ -141,8 +141,8 @@ def _refuse_unsafe(root: Path, changes: Sequence[Delta]) -> None:
     taken = [c.path for c in changes if not c.old and _is_in_the_way(root, root / c.path, going)]
     if taken:
         raise InTheWay(
-            f"The task adds {listing(taken)}, where the checkout has files that git ignores. "
-            "They were kept."
+            f"The task adds {listing(taken)}, where the checkout has files that git ignores or "
+            "cannot read. They were kept."
         )
 
 

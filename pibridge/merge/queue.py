@@ -146,7 +146,7 @@ def _write(
     items = []
     for task, change, before, after in members:
         if (before, after) != (change.base.tree, change.tree):
-            refs.keep_for_undo(merger.checkout.git, task.id, change.base, before, after)
+            refs.keep_for_undo(merger.checkout, task.id, change.base, before, after)
         items.append(
             receipts.Item(
                 task=task.id,

@@ -28,6 +28,11 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
     now = target = snapshot(checkout).tree
     merges = live.store.merges_of(task.id)
     for merge in reversed(merges):
+        if not all(checkout.git.resolve_all(merge.before, merge.after)):
+            raise Refused(
+                "The repository no longer has the files as they were around its merge: it is "
+                "another clone, or the task's refs were deleted. Revert it by hand."
+            )
         reverted = trees.merge(checkout.git, merge.after, target, merge.before)
         if reverted.conflicts:
             raise Refused(
@@ -54,7 +59,7 @@ def _join_the_follow_ups(
     commit = git.whole_commit(without, checkout.head(), "pibridge base")
     origin = task.change.base.first if task.change else None
     base = Base(commit, without, live.store.last_merge(), origin, ledger.last_entry(checkout))
-    refs.keep_for_undo(git, task.id, base, without, whole.tree)  # no attempt's ref holds these
+    refs.keep_for_undo(checkout, task.id, base, without, whole.tree)  # no attempt's ref holds these
     change = refs.save(checkout, task.id, None, base, whole.tree, task.title)
     live.record.change_replaced(replace(change, conflicted=whole.conflicts))
 

@@ -132,7 +132,7 @@ def discard(store: Store, task: Task) -> None:
         with suppress(GitError):  # it is no repository any more
             refs.of_repository(repository).set_refs({result_ref(task.id): None})
     paths.task_patch(task.id).unlink(missing_ok=True)
-    if task.unsaved and (entry := entries.around(task.unsaved.worktree)):
+    if entry := entries.with_edits_of(task):
         entry.mark_expendable()
 
 

@@ -7,7 +7,7 @@ from pibridge.state import copies
 from pibridge.state.store import Store
 from pibridge.system import paths
 from pibridge.system.text import listing
-from pibridge.task import Task
+from pibridge.task import Status, Task
 from pibridge.workspace import entries
 from pibridge.workspace.entries import PoolEntry
 
@@ -23,8 +23,22 @@ def place_of(task: Task) -> str | None:
     return str(patch) if is_lost and patch.exists() else None
 
 
+def must_stay(task: Task) -> bool:
+    """However old it is: without its record, nobody would finish what is half done."""
+    return _may_be_half_merged(task) or bool(entries.with_edits_of(task))
+
+
+def _may_be_half_merged(task: Task) -> bool:
+    return task.unsettled and task.status is not Status.DISCARDED
+
+
 def of_tasks(tasks: Iterable[Task]) -> Iterator[str]:
     for task in tasks:
+        if _may_be_half_merged(task):
+            yield (
+                f"The merge of {task.id} may be half written in {task.plan.root}. Once that can be "
+                "written again, `pibridge status` finishes it or takes it back."
+            )
         if place := place_of(task):
             yield (
                 f"The edits of {task.id} are in no ref, and are kept in {place}. Go on with "

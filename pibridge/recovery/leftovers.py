@@ -1,6 +1,6 @@
 """What pibridge has left in repositories, and no PIBRIDGE_HOME has a use for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from pibridge.repo.checkout import Checkout
 from pibridge.state.store import Store
 from pibridge.system import paths
 from pibridge.system.text import listing
+from pibridge.task import Task
 from pibridge.workspace import entries
 
 
@@ -30,16 +31,34 @@ def checkout_here() -> Checkout | None:
     return None
 
 
+def by_repository(tasks: Iterable[Task]) -> Iterator[tuple[Path, list[Task]]]:
+    """Tasks whose repository is gone are left out."""
+    alike: dict[tuple[str, str | None], list[Task]] = {}
+    for task in tasks:
+        alike.setdefault((task.plan.root, task.plan.repository), []).append(task)
+    for together in alike.values():
+        if repository := endings.repository_of(together[0]):
+            yield repository, together
+
+
+def of_worktrees() -> set[Path]:
+    return set(filter(None, (entry.common_dir for entry in entries.every())))
+
+
 def repositories(store: Store) -> set[Path]:
     """The git directories that tasks or worktrees lead to, and that of the current directory."""
-    plans = {(task.plan.root, task.plan.repository): task for task in store.tasks()}
-    here = checkout_here()
-    found = [
-        *map(endings.repository_of, plans.values()),
-        *(entry.common_dir for entry in entries.every()),
-        here and here.common_dir,
-    ]
-    return set(filter(None, found))
+    found = {repository for repository, _ in by_repository(store.tasks())} | of_worktrees()
+    return found | {here.common_dir} if (here := checkout_here()) else found
+
+
+def claim_refs(store: Store) -> None:
+    """Note whose they are, where an older release did not or this home has been moved since."""
+    owned = (task for task in store.tasks() if task.change and not task.from_ref)
+    with suppress(GitError, GitMissing, OSError):
+        for repository, tasks in by_repository(owned):
+            if ids := {t.id for t in tasks if refs.owner(repository, t.id) != paths.task_dir(t.id)}:
+                for task_id in ids & refs.by_task(repository).keys():
+                    refs.note_owner(repository, task_id)
 
 
 def orphans(store: Store, repository: Path) -> Iterator[Orphan]:
@@ -54,6 +73,7 @@ def orphans(store: Store, repository: Path) -> Iterator[Orphan]:
 
 def described(repository: Path, task_ids: list[str]) -> str:
     return (
-        f"{repository} has refs of {listing(task_ids)}, which no store has. `pibridge repair` "
-        "makes tasks of them again, and `pibridge gc --older-than` then drops them."
+        f"{repository} has refs of {listing(task_ids)}, which this store lacks. If another "
+        "PIBRIDGE_HOME has those tasks, run `pibridge gc` with that one. If none does, "
+        "`pibridge repair` makes tasks of them again."
     )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -16,9 +17,23 @@ from pibridge.state import copies, database
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store, decoded
 from pibridge.system import files, holders, paths, processes
-from pibridge.task import Attempt, Base, Change, Plan, Request, Run, Status, Task, result_ref
+from pibridge.task import (
+    UNKNOWN_MODEL,
+    Attempt,
+    Base,
+    Change,
+    Plan,
+    Request,
+    Run,
+    Status,
+    Task,
+    result_ref,
+)
+
+T = TypeVar("T")
 
 SET_ASIDE = "damaged-*"
+_UNREAD = "unread"  # lies beside a damaged store until its rows are in the new one
 _ONLY_A_REF = (
     "It was recovered from its ref alone, and may have failed or been merged. Its verify command "
     "is lost: give one when you merge it."
@@ -30,31 +45,36 @@ def set_aside() -> Path:
     processes.kill([runner.process for runner in holders.runners()])
     name = SET_ASIDE.replace("*", f"{time.strftime('%Y%m%d-%H%M%S')}-{time.time_ns() % 1000:03}")
     folder, store = files.private_dir(paths.state_dir() / name), paths.store_file()
+    (folder / _UNREAD).touch()
     # The journal first: SQLite would play it into the next store.
     for path in filter(Path.exists, (store.with_name(f"{store.name}-journal"), store)):
         path.rename(folder / path.name)
     return folder / store.name
 
 
-def recover(store: Store, damaged: Path | None) -> list[Task]:
+def recover(store: Store) -> list[Task]:
     """A row that can still be read counts before the task's folder, and that before its ref."""
     found = {task.id: task for task in filter(None, map(copies.read, copies.ids()))}
-    merges = []
-    if damaged:
-        for (record,) in database.readable_rows(damaged, "tasks", "record"):
-            with suppress(StoreDamaged):
-                task = decoded(record, Task)
-                found[task.id] = task
-        for (record,) in database.readable_rows(damaged, "landings", "record"):
-            with suppress(StoreDamaged):
-                merges.append(decoded(record, MergeRecord))
+    merges: list[MergeRecord] = []
+    unread = sorted(paths.state_dir().glob(f"{SET_ASIDE}/{_UNREAD}"))
+    for damaged in (mark.with_name(paths.store_file().name) for mark in unread):
+        found |= {task.id: task for task in _records(damaged, "tasks", Task)}
+        merges += _records(damaged, "landings", MergeRecord)
     for root in {task.plan.root for task in found.values() if task.times_merged}:
         with suppress(GitError):
             merges += ledger.merges(Checkout.at(root))
     recovered = _add(store, found.values(), list(dict.fromkeys(merges)))
+    for mark in unread:
+        mark.unlink()
     for repository in leftovers.repositories(store):
         recovered += _add(store, list(_from_refs(store, repository)), [])
     return recovered
+
+
+def _records(damaged: Path, table: str, kind: type[T]) -> Iterator[T]:
+    for (record,) in database.readable_rows(damaged, table, "record"):
+        with suppress(StoreDamaged):
+            yield decoded(record, kind)
 
 
 def _add(store: Store, tasks: Iterable[Task], merges: list[MergeRecord]) -> list[Task]:
@@ -86,8 +106,7 @@ def _from_refs(store: Store, repository: Path) -> Iterator[Task]:
         is_here = here and here.common_dir == repository
         checkout = here if here and is_here else Checkout.at(str(repository.parent))
         for task_id, times in refs.by_task(repository).items():
-            owner = refs.owner(repository, task_id)
-            is_anothers = owner and owner != paths.task_dir(task_id) and owner.exists()
+            is_anothers = refs.is_anothers(repository, task_id)
             if result_ref(task_id) in times and not is_anothers and not store.status(task_id):
                 yield _from_ref(checkout, task_id, times[result_ref(task_id)])
                 refs.note_owner(repository, task_id)
@@ -98,7 +117,7 @@ def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
     names = (ref, f"{ref}^{{tree}}", f"{ref}^", f"{ref}^^{{tree}}")
     commit, tree, base_commit, base_tree = git.text("rev-parse", *names).split()
     title = git.text("show", "-s", "--no-show-signature", "--format=%s", commit)
-    plan = Plan(root, "implement", "unknown", timeout=600, pi=(), branch=checkout.branch())
+    plan = Plan(root, "implement", UNKNOWN_MODEL, timeout=600, pi=(), branch=checkout.branch())
     return Task(
         id=task_id,
         request=Request(title, root),
@@ -108,6 +127,7 @@ def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
         ended=made,
         status=Status.UNVERIFIED,
         reason=_ONLY_A_REF,
+        from_ref=True,
         attempts=(Attempt(plan.model, Status.UNVERIFIED),),
         change=Change(
             Base(base_commit, base_tree), commit, tree, trees.file_changes(git, base_tree, tree)

@@ -11,15 +11,20 @@ from pibridge.repo.git import retried
 from pibridge.repo.worktree import Worktree
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
-from pibridge.system import paths
+from pibridge.system import files, paths, waits
+from pibridge.system.locks import locked, try_lock
 from pibridge.task import Base, Change, Task
 from pibridge.workspace import entries, overlay, workspace
 
-_ANOTHER_CLONE = "{} is no longer the repository that the task started in"
+_ANOTHER_CLONE = "{} is another clone than the task started in, or the task's refs were deleted."
+_BY_HAND = "Move the old one back, if there is one, or take the edits by hand."
 
 
 def salvage(store: Store, task: Task) -> str | None:
-    """Put the edits that a worker left in its worktree in the task's refs, or say why not."""
+    """Put the edits that a worker left in its worktree in the task's refs, or say why not.
+
+    Callers hold the task's lock, and have read the task since they took it.
+    """
     assert task.unsaved
     try:
         change = _saved(task, task.unsaved.base)
@@ -29,38 +34,61 @@ def salvage(store: Store, task: Task) -> str | None:
     return None
 
 
+def try_again(store: Store, task_id: str) -> None:
+    """For an ended task whose edits could not be saved. One that is in use is left alone."""
+    if lock := try_lock(paths.task_lock(task_id)):
+        try:
+            if (task := store.get(task_id)).unsaved and not task.live:
+                with waits.briefly():
+                    salvage(store, task)
+        finally:
+            lock.release()
+
+
 def make_ready(store: Store, task: Task) -> None:
     """Before an ended task goes on: see that the repository has all of its work, or refuse."""
-    place = task.unsaved.worktree if task.unsaved else paths.task_patch(task.id)
-    kept = f" The worker's edits are kept in {place}." if Path(place).exists() else ""
     if not (task.unsaved or task.change):
         return
+    place = task.unsaved.worktree if task.unsaved else paths.task_patch(task.id)
+    kept = f" The worker's edits are kept in {place}." if Path(place).exists() else ""
     if not Path(task.plan.root).is_dir():
+        there = f", or run `git cherry-pick -n pibridge/{task.id}` where it is now"
         raise Refused(
-            f"{task.plan.root} no longer exists. Move it back, or take the change where the "
-            f"repository is now, with `git cherry-pick -n pibridge/{task.id}`.{kept}"
+            f"{task.plan.root} no longer exists. Move it back{'' if task.unsaved else there}.{kept}"
         )
+    patient = waits.waiter()._replace(patience=max(task.plan.timeout, waits.waiter().patience))
     try:
         checkout = Checkout.at(task.plan.root)
-        if task.unsaved:
-            change = _saved(task, _in_this_clone(checkout, task.unsaved.base))
-            Record(store, task).change_saved(change)
-        elif task.unmerged and task.change and not _has(checkout, task.change.commit):
-            Record(store, task).change_replaced(_from_patch(checkout, task, task.change))
+        if task.unsaved or _has_lost_its_ref(checkout, task):
+            files.private_dir(paths.task_dir(task.id))
+            with locked(paths.task_lock(task.id), task.id), waits.on_behalf_of(patient):
+                _bring_back(store, checkout, store.get(task.id))
     except StoreError:
         raise
     except (PibridgeError, OSError) as error:
         raise Refused(f"{task.id} cannot go on: {error}{kept}") from None
 
 
+def _has_lost_its_ref(checkout: Checkout, task: Task) -> bool:
+    return bool(task.unmerged and task.change and not _has(checkout, task.change.commit))
+
+
+def _bring_back(store: Store, checkout: Checkout, task: Task) -> None:
+    if task.unsaved:
+        change = _saved(task, _in_this_clone(checkout, task.unsaved.base))
+        Record(store, task).change_saved(change)
+    elif task.change and _has_lost_its_ref(checkout, task):
+        Record(store, task).change_replaced(_from_patch(checkout, task, task.change))
+
+
 def _saved(task: Task, base: Base) -> Change | None:
     place, number = task.unsaved, len(task.attempts)
     assert place
-    if entry := entries.around(place.worktree):
+    if entry := entries.with_edits_of(task):
         overlay.sweep(Path(place.worktree))  # if it has to be kept, it is plain files
     checkout = Checkout.at(task.plan.root)
     if not _has(checkout, base.commit):
-        raise GitError(_ANOTHER_CLONE.format(checkout.root) + ".")
+        raise GitError(_ANOTHER_CLONE.format(checkout.root))
 
     def save() -> Change | None:
         if entry:
@@ -82,10 +110,8 @@ def _in_this_clone(checkout: Checkout, base: Base) -> Base:
     if _has(checkout, base.commit):
         return base
     if not _has(checkout, base.tree):
-        raise GitError(
-            _ANOTHER_CLONE.format(checkout.root) + ", and lacks the files that it started from. "
-            "Move the old one back, or take the edits by hand."
-        )
+        lacks = "It lacks the files that the task started from."
+        raise GitError(f"{_ANOTHER_CLONE.format(checkout.root)} {lacks} {_BY_HAND}")
     commit = checkout.git.whole_commit(base.tree, checkout.head(), "pibridge base")
     return replace(base, commit=commit)
 
@@ -93,7 +119,7 @@ def _in_this_clone(checkout: Checkout, base: Base) -> Base:
 def _from_patch(checkout: Checkout, task: Task, lost: Change) -> Change:
     base = _in_this_clone(checkout, lost.base)
     if not paths.task_patch(task.id).exists():
-        raise GitError(_ANOTHER_CLONE.format(checkout.root) + ". Move the old one back.")
+        raise GitError(f"{_ANOTHER_CLONE.format(checkout.root)} {_BY_HAND}")
     tree = trees.patched(checkout.git, base.tree, paths.task_patch(task.id))
     saved = refs.save(checkout, task.id, len(task.attempts), base, tree, task.title)
     return replace(lost, base=base, commit=saved.commit, tree=saved.tree, files=saved.files)

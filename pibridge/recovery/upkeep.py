@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 
 from pibridge.errors import GitError
-from pibridge.recovery import endings
+from pibridge.recovery import kept, leftovers
 from pibridge.repo import refs
 from pibridge.repo.git import require_git
 from pibridge.state import copies
@@ -29,7 +29,8 @@ def tidy(store: Store, kept_worktrees: int) -> None:
     """The light form of `gc`, run as each task ends."""
     if lock := try_lock(paths.state_dir() / "gc.lock"):
         try:
-            trim_worktrees(store, kept_worktrees, dry_run=False)
+            trim_worktrees(kept_worktrees, dry_run=False)
+            leftovers.claim_refs(store)
             drop_tasks(store, surplus(store), dry_run=False)
             sweep(store)
         finally:
@@ -37,7 +38,8 @@ def tidy(store: Store, kept_worktrees: int) -> None:
 
 
 def surplus(store: Store) -> list[Task]:
-    return [task for task in store.ended_before_newest(KEPT_TASKS) if not task.unmerged]
+    old = store.ended_before_newest(KEPT_TASKS)
+    return [task for task in old if not task.unmerged and not kept.must_stay(task)]
 
 
 def drop_tasks(store: Store, doomed: Iterable[Task], dry_run: bool) -> list[str]:
@@ -64,28 +66,23 @@ def described(task: Task) -> str:
 
 def drop_refs(tasks: Sequence[Task]) -> None:
     """Those of a repository that has been moved away stay, until `gc` is run there."""
-    alike: dict[tuple[str, str | None], list[Task]] = {}
-    for task in tasks:
-        alike.setdefault((task.plan.root, task.plan.repository), []).append(task)
-    for together in alike.values():
-        if repository := endings.repository_of(together[0]):
-            with suppress(GitError):
-                refs.drop(repository, [task.id for task in together])
+    for repository, together in leftovers.by_repository(tasks):
+        with suppress(GitError):
+            ours = [task.id for task in together if not refs.is_anothers(repository, task.id)]
+            refs.drop(repository, ours)
 
 
-def trim_worktrees(store: Store, kept: int, dry_run: bool) -> list[str]:
-    """Keep `kept` clean worktrees for each checkout, and any that may hold unsaved edits."""
+def trim_worktrees(most: int, dry_run: bool) -> list[str]:
+    """Keep up to `most` clean worktrees for each checkout, and any that may hold unsaved edits."""
     removed = []
     for found in entries.pools():
         usable = [
             e for e in found if not e.dirty and e.common_dir and e.idle_seconds < IDLE_SECONDS
         ]
         for entry in found:
-            if entry not in usable[:kept] and (lock := entry.try_lock()):
+            if entry not in usable[:most] and (lock := entry.try_lock()):
                 try:
-                    if not entry.may_hold_edits and not any(
-                        map(entry.holds, store.unsaved_places())
-                    ):
+                    if not entry.may_hold_edits:
                         removed.append(f"worktree {entry.folder}")
                         if not dry_run:
                             pool.discard(entry)

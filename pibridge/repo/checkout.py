@@ -57,9 +57,13 @@ class Checkout(NamedTuple):
         return own_dir(self.git_dir)
 
     def remove_own_files(self) -> None:
+        from pibridge.system.locks import try_lock  # slow to import, and dispatch does without
+
         for folder in {self.git_dir / "pibridge", self.common_dir / "pibridge"}:
-            for lock in folder.glob("*.lock"):
-                lock.unlink()
+            for path in folder.glob("*.lock"):
+                if lock := try_lock(path):  # or a task of another PIBRIDGE_HOME has it
+                    lock.release()
+                    path.unlink(missing_ok=True)
             for emptied in (*folder.glob("*"), folder):
                 with suppress(OSError):  # it holds what is another store's
                     emptied.rmdir()

@@ -31,7 +31,7 @@ T = TypeVar("T")
 OLDEST = (2, 34)
 _REMEDY = "Install git 2.34 or later."
 _EXECUTABLE = "GIT_PYTHON_GIT_EXECUTABLE"
-_IF_STALLED = "Mend the git filter or the server that it waits for, or raise the task's timeout."
+_IF_STALLED = "Mend the git filter or the server that it waits for."
 _MOST_TRIES = 5
 _importing = threading.Lock()
 
@@ -152,10 +152,7 @@ class Git(NamedTuple):
         return commit
 
     def require_whole(self, commit: str) -> None:
-        """Fail if anything that it adds has been pruned. Call before a ref is set to it.
-
-        A later `git gc --prune=now` takes the commit too, so no ref ever leads to a broken one.
-        """
+        """Fail if anything that it adds has been pruned. A later pruning takes the commit too."""
         self.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", f"{commit}^!")
 
     def set_refs(self, refs: Mapping[str, str | None]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from pibridge.repo import trees
+from pibridge.repo import pruning, trees
 from pibridge.repo.checkout import Checkout, own_dir
 from pibridge.repo.git import Git
 from pibridge.system import files, paths
@@ -33,6 +33,12 @@ def pending_ref(checkout: Checkout) -> str:
     return f"refs/pibridge-pending/{zlib.crc32(os.fsencode(checkout.git_dir.name)):08x}"
 
 
+def keep(checkout: Checkout, commit: str, *names: str) -> None:
+    """Point refs of our own at a commit that has just been made."""
+    with pruning.safe_from(checkout, commit, lambda: checkout.git.set_refs(dict.fromkeys(names))):
+        checkout.git.set_refs(dict.fromkeys(names, commit))
+
+
 def save(
     checkout: Checkout, task_id: str, number: int | None, base: Base, tree: str, title: str
 ) -> Change:
@@ -41,7 +47,7 @@ def save(
     commit = git.whole_commit(tree, base.commit, f"{title}\n\npibridge task {task_id}\n")
     note_owner(checkout.common_dir, task_id)
     names = [result_ref(task_id), *([attempt_ref(task_id, number)] if number else [])]
-    git.set_refs(dict.fromkeys(names, commit))
+    keep(checkout, commit, *names)
     patch = git.run("diff-tree", "-r", "--binary", "--full-index", base.tree, tree).stdout
     try:
         files.write_atomically(paths.task_patch(task_id), patch)
@@ -50,11 +56,11 @@ def save(
     return Change(base, commit, tree, trees.file_changes(git, base.tree, tree))
 
 
-def keep_for_undo(git: Git, task_id: str, base: Base, before: str, after: str) -> None:
+def keep_for_undo(checkout: Checkout, task_id: str, base: Base, before: str, after: str) -> None:
     """Keep two trees from being pruned while `undo` may need them."""
-    earlier = git.whole_commit(before, base.commit, "before")
-    commit = git.whole_commit(after, earlier, f"merge of {task_id}")
-    git.set_refs({f"{_MERGES}/{task_id}/{commit}": commit})
+    earlier = checkout.git.whole_commit(before, base.commit, "before")
+    commit = checkout.git.whole_commit(after, earlier, f"merge of {task_id}")
+    keep(checkout, commit, f"{_MERGES}/{task_id}/{commit}")
 
 
 def note_owner(common_dir: Path, task_id: str) -> None:
@@ -69,6 +75,11 @@ def owner(common_dir: Path, task_id: str) -> Path | None:
     with suppress(FileNotFoundError):
         return Path(os.fsdecode(paths.owner_note(common_dir, task_id).read_bytes()))
     return None
+
+
+def is_anothers(common_dir: Path, task_id: str) -> bool:
+    folder = owner(common_dir, task_id)
+    return bool(folder and folder != paths.task_dir(task_id) and folder.exists())
 
 
 def by_task(common_dir: Path) -> dict[str, dict[str, float]]:

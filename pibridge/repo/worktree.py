@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from pibridge.errors import GitError, SetupError
-from pibridge.repo import snapshot, trees
+from pibridge.repo import pruning, snapshot, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git, nul_separated
 from pibridge.system import files
@@ -83,10 +83,19 @@ class Worktree:
         answer = self.git.text("check-ignore", "-z", "--stdin", input=question, accept=(0, 1, 128))
         return [name.removeprefix("./") for name in answer.split("\0")[:-1]]
 
-    def point_head(self, commit: str) -> None:
+    def point_head(self, commit: str, before: str | None = None) -> None:
         """Keep `commit` from being pruned for as long as the worktree is in use, or is kept."""
         git = self.git.using(GIT_DIR=str(registration_of(self.own_dir)))
-        git.run("update-ref", "--no-deref", "HEAD", commit)
+
+        def point_at(target: str | None) -> None:
+            if target:
+                git.run("update-ref", "--no-deref", "HEAD", target)
+
+        def take_back() -> None:
+            point_at(before or self.checkout.head())
+
+        with pruning.safe_from(self.checkout, commit, take_back):
+            point_at(commit)
 
     def relink(self) -> None:
         """Put back the `.git` file by which git knows the folder as a worktree."""

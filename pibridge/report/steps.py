@@ -16,6 +16,7 @@ class Voice(NamedTuple):
     resume: str
     resume_with_model: str
     undo: str
+    cancel: str
     discard: str
     rest: str
 
@@ -29,6 +30,7 @@ CLI = Voice(
     resume="`pibridge continue {id} MESSAGE`",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
     undo="`pibridge undo {id}`",
+    cancel="`pibridge cancel {id}`",
     discard="`pibridge cancel {id} --discard`",
     rest="`pibridge result {id} --json`",
 )
@@ -41,6 +43,7 @@ MCP = Voice(
     resume="pi_continue",
     resume_with_model="pi_continue with another model",
     undo="pi_merge with undo",
+    cancel="pi_cancel",
     discard="pi_cancel with discard",
     rest='pi_diff with path ":report"',
 )
@@ -53,6 +56,7 @@ KEYS = Voice(
     resume="key c",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
     undo="key u",
+    cancel="key x",
     discard="key x",
     rest="key 4",
 )
@@ -91,8 +95,10 @@ def steered(task: Task) -> str:
     return f"{task.id} will read that once its current tool has ended."
 
 
-def next_step(task: Task, voice: Voice) -> str:
+def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
     words = {name: spelling.format(id=task.id) for name, spelling in voice._asdict().items()}
+    if is_stopped:
+        return f"It cannot go on until its runner does. End it with {words['cancel']}."
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
     has_finished = bool(task.files and task.attempts[-1].status in _WORKER_FINISHED)

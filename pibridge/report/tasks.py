@@ -42,7 +42,7 @@ def headline(view: TaskView, now: float) -> str:
 
 def report(view: TaskView, voice: Voice, now: float, limit: int | None = None) -> str:
     """With no limit, everything that is stored."""
-    first, last = headline(view, now), f"Next: {steps.next_step(view.task, voice)}"
+    first, last = headline(view, now), f"Next: {steps.next_step(view.task, voice, view.is_stopped)}"
     parts = [
         part._replace(text=printable(part.text)) for part in _parts(view, not limit) if part.text
     ]

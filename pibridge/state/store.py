@@ -77,6 +77,8 @@ class Store(Database):
         ids = self.ids(start) if start != "t-" and start.isascii() else []
         if len(ids) > 1:
             raise UsageError(f"{prefix!r} fits {listing(ids)}. Give more of the id.")
+        if not ids and start != "t-" and (lost := copies.ids(start)):
+            raise UsageError(f"The store has lost {listing(lost)}. Run `pibridge repair`.")
         if not ids:
             raise UsageError(f"There is no task {prefix[:40]!r}. The status listing has the ids.")
         return self.get(ids[0])

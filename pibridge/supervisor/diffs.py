@@ -7,7 +7,7 @@ from pathlib import Path
 from pibridge.errors import Refused
 from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
-from pibridge.system.paths import current_dir
+from pibridge.system.paths import current_dir, task_patch
 from pibridge.task import Task
 
 
@@ -52,11 +52,19 @@ def _range(task: Task, attempt: int | None) -> tuple[str, str]:
     if attempt is None:
         if not task.change:
             raise Refused(f"{task.id} is {task.status}, and has no changes{' yet' * task.live}.")
+        _refuse_if_lost(task, task.change.commit)
         return task.change.base.commit, task.change.commit
     commit = Checkout.at(task.plan.root).git.resolve(refs.attempt_ref(task.id, attempt))
     if not commit:
         raise Refused(f"{task.id} has no saved attempt {attempt}; it made {len(task.attempts)}.")
     return f"{commit}^", commit
+
+
+def _refuse_if_lost(task: Task, commit: str) -> None:
+    if not Checkout.at(task.plan.root).git.resolve(f"{commit}^{{tree}}"):
+        copy = task_patch(task.id)
+        kept = f" A copy is kept in {copy}." if copy.exists() else ""
+        raise Refused(f"The repository no longer has the change of {task.id}.{kept}")
 
 
 def _pathspecs(task: Task, paths: Sequence[str]) -> list[str]:

@@ -20,7 +20,17 @@ from pibridge.supervisor import planning
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare, launch_detached
 from pibridge.system.text import listing
-from pibridge.task import RUNNER, Check, Outcome, Request, Run, Status, Task, refuse_recursion
+from pibridge.task import (
+    RUNNER,
+    UNKNOWN_MODEL,
+    Check,
+    Outcome,
+    Request,
+    Run,
+    Status,
+    Task,
+    refuse_recursion,
+)
 
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
@@ -59,7 +69,8 @@ def resume(prefix: str, message: str, model: str | None = None, spare: Spare | N
     settings = load_settings()
     with Store() as store:
         task = _ended(store, prefix, settings, "Steer it, or wait for it to end.")
-        plan = planning.with_models(task.plan, task.request, settings, model or task.model)
+        last = None if task.model == UNKNOWN_MODEL else task.model
+        plan = planning.with_models(task.plan, task.request, settings, model or last)
         run = Run(
             "work",
             _new_mark(task.id),
@@ -88,6 +99,8 @@ def merge(
         if verify and verify.strip():
             planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
             check = Check(verify, task.plan.directory)
+        elif task.from_ref and not task.plan.check:
+            raise Refused(f"{task.id} has lost its verify command, and may have failed. Give one.")
         mark = _new_mark(task.id)
         run = Run("merge", mark, check=check, edit_tests=edit_tests, before=task.status)
         # A task that had no command keeps this one, so that no later merge goes unchecked.

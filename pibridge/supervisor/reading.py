@@ -88,15 +88,12 @@ def count_reported(characters: Mapping[str, int]) -> None:
 def _views(store: Store, tasks: Iterable[Task]) -> list[TaskView]:
     places = Slots(store).waiting()
 
-    def progress(task: Task) -> Progress:
+    def view(task: Task) -> TaskView:
+        if not task.live:
+            return TaskView(task, kept_in=kept.place_of(task))
         told = transcript.get_progress(task.id)
         if stopping.is_stopped(task):
-            return Progress(
-                f"its runner is stopped; `pibridge cancel {task.id}` ends it", told.usage
-            )
-        return Progress(told.activity, told.usage, places.get(task.id) or None)
+            return TaskView(task, Progress("its runner is stopped", told.usage), is_stopped=True)
+        return TaskView(task, Progress(told.activity, told.usage, places.get(task.id) or None))
 
-    return [
-        TaskView(task, progress(task)) if task.live else TaskView(task, kept_in=kept.place_of(task))
-        for task in tasks
-    ]
+    return list(map(view, tasks))

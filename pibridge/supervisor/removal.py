@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from pibridge.repo.checkout import Checkout
 from pibridge.state import reserve
 from pibridge.state.store import Store
 from pibridge.supervisor import control
-from pibridge.system import files, paths, waits
+from pibridge.system import files, paths
 from pibridge.system.text import listing
 from pibridge.task import Status, Task
 from pibridge.workspace import entries, pool
@@ -36,16 +36,20 @@ def gc(older_than: float | None = None, dry_run: bool = False) -> Collected:
     before = -1.0 if older_than is None else time.time() - older_than
     done = Collected([], [])
     reserve.release_if_full()
-    with upkeep.alone(), Store() as store:
-        repositories = leftovers.repositories(store)  # while tasks and worktrees still lead there
+    with upkeep.alone(), ExitStack() as stack:
+        repositories = leftovers.of_worktrees()
         if not dry_run:  # first, since all else needs room
-            done.removed.extend(upkeep.trim_worktrees(store, 0, dry_run))
+            done.removed.extend(upkeep.trim_worktrees(0, dry_run))
+        store = stack.enter_context(Store())
+        repositories |= leftovers.repositories(store)  # while tasks still lead there
+        if not dry_run:
+            leftovers.claim_refs(store)
         unrecorded = endings.reap(store, store.unfinished_tasks())
         try:
             done.removed.extend(_drop_tasks(store, before, dry_run))
         except StoreFull as error:
             done.kept.append(str(error))
-        done.removed.extend(upkeep.trim_worktrees(store, 0, dry_run))
+        done.removed.extend(upkeep.trim_worktrees(0, dry_run))
         for repository in repositories:
             _clear(store, repository, before, dry_run, done)
         tasks = (unrecorded.get(task.id, task) for task in store.tasks())
@@ -66,12 +70,11 @@ def out_of_place() -> list[str]:
 
 def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
     for task in store.tasks():
-        if task.unsaved and not task.live and not dry_run:
-            with waits.briefly():
-                saving.salvage(store, task)
+        if task.unsaved and not dry_run:
+            saving.try_again(store, task.id)
     doomed = {task.id: task for task in upkeep.surplus(store)}
     for task in store.tasks():
-        if task.ended and task.ended <= ended_before and not _has_unsaved_edits(task):
+        if task.ended and task.ended <= ended_before and not kept.must_stay(task):
             doomed[task.id] = task
     removed = upkeep.drop_tasks(store, doomed.values(), dry_run)
     if not dry_run:
@@ -80,10 +83,6 @@ def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
             upkeep.drop_refs([task for task in discarded if not store.merges_of(task.id)])
         upkeep.sweep(store)
     return removed
-
-
-def _has_unsaved_edits(task: Task) -> bool:
-    return bool(task.unsaved and entries.around(task.unsaved.worktree))
 
 
 def _clear(store: Store, repository: Path, before: float, dry_run: bool, done: Collected) -> None:
@@ -138,7 +137,7 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
         if any(control.cancel(task.id).live for task in live):
             raise Refused("A task has not stopped yet. Try again in a moment.")
         tasks, repositories = store.tasks(), leftovers.repositories(store)
-        checkouts = list(_checkouts(tasks))
+        checkouts = {one.root: one for one in _checkouts(tasks)}.values()
         for checkout in checkouts:
             with receipts.settled(store, checkout):
                 ledger.drop(checkout, str(store.path))
@@ -146,7 +145,7 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
             removed = upkeep.drop_tasks(store, tasks, dry_run)
             for entry in entries.every():
                 entry.mark_expendable()
-            removed += upkeep.trim_worktrees(store, 0, dry_run)
+            removed += upkeep.trim_worktrees(0, dry_run)
         for repository in repositories:
             pool.unregister_vanished(repository)
         for checkout in checkouts:
@@ -155,6 +154,8 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
 
 
 def _checkouts(tasks: list[Task]) -> Iterator[Checkout]:
+    if here := leftovers.checkout_here():  # its tasks may have been dropped already
+        yield here
     for root in {task.plan.root for task in tasks if task.plan.has_worktree}:
         with suppress(GitError):  # it is gone
             yield Checkout.at(root)

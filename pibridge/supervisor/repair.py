@@ -24,7 +24,7 @@ def repair() -> Repaired:
             raise problem
         damaged = rebuilding.set_aside() if problem else None
         with Store() as store:
-            recovered = rebuilding.recover(store, damaged)
+            recovered = rebuilding.recover(store)
             endings.reap(store, store.unfinished_tasks())
             tasks = [store.get(task.id) for task in recovered]
             return Repaired(damaged, tasks, [*kept.of_tasks(tasks), *kept.unknown_to(store)])

@@ -18,6 +18,7 @@ _LOCKS = Path("/proc/locks")
 class Holder(NamedTuple):
     process: psutil.Process
     name: str
+    words: list[str]  # its command line
     is_stopped: bool
     task: str | None  # whose runner it is
     is_ours: bool  # a runner of this PIBRIDGE_HOME
@@ -46,7 +47,7 @@ def of_pids(pids: Iterable[int | None]) -> list[Holder]:
             # A runner works in its task's folder, whichever release started it.
             is_ours = bool(task and Path(process.cwd()).resolve() == paths.task_dir(task))
             is_stopped = process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-            found.append(Holder(process, process.name(), is_stopped, task, is_ours))
+            found.append(Holder(process, process.name(), words, is_stopped, task, is_ours))
     return found
 
 

@@ -1,11 +1,12 @@
 """The entries of the pool of worktrees, as folders: `worktrees/<checkout>/<entry>/`.
 
-Two empty files say what may be done with one, whatever the store says or fails to say:
+Empty files say what may be done with one, whatever the store says or fails to say:
 
 - `dirty` is there from the lease until the entry is handed back. A dirty entry that nobody has
   locked is never leased again.
 - `expendable` says that a dirty entry holds nothing that is not saved elsewhere. Without it, the
   entry may have the only copy of a worker's edits, and nothing removes it.
+- `of-<task>` names the task whose worker has had the entry since it was leased.
 """
 
 import os
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from pibridge.system import files, paths
+from pibridge.task import Task
 
 if TYPE_CHECKING:
     from pibridge.system.locks import Lock
@@ -57,13 +59,20 @@ class PoolEntry(NamedTuple):
 
     def mark_clean(self) -> None:
         (self.folder / "dirty").unlink()
-        self.mark_precious()  # the next to lease it may be an older release, which sets no mark
+        for mark in (*self.folder.glob("of-*"), self.folder / "expendable"):
+            mark.unlink(missing_ok=True)  # an older release may lease it next, and sets none
 
     def mark_expendable(self) -> None:
         (self.folder / "expendable").touch()
 
-    def mark_precious(self) -> None:
+    def mark_precious(self, task_id: str) -> None:
+        (self.folder / f"of-{task_id}").touch()
         (self.folder / "expendable").unlink(missing_ok=True)
+
+    def is_of(self, task_id: str) -> bool:
+        """One that an older release leased names no task."""
+        names_none = self.may_hold_edits and not any(self.folder.glob("of-*"))
+        return self.dirty and (self._has(f"of-{task_id}") or names_none)
 
     def _has(self, name: str) -> bool:
         return (self.folder / name).exists()
@@ -82,7 +91,8 @@ def every() -> Iterator[PoolEntry]:
     return (entry for pool in pools() for entry in pool)
 
 
-def around(worktree: str) -> PoolEntry | None:
-    """The entry of a worktree that a record names, if it is the pool's and not given back."""
-    found = next((entry for entry in every() if entry.holds(Path(worktree))), None)
-    return found if found and found.dirty and files.is_real_dir(Path(worktree)) else None
+def with_edits_of(task: Task) -> PoolEntry | None:
+    """The entry that the task's record names, unless it has been given back or leased again."""
+    if not task.unsaved or not files.is_real_dir(worktree := Path(task.unsaved.worktree)):
+        return None
+    return next((e for e in every() if e.holds(worktree) and e.is_of(task.id)), None)

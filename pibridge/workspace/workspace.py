@@ -98,14 +98,14 @@ class Workspace:
         """Keep `tree` from being pruned for as long as the workspace is in use, and return it."""
         if tree not in self._held:
             commit = self.worktree.checkout.git.whole_commit(tree, self._head, "in use")
-            self.worktree.point_head(commit)
+            self.worktree.point_head(commit, self._head)
             self._head = commit
             self._held.add(tree)
         return tree
 
-    def worker_starts(self) -> None:
+    def worker_starts(self, task_id: str) -> None:
         """From here on the worktree is kept, until `saved` says that its edits are in a ref."""
-        PoolEntry(self.worktree.own_dir).mark_precious()
+        PoolEntry(self.worktree.own_dir).mark_precious(task_id)
 
     def saved(self, tree: str) -> None:
         PoolEntry(self.worktree.own_dir).mark_expendable()

@@ -111,7 +111,7 @@ def stopped_head_and_one_behind(world):
 def test_cancel_ends_a_stopped_head_and_the_queue_moves_on(world):
     head, behind = stopped_head_and_one_behind(world)
     until(lambda: f"held by {head}, which is stopped" in activity(world, behind))
-    assert f"`pibridge cancel {head}`" in activity(world, head)
+    assert f"`pibridge cancel {head}`" in world.cli("result", head).stdout
     task = world.json("cancel", head)
     assert task["status"] == "cancelled" and world.result(behind)["status"] == "merged"
     until(lambda: not world.processes())

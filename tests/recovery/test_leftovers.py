@@ -9,6 +9,16 @@ from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, until
 
 from pibridge.demo.model import write
 
+# As the task's ref is set, a gc starts that has not seen it, and takes its commit a second later.
+SLOW_GC = """#!/bin/sh
+case "$*" in *"update-ref --stdin") ;; *) exec {real} "$@";; esac
+{real} "$@" || exit
+mkdir {folder}/once 2>/dev/null || exit 0
+cd {folder}/repo/.git
+object=objects/$(sed 's|..|&/|' refs/pibridge/t-*)
+sh -c 'sleep 1; rm -f "$0"; touch {folder}/pruned' "$object" --prune=now >/dev/null 2>&1 &
+echo "$! host" > gc.pid
+"""
 WITHOUT_ROOTS_POWERS = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
 
 
@@ -41,6 +51,16 @@ def test_git_gc_again_and_again_loses_nothing(world):
     assert [(task["status"], task["reason"]) for task in tasks] == [("merged", "")] * 6
     assert [world.read(f"f{n}") for n in range(6)] == list("012345")
     world.git("fsck", "--no-dangling")
+
+
+@pytest.mark.thorough
+def test_a_git_gc_that_looked_before_a_ref_was_set_leaves_no_broken_ref(world):
+    world.add_program("git", SLOW_GC.format(folder=world.folder, real=world.programs / "git"))
+    task = world.exec(world.script(FIX), "--merge", "hold")
+    until(lambda: not world.processes())
+    assert (world.folder / "pruned").exists() and task["status"] == "verified"
+    world.git("fsck", "--no-dangling")
+    assert world.git("show", f"{task['ref']}:calc.py") + "\n" == FIXED
 
 
 @pytest.mark.all_real
@@ -88,3 +108,29 @@ def test_gc_takes_the_refs_and_entries_that_nothing_needs(world, gone):
     assert world.json("gc", "--older-than", "0")["kept"] == []
     assert (world.git("for-each-ref"), set(os.listdir(world.repo / ".git/worktrees"))) == before
     assert "a * b" in world.cli("diff", anothers, env=elsewhere).stdout
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("why", ["its home was renamed", "an older release made them"])
+def test_gc_claims_its_refs_so_that_no_other_home_takes_them(world, why):
+    home = world.folder / "other"
+    task_id = world.exec(world.script(WRONG), env={"PIBRIDGE_HOME": str(home)})["id"]
+    until(lambda: not world.processes())
+    if why == "its home was renamed":
+        home = home.rename(world.folder / "renamed")
+    else:
+        shutil.rmtree(world.repo / ".git/pibridge/tasks")
+        assert "If another PIBRIDGE_HOME" in world.json("gc", "--older-than", "0")["kept"][0]
+        assert world.json("repair")["recovered"] == [task_id]
+    world.json("gc", env={"PIBRIDGE_HOME": str(home)})
+    assert world.json("gc", "--older-than", "0")["kept"] == []
+    assert "a * b" in world.git("show", f"pibridge/{task_id}")
+
+
+@pytest.mark.thorough
+def test_a_purge_takes_the_ledger_of_tasks_that_are_long_gone(world):
+    world.exec(world.script(FIX))
+    until(lambda: not world.processes())
+    world.json("gc", "--older-than", "0")
+    assert world.cli("uninstall", "--purge").returncode == 0
+    assert not (world.repo / ".git/pibridge").exists()

@@ -3,10 +3,12 @@
 import os
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, until
+from merge_faults import FAULT, KILL
 from queues import held_back
 from small_disk import state_on_small_disk
 
@@ -19,10 +21,10 @@ def clone_again(world):
     return moved
 
 
-def edited_and_killed(world):
+def edited_and_killed(world, step=FIX):
     """A task whose runner died while the only copy of its edits was in the worktree."""
     gate = Gate()
-    task_id = world.start(world.script(FIX, gate))
+    task_id = world.start(world.script(step, gate))
     gate.wait()
     world.runner(task_id).kill()
     return task_id
@@ -62,7 +64,9 @@ def test_a_held_task_outlasts_its_repository(world):
     task_id = world.exec(world.script(FIX, write("b.bin", "\0\1")), "--merge", "hold")["id"]
     shutil.rmtree(clone_again(world))
     world.json("gc")
-    assert "+    return a + b" in Path(world.json("result", task_id)["kept_in"]).read_text()
+    patch = world.json("result", task_id)["kept_in"]
+    assert "+    return a + b" in Path(patch).read_text()
+    assert patch in world.cli("diff", task_id).stderr
     assert world.json("merge", task_id)["status"] == "merged"
     assert (world.read("calc.py"), world.read("b.bin")) == (FIXED, "\0\1")
 
@@ -87,6 +91,7 @@ def test_a_store_that_was_moved_away_costs_no_edits(world):
     kept = world.json("gc", "--older-than", "0")["kept"]
     assert task_id in kept[0] and "pibridge repair" in kept[0]
     assert "pibridge repair" in world.cli("status").stdout
+    assert "pibridge repair" in world.cli("result", task_id).stderr
     assert world.json("repair")["recovered"] == [task_id]
     assert world.json("merge", task_id)["status"] == "merged" and world.read("calc.py") == FIXED
 
@@ -103,6 +108,57 @@ def test_edits_that_no_record_names_are_kept_and_named(world):
     assert edited.read_text() == FIXED and str(edited.parents[1]) in sentence
     assert "no task has them" in world.cli("uninstall", "--purge").stderr
     assert edited.exists()
+
+
+@pytest.mark.thorough
+def test_a_record_that_is_out_of_date_does_not_take_another_tasks_worktree(world):
+    gate = Gate()
+    first = world.start(world.script(FIX, gate), "--merge", "hold")
+    gate.wait()
+    outdated = (record := world.state / "tasks" / first / "record.json").read_bytes()
+    gate.open()
+    world.result(first)
+    until(lambda: not world.processes())
+    second = edited_and_killed(world, write("other", ""))  # in the same worktree
+    record.write_bytes(outdated)  # as if the disk had had no room for the later copies
+    (world.state / "tasks.sqlite").unlink()
+    world.json("repair")
+    changed = [[file["path"] for file in task["files"]] for task in world.result(first, second)]
+    assert changed == [["calc.py"], ["other"]]
+
+
+@pytest.mark.thorough
+def test_gc_does_not_save_old_edits_over_a_follow_up(world):
+    world.commit({".gitattributes": "*.one filter=one\n*.two filter=two\n"})
+    for name in ("one", "two"):
+        world.git("config", f"filter.{name}.clean", f"{world.pause(name)}; cat")
+        last = world.start(world.script(write(f"x.{name}", "x")), "--merge", "hold", verify="true")
+        world.paused(name)
+        assert world.json("cancel", last)["kept_in"]
+    world.resume("two")
+    (world.folder / "one.reached").unlink()
+    with ThreadPoolExecutor() as pool:
+        collected = pool.submit(world.json, "gc")
+        world.paused("one")
+        world.json("continue", last, world.script(write("follow-up", "")))
+        world.resume("one")
+        collected.result()
+    assert [file["path"] for file in world.result(last)["files"]] == ["follow-up", "x.two"]
+
+
+@pytest.mark.thorough
+def test_gc_keeps_a_task_whose_merge_is_half_written_and_out_of_reach(world):
+    fault = f"os.rename({str(world.repo)!r}, {str(world.folder / 'away')!r}); {KILL}"
+    (world.folder / "sitecustomize.py").write_text(FAULT.format(at=3, fault=fault))
+    before = world.checkout_state()
+    task_id = world.start(world.script(FIX, write("a", "")), env={"PYTHONPATH": str(world.folder)})
+    until(lambda: not world.processes())
+    (sentence, *_) = world.json("gc", "--older-than", "0", cwd=world.home)["kept"]
+    assert f"{task_id} may be half written" in sentence
+    (world.folder / "away").rename(world.repo)
+    assert world.checkout_state() != before
+    world.json("status")
+    assert world.checkout_state() == before
 
 
 def overwrite_a_page(path, seed):
@@ -149,7 +205,8 @@ def test_repair_makes_tasks_of_refs_when_the_state_folder_is_gone(world):
     assert task_id in world.json("gc")["kept"][0]
     assert world.json("repair")["recovered"] == [task_id]
     assert "a * b" in world.cli("diff", task_id).stdout
-    assert world.status(task_id) == "unverified"
+    assert "lost its verify command" in world.cli("merge", task_id).stderr
+    assert world.json("continue", task_id, world.script())["model"] == "mock/weak"
     assert world.json("merge", task_id, "--verify", VERIFY)["status"] == "verify_failed"
     assert world.json("merge", task_id, "--verify", "true")["status"] == "merged"
 
