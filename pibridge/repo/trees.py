@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pibridge.errors import GitError
 from pibridge.repo.git import Git, nul_separated, require_git
 from pibridge.system import files
 from pibridge.system.text import storable
@@ -138,6 +139,8 @@ def merge(git: Git, base: str, ours: str, theirs: str) -> Merged:
         return _merge_in_a_folder(git, root, *sides)
     options = ("--write-tree", "-z", "--name-only", "--no-messages")
     done = git.run("merge-tree", *options, *sides, accept=(0, 1))
+    if not done.stdout:  # it exits as for a conflict, when a side has just been pruned
+        raise GitError(f"git merge-tree failed: {done.stderr.decode(errors='replace').strip()}")
     tree, *conflicts = os.fsdecode(done.stdout).split("\0")[:-1]
     # A directory rename can conflict without any one file doing so.
     return Merged(tree, tuple(conflicts or ["a renamed directory"] * done.returncode))
