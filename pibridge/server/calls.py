@@ -9,7 +9,7 @@ import anyio
 from msgspec import UnsetType
 from msgspec.structs import replace
 
-from pibridge.errors import StoreBusy, UsageError
+from pibridge.errors import Stalled, StoreBusy, UsageError
 from pibridge.report import figures, steps, tables, tasks
 from pibridge.server import parsing, tools, workdir
 from pibridge.server.threads import in_thread
@@ -23,6 +23,11 @@ T = TypeVar("T")
 _PROGRESS_SECONDS = 1.0
 _STORE_SECONDS = 2.0
 _MOST_KEPT = 3
+_LEAST_ACTION_SECONDS = 20.0
+_STILL_AT_IT = (
+    "This is still waiting for git or the task store, and goes on. Ask pi_result later; if "
+    "nothing has changed, the same command in a terminal says what it waits for."
+)
 _PAGE = tasks.REPLY_CHARACTERS - 200
 
 
@@ -73,7 +78,12 @@ class Call:
         return "\n\n".join(texts)
 
     async def _see_through(self, action: Callable[..., Task], *arguments: object) -> list[TaskView]:
-        return await self._follow(await in_thread(action, *arguments))
+        # It may first have to save a worker's edits, for which a git filter can take long.
+        with anyio.move_on_after(max(self._max_wait, _LEAST_ACTION_SECONDS)) as limit:
+            task = await in_thread(action, *arguments, may_be_left=True)
+        if limit.cancelled_caught:
+            raise Stalled(_STILL_AT_IT)
+        return await self._follow(task)
 
     async def _follow(self, task: Task) -> list[TaskView]:
         return await self._wait(await in_thread(_looked_at_again, [TaskView(task)]))

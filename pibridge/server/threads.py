@@ -9,6 +9,9 @@ from anyio import CapacityLimiter, to_thread
 T = TypeVar("T")
 
 
-async def in_thread(function: Callable[..., T], *arguments: object) -> T:
+async def in_thread(function: Callable[..., T], *arguments: object, may_be_left: bool = False) -> T:
     """With any limit, enough stuck calls would stop the rest. anyio's would stop the wire too."""
-    return await to_thread.run_sync(function, *arguments, limiter=CapacityLimiter(math.inf))
+    unlimited = CapacityLimiter(math.inf)
+    return await to_thread.run_sync(
+        function, *arguments, abandon_on_cancel=may_be_left, limiter=unlimited
+    )

@@ -138,3 +138,31 @@ def test_a_task_that_vanishes_fails_only_the_calls_that_wait_for_it(world):
         assert "no task" in wire.text(0)
         gate.open()
         assert " merged " in wire.text(1)
+
+
+@pytest.mark.thorough
+def test_a_call_outlasts_a_busy_store_and_still_names_its_task(world):
+    gate = Gate()
+    with served(world, wait="5s") as wire:
+        wire.greet()
+        wire.call(0, "pi_execute", task=world.script(FIX, gate), verify=VERIFY)
+        gate.wait()
+        with closing(sqlite3.connect(world.state / "tasks.sqlite")) as store:
+            store.execute("BEGIN EXCLUSIVE")
+            assert "store is busy" in (text := wire.text(0))
+        gate.open()
+        assert world.result(id_in(text))["status"] == "merged"
+
+
+@pytest.mark.thorough
+def test_a_merge_that_a_git_filter_stalls_is_answered_in_time_and_goes_on(world):
+    world.commit({".gitattributes": "calc.py filter=slow\n"})
+    task_id, _ = held_task(world, FIX)
+    world.git("config", "filter.slow.clean", f"{world.pause('filter')}; cat")
+    kept = world.json("cancel", task_id)["kept_in"]
+    with served(world, wait="1s") as wire:
+        wire.greet()
+        wire.call(0, "pi_merge", taskId=task_id)
+        assert kept in at_once(wire, "pi_status") and "goes on" in wire.text(0)
+        world.resume("filter")
+        until(lambda: world.status(task_id) == "merged")

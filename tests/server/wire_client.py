@@ -48,9 +48,9 @@ class Wire:
 
 
 @contextmanager
-def served(world, command=(PIBRIDGE,)):
+def served(world, command=(PIBRIDGE,), wait="120s"):
     log = world.folder / "server.log"
-    command = [*command, "serve", "--max-wait", "120s"]
+    command = [*command, "serve", "--max-wait", wait]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with log.open("wb") as errors:
         process = subprocess.Popen(command, cwd=world.repo, env=world.env, stderr=errors, **pipes)
