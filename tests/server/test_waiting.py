@@ -135,7 +135,7 @@ def test_a_task_that_vanishes_fails_only_the_calls_that_wait_for_it(world):
         time.sleep(0.5)
         with store:
             store.execute("DELETE FROM tasks WHERE id = ?", [gone])
-        assert "no task" in wire.text(0)
+        assert f"has lost {gone}" in wire.text(0)
         gate.open()
         assert " merged " in wire.text(1)
 
