@@ -34,7 +34,7 @@ class Tether:
         self._door.bind(str(self._address))
         self._door.listen()
 
-    def attach(self, target):
+    def attach(self, target, has_riders):
         """Return the runner's process. The hook will hold it at the step with the id `target`."""
         connection, _ = self._door.accept()
         self._address.unlink()
@@ -42,7 +42,7 @@ class Tether:
             connection.settimeout(PATIENCE)
             self._line = connection.makefile("rw")
         runner = psutil.Process(json.loads(self._line.readline()))
-        self._send({"target": target, "log": str(self._log)})
+        self._send({"target": target, "has_riders": has_riders, "log": str(self._log)})
         return runner
 
     def next_hold(self):

@@ -102,7 +102,7 @@ class Trial:
         scene, head = self.scene, self.scene.jobs[0]
         scene.world.configure(**kinds.settings_for(self.plan))
         scene.start(head)
-        head.runner = self.tether.attach(self.plan.target)
+        head.runner = self.tether.attach(self.plan.target, has_riders=len(scene.jobs) > 1)
         why, self.step = self.tether.next_hold()
         if why == "turn":
             scene.queue_the_riders()

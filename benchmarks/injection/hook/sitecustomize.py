@@ -31,6 +31,7 @@ class Steps:
         self.tell(os.getpid())
         order = json.loads(benchmark.readline())
         self.target, self.awaits_turn = order["target"], True
+        self.has_riders, self.is_due = order["has_riders"], False
         self.log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
     def tell(self, news):
@@ -52,8 +53,10 @@ class Steps:
             if self.awaits_turn and detail.endswith("/merge.lock"):
                 self.awaits_turn = False
                 self.hold("turn", step)
-            if step[:2] == self.target:
-                self.awaits_turn = False
+            self.is_due |= step[:2] == self.target
+            # Riders join at the turn, and a step of another thread may come just before that.
+            if self.is_due and not (self.awaits_turn and self.has_riders):
+                self.awaits_turn = self.is_due = False
                 self.hold("target", step)
 
 
