@@ -59,7 +59,7 @@ def _without_users_edits(git: Git, change: Change, merges: Sequence[MergeRecord]
     """The task's result, with the other tasks' changes and nothing else."""
     tree = change.tree
     for one in merges:
-        if not all(git.resolve_all(one.before, one.after)):
+        if not git.has(one.before, one.after):
             continue  # its task has been dropped, and its trees pruned
         merged = trees.merge(git, one.before, tree, one.after)
         if merged.conflicts:  # they build on the user's edits, so take those made until then

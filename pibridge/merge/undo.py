@@ -28,7 +28,7 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
     now = target = snapshot(checkout).tree
     merges = live.store.merges_of(task.id)
     for merge in reversed(merges):
-        if not all(checkout.git.resolve_all(merge.before, merge.after)):
+        if not checkout.git.has(merge.before, merge.after):
             raise Refused(
                 "The repository no longer has the files as they were around its merge: it is "
                 "another clone, or the task's refs were deleted. Revert it by hand."

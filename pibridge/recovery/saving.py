@@ -70,7 +70,7 @@ def make_ready(store: Store, task: Task) -> None:
 
 
 def _has_lost_its_ref(checkout: Checkout, task: Task) -> bool:
-    return bool(task.unmerged and task.change and not _has(checkout, task.change.commit))
+    return bool(task.unmerged and task.change and not checkout.git.has(task.change.commit))
 
 
 def _bring_back(store: Store, checkout: Checkout, task: Task) -> None:
@@ -87,7 +87,7 @@ def _saved(task: Task, base: Base) -> Change | None:
     if entry := entries.with_edits_of(task):
         overlay.sweep(Path(place.worktree))  # if it has to be kept, it is plain files
     checkout = Checkout.at(task.plan.root)
-    if not _has(checkout, base.commit):
+    if not checkout.git.has(base.commit):
         raise GitError(_ANOTHER_CLONE.format(checkout.root))
 
     def save() -> Change | None:
@@ -107,9 +107,9 @@ def _saved(task: Task, base: Base) -> Change | None:
 
 def _in_this_clone(checkout: Checkout, base: Base) -> Base:
     """A new clone lacks the base's commit. It has the same files, if they had been committed."""
-    if _has(checkout, base.commit):
+    if checkout.git.has(base.commit):
         return base
-    if not _has(checkout, base.tree):
+    if not checkout.git.has(base.tree):
         lacks = "It lacks the files that the task started from."
         raise GitError(f"{_ANOTHER_CLONE.format(checkout.root)} {lacks} {_BY_HAND}")
     commit = checkout.git.whole_commit(base.tree, checkout.head(), "pibridge base")
@@ -123,7 +123,3 @@ def _from_patch(checkout: Checkout, task: Task, lost: Change) -> Change:
     tree = trees.patched(checkout.git, base.tree, paths.task_patch(task.id))
     saved = refs.save(checkout, task.id, len(task.attempts), base, tree, task.title)
     return replace(lost, base=base, commit=saved.commit, tree=saved.tree, files=saved.files)
-
-
-def _has(checkout: Checkout, name: str) -> bool:
-    return not checkout.git.run("cat-file", "-e", name, accept=(0, 1)).returncode

@@ -135,6 +135,10 @@ class Git(NamedTuple):
         lines = self.text("cat-file", "--batch-check=%(objectname)", input=question).split("\n")
         return [None if line.endswith(" missing") else line for line in lines]
 
+    def has(self, *names: str) -> bool:
+        """Whether all these objects are still there. `resolve` takes a full id on trust."""
+        return all(self.resolve_all(*names))
+
     def write_tree(self) -> str:
         """The tree of the index. A partial clone lacks the blobs outside its sparse checkout."""
         return self.text("write-tree", "--missing-ok")
@@ -153,7 +157,11 @@ class Git(NamedTuple):
 
     def require_whole(self, commit: str) -> None:
         """Fail if anything that it adds has been pruned. A later pruning takes the commit too."""
-        self.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", f"{commit}^!")
+        self.require_objects(f"{commit}^!")
+
+    def require_objects(self, *selection: str) -> None:
+        """Fail if an object is missing from the commits that `git rev-list` selects with this."""
+        self.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", *selection)
 
     def set_refs(self, refs: Mapping[str, str | None]) -> None:
         """Point each ref at its commit, or delete it for None: all of them or none."""

@@ -35,7 +35,7 @@ def safe_from(checkout: Checkout, commit: str, take_back: Callable[[], None]) ->
 
 def _require_whole(checkout: Checkout, commit: str) -> None:
     """With the commits before it, which may be as new."""
-    checkout.git.run("rev-list", "--objects", "--quiet", "--missing=allow-promisor", "-3", commit)
+    checkout.git.require_objects("-3", commit)
 
 
 def _outwait(checkout: Checkout) -> bool:

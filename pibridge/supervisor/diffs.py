@@ -61,7 +61,7 @@ def _range(task: Task, attempt: int | None) -> tuple[str, str]:
 
 
 def _refuse_if_lost(task: Task, commit: str) -> None:
-    if not Checkout.at(task.plan.root).git.resolve(f"{commit}^{{tree}}"):
+    if not Checkout.at(task.plan.root).git.has(f"{commit}^{{tree}}"):
         copy = task_patch(task.id)
         kept = f" A copy is kept in {copy}." if copy.exists() else ""
         raise Refused(f"The repository no longer has the change of {task.id}.{kept}")
