@@ -258,14 +258,16 @@ class World:
 
     def checkout_state(self):
         """The checkout's files, index, HEAD, stash and config, byte for byte."""
+        # .git is not entered: a runner may still be removing its journal there.
+        top = [path for path in self.repo.iterdir() if path.name != ".git"]
+        below = [path for one in top if not one.is_symlink() for path in one.rglob("*")]
         files = {
             str(path.relative_to(self.repo)): (
                 path.lstat().st_mode,
                 os.readlink(path) if path.is_symlink() else path.read_bytes(),
             )
-            for path in self.repo.rglob("*")
-            if path.relative_to(self.repo).parts[0] != ".git"
-            and (path.is_symlink() or path.is_file())
+            for path in top + below
+            if path.is_symlink() or path.is_file()
         }
         return files, self.git_state()
 
