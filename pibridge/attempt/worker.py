@@ -15,17 +15,19 @@ from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, ope
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
-from pibridge.system import processes, shell
+from pibridge.system import files, paths, processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
 from pibridge.workspace import launch, levels, provision, survey
 from pibridge.workspace.around_pi import PiAccess, Placement
+from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.launch import Launch
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.vocabulary import Vocabulary
 from pibridge.workspace.workspace import Prepared, Workspace, capture
 
 _MOST_GUARDED = 200  # the guard's list travels in one variable
+_BLAMED_ON_THE_WORKER = (Status.UNREACHABLE, Status.DEGRADED, Status.GAVE_UP, Status.ERROR)
 
 
 class _Place(NamedTuple):
@@ -153,8 +155,9 @@ def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, boo
                 processes.end_adopted()
                 # Withheld values never got there, and a word that equals one is the worker's own.
                 session.scrub(history, Redactor(added.secrets, place.given_secrets, known.has))
+    ending = turn.ending and _unless_a_disk_is_full(turn.ending, history)
     turn = turn._replace(
-        ending=turn.ending and replace(turn.ending, reason=listener.clean(turn.ending.reason)),
+        ending=ending and replace(ending, reason=listener.clean(ending.reason)),
         answer=listener.clean(turn.answer),
         commands=tuple(map(listener.clean, turn.commands)),
         written=tuple(map(place.outward, turn.written)),
@@ -162,6 +165,15 @@ def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, boo
         usage=turn.usage + Usage(incomplete=added.uncounted),
     )
     return turn, listener.called_an_outsider
+
+
+def _unless_a_disk_is_full(ending: Outcome, history: Path) -> Outcome:
+    """Pi reports a write of its own that failed as it does an error from the model's endpoint."""
+    if ending.status not in _BLAMED_ON_THE_WORKER:
+        return ending
+    if full := files.full_among([history.parent, paths.worktrees_dirs()[0]], ending.reason):
+        return Outcome(Status.SETUP_FAILED, str(DiskFull(full[0])))
+    return ending
 
 
 def _placement(order: Order) -> Placement:

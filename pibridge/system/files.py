@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -138,6 +138,13 @@ def is_full(folder: Path, *, nearly: bool = False) -> bool:
     if sys.platform != "win32" and (status := os.statvfs(folder)).f_files and not status.f_favail:
         return True
     return bool(total) and free < (500_000_000 if nearly else min(20_000_000, total // 50))
+
+
+def full_among(folders: Iterable[Path], said: str) -> list[Path]:
+    """Those whose disk is full, given what a program that failed on them has said."""
+    # A program that runs out of room often deletes what it was writing.
+    is_hinted = "no space left on device" in said.lower()
+    return [folder for folder in folders if is_full(folder, nearly=is_hinted)]
 
 
 @contextmanager

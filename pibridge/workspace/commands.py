@@ -26,7 +26,7 @@ _LOOK_BACK_SECONDS = 5
 class DiskFull(SetupError):
     def __init__(self, folder: Path) -> None:
         super().__init__(
-            f"The disk that holds {folder} is full, or filled while the check ran. Free some "
+            f"The disk that holds {folder} is full, or filled while the task ran. Free some "
             "space; `pibridge gc` removes idle worktrees."
         )
 
@@ -93,9 +93,7 @@ def run(
         look_back()
         if launched.mask:
             launched.mask.keep_up(at_once=True)
-    # A program that runs out of room often deletes what it was writing.
-    is_hinted = "No space left on device" in done.output
-    full.update(folder for folder in disks if files.is_full(folder, nearly=is_hinted))
+    full.update(files.full_among(disks, done.output))
     if done.exit_code != 0 and full:
         raise DiskFull(min(full))
     return Ran(done, bool(launched.mask and launched.mask.was_outrun))

@@ -1,5 +1,6 @@
 """Nothing is deleted until it is saved elsewhere, and repair needs nothing that is broken."""
 
+import json
 import os
 import random
 import shutil
@@ -7,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, until
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, trail, until
 from merge_faults import FAULT, KILL
 from queues import held_back
-from small_disk import state_on_small_disk
+from small_disk import small_disks, state_on_small_disk
 
 from pibridge.demo.model import write
 
@@ -209,6 +210,27 @@ def test_repair_makes_tasks_of_refs_when_the_state_folder_is_gone(world):
     assert world.json("continue", task_id, world.script())["model"] == "mock/weak"
     assert world.json("merge", task_id, "--verify", VERIFY)["status"] == "verify_failed"
     assert world.json("merge", task_id, "--verify", "true")["status"] == "merged"
+
+
+@pytest.mark.thorough
+@pytest.mark.real_pi
+def test_no_model_is_blamed_when_pi_has_no_room_for_its_history(world):
+    world.configure(fallback=["mock/mid"])
+    task_id = world.exec(world.script(WRONG), "--rework", "0")["id"]
+    # Only Pi's folder is on the small disk, or else one of our own writes may fail first.
+    with small_disks(world.state / "tasks" / task_id / "pi") as (disk,):
+
+        def fill_the_disk(asked):
+            disk.fill()
+            return write("notes.txt", "word " * 10_000)
+
+        text = world.script(write("calc.py", FIXED), fill_the_disk)
+        command = disk.inside(PIBRIDGE, "continue", task_id, text, "--json", cwd=world.repo)
+        task = json.loads(world.run(*command).stdout)
+    assert trail(task) == ["mock/weak verify_failed", "mock/weak setup_failed"]
+    assert "is full" in task["reason"]
+    assert world.json("merge", task_id)["status"] == "merged"
+    assert world.read("calc.py") == FIXED
 
 
 @pytest.mark.thorough
