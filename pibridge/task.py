@@ -1,12 +1,12 @@
 """The values that describe a task. They are stored as JSON, so a new field needs a default."""
 
 import os
-from enum import StrEnum
 from typing import Literal, dataclass_transform
 
 from msgspec import Struct, field
 
 from pibridge.errors import UsageError
+from pibridge.status import LIVE, Status
 
 Mode = Literal["implement", "explore"]
 MergeMode = Literal["apply", "commit", "hold"]
@@ -20,41 +20,6 @@ MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
 RUNNER = "pibridge.runner"  # the module, which a runner's command line has before the task's id
-
-
-class Status(StrEnum):
-    QUEUED = "queued"
-    RUNNING = "running"
-    VERIFYING = "verifying"
-    MERGING = "merging"
-    MERGED = "merged"
-    VERIFIED = "verified"
-    ANSWERED = "answered"
-    UNVERIFIED = "unverified"
-    TESTS_CHANGED = "tests_changed"
-    CONFLICT = "conflict"
-    BLOCKED = "blocked"
-    VERIFY_FAILED = "verify_failed"
-    OUT_OF_SCOPE = "out_of_scope"
-    NO_CHANGES = "no_changes"
-    DEGRADED = "degraded"
-    UNREACHABLE = "unreachable"
-    GAVE_UP = "gave_up"
-    TIMEOUT = "timeout"
-    OVER_BUDGET = "over_budget"
-    SETUP_FAILED = "setup_failed"
-    ERROR = "error"
-    CANCELLED = "cancelled"
-    INTERRUPTED = "interrupted"
-    UNDONE = "undone"
-    DISCARDED = "discarded"
-
-
-LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.VERIFYING, Status.MERGING})
-STEERABLE = frozenset({Status.QUEUED, Status.RUNNING})
-SUCCESS = frozenset({Status.MERGED, Status.VERIFIED, Status.ANSWERED})
-# Not merged, for a reason that someone must look into. `verified` waits too, but is a success.
-HELD = frozenset({Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED})
 
 
 @dataclass_transform(frozen_default=True)
@@ -348,27 +313,6 @@ class Task(Value):
 
     def elapsed(self, now: float) -> float:
         return self.seconds + (now - self.resumed if self.live else 0.0)
-
-
-class Progress(Value):
-    """What a live task is doing at this moment."""
-
-    activity: str = ""
-    usage: Usage = Usage()  # of the attempt under way
-    position: int | None = None  # in the queue that it waits in; 1 is next
-
-
-class TaskView(Value):
-    """A task as its readers see it."""
-
-    task: Task
-    progress: Progress = Progress()
-    kept_in: str | None = None  # where its edits are, if they are in no ref
-    is_stopped: bool = False  # its runner, as by SIGSTOP
-
-    @property
-    def usage(self) -> Usage:
-        return self.task.usage + self.progress.usage
 
 
 class Entry(Value):

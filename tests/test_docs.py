@@ -13,7 +13,7 @@ from pibridge.cli import cli
 from pibridge.config import Project, Settings, load_project, load_settings
 from pibridge.profile import Profile
 from pibridge.server.tools import TOOLS
-from pibridge.task import Status
+from pibridge.status import Status
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}

@@ -17,10 +17,11 @@ from pibridge.protection.rules import Findings, Rules
 from pibridge.repo import refs, scope, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
+from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import listing, storable
-from pibridge.task import Change, Check, Outcome, Result, Status, Unsaved
+from pibridge.task import Change, Check, Outcome, Result, Unsaved
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.leasing import leased
 from pibridge.workspace.workspace import Prepared, Workspace, capture

@@ -13,8 +13,9 @@ from pibridge.attempt import verdicts
 from pibridge.attempt.checker import Checker
 from pibridge.protection import conventions
 from pibridge.repo.snapshot import snapshot
+from pibridge.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.task import Outcome, Status, Verdict
+from pibridge.task import Outcome, Verdict
 from pibridge.workspace.workspace import CheckRun
 
 _NOT_FOUND = re.compile(

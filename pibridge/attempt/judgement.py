@@ -8,8 +8,9 @@ from pibridge.attempt import fault, sight, verdicts
 from pibridge.attempt.checker import Checker
 from pibridge.protection.rules import Findings
 from pibridge.repo import trees
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Check, Dependency, Outcome, Sight, Status
+from pibridge.task import Change, Check, Dependency, Outcome, Sight
 from pibridge.workspace.workspace import CheckRun, Prepared, Workspace
 
 _SLOW_SETUP_SECONDS = 10

@@ -7,8 +7,9 @@ from collections import Counter
 from pibridge.attempt.order import Start
 from pibridge.repo import trees
 from pibridge.repo.git import Git
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Outcome, Status
+from pibridge.task import Change, Outcome
 
 
 def judge(git: Git, start: Start, change: Change) -> Outcome | None:

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Status, Verdict
+from pibridge.task import Outcome, Verdict
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
 # What differs between two runs that fail for one reason: times, addresses and made-up names.

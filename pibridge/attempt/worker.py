@@ -15,9 +15,10 @@ from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, ope
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
+from pibridge.status import Status
 from pibridge.system import files, paths, processes, shell
 from pibridge.system.text import Redactor
-from pibridge.task import EntryKind, Outcome, Status, Unsaved, Usage
+from pibridge.task import EntryKind, Outcome, Unsaved, Usage
 from pibridge.workspace import launch, levels, provision, survey
 from pibridge.workspace.around_pi import PiAccess, Placement
 from pibridge.workspace.commands import DiskFull

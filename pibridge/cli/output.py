@@ -10,8 +10,10 @@ import msgspec
 
 from pibridge.report import data, steps, tasks
 from pibridge.report.colours import colour
+from pibridge.status import Status
 from pibridge.system.text import printable
-from pibridge.task import Status, Task, TaskView
+from pibridge.task import Task
+from pibridge.views import TaskView
 
 # A person can scroll, and has `--json` for the rest.
 _REPORT_CHARACTERS = 6000

@@ -10,7 +10,8 @@ from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
 from pibridge.runner.spare import forked
 from pibridge.supervisor import control, dispatch, reading
-from pibridge.task import MergeMode, Mode, Request, Task, TaskView, Thinking
+from pibridge.task import MergeMode, Mode, Request, Task, Thinking
+from pibridge.views import TaskView
 
 _EDIT_TESTS = "Accept edits to existing tests and their configuration."
 

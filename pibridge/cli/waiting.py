@@ -10,10 +10,11 @@ from contextlib import contextmanager
 import click
 
 from pibridge.report import figures
+from pibridge.status import SUCCESS
 from pibridge.supervisor import reading
 from pibridge.system import waits
 from pibridge.system.text import one_line
-from pibridge.task import SUCCESS, TaskView
+from pibridge.views import TaskView
 
 STILL_RUNNING = 3
 _REFRESH_SECONDS = 0.2

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from pibridge.demo.model import Asked, Reply, call, edit, say
-from pibridge.task import Status
+from pibridge.status import Status
 
 CHEAP, STRONG = "cheap", "strong"
 PRICES = {CHEAP: 0.2, STRONG: 3.0}

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from pibridge.state.store import MergeRecord
-from pibridge.task import Change, Check, Outcome, Status, Task
+from pibridge.status import Status
+from pibridge.task import Change, Check, Outcome, Task
 
 LARGEST = 32
 

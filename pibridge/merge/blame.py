@@ -10,8 +10,9 @@ from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.state.store import MergeRecord
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Outcome, Status
+from pibridge.task import Change, Outcome
 
 
 def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:

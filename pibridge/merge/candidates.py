@@ -16,8 +16,9 @@ from pibridge.protection.rules import Rules
 from pibridge.repo import trees
 from pibridge.repo.trees import Blob
 from pibridge.state.store import MergeRecord
+from pibridge.status import Status
 from pibridge.system.text import one_line, storable
-from pibridge.task import Base, Check, Outcome, Status, Verdict
+from pibridge.task import Base, Check, Outcome, Verdict
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.leasing import leased

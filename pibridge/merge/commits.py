@@ -6,9 +6,10 @@ from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
+from pibridge.status import Status
 from pibridge.system import waits
 from pibridge.system.text import listing, one_line
-from pibridge.task import Outcome, Status
+from pibridge.task import Outcome
 
 _SIGNING_SECONDS = 15
 _NO_WAY_TO_PROMPT = {

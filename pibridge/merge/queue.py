@@ -32,8 +32,9 @@ from pibridge.repo import refs, trees
 from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.store import MergeRecord
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Status
+from pibridge.task import Outcome
 from pibridge.workspace.conditions import environment
 
 MOST_TRIES = 3

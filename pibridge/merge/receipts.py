@@ -16,9 +16,10 @@ from pibridge.merge.branch import Commit
 from pibridge.repo.checkout import Checkout
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store
+from pibridge.status import Status
 from pibridge.system.locks import locked
 from pibridge.system.text import listing
-from pibridge.task import Status, Value, Verdict
+from pibridge.task import Value, Verdict
 
 
 class Item(Value):

@@ -13,8 +13,9 @@ from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.live import LiveTask
 from pibridge.state.store import MergeRecord
+from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Base, Outcome, Status, Task
+from pibridge.task import Base, Outcome, Task
 
 
 def undo(live: LiveTask, checkout: Checkout) -> Outcome:

@@ -5,8 +5,9 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from pibridge.status import Status
 from pibridge.system.text import listing, tail
-from pibridge.task import Outcome, Plan, Request, Status
+from pibridge.task import Outcome, Plan, Request
 
 GIVE_UP = "GIVE UP:"
 _FOLLOW_UP = "# Message from the user\n"

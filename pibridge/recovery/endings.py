@@ -14,8 +14,9 @@ from pibridge.recovery import stopping
 from pibridge.state import reserve
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.system import files, paths, waits
-from pibridge.task import Outcome, Status, Task, result_ref
+from pibridge.task import Outcome, Task, result_ref
 from pibridge.workspace import entries
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")

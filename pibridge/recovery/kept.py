@@ -5,9 +5,10 @@ from pathlib import Path
 
 from pibridge.state import copies
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.system import paths
 from pibridge.system.text import listing
-from pibridge.task import Status, Task
+from pibridge.task import Task
 from pibridge.workspace import entries
 from pibridge.workspace.entries import PoolEntry
 

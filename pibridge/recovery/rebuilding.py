@@ -16,19 +16,9 @@ from pibridge.repo.checkout import Checkout
 from pibridge.state import copies, database
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store, decoded
+from pibridge.status import Status
 from pibridge.system import files, holders, paths, processes
-from pibridge.task import (
-    UNKNOWN_MODEL,
-    Attempt,
-    Base,
-    Change,
-    Plan,
-    Request,
-    Run,
-    Status,
-    Task,
-    result_ref,
-)
+from pibridge.task import UNKNOWN_MODEL, Attempt, Base, Change, Plan, Request, Run, Task, result_ref
 
 T = TypeVar("T")
 

@@ -1,6 +1,6 @@
 """The colour of each status, by the names that both click and rich know."""
 
-from pibridge.task import HELD, LIVE, SUCCESS, Status
+from pibridge.status import HELD, LIVE, SUCCESS, Status
 
 
 def colour(status: Status) -> str:

@@ -4,7 +4,8 @@ from typing import Any
 
 from pibridge.report import figures
 from pibridge.stats import Stats
-from pibridge.task import Task, TaskView, Usage, result_ref
+from pibridge.task import Task, Usage, result_ref
+from pibridge.views import TaskView
 
 
 def task_data(view: TaskView, now: float) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Times, tokens and prices, written the same way everywhere."""
 
-from pibridge.task import FileChange, TaskView, Usage
+from pibridge.task import FileChange, Usage
+from pibridge.views import TaskView
 
 
 def duration(seconds: float) -> str:

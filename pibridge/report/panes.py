@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from pibridge.report import figures, steps, tasks
 from pibridge.report.transcript import Line, Tone
+from pibridge.status import SUCCESS, Status
 from pibridge.system.text import printable
-from pibridge.task import SUCCESS, FileChange, Status, Task, TaskView
+from pibridge.task import FileChange, Task
+from pibridge.views import TaskView
 
 _SIGNS: dict[str, Tone] = {"+": "added", "-": "removed", "@": "action"}
 _SAID_BY_THE_HEADING = ("index ", "--- ", "+++ ", "similarity ", "rename ", "new file ", "deleted ")

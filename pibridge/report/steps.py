@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pibridge.task import Status, Task
+from pibridge.status import Status
+from pibridge.task import Task
 
 
 class Voice(NamedTuple):

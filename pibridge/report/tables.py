@@ -7,7 +7,7 @@ from pibridge.report import figures
 from pibridge.report.tasks import REPLY_CHARACTERS
 from pibridge.stats import ModelStats, Stats
 from pibridge.system.text import head, one_line
-from pibridge.task import TaskView
+from pibridge.views import TaskView
 
 _BAR = 10
 _ENDED_FOR_HOSTS = 15

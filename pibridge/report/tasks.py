@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from pibridge.report import figures, steps
 from pibridge.report.steps import Voice
+from pibridge.status import Status
 from pibridge.system.text import head, listing, one_line, printable, tail
-from pibridge.task import Status, Task, TaskView, Verdict
+from pibridge.task import Task, Verdict
+from pibridge.views import TaskView
 
 # The most that a host is sent.
 SUCCESS_CHARACTERS, FAILURE_CHARACTERS, REPLY_CHARACTERS = 800, 3000, 10_000

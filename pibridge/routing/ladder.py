@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pibridge.task import Outcome, Plan, Status
+from pibridge.status import Status
+from pibridge.task import Outcome, Plan
 
 # The work fell short: the next model on the ladder tries, and that uses up one rework.
 REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}

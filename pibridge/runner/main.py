@@ -19,10 +19,11 @@ from pibridge.state import reserve
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.system import background, files, paths, processes, startup, waits
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
-from pibridge.task import Outcome, Status
+from pibridge.task import Outcome
 from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.vocabulary import Vocabulary
 

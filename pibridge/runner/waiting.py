@@ -7,8 +7,9 @@ from pibridge.errors import Cancelled
 from pibridge.recovery import endings
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
+from pibridge.status import HELD, Status
 from pibridge.system import holders, waits
-from pibridge.task import HELD, Status, Task
+from pibridge.task import Task
 
 _POLL_SECONDS = 0.2
 

@@ -17,7 +17,8 @@ from pibridge.routing import ladder
 from pibridge.runner import conditions, starts, waiting
 from pibridge.runner.channel import StoreChannel
 from pibridge.state.live import LiveTask
-from pibridge.task import Outcome, Result, Status, Task
+from pibridge.status import Status
+from pibridge.task import Outcome, Result, Task
 from pibridge.workspace.conditions import Conditions
 
 

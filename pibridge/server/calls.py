@@ -16,7 +16,8 @@ from pibridge.server.threads import in_thread
 from pibridge.server.watch import Watch
 from pibridge.supervisor import control, diffs, dispatch, reading
 from pibridge.system import waits
-from pibridge.task import Progress, Request, Task, TaskView
+from pibridge.task import Request, Task
+from pibridge.views import Progress, TaskView
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from anyio.abc import TaskGroup
 
 from pibridge.server.threads import in_thread
 from pibridge.system import paths
-from pibridge.task import TaskView
+from pibridge.views import TaskView
 
 _POLL_SECONDS = 0.01
 _ROUND_SECONDS = 0.5

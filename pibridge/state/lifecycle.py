@@ -14,22 +14,21 @@ from msgspec.structs import replace
 from pibridge.state import transcript
 from pibridge.state.slots import Slots
 from pibridge.state.store import MergeRecord, Store
+from pibridge.status import LIVE, Status
 from pibridge.task import (
-    LIVE,
     Attempt,
     Change,
     Level,
     Outcome,
     Plan,
-    Progress,
     Result,
     Run,
-    Status,
     Task,
     Unsaved,
     Usage,
     Verdict,
 )
+from pibridge.views import Progress
 
 ANY = frozenset(Status)
 ENDED = ANY - LIVE

@@ -12,7 +12,8 @@ from pibridge.state.slots import Slots
 from pibridge.state.store import Store
 from pibridge.system import holders, waits
 from pibridge.system.text import Redactor
-from pibridge.task import EntryKind, Progress, Task, Usage
+from pibridge.task import EntryKind, Task, Usage
+from pibridge.views import Progress
 
 _CANCEL_SECONDS = 0.05
 _REAP_SECONDS = 0.25

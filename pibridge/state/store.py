@@ -10,9 +10,10 @@ import msgspec
 from pibridge.errors import StoreError, UsageError
 from pibridge.state import copies, database
 from pibridge.state.database import Database
+from pibridge.status import LIVE, Status
 from pibridge.system import paths
 from pibridge.system.text import listing
-from pibridge.task import LIVE, Check, Dependency, Status, Task, Value, Verdict
+from pibridge.task import Check, Dependency, Task, Value, Verdict
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
 T = TypeVar("T")

@@ -8,7 +8,8 @@ import msgspec
 
 from pibridge.system import files, paths
 from pibridge.system.text import head
-from pibridge.task import Entry, EntryKind, Progress
+from pibridge.task import Entry, EntryKind
+from pibridge.views import Progress
 
 MAX_ENTRY_CHARACTERS = 20_000
 MAX_BYTES = 20_000_000

@@ -6,9 +6,11 @@ from pibridge.errors import Refused, StoreError
 from pibridge.recovery import endings, stopping
 from pibridge.state import copies, reserve
 from pibridge.state.store import Store, id_prefix
+from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import planning, reading
 from pibridge.system import waits
-from pibridge.task import STEERABLE, Status, Task, TaskView
+from pibridge.task import Task
+from pibridge.views import TaskView
 
 MAX_WAITING_MESSAGES = 100
 _STOPPING_SECONDS = waits.BRIEF_SECONDS + 4  # for a runner to save its edits, or give that up

@@ -16,6 +16,7 @@ from pibridge.state import slots
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.supervisor import planning
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare, launch_detached
@@ -27,7 +28,6 @@ from pibridge.task import (
     Outcome,
     Request,
     Run,
-    Status,
     Task,
     refuse_recursion,
 )

@@ -12,8 +12,10 @@ from pibridge.state import transcript
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
+from pibridge.status import LIVE
 from pibridge.system import paths, waits
-from pibridge.task import LIVE, Entry, Progress, Task, TaskView
+from pibridge.task import Entry, Task
+from pibridge.views import Progress, TaskView
 
 MAX_IDS = 250
 _POLL_SECONDS = 0.01

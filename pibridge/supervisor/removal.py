@@ -13,10 +13,11 @@ from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
 from pibridge.state import reserve
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.supervisor import control
 from pibridge.system import files, paths
 from pibridge.system.text import listing
-from pibridge.task import Status, Task
+from pibridge.task import Task
 from pibridge.workspace import entries, pool
 
 _STATE = (

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from statistics import median
 
 from pibridge.stats import ModelStats, Stats
-from pibridge.task import Status, Task, Usage
+from pibridge.status import Status
+from pibridge.task import Task, Usage
 
 # A first attempt that ended like this says something about the model.
 _PASSED = {Status.VERIFIED, Status.CONFLICT}

@@ -10,7 +10,8 @@ from installing import SKILL, put, succeed
 from pibridge.config import Settings
 from pibridge.installer import records, skill
 from pibridge.server.tools import TOOLS
-from pibridge.task import MergeMode, Mode, Status
+from pibridge.status import Status
+from pibridge.task import MergeMode, Mode
 
 TEXT = skill.packaged().decode()
 WORDS = set(re.findall(r"`(\w+)`", TEXT))

@@ -6,7 +6,7 @@ from pibridge.cli import cli
 from pibridge.config import Project, Settings
 from pibridge.profile import Profile
 from pibridge.server.tools import definitions
-from pibridge.task import Status
+from pibridge.status import Status
 
 
 def of_command(name, command):

@@ -11,8 +11,9 @@ from msgspec.structs import replace
 from pibridge.demo.model import bash, write
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
+from pibridge.status import Status
 from pibridge.system.files import disk_use
-from pibridge.task import Status, Unsaved
+from pibridge.task import Unsaved
 
 
 @pytest.mark.real_pi

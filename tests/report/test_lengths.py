@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pibridge.report import steps, tables, tasks
+from pibridge.status import Status
 from pibridge.task import (
     Attempt,
     Base,
@@ -15,11 +16,10 @@ from pibridge.task import (
     Plan,
     Request,
     Run,
-    Status,
     Task,
-    TaskView,
     Verdict,
 )
+from pibridge.views import TaskView
 
 texts = st.builds(
     lambda piece, count: piece * count,

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibridge.routing import ladder
-from pibridge.task import Outcome, Plan, Status
+from pibridge.status import Status
+from pibridge.task import Outcome, Plan
 
 FALLS_BACK = {Status.UNREACHABLE, Status.DEGRADED}
 models = st.sampled_from("abcde")

@@ -5,7 +5,8 @@ import pytest
 from pibridge.report import steps
 from pibridge.state.lifecycle import ENDED, TRANSITIONS, IllegalTransition, Record
 from pibridge.state.store import MergeRecord, Store
-from pibridge.task import Plan, Request, Run, Status, Task
+from pibridge.status import Status
+from pibridge.task import Plan, Request, Run, Task
 
 PLAN = Plan("/", "implement", "mock/weak", 1, ())
 

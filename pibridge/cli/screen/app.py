@@ -14,9 +14,11 @@ from pibridge.cli.screen.dialogs import Ask, Choose
 from pibridge.cli.screen.table import TaskTable
 from pibridge.errors import PibridgeError, StoreBusy
 from pibridge.report import steps
+from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import control, dispatch, reading
 from pibridge.system.text import one_line
-from pibridge.task import STEERABLE, Status, Task, TaskView
+from pibridge.task import Task
+from pibridge.views import TaskView
 
 _REFRESH_SECONDS = 0.5
 

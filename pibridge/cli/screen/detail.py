@@ -13,7 +13,8 @@ from pibridge.report import panes, steps, transcript
 from pibridge.report.transcript import Line
 from pibridge.supervisor import diffs, reading
 from pibridge.system.text import one_line
-from pibridge.task import Task, TaskView
+from pibridge.task import Task
+from pibridge.views import TaskView
 
 PANES = ("transcript", "diff", "verify", "attempts")
 _NO_TASKS = "No tasks yet. They appear here when a host or `pibridge exec` starts one."

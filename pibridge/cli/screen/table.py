@@ -10,7 +10,7 @@ from textual.widgets import DataTable
 from pibridge.report import figures, tables
 from pibridge.report.colours import colour
 from pibridge.system.text import one_line
-from pibridge.task import TaskView
+from pibridge.views import TaskView
 
 _ROOMY = 110  # columns, from which on a model is shown with its provider
 _SHORTEST_TASK = 12

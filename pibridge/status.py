@@ -1,0 +1,38 @@
+"""Where a task stands, and the kinds that its statuses fall into."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    VERIFYING = "verifying"
+    MERGING = "merging"
+    MERGED = "merged"
+    VERIFIED = "verified"
+    ANSWERED = "answered"
+    UNVERIFIED = "unverified"
+    TESTS_CHANGED = "tests_changed"
+    CONFLICT = "conflict"
+    BLOCKED = "blocked"
+    VERIFY_FAILED = "verify_failed"
+    OUT_OF_SCOPE = "out_of_scope"
+    NO_CHANGES = "no_changes"
+    DEGRADED = "degraded"
+    UNREACHABLE = "unreachable"
+    GAVE_UP = "gave_up"
+    TIMEOUT = "timeout"
+    OVER_BUDGET = "over_budget"
+    SETUP_FAILED = "setup_failed"
+    ERROR = "error"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    UNDONE = "undone"
+    DISCARDED = "discarded"
+
+
+LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.VERIFYING, Status.MERGING})
+STEERABLE = frozenset({Status.QUEUED, Status.RUNNING})
+SUCCESS = frozenset({Status.MERGED, Status.VERIFIED, Status.ANSWERED})
+# Not merged, for a reason that someone must look into. `verified` waits too, but is a success.
+HELD = frozenset({Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED})
