@@ -15,6 +15,7 @@ class Status(StrEnum):
     TESTS_CHANGED = "tests_changed"
     CONFLICT = "conflict"
     BLOCKED = "blocked"
+    NEEDS_INPUT = "needs_input"
     VERIFY_FAILED = "verify_failed"
     OUT_OF_SCOPE = "out_of_scope"
     NO_CHANGES = "no_changes"
@@ -35,4 +36,8 @@ LIVE = frozenset({Status.QUEUED, Status.RUNNING, Status.VERIFYING, Status.MERGIN
 STEERABLE = frozenset({Status.QUEUED, Status.RUNNING})
 SUCCESS = frozenset({Status.MERGED, Status.VERIFIED, Status.ANSWERED})
 # Not merged, for a reason that someone must look into. `verified` waits too, but is a success.
-HELD = frozenset({Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED})
+HELD = frozenset(
+    {Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED, Status.NEEDS_INPUT}
+)
+TAKEN_BACK = frozenset({Status.UNDONE, Status.DISCARDED})
+FAILED = frozenset(Status) - LIVE - SUCCESS - HELD - TAKEN_BACK

@@ -48,6 +48,16 @@ class Request(Value):
     max_cost: float | None = None
     timeout_ms: int | None = None
     include_context: bool = True
+    title: str | None = None
+    suite: str | None = None
+
+    @property
+    def shown_title(self) -> str:
+        """With no title, the start of the text: short enough for the subject of a commit."""
+        if given := " ".join((self.title or "").split()):
+            return given
+        line = " ".join(self.task[:1000].strip().partition("\n")[0].split())
+        return line if len(line) <= 72 else line[:71] + "…"
 
 
 class Check(Value):
@@ -85,6 +95,7 @@ class Plan(Value):
     fallback: tuple[str, ...] = ()
     rework: int = 0
     repository: str | None = None  # the git directory with its refs, which may outlast `root`
+    suite: Check | None = None
 
     @property
     def has_worktree(self) -> bool:
@@ -138,6 +149,13 @@ class Verdict(Value):
         return self.exit_code == 0
 
 
+class SuiteResult(Value):
+    """How the suite's tests came out, against the checkout without the change."""
+
+    new_failures: tuple[str, ...] = ()  # they passed, and now fail or are missing
+    old_failures: tuple[str, ...] = ()
+
+
 class Base(Value):
     """A snapshot of the checkout, and the number of the last merge that it includes."""
 
@@ -181,6 +199,7 @@ class Outcome(Value):
     notes: tuple[str, ...] = ()
     final: bool = False  # no rework could mend it
     context_full: bool = False  # the conversation is more than its model can take
+    suite: SuiteResult | None = None
 
 
 class Sight(Value):
@@ -263,10 +282,15 @@ class Task(Value):
     reported: int = 0  # characters about this task that went to hosts
     unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
     from_ref: bool = False  # it was recovered from its ref alone, which holds no check
+    suite: SuiteResult | None = None
 
     @property
     def live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def asks(self) -> bool:
+        return self.status is Status.NEEDS_INPUT
 
     @property
     def check(self) -> Check | None:
@@ -278,9 +302,7 @@ class Task(Value):
 
     @property
     def title(self) -> str:
-        """The start of the task's text, short enough for the subject of a commit."""
-        line = " ".join(self.request.task[:1000].strip().partition("\n")[0].split())
-        return line if len(line) <= 72 else line[:71] + "…"
+        return self.request.shown_title
 
     @property
     def model(self) -> str:

@@ -45,16 +45,22 @@ class Checker:
         self._first_fingerprint = workspace.fingerprint()
 
     def run(
-        self, tree: str, check: Check, occasion: str = "", timeout: float | None = None
+        self,
+        tree: str,
+        check: Check,
+        occasion: str = "",
+        timeout: float | None = None,
+        *,
+        per_test: bool = False,
     ) -> CheckRun:
         """Run it, whatever is known already."""
         self._progress(f"verify{f' ({occasion})' if occasion else ''}: {check.command}")
         try:
             checkout_paths.refuse(self.workspace, tree, check)
-            run = self.workspace.verify(tree, check, timeout)
+            run = self.workspace.verify(tree, check, timeout, per_test=per_test)
         except OutsiderCalled:
             self._log("verify", f"{check.command} calls a container engine or a daemon; again")
-            return self.run(tree, check, occasion, timeout)
+            return self.run(tree, check, occasion, timeout, per_test=per_test)
         verdict = run.verdict
         if run.fingerprint and _says_something(verdict):
             key = key_of(run.fingerprint, tree, check)

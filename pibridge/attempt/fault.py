@@ -14,7 +14,7 @@ from pibridge.attempt.checker import Checker
 from pibridge.protection import conventions
 from pibridge.repo.snapshot import snapshot
 from pibridge.status import Status
-from pibridge.system.text import listing, one_line
+from pibridge.system.text import listing
 from pibridge.task import Outcome, Verdict
 from pibridge.workspace.workspace import CheckRun
 
@@ -66,7 +66,7 @@ def _reason(checker: Checker, failed: CheckRun) -> str | None:
     if earlier and earlier.passed:
         return (
             "Verify passed without the change a moment ago, and now fails without it too. It is "
-            f"flaky, or something that it needs has stopped working: {_last_line(before)}"
+            f"flaky, or something that it needs has stopped working: {verdicts.last_line(before)}"
         )
     is_as_base = verdicts.fails_just_as(verdict, before)
     if is_as_base and (lack := _lack_in_workspace(failed, program, refused)):
@@ -133,14 +133,9 @@ def _what_is_left_out(names: list[str]) -> str:
 
 def _what_can_differ(before: Verdict) -> str:
     return (
-        f"It ends with {_last_line(before)} A workspace has the file modes and line endings of a "
-        "fresh clone, and a git directory of its own. Make up for that with `setup`."
+        f"It ends with {verdicts.last_line(before)} A workspace has the file modes and line "
+        "endings of a fresh clone, and a git directory of its own. Make up for that with `setup`."
     )
-
-
-def _last_line(verdict: Verdict) -> str:
-    last = verdict.output.strip().rpartition("\n")[2]
-    return f"`{one_line(last, 200)}`." if last else f"exit {verdict.exit_code}."
 
 
 def _missing_program(checker: Checker, failed: CheckRun) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from pibridge.status import Status
-from pibridge.system.text import listing
+from pibridge.system.text import listing, one_line
 from pibridge.task import Outcome, Verdict
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
@@ -53,6 +53,11 @@ def _how_it_failed(verdict: Verdict) -> str:
     if verdict.exit_code is None:
         return f"{subject} was stopped after {verdict.seconds:.0f} s, its time limit."
     return f"{subject} exited {verdict.exit_code}."
+
+
+def last_line(verdict: Verdict) -> str:
+    last = verdict.output.strip().rpartition("\n")[2]
+    return f"`{one_line(last, 200)}`." if last else f"exit {verdict.exit_code}."
 
 
 def fails_just_as(one: Verdict, other: Verdict) -> bool:

@@ -30,6 +30,7 @@ def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) ->
 @click.option(
     "--dir", "workdir", default=".", type=PATH, metavar="DIR", help="Where to work. Default: here."
 )
+@click.option("--title", metavar="TEXT", help="For lists and commit subjects.")
 @click.option("--mode", type=click.Choice(get_args(Mode)), help="explore is read-only.")
 @click.option("--model", metavar="MODEL", help="An alias, a routing key or provider/id.")
 @click.option(
@@ -41,6 +42,7 @@ def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) ->
 @click.option("--file", "files", multiple=True, type=PATH, help="A file to start from.")
 @click.option("--constraints", metavar="TEXT", help="Rules for the worker.")
 @click.option("--verify", metavar="CMD", help="The command that must pass before a merge.")
+@click.option("--suite", metavar="CMD", help="A broad check that must not get worse.")
 @click.option("--scope", multiple=True, type=PATH, help="A path that may change.")
 @click.option("--rework", type=int, metavar="N", help="Retries after a failure, 0 to 3.")
 @click.option("--escalate/--no-escalate", default=True, help="Rework on the next stronger model.")

@@ -14,6 +14,7 @@ PROJECT_FILE = ".pibridge.toml"
 
 class Project(Struct, frozen=True, forbid_unknown_fields=True):
     verify: str | None = None
+    suite: str | None = None
     setup: str | None = None
     setup_inputs: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()

@@ -1,13 +1,16 @@
 """The merge queue's decisions, free of effects. Its rules are in `queue`."""
 
+import itertools
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.task import Change, Check, Outcome, Task
 
-LARGEST = 32
+LARGEST = 500  # a whole group: in parts, each part would run the checks of all before it again
+_MOST_NOTES = 5
 
 
 class Member(NamedTuple):
@@ -23,9 +26,31 @@ class Member(NamedTuple):
     after: str
 
 
+class Requirement(NamedTuple):
+    """A command that a candidate is held to, and a task that it comes from."""
+
+    kind: Literal["own", "suite", "earlier"]
+    check: Check
+    task: str
+
+
+class Judge(Protocol):
+    def requirements(self, members: Sequence[Member]) -> list[Requirement]: ...
+
+    def judge(self, members: Sequence[Member], one: Requirement, *, is_probe: bool) -> Outcome:
+        """A probe only looks for a culprit and blames nobody, so it need not rule out a flake."""
+
+
+class Sifted(NamedTuple):
+    """The members that may be merged, each with its outcome; or the head alone, and its failure."""
+
+    members: list[Member]
+    outcomes: list[Outcome]
+
+
 def has_passed_already(task: Task, now: str, merged_since: Sequence[MergeRecord]) -> bool:
     """Whether the attempt that has just ended verified the very tree that would be written."""
-    is_fresh = task.run.job == "work" and task.request.merge != "commit"
+    is_fresh = task.run.job == "work" and task.request.merge != "commit" and not task.plan.suite
     return is_fresh and not merged_since and bool(task.change and task.change.base.tree == now)
 
 
@@ -36,25 +61,76 @@ def may_join(head: Task, other: Task) -> bool:
         and other.run.job != "undo"
         and other.request.merge != "commit"
         and bool(other.change and not other.change.conflicted)
-        and other.check is not None
-        and (other.check, other.plan.branch) == (head.check, head.plan.branch)
+        and (other.plan.branch, other.plan.exclude) == (head.plan.branch, head.plan.exclude)
         and (other.plan.setup, other.plan.setup_inputs) == (head.plan.setup, head.plan.setup_inputs)
-        and (other.plan.exclude, other.run.environment) == (head.plan.exclude, head.run.environment)
+        and other.run.environment == head.run.environment
     )
 
 
-def longest_passing(
-    members: list[Member], judge: Callable[[list[Member]], Outcome]
-) -> tuple[list[Member], Outcome]:
-    """Halve the batch until it passes, or only its head is left."""
-    while (outcome := judge(members)).status is not Status.VERIFIED and len(members) > 1:
-        members = members[: len(members) // 2]
-    return members, outcome
+def requirements(tasks: Sequence[Task], merged_since: Iterable[MergeRecord]) -> list[Requirement]:
+    """Each distinct command once, the likeliest to fail first: the others have passed before."""
+    own = [Requirement("own", task.check, task.id) for task in tasks if task.check]
+    suites = [Requirement("suite", task.plan.suite, task.id) for task in tasks if task.plan.suite]
+    earlier = [Requirement("earlier", one.check, one.task) for one in merged_since if one.check]
+    distinct: dict[tuple[bool, Check], Requirement] = {}
+    for one in (*own[:1], *suites, *own[1:], *earlier):
+        distinct.setdefault((one.kind == "suite", one.check), one)
+    return list(distinct.values())
 
 
-def earlier_checks(own: Check | None, merged_since: Iterable[MergeRecord]) -> dict[Check, str]:
-    """Each other check that the candidate must pass, with a task that it came from."""
-    return {one.check: one.task for one in merged_since if one.check and one.check != own}
+def sift(
+    members: list[Member], judge: Judge, restack: Callable[[Sequence[Member]], list[Member]]
+) -> Sifted:
+    """Leave out each member that makes a command fail, until the rest pass all, or the head fails.
+
+    Each new candidate is first held to what has not been run yet. So however many members are left
+    out, few commands are run more than twice.
+    """
+    passed: dict[Requirement, Outcome] = {}
+    passed_at: dict[Requirement, int] = {}
+    clock = itertools.count(1)
+    while True:
+        required = judge.requirements(members)
+        for one in sorted(required, key=lambda one: passed_at.get(one, 0)):
+            outcome = judge.judge(members, one, is_probe=False)
+            if outcome.status is not Status.VERIFIED:
+                break
+            passed[one], passed_at[one] = outcome, next(clock)
+        else:
+            return Sifted(members, _shares(members, {one: passed[one] for one in required}))
+        if len(members) == 1:
+            return Sifted(members, [outcome])
+        at = _culprit(members, one, judge)
+        members = restack([*members[:at], *members[at + 1 :]]) if at else members[:1]
+
+
+def _culprit(members: list[Member], failed: Requirement, judge: Judge) -> int:
+    """The place of a member with which the command fails, and without which it did not yet."""
+
+    def fails_with(at: int) -> bool:
+        return judge.judge(members[: at + 1], failed, is_probe=True).status is not Status.VERIFIED
+
+    # A task's own check says nothing about a tree that lacks its change.
+    first = next((at for at, one in enumerate(members) if one.task.id == failed.task), 0)
+    last = len(members) - 1
+    if first == last or fails_with(first):
+        return first
+    return bisect_left(range(last), True, first + 1, key=fails_with)
+
+
+def _shares(members: Sequence[Member], passed: dict[Requirement, Outcome]) -> list[Outcome]:
+    """What the batch's runs say about each member."""
+    by_command = {(one.kind, one.check): outcome for one, outcome in passed.items()}
+    excuses = [note for one, of in passed.items() if one.kind == "earlier" for note in of.notes]
+
+    def share(task: Task) -> Outcome:
+        nothing = Outcome(Status.VERIFIED)
+        own = by_command["own", task.check] if task.check else nothing
+        suite = by_command["suite", task.plan.suite] if task.plan.suite else nothing
+        notes = (*own.notes, *suite.notes, *excuses[:_MOST_NOTES])
+        return Outcome(Status.VERIFIED, verdict=own.verdict, notes=notes, suite=suite.suite)
+
+    return [share(member.task) for member in members]
 
 
 def remarks(task: Task) -> list[str]:

@@ -20,6 +20,8 @@ def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:
     change, verdict = head.change, failure.verdict
     if failure.status is not Status.VERIFY_FAILED or not verdict or verdict.passed:
         return failure
+    if failure.suite:  # which has just been run without the change
+        return failure
     if verdict.check == head.task.check and (own_fault := _fails_alone(checks, head, failure)):
         return own_fault
 

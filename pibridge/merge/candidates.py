@@ -3,26 +3,25 @@
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from pibridge.attempt import verdicts
 from pibridge.attempt.checker import Checker, key_of, recent
-from pibridge.merge import batch, ledger
-from pibridge.merge.batch import Member
+from pibridge.merge import batch, ledger, restoring, suites
+from pibridge.merge.batch import Member, Requirement
 from pibridge.merge.merger import Merger
-from pibridge.protection.rules import Rules
-from pibridge.repo import trees
-from pibridge.repo.trees import Blob
+from pibridge.merge.suites import SuiteRun
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.system.text import one_line, storable
+from pibridge.system.text import listing, one_line
 from pibridge.task import Base, Check, Outcome, Verdict
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.leasing import leased
 from pibridge.workspace.survey import survey
+
+_IN_THE_QUEUE, _PUT_BACK = "in the merge queue", "with protected files put back"
 
 
 def verdict_still_holds(merger: Merger) -> bool:
@@ -58,67 +57,110 @@ def _conditions(merger: Merger) -> Conditions:
     return replace(merger.conditions, merged_dependencies=merged)
 
 
-class CandidateChecks(NamedTuple):
-    merger: Merger
-    now: str
-    lease_checker: Callable[[], Checker]  # takes a worktree once; with no check, none is needed
+class CandidateChecks:
+    def __init__(self, merger: Merger, now: str, lease_checker: Callable[[], Checker]) -> None:
+        """`lease_checker` takes a worktree once; with no check, none is needed."""
+        self.merger, self._now, self.lease_checker = merger, now, lease_checker
+        self._suite_runs: dict[tuple[str, Check], list[SuiteRun]] = {}
 
-    def judge(self, members: list[Member]) -> Outcome:
-        """Whether these tasks may be merged together."""
-        candidate, own = members[-1].after, members[0].task.check
-        outcome = Outcome(Status.VERIFIED)
-        if own:
-            touched = {file.path for member in members for file in member.change.files}
-            outcome = verdicts.meaning(self.verdict(members, candidate, own), touched)
-            if outcome.status is not Status.VERIFIED:
-                return outcome
-            if bent := self._needs_edited_tests(members, own):
-                return bent
-        notes = list(outcome.notes)
-        for check, task_id in batch.earlier_checks(own, self.merged_since(members)).items():
-            if (verdict := self.verdict(members, candidate, check)).passed:
-                failure = self._needs_edited_tests(members, check)
-            else:
-                reason = f"It breaks the check of {task_id}."
-                failure = Outcome(Status.VERIFY_FAILED, reason, verdict)
-            if failure and self.verdict(members, self.now, check).passed:
-                return failure
-            if failure:
-                notes.append(
-                    f"`{one_line(check.command, 80)}`, the check of {task_id}, fails without "
-                    "this task too, so it was not held against it."
-                )
-        return replace(outcome, notes=tuple(notes))
+    def requirements(self, members: Sequence[Member]) -> list[Requirement]:
+        return batch.requirements([member.task for member in members], self.merged_since(members))
+
+    def judge(self, members: Sequence[Member], one: Requirement, *, is_probe: bool) -> Outcome:
+        """Whether these tasks, merged together, meet one requirement."""
+        match one.kind:
+            case "own":
+                return self._by_own_check(members, one.check)
+            case "suite":
+                return self._by_suite(members, one.check, is_probe)
+            case "earlier":
+                return self._by_earlier_check(members, one.check, one.task)
 
     def verdict(
-        self,
-        members: Sequence[Member],
-        tree: str,
-        check: Check,
-        occasion: str = "in the merge queue",
+        self, members: Sequence[Member], tree: str, check: Check, occasion: str = _IN_THE_QUEUE
     ) -> Verdict:
-        """A stored verdict is used only if it is newer than the present run of every member."""
-        since = max(member.task.resumed for member in members)
-        return self.lease_checker().verdict(tree, check, occasion, since)
+        return self.lease_checker().verdict(tree, check, occasion, _since(members))
 
     def merged_since(self, members: Sequence[Member]) -> list[MergeRecord]:
         """What was merged after the oldest of these tasks first started."""
         bases = (member.change.base.first for member in members)
         return ledger.merged_since(self.merger.live.store, self.merger.checkout, *bases)
 
+    def _by_own_check(self, members: Sequence[Member], check: Check) -> Outcome:
+        touched = {file.path for member in members for file in member.change.files}
+        outcome = verdicts.meaning(self.verdict(members, members[-1].after, check), touched)
+        if outcome.status is not Status.VERIFIED:
+            return outcome
+        return self._needs_edited_tests(members, check) or outcome
+
+    def _by_earlier_check(self, members: Sequence[Member], check: Check, task_id: str) -> Outcome:
+        if (verdict := self.verdict(members, members[-1].after, check)).passed:
+            failure = self._needs_edited_tests(members, check)
+        else:
+            failure = Outcome(Status.VERIFY_FAILED, f"It breaks the check of {task_id}.", verdict)
+        if not failure:
+            return Outcome(Status.VERIFIED)
+        if self.verdict(members, self._now, check).passed:
+            return failure
+        excuse = (
+            f"`{one_line(check.command, 80)}`, the check of {task_id}, fails without this task "
+            "too, so it was not held against it."
+        )
+        return Outcome(Status.VERIFIED, notes=(excuse,))
+
+    def _by_suite(self, members: Sequence[Member], suite: Check, is_probe: bool) -> Outcome:
+        outcome = self._compared(members, members[-1].after, suite, is_probe, _IN_THE_QUEUE)
+        if outcome.status is not Status.VERIFIED:
+            return outcome
+        if restored := restoring.without_edits_to_tests(self.merger.checkout.git, members, suite):
+            without = self._compared(members, restored.tree, suite, is_probe, _PUT_BACK)
+            if without.status is not Status.VERIFIED:
+                reason = (
+                    f"The suite holds only with the worker's edits to {listing(restored.paths)}. "
+                    f"With those put back: {without.reason}"
+                )
+                return Outcome(Status.TESTS_CHANGED, reason, suite=without.suite)
+        return outcome
+
+    def _compared(
+        self, members: Sequence[Member], tree: str, suite: Check, is_probe: bool, occasion: str
+    ) -> Outcome:
+        """The suite on `tree`, against the checkout. What seems worse is run a second time."""
+        as_a_check = self.lease_checker().known(tree, suite, _since(members))
+        is_new = (tree, suite) not in self._suite_runs
+        if is_new and as_a_check and as_a_check.passed:
+            return Outcome(Status.VERIFIED)
+        if (runs := self._runs(tree, suite, f"the suite, {occasion}"))[0].verdict.passed:
+            return Outcome(Status.VERIFIED)
+        before = self._runs(self._now, suite, "the suite, without the change")[0]
+        # Only `merge --edit-tests` says that someone has read which tests are gone.
+        may_drop_tests = all(member.task.run.edit_tests for member in members)
+        outcome = suites.compare(before, runs, may_drop_tests)
+        if outcome.status is Status.VERIFIED or is_probe:
+            return outcome
+        return suites.compare(
+            before, self._runs(tree, suite, "the suite, again", 2), may_drop_tests
+        )
+
+    def _runs(self, tree: str, suite: Check, occasion: str, at_least: int = 1) -> list[SuiteRun]:
+        runs = self._suite_runs.setdefault((tree, suite), [])
+        if len(runs) < at_least:
+            run = self.lease_checker().run(tree, suite, occasion, per_test=True)
+            runs.append(SuiteRun(run.verdict, run.tests))
+        return runs
+
     def _needs_edited_tests(self, members: Sequence[Member], check: Check) -> Outcome | None:
         """The outcome, if the batch passes only with its edits to protected files."""
-        git, candidate = self.merger.checkout.git, members[-1].after
-        put_back: dict[str, Blob | None] = {}
-        for task, _, before, after in reversed(members):  # so that the oldest version wins
-            if not task.may_edit_tests:
-                plan = replace(task.plan, check=check)
-                put_back |= Rules(git, before, plan).examine(after).put_back
-        if not put_back:
+        restored = restoring.without_edits_to_tests(self.merger.checkout.git, members, check)
+        if not restored:
             return None
-        restored = trees.edited(git, candidate, put_back)
-        without = self.verdict(members, restored, check, "with protected files put back")
+        without = self.verdict(members, restored.tree, check, _PUT_BACK)
         if without.passed:
             return None
-        paths = [storable(path) for path in put_back]
-        return verdicts.needs_its_own_tests(self.verdict(members, candidate, check), paths, without)
+        passed = self.verdict(members, members[-1].after, check)
+        return verdicts.needs_its_own_tests(passed, restored.paths, without)
+
+
+def _since(members: Sequence[Member]) -> float:
+    """A stored verdict is used only if it is newer than the present run of every member."""
+    return max(member.task.resumed for member in members)

@@ -25,15 +25,23 @@ from pibridge.system.text import listing
 _PREFIX = ".pibridge-landing-"  # of a journal's folder. Older releases left such folders too
 
 
-class Moved(PibridgeError):
+class NotWritten(PibridgeError):
+    """The write was taken back, because of these paths."""
+
+    def __init__(self, message: str, *paths: str) -> None:
+        super().__init__(message)
+        self.paths = frozenset(paths)
+
+
+class Moved(NotWritten):
     """The checkout changed under the write. Merging again may work."""
 
 
-class InTheWay(PibridgeError):
+class InTheWay(NotWritten):
     """The write would overwrite something that git does not know about."""
 
 
-class Unsafe(PibridgeError):
+class Unsafe(NotWritten):
     """The user must do something before this change can be written."""
 
 
@@ -136,13 +144,14 @@ def _staging_parent(checkout: Checkout) -> Path:
 
 def _refuse_unsafe(root: Path, changes: Sequence[Delta]) -> None:
     if links := [c.path for c in changes if any(b and b.mode == SUBMODULE for b in (c.old, c.new))]:
-        raise Unsafe(f"The change adds, moves or removes a submodule: {listing(links)}.")
+        raise Unsafe(f"The change adds, moves or removes a submodule: {listing(links)}.", *links)
     going = {root / change.path for change in changes if not change.new}
     taken = [c.path for c in changes if not c.old and _is_in_the_way(root, root / c.path, going)]
     if taken:
         raise InTheWay(
             f"The task adds {listing(taken)}, where the checkout has files that git ignores or "
-            "cannot read. They were kept."
+            "cannot read. They were kept.",
+            *taken,
         )
 
 
@@ -169,7 +178,9 @@ def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[S
     for path, old, _ in changes:
         if old:
             if digest(checkout.root / path) in (None, "folder"):
-                raise Moved(f"{path} is not on disk: deleted, or outside the sparse checkout.")
+                raise Moved(
+                    f"{path} is not on disk: deleted, or outside the sparse checkout.", path
+                )
             backup = _with_parents(folder, f"old/{path}")
             shutil.copy2(checkout.root / path, backup, follow_symlinks=False)
             if not old.is_at(backup):
@@ -203,12 +214,13 @@ def _allow_for_conversion(checkout: Checkout, folder: Path, path: str, old: Blob
         return
     filtered = ("hash-object", f"--path={path}", "--", str(actual))
     if actual.is_symlink() or checkout.git.text(*filtered) != old.id:
-        raise Moved(f"{path} changed during the merge.")
+        raise Moved(f"{path} changed during the merge.", path)
     content = actual.read_bytes()
     if content.replace(b"\r\n", b"\n") != expected.read_bytes().replace(b"\r\n", b"\n"):
         raise Unsafe(
             f"{path} holds content that git's filter strips, such as a notebook's output, and "
-            "merging would lose it. Save or clear that content."
+            "merging would lose it. Save or clear that content.",
+            path,
         )
     if new.is_file() and not new.is_symlink():
         ending = b"\r\n" if b"\r\n" in content else b"\n"
@@ -236,7 +248,7 @@ def _swap(root: Path, step: Step, replacement: Path) -> None:
                 os.rmdir(folder)
     # Editors take no lock, so the instant between this look and the rename stays open.
     if digest(target) != step.old or target.parent.resolve() != target.parent:
-        raise Moved(f"{step.path} changed during the merge.")
+        raise Moved(f"{step.path} changed during the merge.", step.path)
     if step.new:
         os.replace(replacement, _with_parents(root, step.path))
         return

@@ -6,27 +6,28 @@
    the attempt has just verified that very tree, and it is not verified again.
 3. Any other candidate must pass the task's own check, and the check of every task that was merged
    after this one first started. An earlier check that also fails without this task does not count.
-4. The head takes the waiting tasks with the same check and environment into its batch, and one run
-   verifies them all. If the batch fails, the head tries its first half, and so on down to itself
-   alone. Tasks that were left out keep their places, as do all of them if the head dies. Only the
+   A task's suite is run on every candidate, and must be no worse than without the change.
+4. The head takes the waiting tasks with the same environment into its batch, and each distinct
+   command is run once for them all. If one fails, the member that makes it fail is searched for
+   and left out. Those that were left out keep their places, as do all if the head dies. Only the
    head is ever blamed: the others get their own turn.
 5. If the user edits one of the task's files during the verification, the merge starts again. After
    three tries the task is `blocked`. Edits to other files are kept, and count as made afterwards.
 6. Any ending but `merged` leaves the checkout as it was.
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
-`line` does the waiting, `batch` the decisions, `candidates` runs the checks, `blame` explains a
-failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
+`line` does the waiting, `batch` and `suites` the decisions, `candidates` runs the checks, `blame`
+explains a failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from pibridge.attempt.resolution import markers_left
 from pibridge.errors import GitError, Refused, Stalled
 from pibridge.merge import batch, blame, candidates, commits, ledger, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
-from pibridge.merge.journal import InTheWay, Moved, Unsafe
+from pibridge.merge.journal import InTheWay, Moved, NotWritten, Unsafe
 from pibridge.merge.merger import Merger, checkout_locked
 from pibridge.repo import refs, trees
 from pibridge.repo.git import retried
@@ -34,15 +35,15 @@ from pibridge.repo.snapshot import snapshot
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome
+from pibridge.task import Outcome, Task
 from pibridge.workspace.conditions import environment
 
 MOST_TRIES = 3
 _MERGED = Outcome(Status.MERGED)
 
 
-class _BatchFailed(Exception):
-    """Something about a member other than the head kept a batch from being written."""
+class _RidersFailed(Exception):
+    """These tasks, by id, kept a batch from being written."""
 
 
 def merge(merger: Merger) -> Outcome:
@@ -54,25 +55,26 @@ def merge(merger: Merger) -> Outcome:
         outcome = Outcome(Status.BLOCKED, str(error))
     if live.was_merged_in_a_batch():  # perhaps by a head that died, whose write was settled late
         return _MERGED
-    live.record.not_merged(outcome.verdict, (*batch.remarks(live.task), *outcome.notes))
+    notes = (*batch.remarks(live.task), *outcome.notes)
+    live.record.not_merged(outcome.verdict, notes, outcome.suite)
     return outcome
 
 
 def _lead(merger: Merger) -> Outcome:
     """The head's turn, with as many tries as it needs."""
-    alone, tries = merger.task.request.merge == "commit", 0
+    left_out, tries = set[str](), 0
 
     def try_once() -> Outcome:
         unresolved = markers_left(merger.checkout.git, merger.change)
-        return unresolved or _merge_if_unchanged(merger) or _verify_and_merge(merger, alone)
+        return unresolved or _merge_if_unchanged(merger) or _verify_and_merge(merger, left_out)
 
     while True:
         try:
             return retried(try_once)
-        except _BatchFailed:
-            if alone:
+        except _RidersFailed as failed:
+            left_out.update(failed.args)
+            if merger.task.id in left_out:
                 return Outcome(Status.BLOCKED, "It lost its place in the merge queue.")
-            alone = True
         except Moved as error:
             if (tries := tries + 1) == MOST_TRIES:
                 return Outcome(Status.BLOCKED, f"The task's files keep moving. {error}")
@@ -96,11 +98,11 @@ def _merge_if_unchanged(merger: Merger) -> Outcome | None:
         if not is_same_tree or not candidates.verdict_still_holds(merger):
             return None
         passed = Outcome(Status.VERIFIED, verdict=task.verdict)
-        _write(merger, [Member(task, change, now, change.tree)], passed)
+        _write(merger, [Member(task, change, now, change.tree)], [passed])
     return _MERGED
 
 
-def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
+def _verify_and_merge(merger: Merger, left_out: Container[str]) -> Outcome:
     """Rules 3 and 4."""
     live, checkout, change = merger.live, merger.checkout, merger.change
     with live.verify_slot(merger.max_verify):
@@ -111,41 +113,58 @@ def _verify_and_merge(merger: Merger, alone: bool) -> Outcome:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
             return Outcome(Status.CONFLICT, clash)
         head = Member(merger.task, change, now, merged.tree)
-        members = [head] if alone else _batch_behind(merger, head)
+        members = _stacked(merger, [head], _riders(merger, left_out))
         with candidates.checks(merger, now) as checks:
-            members, outcome = batch.longest_passing(members, checks.judge)
-            if outcome.status is not Status.VERIFIED:
-                return blame.explain(checks, head, outcome)
+            members, outcomes = batch.sift(members, checks, lambda rest: _restacked(merger, rest))
+            if outcomes[0].status is not Status.VERIFIED:
+                return blame.explain(checks, head, outcomes[0])
             commit = commits.prepare(checks, head) if head.task.request.merge == "commit" else None
     if isinstance(commit, Outcome):
         return commit
     with checkout_locked(live, checkout):
-        _write(merger, members, outcome, commit)
+        _write(merger, members, outcomes, commit)
     return _MERGED
 
 
-def _batch_behind(merger: Merger, head: Member) -> list[Member]:
-    """The head and the waiting tasks that can go with it, each merged onto the one before."""
-    members = [head]
-    for task in line.waiting(merger.live):
-        if len(members) < batch.LARGEST and task.change and batch.may_join(head.task, task):
-            top = members[-1].after
-            merged = trees.merge(merger.checkout.git, task.change.base.tree, top, task.change.tree)
-            if not merged.conflicts:
-                members.append(Member(task, task.change, top, merged.tree))
+def _riders(merger: Merger, left_out: Container[str]) -> list[Task]:
+    """The waiting tasks that may go with the head. A commit is made alone."""
+    head = merger.task
+    waiting = [] if head.request.merge == "commit" else line.waiting(merger.live)
+    riders = [task for task in waiting if task.id not in left_out and batch.may_join(head, task)]
+    return riders[: batch.LARGEST - 1]
+
+
+def _stacked(merger: Merger, members: list[Member], more: Iterable[Task]) -> list[Member]:
+    """With more tasks, each merged onto the one before, but for those whose lines clash."""
+    for task in more:
+        assert task.change
+        top = members[-1].after
+        merged = trees.merge(merger.checkout.git, task.change.base.tree, top, task.change.tree)
+        if not merged.conflicts:
+            members.append(Member(task, task.change, top, merged.tree))
     return members
 
 
+def _restacked(merger: Merger, members: Sequence[Member]) -> list[Member]:
+    """Close the gap that a member has left."""
+    gaps = (at for at, one in enumerate(members) if at and one.before != members[at - 1].after)
+    gap = next(gaps, len(members))
+    return _stacked(merger, list(members[:gap]), (member.task for member in members[gap:]))
+
+
 def _write(
-    merger: Merger, members: Sequence[Member], passed: Outcome, commit: Commit | None = None
+    merger: Merger,
+    members: Sequence[Member],
+    passed: Sequence[Outcome],
+    commit: Commit | None = None,
 ) -> None:
     """Call within `checkout_locked`: a cancelled task leaves the queue only under the same lock."""
     still_waiting = {task.run.mark for task in line.waiting(merger.live)}
     merger.live.raise_if_cancelled(at_once=True)
-    if any(member.task.run.mark not in still_waiting for member in members):
-        raise _BatchFailed
+    if gone := [one.task.id for one in members if one.task.run.mark not in still_waiting]:
+        raise _RidersFailed(*gone)
     items = []
-    for task, change, before, after in members:
+    for (task, change, before, after), outcome in zip(members, passed, strict=True):
         if (before, after) != (change.base.tree, change.tree):
             refs.keep_for_undo(merger.checkout, task.id, change.base, before, after)
         items.append(
@@ -153,15 +172,21 @@ def _write(
                 task=task.id,
                 mark=task.run.mark,
                 merge=MergeRecord(task.id, before, after, task.check),
-                verdict=passed.verdict,
-                notes=(*batch.remarks(task), *passed.notes),
+                verdict=outcome.verdict,
+                notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,
+                suite=outcome.suite,
             )
         )
     whole = members[0].before, members[-1].after
     try:
         receipts.write(merger.live.store, merger.checkout, whole, tuple(items), commit)
-    except (Moved, InTheWay, Unsafe):
-        if len(members) > 1:
-            raise _BatchFailed from None
+    except NotWritten as error:
+        if riders := [one.task.id for one in members[1:] if _writes(merger, one, error.paths)]:
+            raise _RidersFailed(*riders) from None
         raise
+
+
+def _writes(merger: Merger, member: Member, paths: Container[str]) -> bool:
+    changes = trees.deltas(merger.checkout.git, member.before, member.after)
+    return any(change.path in paths for change in changes)

@@ -19,7 +19,7 @@ from pibridge.state.store import MergeRecord, Store
 from pibridge.status import Status
 from pibridge.system.locks import locked
 from pibridge.system.text import listing
-from pibridge.task import Value, Verdict
+from pibridge.task import SuiteResult, Value, Verdict
 
 
 class Item(Value):
@@ -31,6 +31,7 @@ class Item(Value):
     verdict: Verdict | None = None
     notes: tuple[str, ...] = ()
     commit: str | None = None
+    suite: SuiteResult | None = None
 
 
 class _Receipt(Value):
@@ -87,4 +88,4 @@ def _record(record: Record, item: Item, closed: journal.Closed) -> None:
     elif not item.merge:
         record.undone(item.notes)
     elif record.task.status is not Status.MERGED:
-        record.merged(item.merge, item.verdict, item.notes, item.commit)
+        record.merged(item.merge, item.verdict, item.notes, item.commit, item.suite)

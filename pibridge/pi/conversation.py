@@ -340,6 +340,8 @@ class Conversation:
             return Outcome(Status.DEGRADED, reason)
         if stopped in ("error", "aborted"):
             return Outcome(Status.UNREACHABLE, f"The model's endpoint failed: {said}")
+        if question := prompt.question_in(answer):
+            return Outcome(Status.NEEDS_INPUT, f"The worker asks: {head(question, 2000)}")
         if why := prompt.reason_for_giving_up(answer):
             return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(why, 500)}")
         return None

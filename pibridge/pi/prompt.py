@@ -10,6 +10,9 @@ from pibridge.system.text import listing, tail
 from pibridge.task import Outcome, Plan, Request
 
 GIVE_UP = "GIVE UP:"
+QUESTION = "QUESTION:"
+_CHOICE = r"[ \t]*(?:[-*•]|\(?\w{1,2}[.)])[ \t].*"
+_NO_QUESTION = r"(?i)(none|no|n/?a|no questions?|<[^>]*>|-)?\W*"
 _FOLLOW_UP = "# Message from the user\n"
 _FEEDBACK_CHARACTERS = 6000
 
@@ -40,7 +43,10 @@ def _check(plan: Plan) -> str | None:
         return None
     elsewhere = plan.check.directory != plan.directory
     where = " at the root of the repository" if elsewhere else ""
-    return f"Your work is accepted only if this command passes{where}:\n{plan.check.command}"
+    check = f"Your work is accepted only if this command passes{where}:\n{plan.check.command}"
+    if not plan.suite:
+        return check
+    return f"{check}\nThis is run for you afterwards, and must not get worse:\n{plan.suite.command}"
 
 
 def _rules(request: Request, plan: Plan) -> Iterable[str]:
@@ -51,6 +57,10 @@ def _rules(request: Request, plan: Plan) -> Iterable[str]:
         if not request.edit_tests:
             yield "You may add tests. Do not weaken existing tests or their configuration."
         yield "End with a summary of one or two sentences."
+    yield (
+        "If you need a decision that neither the task nor the code settles, do not guess: end "
+        f"with a line `{QUESTION} <what you need to know>`."
+    )
     yield f"If the task cannot be done, end with a line `{GIVE_UP} <the reason>`."
 
 
@@ -138,3 +148,18 @@ def reason_for_giving_up(answer: str) -> str | None:
         rf"^[\s*_`#>]*{GIVE_UP}[\s*_`]*(.*)", answer[-4000:], re.MULTILINE | re.DOTALL
     )
     return None if not found else found[1].strip(" \n*_`") or "It gave no reason."
+
+
+def question_in(answer: str) -> str | None:
+    """A question that ends the answer, with any choices listed below it."""
+    lines = [line for line in answer[-4000:].splitlines() if line.strip(" \t`")]
+    for at in reversed(range(len(lines))):
+        if found := re.fullmatch(rf"[\s*_`#>-]*{QUESTION}(?:[*_]+(?=\s|$))?(.*)", lines[at]):
+            is_wrapped = lines[at].lstrip().startswith("`")
+            asked = found[1].strip(" \t*_" + "`" * is_wrapped)
+            question = "\n".join([asked, *lines[at + 1 :]]).strip()
+            return None if re.fullmatch(_NO_QUESTION, question) else question
+        is_below_heading = at and lines[at - 1].rstrip(" *_").endswith(QUESTION)
+        if not re.fullmatch(_CHOICE, lines[at]) and not is_below_heading:
+            break
+    return None

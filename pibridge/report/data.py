@@ -4,7 +4,7 @@ from typing import Any
 
 from pibridge.report import figures
 from pibridge.stats import Stats
-from pibridge.task import Task, Usage, result_ref
+from pibridge.task import SuiteResult, Task, Usage, result_ref
 from pibridge.views import TaskView
 
 
@@ -15,6 +15,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "status": task.status.value,
         "reason": task.reason,
         "task": task.request.task,
+        "title": task.title,
         "repo": task.plan.root,
         "ref": result_ref(task.id) if task.change else None,
         "kept_in": view.kept_in,
@@ -31,6 +32,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
             for file in task.files
         ],
         "verify": _verify(task),
+        "suite": _suite(task),
         "attempts": [
             {"model": one.model, "status": one.status.value, "usage": _usage(one.usage)}
             for one in task.attempts
@@ -63,6 +65,17 @@ def _verify(task: Task) -> dict[str, Any] | None:
         "output": verdict.output if verdict else "",
         "passed_before": task.passed_before if check == task.plan.check else None,
         "sees_change": task.sees_change if check == task.plan.check else None,
+    }
+
+
+def _suite(task: Task) -> dict[str, Any] | None:
+    if not task.plan.suite:
+        return None
+    result = task.suite or SuiteResult()
+    return {
+        "command": task.plan.suite.command,
+        "new_failures": result.new_failures,
+        "old_failures": result.old_failures,
     }
 
 

@@ -73,6 +73,7 @@ _STEPS = {
     ),
     Status.CONFLICT: "Nothing was merged. {resume} has the worker resolve it on today's checkout.",
     Status.BLOCKED: "Nothing was merged, and no model is to blame. Once that is settled, {merge}.",
+    Status.NEEDS_INPUT: "Its work so far is kept. Answer with {resume}.",
     Status.VERIFY_FAILED: "Nothing was merged. Give a hint with {resume}, or {resume_with_model}.",
     Status.OUT_OF_SCOPE: (
         "Nothing was merged. Have those put back with {resume}, or start anew with a wider scope."

@@ -81,7 +81,7 @@ def _parts(view: TaskView, whole: bool) -> Iterator[_Part]:
         return
     if task.sees_change is False and task.verdict and task.verdict.check == task.plan.check:
         yield _Part(_BLIND, weight=20)
-    yield _Part(_indented(task.reason).lstrip(), weight=4)
+    yield _Part(_indented(task.reason).lstrip(), weight=20 if task.asks else 4)
     if view.kept_in:
         yield _Part(
             f"The worker's edits are in no ref. They are kept in: {view.kept_in}", weight=20
@@ -100,7 +100,8 @@ def _parts(view: TaskView, whole: bool) -> Iterator[_Part]:
         yield _Part(f"Note: {one_line(note, 2000)}", weight=2)
     if task.outputs:
         yield _Part(f"Output kept in: {listing(task.outputs)}", weight=3)
-    if answer := task.answer.strip():
+    answer = task.answer.rpartition("QUESTION:")[0].rstrip("*_`#> ") if task.asks else task.answer
+    if answer := answer.strip():
         label = (
             "Answer (the worker's own claim)"
             if task.status is Status.ANSWERED
@@ -132,7 +133,8 @@ def verify_result(task: Task, verdict: Verdict) -> str:
 
 def _verdict(task: Task, verdict: Verdict, whole: bool) -> Iterator[_Part]:
     command = one_line(verdict.check.command, 100_000 if whole else 100)
-    yield _Part(f"Verify: `{command}` {verify_result(task, verdict)}", weight=10)
+    label = "Suite" if verdict.check == task.plan.suite != task.check else "Verify"
+    yield _Part(f"{label}: `{command}` {verify_result(task, verdict)}", weight=10)
     output = verdict.output.strip("\r\n")
     if verdict.passed and not whole:
         output = tail("\n".join([*filter(str.strip, output.splitlines())][-2:]), 160)

@@ -54,7 +54,7 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
         if budget and (shared.budget() or 0) <= 0:
             return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
         live.record.judge_attempt(outcome)
-        rung, rebase = following, outcome.status is Status.CONFLICT
+        rung, rebase = following, outcome.status is Status.CONFLICT or bool(outcome.suite)
         is_rework = outcome.status in ladder.REWORKED
         message = prompt.rework(outcome) if is_rework else prompt.handover(outcome)
         waiting.for_worker(live, settings, rung.model)

@@ -144,6 +144,8 @@ def _request(given: tools.Execute, folder: str) -> Request:
         max_cost=_given(given.max_cost),
         timeout_ms=_given(given.timeout_ms),
         include_context=given.include_context,
+        title=given.title or None,
+        suite=given.suite or None,
     )
 
 

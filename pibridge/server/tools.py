@@ -33,6 +33,7 @@ class Execute(Arguments):
     workdir: Annotated[
         str, _about("Absolute path. Default: the server's directory, unless ~ or /.")
     ] = ""
+    title: Annotated[str, _about("For lists and commit subjects.")] = ""
     mode: Annotated[Mode, _about("explore is read-only, and gives an answer.")] | UnsetType = UNSET
     model: Annotated[str, _about("A configured name, or provider/id.")] = ""
     thinking: Thinking | UnsetType = UNSET
@@ -40,6 +41,9 @@ class Execute(Arguments):
     constraints: str = ""
     verify: Annotated[
         str, _about("Shell command that must exit 0. Without one, nothing merges.")
+    ] = ""
+    suite: Annotated[
+        str, _about("Broad check, run once per batch. It may fail already, but not get worse.")
     ] = ""
     scope: Annotated[list[str], _about("The only paths it may change; * and ** work.")] = []
     rework: Annotated[int, _about("Retries after a failure.", ge=0, le=MAX_REWORK)] | UnsetType = (

@@ -23,6 +23,7 @@ from pibridge.task import (
     Plan,
     Result,
     Run,
+    SuiteResult,
     Task,
     Unsaved,
     Usage,
@@ -148,6 +149,7 @@ class Record:
                     sandboxed=level != "none",
                     workspace=level,
                     verdict=None,
+                    suite=None,
                     merge_notes=(),
                 )
             )
@@ -198,8 +200,12 @@ class Record:
             self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
             self._edit(lambda t: replace(t, run=replace(t.run, environment=environment)))
 
-    def not_merged(self, verdict: Verdict | None, notes: tuple[str, ...]) -> None:
-        self._edit(lambda t: replace(t, verdict=verdict or t.verdict, merge_notes=notes))
+    def not_merged(
+        self, verdict: Verdict | None, notes: tuple[str, ...], suite: SuiteResult | None = None
+    ) -> None:
+        self._edit(
+            lambda t: replace(t, verdict=verdict or t.verdict, merge_notes=notes, suite=suite)
+        )
 
     def change_replaced(self, change: Change) -> None:
         """By one that stands for its follow-ups too, or by the same in a new clone."""
@@ -211,16 +217,14 @@ class Record:
         verdict: Verdict | None,
         notes: tuple[str, ...],
         commit: str | None,
+        suite: SuiteResult | None = None,
     ) -> None:
         with self._store.transaction():
             self._end(Event.MERGE, Status.MERGED)
             self._store.add_merge(self.task.plan.root, merge)
             count = self.task.times_merged + 1
-            self._edit(
-                lambda t: replace(
-                    t, times_merged=count, verdict=verdict, merge_notes=notes, commit=commit
-                )
-            )
+            self._edit(lambda t: replace(t, times_merged=count, merge_notes=notes, commit=commit))
+            self._edit(lambda t: replace(t, verdict=verdict, suite=suite))
 
     def undone(self, notes: tuple[str, ...]) -> None:
         with self._store.transaction():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.config import Project, Settings, load_project, parse_duration
+from pibridge.config import Settings, load_project, parse_duration
 from pibridge.errors import GitError, UsageError
 from pibridge.pi import catalog, extras
 from pibridge.profile import Profile
@@ -45,13 +45,14 @@ def make_plan(request: Request, settings: Settings) -> Plan:
     directory = "/".join(workdir.relative_to(root).parts)
     spellings = _spellings(request.workdir, root)
     project = load_project(root)
-    for key, command in (("verify", project.verify), ("setup", project.setup)):
+    for key, command in ((key, getattr(project, key)) for key in ("verify", "suite", "setup")):
         if command and command.strip():
             refuse_bad_text(f"`{key}` of .pibridge.toml", command, MAX_COMMAND_BYTES)
 
     def from_root(name: str, entries: Iterable[str]) -> tuple[str, ...]:
         return tuple(_from_root(name, entry, root, directory) for entry in entries if entry)
 
+    is_judged = bool(checkout) and not throwaway
     plan = Plan(
         root=str(root),
         mode=mode,
@@ -63,7 +64,8 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         spellings=spellings,
         directory=directory,
         branch=checkout.branch() if checkout else None,
-        check=_check(request, project, directory) if checkout and not throwaway else None,
+        check=_check(request.verify, project.verify, directory) if is_judged else None,
+        suite=_check(request.suite, project.suite, directory) if is_judged else None,
         scope=from_root("scope", request.scope),
         files=from_root("files", request.files),
         brief=project.brief if request.include_context else (),
@@ -130,10 +132,15 @@ def refuse_unusable_settings(settings: Settings) -> None:
 
 def _refuse_bad_values(request: Request) -> None:
     refuse_bad_text("task", request.task)
-    if request.constraints and request.constraints.strip():
-        refuse_bad_text("text of constraints", request.constraints)
-    if request.verify and request.verify.strip():
-        refuse_bad_text("verify command", request.verify, MAX_COMMAND_BYTES)
+    optional = (
+        ("text of constraints", request.constraints, MAX_TEXT_BYTES),
+        ("verify command", request.verify, MAX_COMMAND_BYTES),
+        ("suite command", request.suite, MAX_COMMAND_BYTES),
+        ("title", request.title, MAX_PATH_BYTES),
+    )
+    for name, text, limit in optional:
+        if text and text.strip():
+            refuse_bad_text(name, text, limit)
     for name in ("files", "scope", "after"):
         if len(getattr(request, name)) > MAX_PATHS:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
@@ -166,10 +173,10 @@ def _checkout(workdir: Path) -> Checkout:
         ) from None
 
 
-def _check(request: Request, project: Project, directory: str) -> Check | None:
-    if request.verify and request.verify.strip():
-        return Check(request.verify, directory)
-    return Check(project.verify) if project.verify and project.verify.strip() else None
+def _check(asked: str | None, of_project: str | None, directory: str) -> Check | None:
+    if asked and asked.strip():
+        return Check(asked, directory)
+    return Check(of_project) if of_project and of_project.strip() else None
 
 
 def _spellings(workdir: str, root: Path) -> tuple[str, ...]:

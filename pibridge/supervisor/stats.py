@@ -11,7 +11,7 @@ from pibridge.task import Task, Usage
 _PASSED = {Status.VERIFIED, Status.CONFLICT}
 _NOT_JUDGED = {
     *(Status.UNVERIFIED, Status.UNREACHABLE, Status.SETUP_FAILED),
-    *(Status.ERROR, Status.CANCELLED, Status.INTERRUPTED),
+    *(Status.ERROR, Status.CANCELLED, Status.INTERRUPTED, Status.NEEDS_INPUT),
 }
 
 

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from pibridge.task import Base, Check, Plan, Verdict
 from pibridge.workspace import (
     commands,
     git_dir,
+    junit,
     launch,
     own_path,
     secrets,
@@ -31,6 +32,7 @@ from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.entries import PoolEntry
 from pibridge.workspace.installs import Install, Installer
+from pibridge.workspace.junit import Tests
 from pibridge.workspace.launch import Stage
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.ports import PortTaken, UnseenServer
@@ -58,6 +60,7 @@ class CheckRun(NamedTuple):
     verdict: Verdict
     prepared: Prepared
     fingerprint: str | None  # of its conditions; None if those changed while it ran
+    tests: Tests = Tests()
 
 
 def capture(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
@@ -142,13 +145,15 @@ class Workspace:
         self.provisioner.withhold(self.survey.withheld)
         return prepared
 
-    def verify(self, tree: str, check: Check, timeout: float | None = None) -> CheckRun:
+    def verify(
+        self, tree: str, check: Check, timeout: float | None = None, *, per_test: bool = False
+    ) -> CheckRun:
         """Raises `OutsiderCalled` after moving to the worktree's own path: ask again."""
         runs = 0
         while True:
             try:
                 conditions = self.fingerprint()
-                verdict, prepared, saw_new_files = self._verify_once(tree, check, timeout)
+                run, saw_new_files = self._verify_once(tree, check, timeout, per_test)
             except PortTaken:
                 continue
             except OutsiderCalled:
@@ -157,14 +162,14 @@ class Workspace:
             except commands.DiskFull:
                 self.provisioner.tidy()  # the store needs room to say so
                 raise
-            shown = set(prepared.stage.view.shown)
+            seen = run.prepared.stage.view
             moved = self.survey_again()
             # Copies held still. An overlay did not, and a new file explains only a failure.
-            is_disturbed = bool(shown) and any(n not in prepared.stage.view.copies for n in moved)
-            is_disturbed |= saw_new_files and not verdict.passed
+            is_disturbed = bool(seen.shown) and any(name not in seen.copies for name in moved)
+            is_disturbed |= saw_new_files and not run.verdict.passed
             if not is_disturbed or (runs := runs + 1) == _MOST_RUNS:
                 is_repeatable = not is_disturbed and not saw_new_files
-                return CheckRun(tree, verdict, prepared, conditions if is_repeatable else None)
+                return run._replace(fingerprint=conditions if is_repeatable else None)
 
     def try_in_checkout(self, check: Check) -> Verdict | None:
         """The check in a throwaway view of the real checkout, where such a view can be had."""
@@ -228,19 +233,35 @@ class Workspace:
         )
 
     def _verify_once(
-        self, tree: str, check: Check, timeout: float | None
-    ) -> tuple[Verdict, Prepared, bool]:
+        self, tree: str, check: Check, timeout: float | None, per_test: bool
+    ) -> tuple[CheckRun, bool]:
+        """Also returns whether the checkout gained files that the check may have seen."""
         prepared = self._prepare(tree, head=f"{self.base.commit}^")
         if done := prepared.failed_setup:
             failure = Verdict(check, done.exit_code, done.output, done.seconds, in_setup=True)
-            return failure, prepared, False
+            return CheckRun(tree, failure, prepared, None), False
         env = self.environment(prepared.stage, activate=False)
         timeout = timeout or self.conditions.verify_timeout
-        ran = self._run(prepared.stage, check, env, timeout)
+        if per_test:
+            ran, tests = self._run_per_test(prepared.stage, check, env, timeout)
+        else:
+            ran, tests = self._run(prepared.stage, check, env, timeout), Tests()
         done = self._cleaned(ran.finished)
         rewrote = tuple(map(storable, self.provisioner.modified())) if done.exit_code == 0 else ()
         verdict = Verdict(check, done.exit_code, done.output, done.seconds, rewrote)
-        return verdict, prepared, ran.saw_new_files
+        return CheckRun(tree, verdict, prepared, None, tests), ran.saw_new_files
+
+    def _run_per_test(
+        self, stage: Stage, check: Check, env: dict[str, str], timeout: float
+    ) -> tuple[commands.Ran, Tests]:
+        with junit.reports(self.worktree.checkout.root) as reports:
+            for asks_pytest in (True, False):  # a project may have switched its reports off
+                asked = reports.variables(env, asks_pytest=asks_pytest)
+                ran = self._run(stage, check, asked, timeout, also=reports.look)
+                if f"unrecognized arguments: {junit.PYTEST_OPTION}" not in ran.finished.output:
+                    break
+            masked = self._redactor()  # a test's name may hold its parameters
+            return ran, Tests(*(frozenset(map(masked, names)) for names in reports.tests()))
 
     def _prepare(self, tree: str, head: str) -> Prepared:
         """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
@@ -325,11 +346,16 @@ class Workspace:
         timeout: float,
         *,
         in_checkout: bool = False,
+        also: Callable[[], None] = lambda: None,
     ) -> commands.Ran:
-        alone = self._runs_alone
+        def while_working() -> None:
+            self.observer.while_working()
+            also()
+
+        alone, observer = self._runs_alone, Observer(while_working, self.observer.progress)
         try:
             return commands.run(
-                stage, check, env, timeout, self.observer, in_checkout=in_checkout, alone=alone
+                stage, check, env, timeout, observer, in_checkout=in_checkout, alone=alone
             )
         except UnseenServer:
             self._runs_alone = True
@@ -342,7 +368,9 @@ class Workspace:
         listed = self.worktree.git.run("ls-files", "-zsci", *snapshot.excluding(patterns)).stdout
         return hashlib.sha256(listed).hexdigest()
 
+    def _redactor(self) -> Redactor:
+        return Redactor({}, self.secret_values(self.survey.secrets), self.vocabulary.has_word)
+
     def _cleaned(self, done: processes.Finished) -> processes.Finished:
-        redactor = Redactor({}, self.secret_values(self.survey.secrets), self.vocabulary.has_word)
-        output = redactor(self.outward(uncoloured(done.output)))
+        output = self._redactor()(self.outward(uncoloured(done.output)))
         return done._replace(output=tail(output, OUTPUT_CHARACTERS))

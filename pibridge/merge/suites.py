@@ -1,0 +1,99 @@
+"""Whether a suite has got worse, given its runs without a change and with it. Decisions only.
+
+A suite that passes has not. One that fails is compared with its run on the checkout alone:
+
+| Without the change | It is worse if |
+|---|---|
+| It passes | It fails, but for tests that pass in another run |
+| It fails, and reports its tests | A test that passed now fails or is missing, in every run |
+| It fails, and reports none | Never: nothing can be compared |
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pibridge.attempt import verdicts
+from pibridge.report.figures import count
+from pibridge.status import Status
+from pibridge.system.text import listing, one_line
+from pibridge.task import Outcome, SuiteResult, Verdict
+from pibridge.workspace.junit import VARIABLE, Tests
+
+MOST_NAMES = 200  # that a task keeps, of each kind
+
+
+class SuiteRun(NamedTuple):
+    verdict: Verdict
+    tests: Tests
+
+
+def compare(before: SuiteRun, runs: Sequence[SuiteRun], may_drop_tests: bool) -> Outcome:
+    """`runs` are of one tree, and the first has failed."""
+    passed = frozenset[str]().union(*(run.tests.passed for run in runs))
+    failed = frozenset[str]().union(*(run.tests.failed for run in runs))
+    failing, unheard_of = failed - passed, failed - passed - before.tests.failed
+    broken = failing & before.tests.passed
+    if not may_drop_tests or not passed or unheard_of - broken:  # or they could not even be loaded
+        broken = before.tests.passed - passed
+    if any(run.verdict.passed for run in runs):
+        broken, failing, is_worse = frozenset(), frozenset(), False
+    elif before.verdict.passed:
+        broken |= failing
+        is_worse = bool(broken) or not all(run.tests.failed for run in runs)
+    else:
+        is_worse = bool(broken)
+    result = SuiteResult(_kept(broken), _kept(failing & before.tests.failed))
+    if is_worse:
+        last = runs[-1].verdict
+        return Outcome(
+            Status.VERIFY_FAILED, _how(last, broken, failing, result), last, suite=result
+        )
+    notes = _remarks(before, runs, failing, flaky=failed & passed)
+    return Outcome(Status.VERIFIED, notes=tuple(notes), suite=result)
+
+
+def _how(
+    last: Verdict, broken: frozenset[str], failing: frozenset[str], result: SuiteResult
+) -> str:
+    said = ["It makes the suite worse."]
+    if last.exit_code is None:
+        said.append(f"That was stopped after {last.seconds:.0f} s, its time limit.")
+    elif not broken:
+        said.append("That passes without this change.")
+    for names, what in ((broken & failing, "Failing now"), (broken - failing, "No longer run")):
+        if names:
+            said.append(f"{what}: {_named(names, 8)}.")
+    if result.old_failures:
+        said.append(f"Failing already, and not this task's: {listing(result.old_failures, 3)}.")
+    return " ".join(said)
+
+
+def _remarks(
+    before: SuiteRun, runs: Sequence[SuiteRun], failing: frozenset[str], flaky: frozenset[str]
+) -> list[str]:
+    notes = []
+    if len(runs) > 1:
+        subject = _named(flaky, 3) if flaky else "the suite"
+        notes.append(f"Flaky, and not held against it: {subject} failed once and then passed.")
+    if before.verdict.passed or runs[-1].verdict.passed:
+        return notes
+    if not before.tests.passed:
+        return [
+            f"The suite fails without this change too, and names no passing test in ${VARIABLE}, "
+            f"so it was not held against it. It ends with {verdicts.last_line(before.verdict)}"
+        ]
+    old, added = failing & before.tests.failed, failing - before.tests.failed
+    which = f" ({_named(old, 3)})" if old else ""
+    kept = count(len(before.tests.passed & runs[-1].tests.passed), "test")
+    notes.append(f"The suite fails without this change too{which}; {kept} passed before and after.")
+    if added:
+        notes.append(f"Tests that the suite did not run before fail: {_named(added, 3)}.")
+    return notes
+
+
+def _kept(names: frozenset[str]) -> tuple[str, ...]:
+    return tuple(sorted(names)[:MOST_NAMES])
+
+
+def _named(names: frozenset[str], most: int) -> str:
+    return listing((one_line(name, 120) for name in sorted(names)), most)

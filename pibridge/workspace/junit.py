@@ -1,0 +1,76 @@
+"""How each test came out, from the JUnit XML that a command writes to $PIBRIDGE_JUNIT."""
+
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from pibridge.system.text import head
+from pibridge.workspace import sandbox
+
+VARIABLE = "PIBRIDGE_JUNIT"
+PYTEST_OPTION = "--junitxml"
+MOST_BYTES = 100_000_000
+_LONGEST_NAME = 1000
+
+
+class Tests(NamedTuple):
+    """A test that was skipped is in neither."""
+
+    passed: frozenset[str] = frozenset()
+    failed: frozenset[str] = frozenset()
+
+
+class Reports:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._seen: dict[Path, tuple[int, int]] = {}
+        self._written: list[bytes] = []
+
+    def variables(self, env: Mapping[str, str], *, asks_pytest: bool) -> dict[str, str]:
+        # One module that cannot be imported would otherwise leave every test without a result.
+        options = [f"{PYTEST_OPTION}={self._path}", "--continue-on-collection-errors"]
+        asked = {"PYTEST_ADDOPTS": f"{env.get('PYTEST_ADDOPTS', '')} {shlex.join(options)}".strip()}
+        return {**env, VARIABLE: str(self._path), **(asked if asks_pytest else {})}
+
+    def look(self) -> None:
+        """Call while the command runs too: a second pytest in it overwrites the first's report."""
+        for path in [self._path, *self._path.rglob("*.xml")]:
+            with suppress(OSError):
+                status = path.stat()
+                stamp = (status.st_mtime_ns, status.st_size)
+                room = MOST_BYTES - sum(map(len, self._written))
+                if path.is_file() and stamp != self._seen.get(path) and status.st_size <= room:
+                    self._seen[path] = stamp
+                    self._written.append(path.read_bytes())
+
+    def tests(self) -> Tests:
+        from junitparser import JUnitXml, JUnitXmlError, Skipped
+
+        self.look()
+        passed, failed = set(), set()
+        for report in self._written:
+            with suppress(
+                SyntaxError, JUnitXmlError, LookupError, ValueError
+            ):  # it is half written
+                for suite in JUnitXml.fromstring(report):
+                    for case in suite:
+                        name = "::".join(filter(None, [case.classname or suite.name, case.name]))
+                        if not case.result:
+                            passed.add(head(name, _LONGEST_NAME))
+                        elif not all(isinstance(one, Skipped) for one in case.result):
+                            failed.add(head(name, _LONGEST_NAME))
+        return Tests(frozenset(passed - failed), frozenset(failed))
+
+
+@contextmanager
+def reports(guarded: Path) -> Iterator[Reports]:
+    """They lie in a temporary folder outside `guarded`, which a sandbox writes through."""
+    kept_out = [guarded, *sandbox.own_folders()]
+    usable = (f for f in sandbox.temporary_folders() if not sandbox.is_inside(f, kept_out))
+    parent = next((folder for folder in usable if os.access(folder, os.W_OK)), None)
+    with tempfile.TemporaryDirectory(None, "pibridge-", parent, ignore_cleanup_errors=True) as name:
+        yield Reports(Path(name, "junit.xml"))
