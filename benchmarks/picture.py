@@ -13,7 +13,9 @@ PICTURE = Path(__file__).parent.parent / "docs" / "watch.svg"
 
 
 async def draw(stage):
-    *ended, running, escalated = [job for scene in tour.SCENES for job in scene.jobs]
+    *scenes, group = tour.SCENES
+    *ended, running, escalated = [job for scene in scenes for job in scene.jobs]
+    reading.result([one.id for one in stage.start_scene(group)], wait=120)
     reading.result([stage.start(job).id for job in (*ended, escalated)], wait=120)
     async with Watch(str(stage.repo)).run_test(size=(112, 22)) as pilot:
         await pilot.pause(1)

@@ -1,7 +1,7 @@
 """The values that describe a task. They are stored as JSON, so a new field needs a default."""
 
 import os
-from typing import Literal, dataclass_transform
+from typing import Literal, NamedTuple, dataclass_transform
 
 from msgspec import Struct, field
 
@@ -13,6 +13,7 @@ MergeMode = Literal["apply", "commit", "hold"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
 Job = Literal["work", "merge", "undo"]
+Reader = Literal["cli", "mcp"]
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
 MAX_REWORK = 3
@@ -237,6 +238,19 @@ class Unsaved(Value):
     conflicted: tuple[str, ...] = ()
 
 
+class Rung(NamedTuple):
+    model: str
+    rework_left: int
+    height: int | None  # on the ladder; None for a task that is not on it
+    ruled_out: frozenset[str] = frozenset()  # models that could not work, or gave up
+
+
+class Membership(Value):
+    group: str
+    item: str
+    place: int  # in the group's list, from 0
+
+
 class Run(Value):
     """One runner's turn at a task: the dispatch, a `continue`, a `merge` or an `undo`."""
 
@@ -251,6 +265,8 @@ class Run(Value):
     before: Status | None = None
     failure: Outcome | None = None  # how the task ended last time, for a worker that continues it
     environment: str | None = None  # a digest, set as it joins the merge queue
+    grouped: bool = False  # it was asked of the task's group, whose runner starts it
+    rung: Rung | None = None  # where its rework loop stood when it was parked
 
 
 class Task(Value):
@@ -283,10 +299,26 @@ class Task(Value):
     unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
     from_ref: bool = False  # it was recovered from its ref alone, which holds no check
     suite: SuiteResult | None = None
+    member: Membership | None = None
+    told: tuple[Reader, ...] = ()  # those who know how this run ended
 
     @property
     def live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def group(self) -> str | None:
+        return self.member.group if self.member else None
+
+    @property
+    def is_parked(self) -> bool:
+        """It is live without a process, and waits for its group's runner to give it one."""
+        return self.live and self.run.grouped and self.run.pid is None
+
+    @property
+    def is_paused(self) -> bool:
+        never_ran = self.run.job == "work" and not self.run.pid and not self.run.rung
+        return self.status is Status.BLOCKED and self.run.grouped and never_ran
 
     @property
     def asks(self) -> bool:
@@ -322,6 +354,12 @@ class Task(Value):
     @property
     def files(self) -> tuple[FileChange, ...]:
         return self.change.files if self.change else ()
+
+    @property
+    def worker_finished(self) -> bool:
+        """Whether what is left to do is to verify and to merge."""
+        finished = (Status.VERIFIED, Status.SETUP_FAILED)
+        return bool(self.files and self.attempts[-1].status in finished)
 
     @property
     def unmerged(self) -> bool:

@@ -1,6 +1,10 @@
-"""Tasks as their readers see them."""
+"""Tasks and groups as their readers see them."""
 
-from pibridge.task import Task, Usage, Value
+from collections.abc import Iterable, Sequence
+
+from pibridge.group import Group
+from pibridge.status import FAILED, HELD, Status
+from pibridge.task import Reader, Task, Usage, Value
 
 
 class Progress(Value):
@@ -20,5 +24,85 @@ class TaskView(Value):
     is_stopped: bool = False  # its runner, as by SIGSTOP
 
     @property
+    def id(self) -> str:
+        return self.task.id
+
+    @property
+    def created(self) -> float:
+        return self.task.created
+
+    @property
+    def live(self) -> bool:
+        return self.task.live
+
+    @property
+    def members(self) -> tuple["TaskView", ...]:
+        return (self,)
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        return (self.id,)
+
+    @property
     def usage(self) -> Usage:
         return self.task.usage + self.progress.usage
+
+    @property
+    def needs_attention(self) -> bool:
+        """Whether it waits for a person. Whoever cancelled a task has dealt with it."""
+        waiting = (HELD | FAILED | {Status.VERIFIED}) - {Status.CANCELLED}
+        return self.is_stopped or self.task.status in waiting
+
+
+class GroupView(Value):
+    group: Group
+    members: tuple[TaskView, ...]
+    activity: str = ""  # what keeps its members from starting
+    is_stopped: bool = False  # its own runner
+
+    @property
+    def id(self) -> str:
+        return self.group.id
+
+    @property
+    def created(self) -> float:
+        return self.group.created
+
+    @property
+    def chosen(self) -> tuple[str, ...]:
+        return self.group.chosen
+
+    @property
+    def live(self) -> bool:
+        return any(view.task.live for view in self.members)
+
+    @property
+    def usage(self) -> Usage:
+        return sum((view.usage for view in self.members), Usage())
+
+    @property
+    def needs_attention(self) -> bool:
+        return self.is_stopped or any(view.needs_attention for view in self.members)
+
+    def elapsed(self, now: float) -> float:
+        grouped = [view.task for view in self.members if view.task.run.grouped]
+        until = max((task.ended or now for task in grouped), default=0)
+        return self.group.seconds + max(until - self.group.resumed, 0)
+
+
+Subject = TaskView | GroupView  # what an id names
+
+
+def tasks_of(subjects: Iterable[Subject]) -> list[TaskView]:
+    return list({view.id: view for subject in subjects for view in subject.members}.values())
+
+
+def calls_out(subject: Subject, reader: Reader) -> bool:
+    """Whether it is a group with a question or a pause that this reader has not heard of."""
+    tasks = (view.task for view in subject.members if isinstance(subject, GroupView))
+    return any((task.asks or task.is_paused) and reader not in task.told for task in tasks)
+
+
+def is_wait_over(subjects: Sequence[Subject], reader: Reader) -> bool:
+    have_ended = not any(subject.live for subject in subjects)
+    return have_ended or any(calls_out(subject, reader) for subject in subjects)

@@ -148,12 +148,10 @@ def _judge_evidence(
 def _verify(
     checker: Checker, change: Change, findings: Findings, order: Order, channel: Channel
 ) -> Judgement:
-    assert order.plan.check
     try:
         with channel.verify_slot():
             checker.workspace.survey_again()
-            may_edit_tests = order.request.edit_tests
-            return judgement.judge(checker, order.plan.check, change, findings, may_edit_tests)
+            return judgement.judge(checker, order, change, findings)
     except Cancelled:
         return Judgement(Outcome(Status.CANCELLED))
     except SetupError as error:

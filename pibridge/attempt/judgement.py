@@ -6,11 +6,12 @@ from msgspec.structs import replace
 
 from pibridge.attempt import fault, sight, verdicts
 from pibridge.attempt.checker import Checker
+from pibridge.attempt.order import Order
 from pibridge.protection.rules import Findings
 from pibridge.repo import trees
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Check, Dependency, Outcome, Sight
+from pibridge.task import Change, Dependency, Outcome, Sight
 from pibridge.workspace.workspace import CheckRun, Prepared, Workspace
 
 _SLOW_SETUP_SECONDS = 10
@@ -21,13 +22,9 @@ class Judgement(NamedTuple):
     sight: Sight = Sight()
 
 
-def judge(
-    checker: Checker,
-    check: Check,
-    change: Change,
-    findings: Findings,
-    may_edit_tests: bool,
-) -> Judgement:
+def judge(checker: Checker, order: Order, change: Change, findings: Findings) -> Judgement:
+    check, may_edit_tests = order.plan.check, order.request.edit_tests
+    assert check
     run = checker.run(change.tree, check)
     if not run.verdict.passed:
         before = checker.known(change.base.tree, check)
@@ -50,7 +47,8 @@ def judge(
     if _should_limit_setup(checker, run.prepared):
         advice = "`setup` is slow, and runs for each tree. Set `setup_inputs` in .pibridge.toml."
         outcome = replace(outcome, notes=(*outcome.notes, advice))
-    return Judgement(outcome, sight.examine(checker, change, run.verdict, tests))
+    seen = sight.examine(checker, change, run.verdict, tests, runs_on_base=order.runs_on_base)
+    return Judgement(outcome, seen)
 
 
 def added_dependencies(workspace: Workspace, tree: str) -> tuple[tuple[Dependency, ...], list[str]]:

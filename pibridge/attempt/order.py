@@ -35,6 +35,7 @@ class Order(Value, kw_only=True):
     budget: float | None
     has_fallback: bool  # whether another model would take over from one that cannot be reached
     afresh: bool  # whether to start with an empty conversation
+    runs_on_base: bool  # whether to find out if the check passed before the change
 
 
 class Channel(Listener, Memory, Protocol):

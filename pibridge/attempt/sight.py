@@ -23,11 +23,13 @@ _DOCS = re.compile(
 _QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not been done
 
 
-def examine(checker: Checker, change: Change, passed: Verdict, tests: Collection[str]) -> Sight:
+def examine(
+    checker: Checker, change: Change, passed: Verdict, tests: Collection[str], *, runs_on_base: bool
+) -> Sight:
     """For a change that passed. `tests` are its files that are part of the check."""
     base, check = change.base.tree, passed.check
     before = checker.known(base, check) or checker.known_at_first(base, check)
-    if not before and passed.seconds < _QUICK_SECONDS:
+    if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
         run = checker.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
         before = run.verdict if run.verdict.exit_code is not None else None
     if not before:

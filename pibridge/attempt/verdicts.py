@@ -6,15 +6,10 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from pibridge.status import Status
-from pibridge.system.text import listing, one_line
+from pibridge.system.text import listing, one_line, without_noise
 from pibridge.task import Outcome, Verdict
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
-# What differs between two runs that fail for one reason: times, addresses and made-up names.
-_NOISE = re.compile(
-    r"\d+(\.\d+)? ?(m?s|sec\w*)\b|\d+\.\d+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d{4,}|(?<=[:_-])\d+"
-    r"|(?<=line )\d+|/tmp/\S+"
-)
 _LINES_COMPARED = 20
 _REWRITTEN_KEPT = 50
 
@@ -64,7 +59,7 @@ def fails_just_as(one: Verdict, other: Verdict) -> bool:
     """`one` may have more to say, as when it had more to build."""
 
     def lines(verdict: Verdict) -> list[str]:
-        return _NOISE.sub("#", verdict.output).split("\n")
+        return without_noise(verdict.output).split("\n")
 
     ending = set(lines(other)[-_LINES_COMPARED:])
     is_as_silent = bool(other.output.strip()) or not one.output.strip()

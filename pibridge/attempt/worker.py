@@ -208,7 +208,7 @@ class _Listener:
         self, channel: Channel, place: _Place, redactor: Redactor, watch: Callable[[], None]
     ) -> None:
         self._channel, self._place, self._redactor, self._watch = channel, place, redactor, watch
-        self.heard = channel.heard
+        self.heard, self.spent_by_others = channel.heard, channel.spent_by_others
         self.called_an_outsider = False
 
     def raise_if_cancelled(self) -> None:

@@ -8,7 +8,8 @@ import click
 
 from pibridge.cli import output, waiting
 from pibridge.errors import Refused
-from pibridge.report import steps, tasks
+from pibridge.report import replies, steps, tasks
+from pibridge.views import GroupView, tasks_of
 
 if TYPE_CHECKING:
     from pibridge.demo.stage import Stage
@@ -35,7 +36,7 @@ def demo_command(model: str | None) -> None:
 
     with staged(model, click.echo) as stage:
         output.show(_SCRIPTED if stage.is_scripted else f"This demo uses the real model {model}.")
-        output.show(f"A scratch repository with six failing tests is in {stage.repo}")
+        output.show(f"A scratch repository with ten failing tests is in {stage.repo}")
         scenes = [scene for scene in tour.SCENES if stage.is_scripted or not scene.needs_a_script]
         surprises = [
             surprise
@@ -52,15 +53,19 @@ def demo_command(model: str | None) -> None:
 def _play(stage: "Stage", number: int, scene: "Scene") -> list[str]:
     """Run a scene's tasks, show their reports, and return what did not end as it should."""
     output.show(click.style(f"\n{number}. {scene.title}", bold=True) + f"\n   {scene.story}\n")
-    views = waiting.follow([stage.start(job).id for job in scene.jobs], None, quiet=True)
-    for view in views:
-        # The last line is the next step, which leads nowhere once the demo has ended.
-        report = tasks.report(view, steps.CLI, time.time(), tasks.FAILURE_CHARACTERS)
-        lines = output.with_coloured_status(report.rpartition("\n")[0], view.task)
-        output.show(f'   Task: "{view.task.title}"')
+    subjects = waiting.follow([one.id for one in stage.start_scene(scene)], None, quiet=True)
+    for subject in subjects:
+        report = replies.report(subject, steps.CLI, time.time(), tasks.FAILURE_CHARACTERS)
+        # The next step leads nowhere once the demo has ended.
+        lines = output.with_coloured_status(report.partition("\nNext: ")[0], subject)
+        if isinstance(subject, GroupView):
+            items = ", ".join(job.module for job in scene.jobs)
+            output.show(f'   Group: "{subject.group.title}", for each of {items}')
+        else:
+            output.show(f'   Task: "{subject.task.title}"')
         output.show(textwrap.indent(lines, "   │ ", bool))
     return [
         f"{job.task!r} ended as {view.task.status}, not {job.ends}"
-        for job, view in zip(scene.jobs, views, strict=True)
+        for job, view in zip(scene.jobs, tasks_of(subjects), strict=True)
         if view.task.status is not job.ends
     ]

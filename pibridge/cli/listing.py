@@ -9,22 +9,48 @@ import click
 from pibridge.cli import options, output
 from pibridge.report import tables
 from pibridge.supervisor import reading
+from pibridge.views import GroupView, Subject, TaskView, tasks_of
 
 
 @click.command("status")
+@click.argument("group", required=False, type=options.TASK_ID, metavar="[GROUP]")
 @options.everywhere
+@click.option("--attention", is_flag=True, help="Only what waits for a person.")
+@click.option("--since", type=options.DURATION, help="Only what was at work this lately, as in 2h.")
 @options.as_json
-def status_command(everywhere: bool, as_json: bool) -> None:
-    """List this repository's tasks, the newest last."""
-    views = reading.status(None if everywhere else reading.root_of())
+def status_command(
+    group: str | None, everywhere: bool, attention: bool, since: float | None, as_json: bool
+) -> None:
+    """List this repository's tasks and groups, the newest last; or the members of GROUP."""
+    now, root = time.time(), None if everywhere or group else reading.root_of()
+    found: list[Subject] = [*reading.result([group])] if group else reading.listing(root)
+
+    def is_wanted(view: TaskView) -> bool:
+        is_recent = since is None or (view.task.ended or now) >= now - since
+        return is_recent and (view.needs_attention or not attention)
+
+    wanted = list(filter(is_wanted, tasks_of(found)))
     if as_json:
-        output.show_tasks(views, as_json, as_list=True)
-    elif not views:
-        output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
-    else:
+        output.show_tasks(wanted, as_json, as_list=True)
+    elif rows := _rows(found, {view.id for view in wanted}, attention):
         width = (os.get_terminal_size().columns or 80) if sys.stdout.isatty() else 300
-        headings, *lines = tables.status_table(views, time.time(), width, everywhere)
+        headings, *lines = tables.status_table(rows, now, width, everywhere)
         if output.wants_colour():
-            lines = [*map(output.with_coloured_status, lines, (view.task for view in views))]
+            lines = [*map(output.with_coloured_status, lines, rows)]
         output.show("\n".join([click.style(headings, dim=True), *lines]))
-    output.show_kept(reading.kept_aside(views), as_json)
+    elif attention or found:
+        output.show("Nothing waits for you." if attention else "No tasks in that time.")
+    else:
+        output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
+    output.show_kept(reading.kept_aside(tasks_of(found)), as_json)
+
+
+def _rows(found: list[Subject], wanted: set[str], attention: bool) -> list[Subject]:
+    """For `attention`, a group is followed by its members, but for those that never started."""
+    rows: list[Subject] = []
+    for subject in found:
+        members = [view for view in subject.members if view.id in wanted]
+        rows += [subject] if members or (attention and subject.is_stopped) else []
+        if attention and isinstance(subject, GroupView):
+            rows += [view for view in members if view.task.attempts]
+    return rows

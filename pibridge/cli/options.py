@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 _LONGEST_INPUT = 1_000_001
+_LONGEST_LIST = 6_000_000
+_HAS_READ_INPUT = "pibridge.has_read_input"
 
 
 class _Duration(click.ParamType[float]):
@@ -42,10 +44,10 @@ class _TaskId(click.ParamType[str]):
         from pibridge.system.text import one_line
 
         try:
-            tasks = reading.known_ids(incomplete)
+            known = reading.known_ids(incomplete)
         except PibridgeError:
             return []
-        return [CompletionItem(t.id, help=one_line(f"{t.status}: {t.title}", 80)) for t in tasks]
+        return [CompletionItem(name, help=one_line(what, 80)) for name, what in known.items()]
 
 
 class _Text(click.ParamType[str]):
@@ -56,8 +58,31 @@ class _Text(click.ParamType[str]):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
         if value != "-" or (ctx and ctx.resilient_parsing):
             return str(value)
+        if ctx:
+            ctx.meta[_HAS_READ_INPUT] = True
         read = sys.stdin.buffer.read(_LONGEST_INPUT + 3)
         return read.decode("utf-8-sig", "surrogateescape")
+
+
+def lines_of(path: str) -> list[str]:
+    """Those that are not blank, of a file or, for `-`, of standard input."""
+    name = "Standard input" if path == "-" else path[:300]
+    if path == "-" and click.get_current_context().meta.get(_HAS_READ_INPUT):
+        raise UsageError(
+            "Standard input cannot hold both the task and the list. Put one in a file."
+        )
+    try:
+        with click.open_file(path, encoding="utf-8-sig") as file:
+            text: str = file.read(_LONGEST_LIST + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the list {name}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
+    if len(text) > _LONGEST_LIST:
+        raise UsageError(f"{name} is over {_LONGEST_LIST:,} characters. Give a shorter list.")
+    if "\0" in text:
+        raise UsageError(f"{name} holds NUL bytes. Save it as UTF-8, with one item on each line.")
+    return [item for line in text.split("\n") if (item := line.strip())]
 
 
 class Dispatching(click.Command):

@@ -8,12 +8,11 @@ from collections.abc import Sequence
 import click
 import msgspec
 
-from pibridge.report import data, steps, tasks
-from pibridge.report.colours import colour
+from pibridge.report import data, replies, steps
+from pibridge.report.colours import colour_of
 from pibridge.status import Status
 from pibridge.system.text import printable
-from pibridge.task import Task
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject, tasks_of
 
 # A person can scroll, and has `--json` for the rest.
 _REPORT_CHARACTERS = 6000
@@ -39,19 +38,27 @@ def show_kept(sentences: Sequence[str], beside_json: bool = False) -> None:
         click.echo(printable(sentence), err=beside_json)
 
 
-def with_coloured_status(line: str, task: Task) -> str:
-    start, word, rest = line.partition(task.status)
-    return start + click.style(word, fg=colour(task.status), bold=True) + rest
+def with_coloured_status(line: str, subject: Subject) -> str:
+    start, word, rest = line.partition(replies.status(subject))
+    return start + click.style(word, fg=colour_of(subject), bold=True) + rest
 
 
-def show_tasks(views: Sequence[TaskView], as_json: bool, as_list: bool = False) -> None:
+def show_tasks(
+    subjects: Sequence[Subject], as_json: bool, as_list: bool = False, is_poll: bool = False
+) -> None:
+    """As JSON, a group is the list of its tasks. A poll leaves out what has been said before."""
     now = time.time()
     if as_json:
-        listed = [data.task_data(view, now) for view in views]
-        show_json(listed if as_list else listed[0])
+        listed = [data.task_data(view, now) for view in tasks_of(subjects)]
+        show_json(listed if as_list or isinstance(subjects[0], GroupView) else listed[0])
         return
-    texts = []
-    for view in views:
-        limit = None if view.task.status is Status.ANSWERED else _REPORT_CHARACTERS
-        texts.append(with_coloured_status(tasks.report(view, steps.CLI, now, limit), view.task))
-    show("\n\n".join(texts))
+    is_poll, texts = is_poll and any(subject.live for subject in subjects), {}
+    for subject in replies.news(subjects, "cli") if is_poll else subjects:
+        has_answers = any(view.task.status is Status.ANSWERED for view in subject.members)
+        limit = sys.maxsize if isinstance(subject, GroupView) else None
+        limit = limit if has_answers else _REPORT_CHARACTERS
+        report = replies.report(subject, steps.CLI, now, limit, "cli" if is_poll else None)
+        texts[subject.id] = with_coloured_status(report, subject)
+    if rest := [subject for subject in subjects if subject.id not in texts]:
+        texts[""] = replies.no_news(rest, steps.CLI, now)
+    show("\n\n".join(texts.values()))

@@ -11,6 +11,7 @@ from pibridge.cli import options, output
 from pibridge.report import data, tables, transcript
 from pibridge.supervisor import diffs, reading, stats
 from pibridge.task import Entry
+from pibridge.views import GroupView
 
 _FOLLOW_SECONDS = 0.2
 _STYLES: dict[transcript.Tone, dict[str, Any]] = {
@@ -33,16 +34,23 @@ _STYLES: dict[transcript.Tone, dict[str, Any]] = {
 def diff_command(
     task_id: str, paths: tuple[str, ...], stat: bool, attempt: int | None, as_json: bool
 ) -> None:
-    """Show a task's change. Piped, it is a patch for `git apply`."""
-    view = reading.one(task_id)
-    if as_json:
-        patch = diffs.patch(view.task, diffs.from_here(view.task, paths), attempt, stat)
-        output.show_json(data.task_data(view, time.time()) | {"diff": patch})
-    else:
-        status = diffs.show(
-            view.task, diffs.from_here(view.task, paths), attempt, stat, sys.stdout.isatty()
-        )
+    """Show a task's change, or a group's. Piped, it is a patch for `git apply`."""
+    (subject,) = reading.look([task_id])
+    within = diffs.from_here(subject.members[0].task, paths)
+    if not as_json:
+        status = diffs.show(subject, within, attempt, stat, sys.stdout.isatty())
         sys.exit(status > 0)  # below 0, the reader only stopped reading
+    is_group = isinstance(subject, GroupView)
+    listed = [
+        data.task_data(view, time.time())
+        | {
+            "diff": diffs.patch(view, within, attempt, stat)
+            if view.task.change or not is_group
+            else ""
+        }
+        for view in subject.members
+    ]
+    output.show_json(listed if is_group else listed[0])
 
 
 @click.command("log")

@@ -9,26 +9,38 @@ from pibridge.cli import options, output, waiting
 from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
 from pibridge.runner.spare import forked
-from pibridge.supervisor import control, dispatch, reading
-from pibridge.task import MergeMode, Mode, Request, Task, Thinking
-from pibridge.views import TaskView
+from pibridge.supervisor import control, dispatch
+from pibridge.task import MergeMode, Mode, Request, Thinking
+from pibridge.views import Subject, TaskView, tasks_of
 
 _EDIT_TESTS = "Accept edits to existing tests and their configuration."
 
 
-def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) -> None:
+def _see_through(started: Subject, detach: bool, wait: float | None, as_json: bool) -> None:
     if detach and wait is None:
-        output.show_tasks([TaskView(task)], as_json)
+        output.show_tasks([started], as_json)
         return
-    views = waiting.wait_for([task.id], wait, quiet=as_json)
-    output.show_tasks(views, as_json)
-    sys.exit(waiting.exit_status(views))
+    subjects = waiting.wait_for([started.id], wait, quiet=as_json)
+    output.show_tasks(subjects, as_json)
+    sys.exit(waiting.exit_status([v for v in tasks_of(subjects) if v.id in started.chosen]))
 
 
 @click.command("exec", cls=Dispatching)
 @click.argument("task", type=TEXT)
 @click.option(
     "--dir", "workdir", default=".", type=PATH, metavar="DIR", help="Where to work. Default: here."
+)
+@click.option(
+    "--each",
+    multiple=True,
+    metavar="ITEM",
+    help="A task for each item, as one group. {} stands for the item.",
+)
+@click.option(
+    "--each-from",
+    type=PATH,
+    metavar="FILE",
+    help="The items, one on a line. `-` is standard input.",
 )
 @click.option("--title", metavar="TEXT", help="For lists and commit subjects.")
 @click.option("--mode", type=click.Choice(get_args(Mode)), help="explore is read-only.")
@@ -53,9 +65,9 @@ def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) ->
     help="Default: apply, as uncommitted edits.",
 )
 @click.option("--edit-tests", is_flag=True, help=_EDIT_TESTS)
-@click.option("--after", multiple=True, type=TASK_ID, help="A task that must be merged first.")
+@click.option("--after", multiple=True, type=TASK_ID, help="A task or group to be merged first.")
 @click.option("--profile", metavar="NAME", help="Extra tools; see `pibridge profiles`.")
-@click.option("--max-cost", type=float, metavar="USD", help="Stop once the task has cost more.")
+@click.option("--max-cost", type=float, metavar="USD", help="Stop once it has cost more in all.")
 @click.option("--timeout", type=DURATION, help="For each attempt. Default: 10m.")
 @click.option(
     "--context/--no-context",
@@ -67,13 +79,23 @@ def _see_through(task: Task, detach: bool, wait: float | None, as_json: bool) ->
 @options.wait
 @options.as_json
 def exec_command(
-    timeout: float | None, detach: bool, wait: float | None, as_json: bool, **fields: Any
+    timeout: float | None,
+    each: tuple[str, ...],
+    each_from: str | None,
+    detach: bool,
+    wait: float | None,
+    as_json: bool,
+    **fields: Any,
 ) -> None:
     """Hand TASK to a worker, verify its change and merge it. `-` reads TASK from standard input."""
     request = Request(timeout_ms=None if timeout is None else round(timeout * 1000), **fields)
+    items = [*each, *(options.lines_of(each_from) if each_from is not None else ())]
     with forked() as spare:
-        task = dispatch.execute(request, spare)
-    _see_through(task, detach, wait, as_json)
+        if items or each_from is not None:
+            started: Subject = dispatch.execute_each(request, items, spare)
+        else:
+            started = dispatch.execute(request, spare)
+    _see_through(started, detach, wait, as_json)
 
 
 @click.command("result")
@@ -81,10 +103,10 @@ def exec_command(
 @options.wait
 @options.as_json
 def result_command(ids: tuple[str, ...], wait: float | None, as_json: bool) -> None:
-    """Report on tasks as they stand, or once they have ended."""
-    views = waiting.wait_for(ids, wait or 0, quiet=as_json)
-    output.show_tasks(views, as_json, as_list=len(ids) > 1)
-    sys.exit(waiting.exit_status(views))
+    """Report on tasks or groups as they stand, or once they have ended."""
+    subjects = waiting.wait_for(ids, wait or 0, quiet=as_json)
+    output.show_tasks(subjects, as_json, as_list=len(ids) > 1, is_poll=wait is not None)
+    sys.exit(waiting.exit_status(tasks_of(subjects)))
 
 
 @click.command("continue", cls=Dispatching)
@@ -97,10 +119,10 @@ def result_command(ids: tuple[str, ...], wait: float | None, as_json: bool) -> N
 def continue_command(
     task_id: str, message: str, model: str | None, detach: bool, wait: float | None, as_json: bool
 ) -> None:
-    """Follow up an ended task, with its conversation and changes."""
+    """Follow up an ended task, or a group's failed and paused members."""
     with forked() as spare:
-        task = dispatch.resume(task_id, message, model, spare)
-    _see_through(task, detach, wait, as_json)
+        started = dispatch.resume(task_id, message, model, spare)
+    _see_through(started, detach, wait, as_json)
 
 
 @click.command("merge", cls=Dispatching)
@@ -118,22 +140,22 @@ def merge_command(
     wait: float | None,
     as_json: bool,
 ) -> None:
-    """Verify an ended task together with the checkout, and merge it."""
+    """Verify an ended task, or a group's held members, with the checkout, and merge."""
     with forked() as spare:
-        task = dispatch.merge(task_id, verify, edit_tests, spare)
-    _see_through(task, detach, wait, as_json)
+        started = dispatch.merge(task_id, verify, edit_tests, spare)
+    _see_through(started, detach, wait, as_json)
 
 
 @click.command("undo")
 @options.task_id
 @options.as_json
 def undo_command(task_id: str, as_json: bool) -> None:
-    """Take a merged task back out, keeping later edits."""
+    """Take a merged task or group back out, keeping later edits."""
     with forked() as spare:
-        task = dispatch.undo(task_id, spare)
-    (view,) = waiting.wait_for([task.id], None, quiet=as_json)
-    output.show_tasks([control.require_undone(view)], as_json)
-    sys.exit(view.task.live)
+        started = dispatch.undo(task_id, spare)
+    (subject,) = waiting.wait_for([started.id], None, quiet=as_json)
+    output.show_tasks([control.require_undone(subject)], as_json)
+    sys.exit(subject.live)
 
 
 @click.command("steer")
@@ -154,7 +176,7 @@ def steer_command(task_id: str, message: str, as_json: bool) -> None:
 @click.option("--discard", is_flag=True, help="Also drop the task's changes.")
 @options.as_json
 def cancel_command(task_id: str, discard: bool, as_json: bool) -> None:
-    """Stop a task. Its changes so far are kept."""
-    view = reading.one(control.cancel(task_id, discard).id)
-    output.show_tasks([view], as_json)
-    sys.exit(view.task.live)
+    """Stop a task or a group. Its changes so far are kept."""
+    subject = control.cancel(task_id, discard)
+    output.show_tasks([subject], as_json)
+    sys.exit(subject.live)

@@ -9,44 +9,49 @@ from contextlib import contextmanager
 
 import click
 
-from pibridge.report import figures
-from pibridge.status import SUCCESS
+from pibridge.report import figures, groups
+from pibridge.status import SUCCESS, Status
 from pibridge.supervisor import reading
 from pibridge.system import waits
 from pibridge.system.text import one_line
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject, TaskView, is_wait_over, tasks_of
 
 STILL_RUNNING = 3
 _REFRESH_SECONDS = 0.2
+_SECONDS_FOR_EACH = 0.002  # task that is looked at, which leaves the CPU mostly idle
+_MOST_AT_WORK = 10
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
-Progress = Callable[[Sequence[TaskView]], None]
+Progress = Callable[[Sequence[Subject]], None]
 
 
-def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[TaskView]:
+def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Subject]:
     """Like `follow`, but Ctrl-C ends only the waiting, and says so."""
     try:
-        return follow(ids, seconds, quiet)
+        subjects = follow(ids, seconds, quiet)
     except KeyboardInterrupt:
-        views = reading.result(ids)
-        for task in (view.task for view in views if view.task.live):
-            click.echo(f"\n{task.id} goes on. To stop it: pibridge cancel {task.id}", err=True)
-        return views
+        subjects = reading.look(ids)
+        for name in (subject.id for subject in subjects if subject.live):
+            click.echo(f"\n{name} goes on. To stop it: pibridge cancel {name}", err=True)
+    reading.note_reported(subjects, "cli")
+    return subjects
 
 
-def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[TaskView]:
-    """Show progress until the tasks have ended. `seconds` is None for no limit."""
+def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Subject]:
+    """Show progress until the tasks have ended, or a group calls out. None is for no limit."""
     deadline = time.monotonic() + (math.inf if seconds is None else seconds)
     # The tasks outwait a busy store, so whoever waits for them does too.
     patience = min(max(deadline - time.monotonic(), waits.BRIEF_SECONDS), waits.LONG_SECONDS)
     patient = waits.on_behalf_of(waits.waiter()._replace(store_patience=patience))
     with patient, _display(quiet) as show:
+        refresh = _REFRESH_SECONDS
         while True:
             left = deadline - time.monotonic()
-            views = reading.result(ids, min(left, _REFRESH_SECONDS))
-            if left <= _REFRESH_SECONDS or not any(view.task.live for view in views):
-                return views
-            show(views)
+            subjects = reading.look(ids, min(left, refresh))
+            if left <= refresh or is_wait_over(subjects, "cli"):
+                return subjects
+            show(subjects)
+            refresh = max(_REFRESH_SECONDS, _SECONDS_FOR_EACH * len(tasks_of(subjects)))
 
 
 def exit_status(views: Sequence[TaskView]) -> int:
@@ -61,18 +66,23 @@ def _display(quiet: bool) -> Iterator[Progress]:
         with _live() as show:
             yield show
     else:
-        yield (lambda views: None) if quiet else _plain()
+        yield (lambda subjects: None) if quiet else _plain()
 
 
 def _plain() -> Progress:
     said: dict[str, str] = {}
 
-    def show(views: Sequence[TaskView]) -> None:
-        for view in views:
-            doing = figures.activity(view) if view.task.live else ""
-            line = one_line(f"{view.task.id} {view.task.status} {view.task.model} {doing}", 200)
-            if said.get(view.task.id) != line and doing != "thinking":
-                said[view.task.id] = line
+    def show(subjects: Sequence[Subject]) -> None:
+        for one in subjects:
+            if isinstance(one, GroupView):  # it speaks again for each tenth, whatever its size
+                line = f"{one.id} {groups.bar(one)} {groups.counts(one)}"
+                done = sum(not v.live or v.task.status is Status.MERGING for v in one.members)
+                news, doing = str(10 * done // len(one.members)), ""
+            else:
+                doing = figures.activity(one) if one.live else ""
+                line = news = one_line(f"{one.id} {one.task.status} {one.task.model} {doing}", 200)
+            if said.get(one.id) != news and doing != "thinking":
+                said[one.id] = news
                 click.echo(line, err=True)
 
     return show
@@ -84,16 +94,31 @@ def _live() -> Iterator[Progress]:
     from rich.live import Live
     from rich.text import Text
 
-    from pibridge.report.colours import colour
+    from pibridge.report.colours import colour_of
 
-    def line(view: TaskView) -> Text:
-        task, now = view.task, time.time()
-        mark = _SPINNER[int(now / _REFRESH_SECONDS) % len(_SPINNER)] if task.live else " "
-        facts = f"{one_line(task.model, 40)}  {figures.duration(task.elapsed(now))}  "
-        doing = one_line(figures.activity(view) if task.live else task.title, 200)
-        status = (f"{task.status:<14}", colour(task.status))
-        parts = (f"{mark} {task.id} ", status, facts, (doing, "dim"))
-        return Text.assemble(*parts, no_wrap=True, overflow="ellipsis")
+    def line(one: Subject, margin: str = "") -> Text:
+        now = time.time()
+        mark = _SPINNER[int(now / _REFRESH_SECONDS) % len(_SPINNER)] if one.live else " "
+        if isinstance(one, GroupView):
+            state, facts = f"{groups.bar(one)}  ", f"{figures.duration(one.elapsed(now))}  "
+            doing = f"{groups.counts(one)}  {one.activity}"
+        else:
+            task = one.task
+            state = f"{task.status:<14}"
+            facts = f"{one_line(task.model, 40)}  {figures.duration(task.elapsed(now))}  "
+            facts += f"{one_line(task.member.item, 30)}  " if task.member else ""
+            doing = figures.activity(one) if task.live else task.title
+        parts = (f"{margin}{mark} {one.id} ", (state, colour_of(one)), facts)
+        return Text.assemble(
+            *parts, (one_line(doing, 200), "dim"), no_wrap=True, overflow="ellipsis"
+        )
+
+    def lines(subjects: Sequence[Subject]) -> Iterator[Text]:
+        for one in subjects:
+            yield line(one)
+            members = one.members if isinstance(one, GroupView) else ()
+            at_work = [view for view in members if view.live and not view.task.is_parked]
+            yield from (line(view, "  ") for view in at_work[:_MOST_AT_WORK])
 
     with Live(console=Console(stderr=True), auto_refresh=False, transient=True) as live:
-        yield lambda views: live.update(Group(*map(line, views)), refresh=True)
+        yield lambda subjects: live.update(Group(*lines(subjects)), refresh=True)

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pibridge.config import load_settings
 from pibridge.demo import tour
 from pibridge.demo.model import ScriptedModel, provider, write_agent_dir
@@ -15,7 +17,8 @@ from pibridge.errors import UsageError
 from pibridge.pi import catalog, runtime
 from pibridge.repo.git import Git, require_git
 from pibridge.supervisor import dispatch, scratch
-from pibridge.task import Request, Task
+from pibridge.task import Request
+from pibridge.views import Subject, TaskView
 
 _PYTHON = Path(sys.executable)
 
@@ -24,10 +27,20 @@ class Stage(NamedTuple):
     repo: Path
     is_scripted: bool
 
-    def start(self, job: tour.Job) -> Task:
-        verify = f"{_PYTHON.name} -m unittest test_{job.module}"
-        rework = int(bool(job.strong) or not self.is_scripted)
-        return dispatch.execute(Request(job.task, str(self.repo), verify=verify, rework=rework))
+    def start(self, job: tour.Job) -> TaskView:
+        return dispatch.execute(self._request(job.task, job.module, bool(job.strong)))
+
+    def start_scene(self, scene: tour.Scene) -> list[Subject]:
+        if not scene.template:
+            return [self.start(job) for job in scene.jobs]
+        request = self._request(scene.template.task, "{}", False)
+        request = replace(request, suite=f"{_PYTHON.name} {scene.template.suite}")
+        return [dispatch.execute_each(request, [job.module for job in scene.jobs])]
+
+    def _request(self, task: str, module: str, is_reworked: bool) -> Request:
+        verify = f"{_PYTHON.name} -m unittest test_{module}"
+        rework = int(is_reworked or not self.is_scripted)
+        return Request(task, str(self.repo), verify=verify, rework=rework)
 
     def changes(self) -> str:
         return Git(self.repo).text("diff", "--stat")

@@ -31,6 +31,10 @@ FILES = {
     "averages.py": "def median(values):\n    return values[len(values) // 2]\n",
     "test_averages.py": _test("averages", "median", "[4, 1, 3, 2]", "2.5"),
 }
+GREETINGS = {"english": "Hello", "french": "Bonjour", "german": "Hallo", "spanish": "Hola"}
+for _language, _word in GREETINGS.items():
+    FILES[f"{_language}.py"] = f"def greet(name):\n    return '{_word} %d' % name\n"
+    FILES[f"test_{_language}.py"] = _test(_language, "greet", "'you'", f"'{_word} you'")
 
 
 class Job(NamedTuple):
@@ -41,11 +45,19 @@ class Job(NamedTuple):
     strong: tuple[Reply, ...] = ()  # without steps of its own, the task is not reworked
 
 
+class Template(NamedTuple):
+    """The jobs of a scene as one group. `{}` stands for a job's module."""
+
+    task: str
+    suite: str
+
+
 class Scene(NamedTuple):
     title: str
     story: str
     jobs: tuple[Job, ...]
     needs_a_script: bool = False  # a real model cannot be made to misbehave on cue
+    template: Template | None = None
 
 
 def _edits(path: str, old: str, new: str, claim: str, seconds: float = 0.3) -> tuple[Reply, ...]:
@@ -66,6 +78,13 @@ _MEDIAN_AGAIN = _edits(
     "    return (ordered[middle] + ordered[~middle]) / 2",
     "An even count needs the mean of the two middle values.",
 )
+_GREET = "Make greet() in {}.py take a name, not a number"
+
+
+def _greeting(language: str) -> Job:
+    steps = _edits(f"{language}.py", "%d", "%s", "It formats a string now.", 0.1)
+    return Job(_GREET.replace("{}", language), language, Status.MERGED, steps)
+
 
 SCENES = (
     Scene(
@@ -93,6 +112,13 @@ SCENES = (
             Job("Fix last() in lists.py", "lists", Status.MERGED, _LAST),
             Job("Fix median() for even counts", "averages", Status.MERGED, _MEDIAN, _MEDIAN_AGAIN),
         ),
+    ),
+    Scene(
+        "A whole job in one call",
+        "One template makes a task for each file. Each has its own test, they merge as one batch,\n"
+        "   and the whole suite must not get worse.",
+        tuple(map(_greeting, GREETINGS)),
+        template=Template(_GREET, "-m unittest"),
     ),
 )
 

@@ -5,11 +5,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from pibridge.group import MAX_ITEMS
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.task import Change, Check, Outcome, Task
 
-LARGEST = 500  # a whole group: in parts, each part would run the checks of all before it again
+LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5
 
 
@@ -63,7 +64,7 @@ def may_join(head: Task, other: Task) -> bool:
         and bool(other.change and not other.change.conflicted)
         and (other.plan.branch, other.plan.exclude) == (head.plan.branch, head.plan.exclude)
         and (other.plan.setup, other.plan.setup_inputs) == (head.plan.setup, head.plan.setup_inputs)
-        and other.run.environment == head.run.environment
+        and (other.is_parked or other.run.environment == head.run.environment)
     )
 
 

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 
 from pibridge.repo.checkout import Checkout
 from pibridge.state import slots
+from pibridge.state.groups import Groups
 from pibridge.state.live import LiveTask
+from pibridge.status import Status
 from pibridge.system.locks import locked
 from pibridge.task import Task
 
@@ -31,7 +33,13 @@ def turn(live: LiveTask, checkout: Checkout, environment: str | None = None) -> 
 
 
 def waiting(live: LiveTask) -> list[Task]:
-    """The tasks in the line that have not been cancelled, in order and the head included."""
-    with live.store.transaction():
-        ids = live.slots.line(slots.merge_queue(live.task.plan.root))
-        return [task for task in map(live.store.get, ids) if not live.store.is_cancelled(task)]
+    """The tasks in the line that have not been cancelled, in order and the head included.
+
+    Behind them come those of the head's own group that are parked to be merged.
+    """
+    store, head = live.store, live.task
+    with store.transaction():
+        tasks = store.get_all(live.slots.line(slots.merge_queue(head.plan.root)))
+        members = Groups(store).members(head.group) if head.run.grouped else []
+        tasks += [task for task in members if task.is_parked and task.status is Status.MERGING]
+        return [task for task in tasks if not store.is_cancelled(task)]

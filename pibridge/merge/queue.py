@@ -89,6 +89,8 @@ def _lead(merger: Merger) -> Outcome:
 def _merge_if_unchanged(merger: Merger) -> Outcome | None:
     """Rule 2: the short way, for a checkout that is as the task found it."""
     task, change, store = merger.task, merger.change, merger.live.store
+    if task.run.grouped and _riders(merger, ()):  # they would have to run this task's check anyway
+        return None
     with checkout_locked(merger.live, merger.checkout):
         if merger.live.was_merged_in_a_batch():  # taking the lock has settled that
             return _MERGED

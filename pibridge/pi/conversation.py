@@ -40,6 +40,9 @@ class Listener(Protocol):
     def heard(self) -> None:
         """The model has been given every message so far. Any others are for the next attempt."""
 
+    def spent_by_others(self) -> float:
+        """In dollars, by the tasks that share this one's cost limit."""
+
     def log(self, kind: EntryKind, text: str) -> None: ...
 
     def progress(self, activity: str, usage: Usage | None = None) -> None: ...
@@ -308,8 +311,11 @@ class Conversation:
             return
         self._usage += self._as_usage(usage, usage.get("cost", {}).get("total", 0))
         self._listener.progress("thinking", self._usage)
-        if self._limits.dollars is not None and self._usage.cost > self._limits.dollars:
-            self._ending = Outcome(Status.OVER_BUDGET, "The task cost more than its limit.")
+        if self._limits.dollars is not None:
+            others = self._listener.spent_by_others()
+            if self._usage.cost + others > self._limits.dollars:
+                reason = f"The {'group' if others else 'task'} cost more than its limit."
+                self._ending = Outcome(Status.OVER_BUDGET, reason)
 
     def _as_usage(self, tokens: Record, cost: float) -> Usage:
         usage = _usage_of(tokens, cost)

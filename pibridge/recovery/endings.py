@@ -3,23 +3,26 @@
 Reading tasks passes through here, so the costly imports wait until there is something to do.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from pibridge.errors import GitError, PibridgeError, StoreFull
+from pibridge.group import Group
 from pibridge.recovery import stopping
 from pibridge.state import reserve
+from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system import files, paths, waits
-from pibridge.task import Outcome, Task, result_ref
+from pibridge.task import Outcome, Rung, Task, result_ref
 from pibridge.workspace import entries
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")
+_GROUP_DIED = Outcome(Status.INTERRUPTED, "The group's runner died before this member's turn.")
 _ENDED = Outcome(Status.CANCELLED)
 
 
@@ -29,14 +32,22 @@ def current(store: Store, prefix: str) -> Task:
     return reap(store, [task]).get(task.id) or store.get(task.id)
 
 
+def members(store: Store, group: Group) -> list[Task]:
+    """A group's tasks as they really stand."""
+    unrecorded = reap(store, store.get_all(group.members))
+    return [unrecorded.get(task.id, task) for task in store.get_all(group.members)]
+
+
 def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
     """End those of the tasks whose runner has died, and settle what ended ones left half merged.
 
     Returns those that the store had no room to end, as they really stand.
     """
-    unrecorded = {}
+    unrecorded, groups = {}, set()
     for seen in tasks:
-        if seen.live:
+        if seen.is_parked:
+            groups.add(seen.group)
+        elif seen.live:
             with _if_abandoned(store, seen.id) as task:
                 if task:
                     outcome = _ENDED if store.is_cancelled(task) else _DIED
@@ -44,27 +55,63 @@ def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
                         _end_git_commands(task)
                         conclude(store, task, outcome)
                     except StoreFull as error:
-                        reason = f"{outcome.reason} {error}".strip()
-                        unrecorded[task.id] = replace(task, status=outcome.status, reason=reason)
+                        unrecorded[task.id] = _as_it_stands(task, outcome, error)
         elif seen.unsettled:
             _settle(store, seen)
+    for group_id in filter(None, groups):
+        unrecorded |= _reap_parked(store, group_id)
     return unrecorded
+
+
+def _as_it_stands(task: Task, outcome: Outcome, error: StoreFull) -> Task:
+    return replace(task, status=outcome.status, reason=f"{outcome.reason} {error}".strip())
+
+
+def _reap_parked(store: Store, group_id: str) -> dict[str, Task]:
+    before = Groups(store).get(group_id)
+    if has_runner(store, group_id):
+        return {}
+    reap(store, (t for t in store.live_tasks() if t.group == group_id and not t.is_parked))
+    live = [task for task in store.live_tasks() if task.group == group_id]
+    if Groups(store).get(group_id) != before:  # it has just been given a new runner
+        return {}
+    # A member that is still at work will merge by itself, and take along those that have passed.
+    has_a_head = any(task.run.grouped and not task.is_parked for task in live)
+    lost = [task for task in live if task.is_parked and not (has_a_head and task.run.rung)]
+    try:
+        end_parked(store, lost, _GROUP_DIED)
+    except StoreFull as error:
+        return {task.id: _as_it_stands(task, _GROUP_DIED, error) for task in lost}
+    return {}
+
+
+def has_runner(store: Store, group_id: str) -> bool:
+    """Whether a group's own process is alive."""
+    with _if_unlocked(group_id) as is_free:
+        group = Groups(store).get(group_id) if is_free else None
+        return not is_free or bool(group and stopping.is_starting(group))
 
 
 @contextmanager
 def _if_abandoned(store: Store, task_id: str) -> Iterator[Task | None]:
     """The task, with its lock held, if it is live and has no runner."""
+    with _if_unlocked(task_id) as is_free:
+        task = store.get(task_id) if is_free else None
+        is_abandoned = task and task.live and not task.is_parked and not stopping.is_starting(task)
+        yield task if is_abandoned else None
+
+
+@contextmanager
+def _if_unlocked(name: str) -> Iterator[bool]:
     from pibridge.system.locks import try_lock
 
-    files.private_dir(paths.task_dir(task_id))
-    if not (lock := try_lock(paths.task_lock(task_id))):
-        yield None
-        return
+    files.private_dir(paths.task_dir(name))
+    lock = try_lock(paths.task_lock(name))
     try:
-        task = store.get(task_id)
-        yield task if task.live and not stopping.is_starting(task) else None
+        yield bool(lock)
     finally:
-        lock.release()
+        if lock:
+            lock.release()
 
 
 def _end_git_commands(task: Task) -> None:
@@ -94,15 +141,47 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
         task = store.get(ran.id)
         if not task.live or task.run.mark != ran.run.mark:
             return  # it was merged meanwhile
-        reason, record = " ".join(filter(None, [outcome.reason, problem])), Record(store, task)
-        if not is_settled:
-            record.note_unsettled(True)
-        if task.run.job == "undo":
-            record.refuse_undo(reason)
-        elif store.has_message(task.id, "discard"):
-            discard(store, task)
-        else:
-            record.finish(outcome.status, reason)
+        reason = " ".join(filter(None, [outcome.reason, problem]))
+        _record(store, task, Outcome(outcome.status, reason), is_settled)
+
+
+def park(store: Store, ran: Task, rung: Rung) -> None:
+    """End a runner's part in a run that goes on without it. Callers hold the task's lock."""
+    from pibridge.system.processes import end_run
+
+    end_run(ran.run.mark)
+    with store.transaction():
+        if not store.is_cancelled(ran):
+            return Record(store, ran).park(rung)
+    conclude(store, ran, _ENDED)
+
+
+def end_parked(store: Store, tasks: Sequence[Task], outcome: Outcome) -> None:
+    """End those that are still parked as they were seen. A batch may be writing some of them."""
+    if not tasks:
+        return
+    reserve.release_if_full()
+    with waits.briefly(), ExitStack() as stack:
+        merging = [task for task in tasks if task.status is Status.MERGING]
+        is_settled = not merging or _hold_settled(stack, store, merging[0])
+        stack.enter_context(store.transaction())
+        seen = {(task.run.mark, task.status) for task in tasks}
+        for task in store.get_all([task.id for task in tasks]):
+            if task.is_parked and (task.run.mark, task.status) in seen:
+                ending = _ENDED if store.is_cancelled(task) else outcome
+                _record(store, task, ending, is_settled or task.status is not Status.MERGING)
+
+
+def _record(store: Store, task: Task, outcome: Outcome, is_settled: bool) -> None:
+    record = Record(store, task)
+    if not is_settled:
+        record.note_unsettled(True)
+    if task.run.job == "undo":
+        record.refuse_undo(outcome.reason)
+    elif store.has_message(task.id, "discard"):
+        discard(store, task)
+    else:
+        record.finish(outcome.status, outcome.reason)
 
 
 def _hold_settled(stack: ExitStack, store: Store, task: Task) -> bool:

@@ -9,11 +9,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from pibridge.errors import GitError, StoreDamaged
+from pibridge.group import PREFIX, Group
 from pibridge.merge import ledger
 from pibridge.recovery import leftovers
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.state import copies, database
+from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store, decoded
 from pibridge.status import Status
@@ -45,14 +47,18 @@ def set_aside() -> Path:
 def recover(store: Store) -> list[Task]:
     """A row that can still be read counts before the task's folder, and that before its ref."""
     found = {task.id: task for task in filter(None, map(copies.read, copies.ids()))}
+    groups = {group.id: group for group in filter(None, map(copies.read_group, copies.ids(PREFIX)))}
     merges: list[MergeRecord] = []
     unread = sorted(paths.state_dir().glob(f"{SET_ASIDE}/{_UNREAD}"))
     for damaged in (mark.with_name(paths.store_file().name) for mark in unread):
         found |= {task.id: task for task in _records(damaged, "tasks", Task)}
+        groups |= {group.id: group for group in _records(damaged, "groups", Group)}
         merges += _records(damaged, "landings", MergeRecord)
     for root in {task.plan.root for task in found.values() if task.times_merged}:
         with suppress(GitError):
             merges += ledger.merges(Checkout.at(root))
+    for group_id in groups.keys() - set(Groups(store).ids()):
+        Groups(store).write(groups[group_id])
     recovered = _add(store, found.values(), list(dict.fromkeys(merges)))
     for mark in unread:
         mark.unlink()

@@ -1,14 +1,15 @@
-"""Ending a runner from outside. Its task is then ended by whoever looks, as after any crash."""
+"""Ending a task's or a group's runner from outside. Its task is then ended by whoever looks."""
 
 from typing import TYPE_CHECKING
 
+from pibridge.group import Group
 from pibridge.task import Task
 
 if TYPE_CHECKING:
     from pibridge.system.holders import Holder
 
 
-def is_stopped(task: Task) -> bool:
+def is_stopped(task: Task | Group) -> bool:
     """Whether its runner has been stopped, as by SIGSTOP. That of an ended task can be too."""
     from pibridge.system import holders
 
@@ -18,7 +19,7 @@ def is_stopped(task: Task) -> bool:
     )
 
 
-def kill_runner(task: Task) -> None:
+def kill_runner(task: Task | Group) -> None:
     """With all that it has started."""
     from pibridge.pi import own_setup
     from pibridge.system import holders, processes
@@ -30,7 +31,7 @@ def kill_runner(task: Task) -> None:
     processes.end_run(task.run.mark)
 
 
-def is_starting(task: Task) -> bool:
+def is_starting(task: Task | Group) -> bool:
     """Whether its runner is alive and has not taken the task's lock yet."""
     from pibridge.system import processes
 
@@ -38,5 +39,5 @@ def is_starting(task: Task) -> bool:
     return bool(pid and launched and processes.is_starting(pid, launched))
 
 
-def _is_runner_of(holder: "Holder", task: Task) -> bool:
+def _is_runner_of(holder: "Holder", task: Task | Group) -> bool:
     return holder.is_ours and holder.task == task.id

@@ -5,6 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from pibridge.task import FileChange
 
+_LITERAL_STAR = "\\*"
+
+
+def literal(text: str) -> str:
+    return text.replace("*", _LITERAL_STAR)
+
 
 def admits(entry: str, path: str) -> bool:
     """Entries are literal and match by whole components; only `*` and `**` are special."""
@@ -19,7 +25,8 @@ def admits(entry: str, path: str) -> bool:
 
 
 def _fits(part: str, name: str) -> bool:
-    pattern = ".*".join(map(re.escape, re.split(r"\*+", part)))
+    literals = (one.replace(_LITERAL_STAR, "*") for one in re.split(r"(?<!\\)\*+", part))
+    pattern = ".*".join(map(re.escape, literals))
     return bool(re.fullmatch(pattern, name, re.DOTALL))
 
 

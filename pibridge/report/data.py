@@ -16,6 +16,8 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "reason": task.reason,
         "task": task.request.task,
         "title": task.title,
+        "group": task.group,
+        "item": task.member.item if task.member else None,
         "repo": task.plan.root,
         "ref": result_ref(task.id) if task.change else None,
         "kept_in": view.kept_in,

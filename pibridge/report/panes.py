@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from pibridge.report import figures, steps, tasks
+from pibridge.report import figures, groups, steps, tasks
 from pibridge.report.transcript import Line, Tone
 from pibridge.status import SUCCESS, Status
 from pibridge.system.text import printable
 from pibridge.task import FileChange, Task
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject, TaskView
 
 _SIGNS: dict[str, Tone] = {"+": "added", "-": "removed", "@": "action"}
 _SAID_BY_THE_HEADING = ("index ", "--- ", "+++ ", "similarity ", "rename ", "new file ", "deleted ")
@@ -17,19 +17,26 @@ def _split(text: str, tone: Tone, margin: str = "") -> Iterator[Line]:
     return ((margin, line, tone) for line in printable(text).expandtabs(4).split("\n"))
 
 
-def diff(task: Task, patch: str) -> Iterator[Line]:
-    """The list of files, then each file's hunks under its own heading."""
+def diff(subject: Subject, patch: str) -> Iterator[Line]:
+    """The list of a task's files, then each file's hunks under its own heading."""
+    members = {view.id: view.task for view in subject.members}
+    task = subject.members[0].task
 
     def named(file: FileChange, tone: Tone) -> Line:
         text = printable(figures.file_change(file)).replace("\n", "\\n")
         return ("", f"{text}  [protected]", "warning") if task.protects(file) else ("", text, tone)
 
-    if len(task.files) > 1:
+    in_hunks, gap = False, subject.id == task.id and len(task.files) > 1
+    if gap:
         yield from (named(file, "plain") for file in task.files)
-    by_header = {f"diff --git a/{f.old_path or f.path} b/{f.path}": f for f in task.files}
-    in_hunks, gap = False, len(task.files) > 1
+    by_header = _by_header(task)
     for _, line, _ in _split(patch.removesuffix("\n"), "plain"):
-        if line.startswith("diff --git "):
+        if line.startswith("# ") and (member := members.get(line.split()[1])):
+            if gap:
+                yield "", "", "plain"
+            yield "", line[2:], "heading"
+            task, by_header, gap = member, _by_header(member), False
+        elif line.startswith("diff --git "):
             if gap:
                 yield "", "", "plain"
             yield named(by_header[line], "file") if line in by_header else ("", line, "file")
@@ -38,6 +45,15 @@ def diff(task: Task, patch: str) -> Iterator[Line]:
             yield "", line, _SIGNS.get(line[:1], "plain")
         elif not line.startswith(_SAID_BY_THE_HEADING):
             yield "", line, "quiet"
+
+
+def _by_header(task: Task) -> dict[str, FileChange]:
+    return {f"diff --git a/{f.old_path or f.path} b/{f.path}": f for f in task.files}
+
+
+def group(view: GroupView, now: float, *, whole: bool) -> Iterator[Line]:
+    limit = None if whole else tasks.REPLY_CHARACTERS
+    return _split(groups.report(view, steps.KEYS, now, limit), "plain")
 
 
 def verify(task: Task) -> Iterator[Line]:

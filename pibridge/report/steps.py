@@ -1,9 +1,11 @@
 """The next thing to do, in the words of the front end that asks."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibridge.status import Status
+from pibridge.status import FAILED, Status
 from pibridge.task import Task
+from pibridge.views import GroupView, TaskView
 
 
 class Voice(NamedTuple):
@@ -103,11 +105,12 @@ def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
         return f"It cannot go on until its runner does. End it with {words['cancel']}."
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
-    has_finished = bool(task.files and task.attempts[-1].status in _WORKER_FINISHED)
-    retry = words["merge"] if has_finished else words["resume"]
+    retry = words["merge"] if task.worker_finished else words["resume"]
     step = _STEPS[task.status]
     if task.status is Status.DEGRADED and task.context_full:
         step = "Split the task, or give the model a larger context; or {resume_with_model}."
+    if task.is_paused:
+        step = "Start it alone with {resume}, or continue its group."
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
         step += " If it looks finished, {merge} verifies it as it is."
     if task.times_merged and task.status is not Status.MERGED:
@@ -115,5 +118,35 @@ def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
     return step.format(retry=retry, **words)
 
 
-# The worker had finished, so what is left to do is to verify and merge.
-_WORKER_FINISHED = (Status.VERIFIED, Status.SETUP_FAILED)
+def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
+    """`shown` are the members that its report names."""
+    words = {name: spelling.format(id=view.id) for name, spelling in voice._asdict().items()}
+    tasks = [one.task for one in shown]
+    statuses = {task.status for task in tasks if not task.is_paused}
+    is_paused = any(task.is_paused for task in tasks)
+    said = []
+    if view.is_stopped:
+        return f"It cannot go on until its runner does. End it with {words['cancel']}."
+    if Status.NEEDS_INPUT in statuses:
+        said.append(f"Answer a member with {voice.resume.format(id='ID')}, and its own id.")
+    if is_paused:
+        said.append(
+            "Correct the brief with {resume}, which resumes the group. If the command or the "
+            "scope is wrong, {discard} and start anew."
+        )
+    elif statuses & FAILED:
+        said.append("{resume} retries the failed members; a member's own id, that one alone.")
+    if any(
+        task.unmerged and (task.worker_finished or not task.check)
+        for task in tasks
+        if task.status in _MERGEABLE
+    ):
+        said.append("Review what is held with {diff}, then {merge}.")
+    if statuses & {Status.TESTS_CHANGED, Status.CONFLICT}:
+        said.append("A held member's own report has its next step.")
+    if view.live:
+        said.append("Wait for the rest with {wait}." if said else "Wait for it with {wait}.")
+    return " ".join(said).format(**words)
+
+
+_MERGEABLE = (Status.VERIFIED, Status.UNVERIFIED, Status.BLOCKED, Status.INTERRUPTED)

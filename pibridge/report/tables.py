@@ -2,55 +2,86 @@
 
 import os
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from pibridge.report import figures
+from pibridge.report import figures, groups, replies
 from pibridge.report.tasks import REPLY_CHARACTERS
 from pibridge.stats import ModelStats, Stats
 from pibridge.system.text import head, one_line
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject
 
 _BAR = 10
 _ENDED_FOR_HOSTS = 15
 
 
+class Row(NamedTuple):
+    """A task or a group, as a listing shows it."""
+
+    id: str
+    status: str
+    model: str
+    time: str
+    cost: str
+    repository: str
+    doing: str
+
+
+def row(subject: Subject, now: float) -> Row:
+    task = subject.members[0].task
+    if isinstance(subject, GroupView):
+        model, seconds = task.plan.model, subject.elapsed(now)
+        state, title = groups.counts(subject), subject.group.title
+    else:
+        model, seconds = task.model, task.elapsed(now)
+        state, title = figures.activity(subject) if task.live else "", task.title
+        if task.member and task.member.item not in title:
+            title = f"{one_line(task.member.item, 60)}: {title}"
+    return Row(
+        id=subject.id,
+        status=replies.status(subject),
+        model=model,
+        time=figures.duration(seconds),
+        cost=figures.cost(subject.usage, "unknown"),
+        repository=os.path.basename(task.plan.root),
+        doing=one_line(f"[{one_line(state, 80)}] {title}" if state else title, 200),
+    )
+
+
 def status_table(
-    views: Sequence[TaskView], now: float, width: int, repositories: bool
+    subjects: Sequence[Subject], now: float, width: int, repositories: bool
 ) -> list[str]:
-    """A line of headings, then one for each task."""
+    """A line of headings, then one for each task or group."""
     rows = [["ID", "STATUS", "MODEL", "TIME", "COST", *["REPOSITORY"] * repositories, "TASK"]]
-    for view in views:
-        task = view.task
-        place = [one_line(os.path.basename(task.plan.root), 24)] * repositories
-        spent = figures.duration(task.elapsed(now)), figures.cost(view.usage, "unknown")
-        rows.append([task.id, task.status, one_line(task.model, 40), *spent, *place, doing(view)])
+    for one in (row(subject, now) for subject in subjects):
+        place = [one_line(one.repository, 24)] * repositories
+        rows.append([one.id, one.status, one_line(one.model, 40), one.time, one.cost, *place])
+        rows[-1].append(one.doing)
     return _aligned(rows, width)
 
 
-def status_for_host(views: Sequence[TaskView], now: float) -> str:
+def status_for_host(subjects: Sequence[Subject], now: float) -> str:
     """Live tasks, then those with unmerged work, then the newest others, as far as they fit."""
-    if not views:
+    if not subjects:
         return "No tasks here. For another repository, give its workdir."
-    ranked = sorted(
-        views, key=lambda v: (v.task.live, v.task.unmerged, v.task.created), reverse=True
-    )
-    wanted = sum(view.task.live or view.task.unmerged for view in views) + _ENDED_FOR_HOSTS
-    width = max(REPLY_CHARACTERS // min(wanted, len(views)) - 2, 60)
+
+    def is_open(subject: Subject) -> bool:
+        tasks = (view.task for view in subject.members)
+        return any(task.live or task.unmerged or task.asks or task.is_paused for task in tasks)
+
+    ranked = sorted(subjects, key=lambda one: (one.live, is_open(one), one.created), reverse=True)
+    wanted = sum(map(is_open, subjects)) + _ENDED_FOR_HOSTS
+    width = max(REPLY_CHARACTERS // min(wanted, len(subjects)) - 2, 60)
     lines, room = [], REPLY_CHARACTERS - 100
-    for view in ranked[:wanted]:
-        task = view.task
-        facts = f"{task.id} {task.status} {figures.duration(task.elapsed(now))} {task.model}"
-        line = one_line(f"{facts}: {doing(view)}", min(width, 240))
+    for one in (row(subject, now) for subject in ranked[:wanted]):
+        line = one_line(
+            f"{one.id} {one.status} {one.time} {one.model}: {one.doing}", min(width, 240)
+        )
         if (room := room - len(line) - 1) < 0:
             break
         lines.append(line)
-    if rest := len(views) - len(lines):
+    if rest := len(subjects) - len(lines):
         lines.append(f"{rest} more are not shown; `pibridge status` in a terminal lists them all.")
     return "\n".join(lines)
-
-
-def doing(view: TaskView) -> str:
-    now = figures.activity(view) if view.task.live else ""
-    return one_line(f"[{one_line(now, 60)}] {view.task.title}" if now else view.task.title, 200)
 
 
 def stats_table(stats: Stats) -> list[str]:

@@ -1,19 +1,10 @@
 """Which model tries next, if any. Decisions only."""
 
-from typing import NamedTuple
-
 from pibridge.status import Status
-from pibridge.task import Outcome, Plan
+from pibridge.task import Outcome, Plan, Rung
 
 # The work fell short: the next model on the ladder tries, and that uses up one rework.
 REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}
-
-
-class Rung(NamedTuple):
-    model: str
-    rework_left: int
-    height: int | None  # on the ladder; None for a task that is not on it
-    ruled_out: frozenset[str] = frozenset()  # models that could not work, or gave up
 
 
 def first(plan: Plan) -> Rung:

@@ -14,11 +14,13 @@ from pibridge.workspace.workspace import Workspace
 class StoreChannel:
     """For the length of one attempt, in a `with` block."""
 
-    def __init__(self, live: LiveTask, max_verify: int) -> None:
+    def __init__(self, live: LiveTask, max_verify: int, *, runs_on_base: bool) -> None:
+        self._runs_on_base = runs_on_base
         self._live, self._baseline = live, Baseline(live.task, max_verify)
         self._max_verify, self.has_had_a_worker = max_verify, False
         self.raise_if_cancelled = live.raise_if_cancelled
         self.log, self.progress = live.log, live.progress
+        self.spent_by_others = live.spent_by_others
         self.recall, self.remember = live.store.recall, live.store.remember
 
     def __enter__(self) -> Self:
@@ -44,8 +46,9 @@ class StoreChannel:
     def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
         self.has_had_a_worker = True
         self._live.record.worker_starts(place)
-        fingerprint = workspace.fingerprint()
-        in_background(lambda: self._baseline.run(workspace, fingerprint))
+        if self._runs_on_base:
+            fingerprint = workspace.fingerprint()
+            in_background(lambda: self._baseline.run(workspace, fingerprint))
 
     def worker_ended(self, usage: Usage) -> None:
         live, self.has_had_a_worker = self._live, True

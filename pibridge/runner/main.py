@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from pibridge.config import load_settings
 from pibridge.errors import Cancelled, PibridgeError, SetupError
+from pibridge.group import is_group
 from pibridge.merge import queue, undo
 from pibridge.merge.merger import Merger
 from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.redirects import drop_redirects
-from pibridge.runner import conditions, work
+from pibridge.runner import conditions, group, work
 from pibridge.state import reserve
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
@@ -23,7 +24,7 @@ from pibridge.status import Status
 from pibridge.system import background, files, paths, processes, startup, waits
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
-from pibridge.task import Outcome
+from pibridge.task import Outcome, Rung
 from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.vocabulary import Vocabulary
 
@@ -34,7 +35,7 @@ def main(task_id: str, mark: str) -> None:
     drop_redirects()
     try:
         with waits.on_behalf_of(waits.Waiter(store_patience=waits.LONG_SECONDS, mark=mark)):
-            _run(task_id, mark)
+            (group.run if is_group(task_id) else _run)(task_id, mark)
     except (PibridgeError, OSError) as error:  # whoever finds us dead will end the task
         with suppress(OSError):
             print(error, file=sys.stderr, flush=True)
@@ -51,25 +52,28 @@ def _run(task_id: str, mark: str) -> None:
             with waits.on_behalf_of(live.waiter()):
                 outcome = _outcome(live)
             processes.end_adopted()
-            outcome = replace(outcome, reason=redactor(outcome.reason))
-            endings.conclude(store, record.task, outcome)
+            if isinstance(outcome, Rung):
+                endings.park(store, record.task, outcome)
+            else:
+                outcome = replace(outcome, reason=redactor(outcome.reason))
+                endings.conclude(store, record.task, outcome)
         background.wait_for_all()
-        with waits.briefly():  # if it fails, the next task's end will try again
-            upkeep.tidy(store, kept_worktrees=load_settings().max_workers + 1)
+        if not record.task.run.grouped:  # the group's runner does it once for all
+            upkeep.tidy(store, load_settings())
 
 
 def _claim(store: Store, task_id: str, mark: str) -> Record | None:
     """The task's record, unless its dispatch was never committed or it has been ended since."""
     with store.transaction():
         task = store.get(task_id) if store.status(task_id) else None
-        if not task or not task.live or task.run.mark != mark:
+        if not task or not task.live or task.is_parked or task.run.mark != mark:
             return None
         record = Record(store, task)
         record.runner_holds_lock()
         return record
 
 
-def _outcome(live: LiveTask) -> Outcome:
+def _outcome(live: LiveTask) -> Outcome | Rung:
     try:
         return _do_job(live)
     except Cancelled as reason:
@@ -91,7 +95,7 @@ def _outcome(live: LiveTask) -> Outcome:
         return Outcome(Status.ERROR, f"A bug in pibridge: {error!r}. The traceback is in {log}.")
 
 
-def _do_job(live: LiveTask) -> Outcome:
+def _do_job(live: LiveTask) -> Outcome | Rung:
     root = live.task.plan.root
     match live.task.run.job:
         case "work":

@@ -1,4 +1,4 @@
-"""Forking the command line into a runner, which saves starting Python a second time.
+"""Forking the command line, or a group's runner, into a runner, to save starting Python.
 
 A fork must come before any thread or SQLite connection exists, and so before the task does. The
 copy therefore waits on a pipe as a spare. It either hears which task is its own, or leaves.

@@ -6,44 +6,74 @@ from pibridge.config import Settings
 from pibridge.errors import Cancelled
 from pibridge.recovery import endings
 from pibridge.state import slots
+from pibridge.state.groups import Groups
 from pibridge.state.live import LiveTask
+from pibridge.state.store import Store
 from pibridge.status import HELD, Status
 from pibridge.system import holders, waits
 from pibridge.task import Task
 
 _POLL_SECONDS = 0.2
+_DONE = (Status.MERGED, Status.ANSWERED)
+
+
+class Earlier:
+    """The tasks and groups that must be merged or answered before a task starts."""
+
+    def __init__(self, task: Task) -> None:
+        self._task, self._names = task, [] if task.attempts else list(task.request.after)
+
+    def awaited(self, store: Store) -> Task | None:
+        """One that is not done yet. Raises `Cancelled` if one has failed."""
+        while self._names:
+            group = Groups(store).get(self._names[0])
+            # Neither finds one that `gc` has dropped, which had long since ended.
+            statuses = store.statuses(group.members if group else self._names[:1])
+            ids = [task_id for task_id, status in statuses.items() if status not in _DONE]
+            unrecorded = endings.reap(store, store.get_all(ids))
+            tasks = [unrecorded.get(task.id, task) for task in store.get_all(ids)]
+            if pending := [task for task in tasks if self._holds_back(task)]:
+                return max(pending, key=lambda task: task.live)
+            del self._names[0]
+        return None
+
+    def _holds_back(self, earlier: Task) -> bool:
+        if _is_done(earlier):
+            return False
+        if not _has_failed(earlier):
+            return True
+        if self._task.run.before and (earlier.ended or 0) < self._task.resumed:
+            return False  # whoever continued the task knew that
+        of_group = f" of {earlier.group}" if self._names[0] == earlier.group else ""
+        raise Cancelled(f"It was to run after {earlier.id}{of_group}, which is {earlier.status}.")
+
+
+def runner_of(store: Store, task: Task) -> int | None:
+    """The process on which a live task depends."""
+    group = Groups(store).get(task.group) if task.is_parked else None
+    return (group or task).run.pid
 
 
 def for_earlier_tasks(live: LiveTask) -> None:
-    """A task holds no slot until those named in `after` are merged or answered."""
-    if live.task.attempts:
+    """It holds no slot meanwhile. For one that is held, it waits as long as a person takes."""
+    if live.task.run.grouped:  # the group's runner has seen to that
         return
-    for task_id in live.task.request.after:
-        _for_earlier_task(live, task_id)
+    earlier = Earlier(live.task)
+    while task := earlier.awaited(live.store):
+        live.progress(
+            f"waiting for {task.group if task.group in live.task.request.after else task.id}"
+        )
+        _while_it_stays(live, earlier, task)
 
 
-def _for_earlier_task(live: LiveTask, task_id: str) -> None:
-    """One that is held waits for a person, and so do we, for as long as it takes."""
-    live.progress(f"waiting for {task_id}")
-    while live.store.status(task_id):  # one that `gc` dropped has long since ended
-        earlier = _once_ended(live, task_id)
-        if _is_done(earlier):
-            return
-        if _has_failed(earlier):
-            if live.task.run.before and (earlier.ended or 0) < live.task.resumed:
-                return  # whoever continued the task knew that
-            raise Cancelled(f"It was to run after {task_id}, which is {earlier.status}.")
-        live.raise_if_cancelled()
-        time.sleep(_POLL_SECONDS)
-
-
-def _once_ended(live: LiveTask, task_id: str) -> Task:
-    with waits.Wait("an earlier task", lambda: holders.of_pids([task.run.pid])) as wait:
-        while (task := endings.current(live.store, task_id)).live:
+def _while_it_stays(live: LiveTask, earlier: Earlier, task: Task) -> None:
+    with waits.Wait("an earlier task", lambda: holders.of_pids([pid])) as wait:
+        while (now := earlier.awaited(live.store)) and (now.id, now.live) == (task.id, task.live):
             live.raise_if_cancelled()
-            wait.go_on()
+            if now.live:
+                pid = runner_of(live.store, now)
+                wait.go_on()
             time.sleep(_POLL_SECONDS)
-    return task
 
 
 def for_worker(live: LiveTask, settings: Settings, model: str) -> None:
@@ -62,7 +92,7 @@ def for_worker(live: LiveTask, settings: Settings, model: str) -> None:
 
 def _is_done(task: Task) -> bool:
     nothing_to_add = task.times_merged > 0 and task.status is Status.NO_CHANGES
-    return task.status in (Status.MERGED, Status.ANSWERED) or nothing_to_add
+    return task.status in _DONE or nothing_to_add
 
 
 def _has_failed(task: Task) -> bool:

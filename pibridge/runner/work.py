@@ -11,15 +11,21 @@ from pibridge.config import Settings
 from pibridge.merge import queue
 from pibridge.merge.merger import Merger
 from pibridge.pi import prompt
+from pibridge.recovery import endings
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.routing import ladder
 from pibridge.runner import conditions, starts, waiting
 from pibridge.runner.channel import StoreChannel
+from pibridge.state.groups import Groups
 from pibridge.state.live import LiveTask
 from pibridge.status import Status
-from pibridge.task import Outcome, Result, Task
+from pibridge.task import Outcome, Result, Rung, Task
 from pibridge.workspace.conditions import Conditions
+
+_PASSED = Outcome(Status.VERIFIED)
+# A group's members have one template, so a few runs on the base say whether its check is any good.
+_MEMBERS_RUN_ON_BASE = 3
 
 
 class _Shared(NamedTuple):
@@ -32,26 +38,34 @@ class _Shared(NamedTuple):
     spent_before: float  # by earlier runs of the task, which the cost limit does not count
 
     def budget(self) -> float | None:
+        """What is left for this task and those that share its limit."""
         task = self.live.task
         limit = task.request.max_cost
         return None if limit is None else limit - (task.usage.cost - self.spent_before)
 
+    def is_spent(self) -> bool:
+        budget = self.budget()
+        return budget is not None and budget <= self.live.spent_by_others()
 
-def work(live: LiveTask, settings: Settings) -> Outcome:
-    plan = live.task.plan
-    rung = ladder.first(plan)
-    waiting.for_earlier_tasks(live)
-    waiting.for_worker(live, settings, rung.model)
+
+def work(live: LiveTask, settings: Settings) -> Outcome | Rung:
+    """How the task ends. A member that is to be parked returns its rung, to go on from later."""
+    plan, was_parked = live.task.plan, live.task.run.rung
+    rung = was_parked or ladder.first(plan)
+    if not was_parked:
+        waiting.for_earlier_tasks(live)
+        waiting.for_worker(live, settings, rung.model)
     shared = _set_up(live, settings)
     message, rebase = _first_message(live.task), bool(live.task.run.before)
     while True:
-        budget = shared.budget()
-        outcome = _attempt(shared, rung, message, rebase)
+        outcome = _PASSED if was_parked else _attempt(shared, rung, message, rebase)
         if outcome.status is Status.VERIFIED and live.task.request.merge != "hold":
-            outcome = _merge(shared)
+            if not was_parked and _merges_with_its_group(live):
+                return rung
+            outcome, was_parked = _merge(shared), None
         if not (following := ladder.after(plan, rung, outcome)):
             return outcome
-        if budget and (shared.budget() or 0) <= 0:
+        if shared.is_spent():
             return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
         live.record.judge_attempt(outcome)
         rung, rebase = following, outcome.status is Status.CONFLICT or bool(outcome.suite)
@@ -61,14 +75,22 @@ def work(live: LiveTask, settings: Settings) -> Outcome:
 
 
 def _set_up(live: LiveTask, settings: Settings) -> _Shared:
-    plan = live.task.plan
+    task = live.task
+    group = Groups(live.store).get(task.group) if task.run.grouped else None
     return _Shared(
         live=live,
         settings=settings,
         conditions=conditions.establish(live, settings),
-        checkout=Checkout.at(plan.root) if plan.has_worktree else None,
-        spent_before=live.task.usage.cost,
+        checkout=Checkout.at(task.plan.root) if task.plan.has_worktree else None,
+        spent_before=group.spent_before if group else task.usage.cost,
     )
+
+
+def _merges_with_its_group(live: LiveTask) -> bool:
+    """A commit is made alone, and so gains nothing by waiting."""
+    task = live.task
+    may_wait = task.run.grouped and task.request.merge == "apply"
+    return bool(may_wait and task.group and endings.has_runner(live.store, task.group))
 
 
 def _first_message(task: Task) -> str:
@@ -82,13 +104,13 @@ def _first_message(task: Task) -> str:
     return "\n\n".join([*news, prompt.follow_up(run.message)])
 
 
-def _attempt(shared: _Shared, rung: ladder.Rung, message: str, rebase: bool) -> Outcome:
+def _attempt(shared: _Shared, rung: Rung, message: str, rebase: bool) -> Outcome:
     live, model, started = shared.live, rung.model, time.monotonic()
     live.record.start_attempt(model, shared.conditions.level)
     live.log("attempt", f"{len(live.task.attempts)}: {model}")
     live.progress("starting")
     order = _order(shared, rung, message)
-    with StoreChannel(live, shared.settings.max_verify) as channel:
+    with StoreChannel(live, shared.settings.max_verify, runs_on_base=order.runs_on_base) as channel:
         result = retried(
             lambda: _carry_out(shared, order, channel, rebase),
             unless=lambda: channel.has_had_a_worker,
@@ -97,7 +119,7 @@ def _attempt(shared: _Shared, rung: ladder.Rung, message: str, rebase: bool) -> 
     return result.outcome
 
 
-def _order(shared: _Shared, rung: ladder.Rung, message: str) -> Order:
+def _order(shared: _Shared, rung: Rung, message: str) -> Order:
     task = shared.live.task
     profile = shared.settings.profile(task.request.profile)
     if profile.command and any(one.status is Status.ANSWERED for one in task.attempts):
@@ -121,6 +143,8 @@ def _order(shared: _Shared, rung: ladder.Rung, message: str) -> Order:
         budget=shared.budget(),
         has_fallback=ladder.has_fallback(task.plan, rung),
         afresh=afresh,
+        runs_on_base=not (task.run.grouped and task.member)
+        or task.member.place < _MEMBERS_RUN_ON_BASE,
     )
 
 

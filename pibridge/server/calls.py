@@ -1,5 +1,6 @@
 """What each tool call does: a use case of the supervisor's, and its report."""
 
+import math
 import os
 import time
 from collections.abc import Awaitable, Callable, Iterable
@@ -10,14 +11,15 @@ from msgspec import UnsetType
 from msgspec.structs import replace
 
 from pibridge.errors import Stalled, StoreBusy, UsageError
-from pibridge.report import figures, steps, tables, tasks
+from pibridge.report import figures, groups, replies, steps, tables
+from pibridge.report.tasks import REPLY_CHARACTERS
 from pibridge.server import parsing, tools, workdir
 from pibridge.server.threads import in_thread
 from pibridge.server.watch import Watch
-from pibridge.supervisor import control, diffs, dispatch, reading
+from pibridge.supervisor import control, diffs, dispatch, reading, templates
 from pibridge.system import waits
-from pibridge.task import Request, Task
-from pibridge.views import Progress, TaskView
+from pibridge.task import Request
+from pibridge.views import GroupView, Progress, Subject, is_wait_over, tasks_of
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ _STILL_AT_IT = (
     "This is still waiting for git or the task store, and goes on. Ask pi_result later; if "
     "nothing has changed, the same command in a terminal says what it waits for."
 )
-_PAGE = tasks.REPLY_CHARACTERS - 200
+_PAGE = REPLY_CHARACTERS - 200
 
 
 class Call:
@@ -51,73 +53,98 @@ class Call:
             case tools.Execute():
                 if not (folder := await workdir.choose(arguments.workdir, self._ask_for_roots)):
                     raise UsageError(workdir.UNKNOWN)
-                task = await in_thread(dispatch.execute, _request(arguments, folder))
-                views = [TaskView(task)] if arguments.async_ else await self._follow(task)
+                started = await in_thread(_execute, arguments, folder)
+                subjects = [started] if arguments.async_ else await self._follow(started)
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
-                views = await in_thread(reading.result, parsing.task_ids(ids))
-                views = await self._wait(views, seconds)
+                subjects = await in_thread(reading.look, parsing.task_ids(ids))
+                return await in_thread(_reply, await self._wait(subjects, seconds), True)
             case tools.Listing(given):
                 return await in_thread(_listing, await workdir.choose(given, self._ask_for_roots))
             case tools.Steer(task_id, message):
                 return steps.steered(await in_thread(control.steer, task_id, message))
             case tools.Continue(task_id, message, model):
-                views = await self._see_through(dispatch.resume, task_id, message, model or None)
+                subjects = await self._see_through(dispatch.resume, task_id, message, model or None)
             case tools.Cancel(task_id, discard):
-                views = await self._see_through(control.cancel, task_id, discard)
+                subjects = await self._see_through(control.cancel, task_id, discard)
             case tools.Diff(task_id, path, offset):
                 return await in_thread(_page, task_id, path, offset)
             case tools.Merge(task_id, undo=True):
-                views = [
-                    *map(control.require_undone, await self._see_through(dispatch.undo, task_id))
-                ]
+                subjects = await self._see_through(dispatch.undo, task_id)
+                control.require_undone(subjects[0])
             case tools.Merge(task_id, verify, edit_tests):
-                views = await self._see_through(dispatch.merge, task_id, verify, edit_tests)
-        texts = tasks.reports(views, steps.MCP, time.time())
-        sizes = {view.task.id: len(text) for view, text in zip(views, texts, strict=False)}
-        await in_thread(reading.count_reported, sizes)
-        return "\n\n".join(texts)
+                subjects = await self._see_through(dispatch.merge, task_id, verify, edit_tests)
+        return await in_thread(_reply, subjects, False)
 
-    async def _see_through(self, action: Callable[..., Task], *arguments: object) -> list[TaskView]:
+    async def _see_through(self, action: Callable[..., Subject], *given: object) -> list[Subject]:
         # It may first have to save a worker's edits, for which a git filter can take long.
         with anyio.move_on_after(max(self._max_wait, _LEAST_ACTION_SECONDS)) as limit:
-            task = await in_thread(action, *arguments, may_be_left=True)
+            subject = await in_thread(action, *given, may_be_left=True)
         if limit.cancelled_caught:
             raise Stalled(_STILL_AT_IT)
-        return await self._follow(task)
+        return await self._follow(subject)
 
-    async def _follow(self, task: Task) -> list[TaskView]:
-        return await self._wait(await in_thread(_looked_at_again, [TaskView(task)]))
+    async def _follow(self, subject: Subject) -> list[Subject]:
+        return await self._wait(await in_thread(_looked_at_again, [subject]))
 
-    async def _wait(self, views: list[TaskView], seconds: float = float("inf")) -> list[TaskView]:
+    async def _wait(self, subjects: list[Subject], seconds: float = math.inf) -> list[Subject]:
         deadline = self._started + min(seconds, self._max_wait)
         while True:
-            live = [view for view in views if view.task.live]
-            if not live or (left := deadline - time.monotonic()) <= 0:
-                return views
+            if is_wait_over(subjects, "mcp") or (left := deadline - time.monotonic()) <= 0:
+                return subjects
+            live = [subject for subject in subjects if subject.live]
             with anyio.move_on_after(left), self._watch.over(live) as waiter:
                 while not waiter.woken.is_set():
                     with anyio.move_on_after(self._next_progress - time.monotonic()):
                         await waiter.woken.wait()
                     await self._tell_progress(waiter.views.values())
-            views = await in_thread(_looked_at_again, views)
+            subjects = await in_thread(_looked_at_again, subjects)
 
-    async def _tell_progress(self, views: Iterable[TaskView]) -> None:
-        live = [view for view in views if view.task.live]
+    async def _tell_progress(self, subjects: Iterable[Subject]) -> None:
+        live = [subject for subject in subjects if subject.live]
         if live and (now := time.monotonic()) >= self._next_progress:
             self._next_progress = now + _PROGRESS_SECONDS
-            news = (f"{v.task.id} {v.task.status}: {figures.activity(v)}" for v in live[:3])
-            await self._notify(now - self._started, "; ".join(news))
+            await self._notify(now - self._started, "; ".join(map(_doing, live[:3])))
 
 
-def _looked_at_again(views: list[TaskView]) -> list[TaskView]:
+def _doing(subject: Subject) -> str:
+    doing = groups.counts(subject) if isinstance(subject, GroupView) else figures.activity(subject)
+    return f"{subject.id} {replies.status(subject)}: {doing}"
+
+
+def _execute(given: tools.Execute, folder: str) -> Subject:
+    request, items = _request(given, folder), _given(given.each)
+    # Some models fill in every argument. An empty list is meant only if there is a place for items.
+    if items or (items is not None and templates.is_template(request)):
+        return dispatch.execute_each(request, items)
+    return dispatch.execute(request)
+
+
+def _reply(subjects: list[Subject], is_poll: bool) -> str:
+    now, is_poll = time.time(), is_poll and any(subject.live for subject in subjects)
+    news = replies.news(subjects, "mcp") if is_poll else subjects
+    texts = replies.reports(news, steps.MCP, now, "mcp" if is_poll else None)
+    sizes = {subject.id: len(text) for subject, text in zip(news, texts, strict=False)}
+    if rest := [subject for subject in subjects if subject.id not in sizes]:
+        texts.append(replies.no_news(rest, steps.MCP, now))
+        sizes[rest[0].id] = len(texts[-1])
+    reading.note_reported(subjects, "mcp", sizes)
+    return "\n\n".join(texts)
+
+
+def _looked_at_again(subjects: list[Subject]) -> list[Subject]:
     """The tasks outwait a busy store, and the host must still learn their ids."""
     try:
         with waits.on_behalf_of(waits.Waiter(store_patience=_STORE_SECONDS)):
-            return reading.result([view.task.id for view in views])
+            return reading.look([subject.id for subject in subjects])
     except StoreBusy as error:
-        busy = [replace(view, progress=Progress(str(error), view.usage)) for view in views]
-        return [new if new.task.live else old for new, old in zip(busy, views, strict=True)]
+        return [_saying(one, str(error)) if one.live else one for one in subjects]
+
+
+def _saying(subject: Subject, activity: str) -> Subject:
+    if isinstance(subject, GroupView):
+        return replace(subject, activity=activity)
+    return replace(subject, progress=Progress(activity, subject.usage))
 
 
 def _given(value: T | UnsetType) -> T | None:
@@ -150,29 +177,30 @@ def _request(given: tools.Execute, folder: str) -> Request:
 
 
 def _listing(folder: str | None) -> str:
-    views = reading.status(folder and reading.root_of(folder))
+    subjects = reading.listing(folder and reading.root_of(folder))
     if folder:
-        listed = tables.status_for_host(views, time.time())
-    elif views:
+        listed = tables.status_for_host(subjects, time.time())
+    elif subjects:
         heading = "Tasks of every repository. For one, pass an absolute workdir."
-        listed = f"{heading}\n{tables.status_for_host(views, time.time())}"
+        listed = f"{heading}\n{tables.status_for_host(subjects, time.time())}"
     else:
         listed = "No tasks in any repository."
-    return "\n".join([listed, *reading.kept_aside(views)[:_MOST_KEPT]])
+    return "\n".join([listed, *reading.kept_aside(tasks_of(subjects))[:_MOST_KEPT]])
 
 
-def _page(task_id: str, path: str, offset: int) -> str:
-    view = reading.one(task_id)
-    if path == tools.REPORT_PATH or not (path or view.task.change):
-        text = tasks.report(view, steps.MCP, time.time())
+def _page(name: str, path: str, offset: int) -> str:
+    (subject,) = reading.look([name])
+    tasks = [view.task for view in subject.members]
+    if path == tools.REPORT_PATH or not (path or any(task.change for task in tasks)):
+        text = replies.report(subject, steps.MCP, time.time(), None)
     else:
-        text = diffs.patch(view.task, [path] if path else [])
-        text = text or diffs.patch(view.task, [os.path.join(view.task.plan.directory, path)])
+        text = diffs.patch(subject, [path] if path else [])
+        text = text or diffs.patch(subject, [os.path.join(tasks[0].plan.directory, path)])
         text = text or "There is no change there."
     if offset >= len(text):
         raise UsageError(f"The offset is past the end: there are {len(text)} characters.")
     page = text[offset : offset + _PAGE]
     if (end := offset + len(page)) < len(text):
         page += f"\n[{len(text) - end:,} more characters: call pi_diff again with offset {end}]"
-    reading.count_reported({view.task.id: len(page)})
+    reading.note_reported([subject], None, {subject.id: len(page)})
     return page

@@ -36,28 +36,33 @@ def parse(name: str, given: dict[str, Any]) -> tools.Arguments:
 def task_ids(given: str | list[str]) -> list[str]:
     """The ids in a list, or in a text that separates them with commas or spaces."""
     entries = _list_in(given) if isinstance(given, str) else given
-    return " ".join(filter(None, entries)).replace(",", " ").split()
+    return " ".join(map(str, filter(None, entries))).replace(",", " ").split()
 
 
 def _reshaped(value: object, declared_type: str) -> object:
     """A string where a list is declared becomes a list, and a list of one becomes its string."""
-    if isinstance(value, str) and declared_type == "array":
+    if isinstance(value, str) and value and declared_type == "array":
         value = _list_in(value)
     if not isinstance(value, list):
         return value
-    entries = [entry for entry in value if entry not in (None, "")]
+    entries = [str(one) if type(one) is int else one for one in value if one not in (None, "")]
     return entries[0] if len(entries) == 1 and declared_type == "string" else entries
 
 
-def _list_in(text: str) -> list[str | None]:
+def _list_in(text: str) -> list[str | int | None]:
     try:  # models often send a list as its JSON text
-        return msgspec.json.decode(text, type=list[str | None])
+        return msgspec.json.decode(text, type=list[str | int | None])
     except msgspec.DecodeError:
         return [text]
 
 
 def _stands_for_nothing(value: object, declared: dict[str, Any]) -> bool:
-    """Zero does only where it is below the minimum, and so could mean nothing else."""
+    """Zero does only where it is below the minimum, and so could mean nothing else.
+
+    An empty list does not, where a list is declared that is not empty by default.
+    """
+    if value == [] and declared["type"] == "array":
+        return "default" in declared
     return value in (None, "", []) or (declared.get("minimum", 0) > 0 and _is_zero(value))
 
 

@@ -13,8 +13,9 @@ INSTRUCTIONS = (
     "Delegate to cheaper models when a task is bounded, a command can check it, and briefing takes "
     "less than doing it, above all when several can run at once. Only work that passed the command "
     "is merged. Do tiny or subtle edits yourself. "
-    "Give each task its own scope and a verify command that fails now. Dispatch all with async, "
-    "then wait once with pi_result. Evidence comes from git; the worker's summary is only a claim."
+    "Give each task its own scope and a verify command that fails now. For one change in many "
+    "places, make one call with each. Dispatch all with async, then wait with pi_result and a "
+    "long waitMs. Evidence comes from git; the worker's summary is only a claim."
 )
 REPORT_PATH = ":report"
 MOST_SCHEMA_BYTES = 6500
@@ -33,6 +34,16 @@ class Execute(Arguments):
     workdir: Annotated[
         str, _about("Absolute path. Default: the server's directory, unless ~ or /.")
     ] = ""
+    each: (
+        Annotated[
+            list[str],
+            _about(
+                "One task per item, as a group. {} is the item in task, title, files, scope and "
+                "verify, where it is quoted for you. Up to 500."
+            ),
+        ]
+        | UnsetType
+    ) = UNSET
     title: Annotated[str, _about("For lists and commit subjects.")] = ""
     mode: Annotated[Mode, _about("explore is read-only, and gives an answer.")] | UnsetType = UNSET
     model: Annotated[str, _about("A configured name, or provider/id.")] = ""
@@ -52,9 +63,11 @@ class Execute(Arguments):
     escalate: Annotated[bool, _about("Rework on the next stronger model.")] = True
     merge: Annotated[MergeMode, _about("apply leaves uncommitted edits.")] = "apply"
     edit_tests: Annotated[bool, _about("The task is meant to change existing tests.")] = False
-    after: Annotated[list[str], _about("Ids of tasks that must be merged first.")] = []
+    after: Annotated[list[str], _about("Ids of tasks or groups that must be merged first.")] = []
     profile: Annotated[str, _about("Extra tools for the worker.")] = ""
-    max_cost: Annotated[float, _about("USD. Omit for no limit.")] | UnsetType = UNSET
+    max_cost: (
+        Annotated[float, _about("USD, for a group in all. Omit for no limit.")] | UnsetType
+    ) = UNSET
     timeout_ms: Annotated[int, _about("Per attempt. Default 600000.", ge=1000)] | UnsetType = UNSET
     include_context: Annotated[bool, _about("Pass on the repository's brief.")] = True
     async_: Annotated[bool, _about("Return the id at once.")] = field(default=False, name="async")
@@ -116,11 +129,18 @@ TOOLS = {
         Execute,
         _WRITES,
     ),
-    "pi_result": Tool("Report on tasks, after waiting up to waitMs for them.", Result, _READS),
+    "pi_result": Tool(
+        "Report on tasks or groups, after waiting up to waitMs for them. A group's id also works "
+        "in pi_continue, pi_cancel, pi_diff and pi_merge.",
+        Result,
+        _READS,
+    ),
     "pi_status": Tool("List the tasks of a repository, from every host.", Listing, _READS),
     "pi_steer": Tool("Correct a running task.", Steer, _WRITES | {"destructiveHint": False}),
     "pi_continue": Tool(
-        "Follow up an ended task, with its conversation and changes.", Continue, _WRITES
+        "Follow up an ended task, or answer its question. It keeps its conversation and changes.",
+        Continue,
+        _WRITES,
     ),
     "pi_cancel": Tool(
         "Stop a task. Its changes are kept unless discarded.",

@@ -1,7 +1,8 @@
 """Watching tasks for all the calls that wait, so that a call costs nothing while it does.
 
 A call cannot end before its newest task has. So that task is looked at whenever the store has been
-written. All the others are looked at now and then, for their progress and for dead runners.
+written. All the others are looked at now and then, for their progress, for dead runners and for
+a group's questions.
 """
 
 import time
@@ -13,7 +14,7 @@ from anyio.abc import TaskGroup
 
 from pibridge.server.threads import in_thread
 from pibridge.system import paths
-from pibridge.views import TaskView
+from pibridge.views import Subject, calls_out
 
 _POLL_SECONDS = 0.01
 _ROUND_SECONDS = 0.5
@@ -23,9 +24,9 @@ _CLOCK_STEP_SECONDS = 0.02  # two writes this close may leave a file with the sa
 
 
 class Waiter:
-    def __init__(self, live: list[TaskView]) -> None:
-        self.views = {view.task.id: view for view in live}  # as they were last seen
-        self.newest = max(live, key=lambda view: view.task.created).task.id
+    def __init__(self, live: list[Subject]) -> None:
+        self.views = {view.id: view for view in live}  # as they were last seen
+        self.newest = max(live, key=lambda view: view.created).id
         self.woken = anyio.Event()  # its wait may be over, and it should look for itself
 
 
@@ -36,7 +37,7 @@ class Watch:
         self._watching = anyio.CancelScope()
 
     @contextmanager
-    def over(self, live: list[TaskView]) -> Iterator[Waiter]:
+    def over(self, live: list[Subject]) -> Iterator[Waiter]:
         if not self._waiters:
             self._watching = anyio.CancelScope()
             self._group.start_soon(self._watch, self._watching)
@@ -73,11 +74,12 @@ class Watch:
 
     async def _look(self, ids: Collection[str]) -> None:
         """A look that has met a dead runner is left to finish. The next one passes that task by."""
-        done = anyio.Event()
+        done, watched = anyio.Event(), {k: v for w in self._waiters for k, v in w.views.items()}
+        tasks = sum(len(watched[key].members) for key in ids)
         self._group.start_soon(self._tell_waiters, list(ids), done)
         with anyio.move_on_after(_STUCK_SECONDS):
             await done.wait()
-        await anyio.sleep(_REST_SECONDS * (len(ids) - 1))
+        await anyio.sleep(_REST_SECONDS * (tasks - 1))
 
     async def _tell_waiters(self, ids: list[str], done: anyio.Event) -> None:
         try:
@@ -88,13 +90,14 @@ class Watch:
         else:
             for waiter in self._waiters:
                 waiter.views |= {key: views[key] for key in waiter.views if key in views}
-                if not waiter.views[waiter.newest].task.live:
+                is_called = any(calls_out(view, "mcp") for view in waiter.views.values())
+                if is_called or not waiter.views[waiter.newest].live:
                     waiter.woken.set()
         done.set()
 
 
-def _views(ids: list[str]) -> dict[str, TaskView]:
+def _views(ids: list[str]) -> dict[str, Subject]:
     from pibridge.supervisor import reading  # hosts wait only a moment for the list of tools
 
     parts = (ids[at : at + reading.MAX_IDS] for at in range(0, len(ids), reading.MAX_IDS))
-    return {view.task.id: view for part in parts for view in reading.result(part)}
+    return {view.id: view for part in parts for view in reading.look(part)}

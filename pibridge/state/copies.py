@@ -1,35 +1,59 @@
-"""What a task's folder says of it, for when the store cannot: its record, and a wish to cancel."""
+"""What a task's folder says of it, for when the store cannot: its record, and a wish to cancel.
+
+A group has a folder among them, with its record too.
+"""
 
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
+from pibridge.group import Group, is_group
 from pibridge.system import files, paths
 from pibridge.task import Task
 
-RECORD = "record.json"
+T = TypeVar("T")
+
+RECORD, GROUP_RECORD = "record.json", "group.json"
 
 
 def keep(task_id: str, record: bytes) -> None:
     """No task fails for want of this copy."""
     with suppress(OSError):
-        files.write_atomically(paths.task_dir(task_id) / RECORD, record)
+        files.write_atomically(_file(task_id), record)
 
 
 def drop(task_id: str) -> None:
-    (paths.task_dir(task_id) / RECORD).unlink(missing_ok=True)
+    _file(task_id).unlink(missing_ok=True)
 
 
 def ids(prefix: str = "") -> list[str]:
-    folders = (path.parent.name for path in paths.state_dir().glob(f"tasks/*/{RECORD}"))
+    """Of tasks; of groups if the prefix is one of theirs."""
+    folders = (path.parent.name for path in paths.state_dir().glob(f"tasks/*/{_name(prefix)}"))
     return sorted(name for name in folders if name.startswith(prefix))
 
 
 def read(task_id: str) -> Task | None:
+    return _read(task_id, Task)
+
+
+def read_group(group_id: str) -> Group | None:
+    return _read(group_id, Group)
+
+
+def _read(name: str, kind: type[T]) -> T | None:
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.json.decode((paths.task_dir(task_id) / RECORD).read_bytes(), type=Task)
+        return msgspec.json.decode(_file(name).read_bytes(), type=kind)
     return None
+
+
+def _file(name: str) -> Path:
+    return paths.task_dir(name) / _name(name)
+
+
+def _name(prefix: str) -> str:
+    return GROUP_RECORD if is_group(prefix) else RECORD
 
 
 def cancellation(task: Task) -> Path:

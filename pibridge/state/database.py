@@ -29,6 +29,8 @@ MIGRATIONS = (
            task TEXT NOT NULL, record BLOB NOT NULL)""",
         "CREATE TABLE verdicts (key TEXT PRIMARY KEY, at REAL NOT NULL, record BLOB NOT NULL)",
     ),
+    # `tasks` gets no new column: a runner of the first release may still be writing its rows.
+    ("CREATE TABLE groups (id TEXT PRIMARY KEY, record BLOB NOT NULL)",),
 )
 
 

@@ -21,8 +21,10 @@ from pibridge.task import (
     Level,
     Outcome,
     Plan,
+    Reader,
     Result,
     Run,
+    Rung,
     SuiteResult,
     Task,
     Unsaved,
@@ -125,7 +127,8 @@ class Record:
 
     def runner_launched(self, pid: int, at: float, notes: tuple[str, ...]) -> None:
         run = replace(self.task.run, pid=pid, launched=at)
-        self._edit(lambda t: replace(t, run=run, resumed=at, notes=notes))
+        resumed = self.task.resumed if run.rung else at  # one that was parked goes on with its run
+        self._edit(lambda t: replace(t, run=run, resumed=resumed, notes=notes))
 
     def runner_holds_lock(self) -> None:
         """From here on the lock shows that the runner is alive, and no longer its process id."""
@@ -200,6 +203,13 @@ class Record:
             self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
             self._edit(lambda t: replace(t, run=replace(t.run, environment=environment)))
 
+    def park(self, rung: Rung) -> None:
+        """It has passed, and waits without a process to be merged with others of its group."""
+        with self._store.transaction():
+            self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
+            self._edit(lambda t: replace(t, run=replace(t.run, pid=None, rung=rung)))
+            Slots(self._store).release_all(self.task.id)
+
     def not_merged(
         self, verdict: Verdict | None, notes: tuple[str, ...], suite: SuiteResult | None = None
     ) -> None:
@@ -253,13 +263,21 @@ class Record:
     def note_unsettled(self, is_unsettled: bool) -> None:
         self._edit(lambda t: replace(t, unsettled=is_unsettled))
 
-    def count_reported(self, characters: int) -> None:
-        self._edit(lambda t: replace(t, reported=t.reported + characters))
+    def note_reported(self, characters: int, told: Reader | None) -> None:
+        """`told` has now heard how the run in `task` ended."""
+        seen = self.task.run.mark
+
+        def edit(t: Task) -> Task:
+            readers = {*t.told, told} if told and t.run.mark == seen else set(t.told)
+            return replace(t, reported=t.reported + characters, told=tuple(sorted(readers)))
+
+        self._edit(edit)
 
     def _reopen(self, event: Event, status: Status, run: Run) -> None:
         with self._store.transaction():
             self._move(event, status)
-            self._edit(lambda t: replace(t, run=run, reason="", ended=None))
+            now = time.time()
+            self._edit(lambda t: replace(t, run=run, reason="", ended=None, resumed=now, told=()))
             transcript.set_progress(self.task.id, Progress())
 
     def _close_open_attempt(self, status: Status, uncounted: Usage) -> None:

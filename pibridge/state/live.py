@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from pibridge.errors import Cancelled
 from pibridge.state import slots, transcript
+from pibridge.state.groups import Groups, spent
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
@@ -53,6 +54,11 @@ class LiveTask:
         """Whether another runner has merged this task in its batch, and so ended this run."""
         stored = self.store.get(self.task.id)
         return not stored.live or stored.run.mark != self.task.run.mark
+
+    def spent_by_others(self) -> float:
+        """In dollars, by the other members, in a run that was asked of the task's group."""
+        members = Groups(self.store).members(self.task.group) if self.task.run.grouped else []
+        return spent(task for task in members if task.id != self.task.id)
 
     def raise_if_cancelled(self, *, at_once: bool = False) -> None:
         """Cheap enough for any loop: unless `at_once`, it asks the store only now and then.

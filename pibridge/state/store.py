@@ -1,13 +1,14 @@
 """The tasks, their inboxes, and what was merged and verified in each checkout."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 import msgspec
 
 from pibridge.errors import StoreError, UsageError
+from pibridge.group import Group, is_group
 from pibridge.state import copies, database
 from pibridge.state.database import Database
 from pibridge.status import LIVE, Status
@@ -16,6 +17,7 @@ from pibridge.system.text import listing
 from pibridge.task import Check, Dependency, Task, Value, Verdict
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
+_IS_AMONG = "id IN (SELECT value FROM json_each(?))"
 T = TypeVar("T")
 # A `steer` is `sent` once Pi has it, and leaves the inbox only when the model has it too.
 MessageKind = Literal["steer", "sent", "cancel", "discard"]
@@ -34,7 +36,12 @@ class MergeRecord(Value):
 
 
 def id_prefix(written: str) -> str:
-    return "t-" + written.strip().lower().removeprefix("t-")
+    name = written.strip().lower()
+    return name if is_group(name) else "t-" + name.removeprefix("t-")
+
+
+def _as_json(ids: Collection[str]) -> str:
+    return msgspec.json.encode(list(ids)).decode()
 
 
 def decoded(record: bytes, kind: type[T]) -> T:
@@ -46,7 +53,8 @@ def decoded(record: bytes, kind: type[T]) -> T:
 
 def trouble() -> StoreError | None:
     """What is wrong with the store, found without writing to it."""
-    kinds: dict[str, type[Value]] = {"tasks": Task, "landings": MergeRecord, "verdicts": Verdict}
+    kinds: dict[str, type[Value]] = {"tasks": Task, "groups": Group}
+    kinds |= {"landings": MergeRecord, "verdicts": Verdict}
     try:
         if not paths.store_file().exists():
             return None
@@ -74,7 +82,11 @@ class Store(Database):
 
     def find(self, prefix: str) -> Task:
         """The task whose id starts with `prefix`, with or without its `t-`."""
-        start = id_prefix(prefix)
+        if is_group(start := id_prefix(prefix)):
+            raise UsageError(
+                f"This takes one task, and {prefix[:40]!r} names a group. Its report has the ids "
+                "of its members."
+            )
         ids = self.ids(start) if start != "t-" and start.isascii() else []
         if len(ids) > 1:
             raise UsageError(f"{prefix!r} fits {listing(ids)}. Give more of the id.")
@@ -96,6 +108,15 @@ class Store(Database):
     def status(self, task_id: str) -> Status | None:
         rows = self.query("SELECT status FROM tasks WHERE id = ?", task_id)
         return Status(rows[0][0]) if rows else None
+
+    def statuses(self, ids: Collection[str]) -> dict[str, Status]:
+        rows = self.query(f"SELECT id, status FROM tasks WHERE {_IS_AMONG}", _as_json(ids))
+        return {task_id: Status(status) for task_id, status in rows}
+
+    def get_all(self, ids: Collection[str]) -> list[Task]:
+        """Those that are still stored, in the order given."""
+        found = {task.id: task for task in self._select(_IS_AMONG, _as_json(ids))}
+        return [found[task_id] for task_id in ids if task_id in found]
 
     def tasks(self, root: str | None = None) -> list[Task]:
         """Oldest first."""
@@ -119,11 +140,18 @@ class Store(Database):
         return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
     def ended_before_newest(self, count: int) -> Iterator[Task]:
-        """By when they ended: an old task that was merged just now may yet be undone."""
-        order = "json_extract(CAST(record AS TEXT), '$.ended') DESC, created DESC"
-        ended = f"SELECT id FROM tasks WHERE NOT {_IS_LIVE} ORDER BY {order} LIMIT -1 OFFSET ?"
-        for (task_id,) in self.query(ended, count):
-            yield from self._select("id = ?", task_id)
+        """By when they ended: an old task that was merged just now may yet be undone.
+
+        A group counts as one task, which has ended once all its members have.
+        """
+        field = "json_extract(CAST(record AS TEXT), '$.{}')".format
+        ended = (
+            f"SELECT group_concat(id) FROM tasks GROUP BY coalesce({field('member.group')}, id) "
+            f"HAVING NOT max({_IS_LIVE}) ORDER BY max({field('ended')}) DESC, max(created) DESC "
+            "LIMIT -1 OFFSET ?"
+        )
+        for (ids,) in self.query(ended, count):
+            yield from self.get_all(ids.split(","))
 
     def _select(self, condition: str, *values: object) -> list[Task]:
         rows = self.query(f"SELECT record FROM tasks WHERE {condition} ORDER BY created", *values)

@@ -3,16 +3,19 @@
 from contextlib import suppress
 
 from pibridge.errors import Refused, StoreError
+from pibridge.group import is_group
 from pibridge.recovery import endings, stopping
 from pibridge.state import copies, reserve
+from pibridge.state.groups import Groups
 from pibridge.state.store import Store, id_prefix
 from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import planning, reading
 from pibridge.system import waits
-from pibridge.task import Task
-from pibridge.views import TaskView
+from pibridge.task import Outcome, Task
+from pibridge.views import GroupView, Subject
 
 MAX_WAITING_MESSAGES = 100
+_MOST_REASONS = 5
 _STOPPING_SECONDS = waits.BRIEF_SECONDS + 4  # for a runner to save its edits, or give that up
 
 
@@ -35,56 +38,86 @@ def steer(prefix: str, message: str) -> Task:
         return task
 
 
-def cancel(prefix: str, discard: bool = False) -> Task:
+def cancel(prefix: str, discard: bool = False) -> Subject:
     """Stop a live task; its changes so far are kept. `discard` drops them, live or not.
 
     The runner is asked first. One that is stopped or stuck, or that cannot be asked, is killed.
+    Of a group, every member is stopped, and all but the merged ones are discarded.
     """
     reserve.release_if_full()
     try:
-        task = _ask_to_stop(prefix, discard)
+        name = _ask_to_stop(prefix, discard)
     except StoreError as error:
-        task = _stop_without_the_store(prefix, discard, error)
-    if task.live and not stopping.is_stopped(task):
-        task = reading.result([task.id], _STOPPING_SECONDS)[0].task
-    if task.live or stopping.is_stopped(task):
-        stopping.kill_runner(task)
-    return reading.result([task.id], _STOPPING_SECONDS)[0].task
+        name = _stop_without_the_store(prefix, discard, error)
+    (subject,) = reading.look([name])
+    if heeding := [view.id for view in subject.members if view.live and not view.is_stopped]:
+        reading.look(heeding[: reading.MAX_IDS], _STOPPING_SECONDS)
+        (subject,) = reading.look([name])
+    for task in (view.task for view in subject.members):
+        if task.run.pid and (task.live or stopping.is_stopped(task)):
+            stopping.kill_runner(task)
+    if isinstance(subject, GroupView) and stopping.is_stopped(subject.group):
+        stopping.kill_runner(subject.group)
+    return reading.look([name], _STOPPING_SECONDS)[0]
 
 
-def _ask_to_stop(prefix: str, discard: bool) -> Task:
+def _ask_to_stop(prefix: str, discard: bool) -> str:
+    """Returns the whole id."""
     with Store() as store:
-        task = endings.current(store, prefix)
-        if not task.live and not discard:
-            return task
-        with store.transaction():
-            task = store.get(task.id)
-            if discard and (task.status is Status.MERGED or (task.live and task.run.job == "undo")):
-                raise Refused(f"{task.id} is merged, so it cannot be discarded. Undo it first.")
-            if task.live:
-                store.send(task.id, "discard" if discard else "cancel")
-            elif discard:
-                endings.discard(store, task)
-        return store.get(task.id)
+        group = Groups(store).find(prefix)
+        seen = endings.members(store, group) if group else [endings.current(store, prefix)]
+        if ids := [task.id for task in seen if task.live or discard]:
+            with store.transaction():
+                tasks = store.get_all(ids)
+                for task in tasks:
+                    _tell(store, task, discard, is_named=not group)
+            endings.end_parked(store, [t for t in tasks if t.is_parked], Outcome(Status.CANCELLED))
+        return (group or seen[0]).id
 
 
-def _stop_without_the_store(prefix: str, discard: bool, trouble: StoreError) -> Task:
+def _tell(store: Store, task: Task, discard: bool, is_named: bool) -> None:
+    if discard and (task.status is Status.MERGED or (task.live and task.run.job == "undo")):
+        if is_named:
+            raise Refused(f"{task.id} is merged, so it cannot be discarded. Undo it first.")
+        discard = False
+    if task.live:
+        store.send(task.id, "discard" if discard else "cancel")
+    elif discard:
+        endings.discard(store, task)
+
+
+def _stop_without_the_store(prefix: str, discard: bool, trouble: StoreError) -> str:
     """The runner itself may be what keeps the store busy, or what fills its disk."""
     ids = copies.ids(id_prefix(prefix)) if prefix.isascii() else []
-    if len(ids) != 1 or not (task := copies.read(ids[0])):
+    if len(ids) != 1:
         raise trouble
-    if task.live:
+    group = copies.read_group(ids[0]) if is_group(ids[0]) else None
+    if not (tasks := list(filter(None, map(copies.read, group.members if group else ids)))):
+        raise trouble
+    live = [task for task in tasks if task.live]
+    for task in live:
         with suppress(OSError):  # then it will count as interrupted
             copies.cancellation(task).touch(0o600)
-    stopping.kill_runner(task)
+    if group:
+        stopping.kill_runner(group)
+    for task in live if group else tasks:
+        if not task.is_parked:
+            stopping.kill_runner(task)
     try:
-        return _ask_to_stop(task.id, discard)
+        return _ask_to_stop(ids[0], discard)
     except StoreError as error:
-        raise type(error)(f"{task.id} has been stopped. {error}" if task.live else error) from None
+        raise type(error)(f"{ids[0]} has been stopped. {error}" if live else error) from None
 
 
-def require_undone(view: TaskView) -> TaskView:
+def require_undone(subject: Subject) -> Subject:
     """An undo that ended with any other status was refused."""
-    if not view.task.live and view.task.status is not Status.UNDONE:
-        raise Refused(f"{view.task.id}: {view.task.reason}")
-    return view
+    tasks = [view.task for view in subject.members if view.id in subject.chosen and not view.live]
+    refused = [
+        task for task in tasks if task.run.job == "undo" and task.status is not Status.UNDONE
+    ]
+    if refused and not subject.live:
+        reasons = [f"{task.id}: {task.reason}" for task in refused[:_MOST_REASONS]]
+        if len(tasks) > 1:
+            reasons.insert(0, f"{len(refused)} of {len(tasks)} members are still in the checkout.")
+        raise Refused("\n".join(reasons))
+    return subject

@@ -1,40 +1,79 @@
-"""A task's change, as git shows it."""
+"""A task's change, or those of a group's members, as git shows it."""
 
 import os
+import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pibridge.errors import Refused
+from pibridge.errors import Refused, UsageError
 from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
+from pibridge.supervisor import members
 from pibridge.system.paths import current_dir, task_patch
+from pibridge.system.text import one_line
 from pibridge.task import Task
+from pibridge.views import GroupView, Subject, TaskView
 
 
 def patch(
-    task: Task, paths: Sequence[str] = (), attempt: int | None = None, stat: bool = False
+    subject: Subject, paths: Sequence[str] = (), attempt: int | None = None, stat: bool = False
 ) -> str:
     """The change for a reader, without the contents of binary files. Paths are from the root."""
-    arguments = _plumbing(
-        "--stat" if stat else "--patch", *_range(task, attempt), *_pathspecs(task, paths)
-    )
+    form, task = "--stat" if stat else "--patch", _first(subject, attempt)
+    if isinstance(subject, GroupView):
+        return _of_members(subject, paths, form).decode(errors="replace")
+    arguments = _plumbing(form, *_range(task, attempt), *_pathspecs(task, paths))
     return Checkout.at(task.plan.root).git.run(*arguments).stdout.decode(errors="replace")
 
 
-def show(task: Task, paths: Sequence[str], attempt: int | None, stat: bool, terminal: bool) -> int:
+def show(
+    subject: Subject, paths: Sequence[str], attempt: int | None, stat: bool, terminal: bool
+) -> int:
     """Have git write the change to our output, and return its exit status.
 
     A terminal gets the user's pager, colours and diff tool. Anything else gets a patch that
     `git apply` takes, whatever their settings.
     """
-    git = Checkout.at(task.plan.root).git
-    subject = (*_range(task, attempt), *_pathspecs(task, paths))
+    form, task = "--stat" if stat else "--binary", _first(subject, attempt)
+    git, pathspecs = Checkout.at(task.plan.root).git, _pathspecs(task, paths)
+    options = [*["--no-color"] * bool(os.environ.get("NO_COLOR")), *["--stat"] * stat]
+    if isinstance(subject, TaskView):
+        command = ["diff", *options] if terminal else _plumbing(form)
+        return git.show(*command, *_range(task, attempt), *pathspecs)
     if terminal:
-        plain = ["--no-color"] if os.environ.get("NO_COLOR") else []
-        arguments = ["diff", *plain, *(["--stat"] if stat else []), *subject]
-    else:
-        arguments = _plumbing("--stat" if stat else "--binary", *subject)
-    return git.show(*arguments)
+        options += ["--no-show-signature", "--format=%C(auto,bold)%s%C(auto,reset)%n%b"]
+        return git.show("show", *options, *_commits(subject).values(), *pathspecs)
+    sys.stdout.buffer.write(_of_members(subject, paths, form))
+    return 0
+
+
+def _first(subject: Subject, attempt: int | None) -> Task:
+    if attempt and isinstance(subject, GroupView):
+        raise UsageError("An attempt belongs to one task. Give the id of a member.")
+    return subject.members[0].task
+
+
+def _of_members(view: GroupView, paths: Sequence[str], form: str) -> bytes:
+    """Their changes in turn, each below a heading that `git apply` passes over."""
+    # Git copies a line that names no commit to its output.
+    lines = "".join(f"{heading}\n{commit}\n" for heading, commit in _commits(view).items())
+    pathspecs = _pathspecs(view.members[0].task, paths)
+    arguments = _plumbing("--stdin", "--no-commit-id", form, *pathspecs)
+    output = Checkout.at(view.group.root).git.run(*arguments, input=lines.encode()).stdout
+    return re.sub(rb"(?m)^# t-.*\n(?=# t-|\Z)", b"", output)  # no change of theirs is in `paths`
+
+
+def _commits(view: GroupView) -> dict[str, str]:
+    """By heading."""
+    tasks = members.to_review([one.task for one in view.members])
+    commits = {task: task.change.commit for task in tasks if task.change}
+    if not commits:
+        raise Refused(f"No member of {view.id} has changes{' yet' * view.live}.")
+    if not Checkout.at(view.group.root).git.has(*commits.values()):
+        for task, commit in commits.items():
+            _refuse_if_lost(task, commit)
+    return {f"# {t.id} {t.status}: {one_line(t.title, 100)}": one for t, one in commits.items()}
 
 
 def from_here(task: Task, paths: Sequence[str]) -> list[str]:

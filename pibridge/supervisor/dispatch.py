@@ -1,126 +1,213 @@
-"""Starting a task's runner: for a new task, or for more work on an ended one."""
+"""Starting work: a new task or group, or more of it on one that has ended.
 
+Each function returns at once. A `spare` process becomes the runner; without one, a new Python is
+started. A group's id stands for those of its members that the request applies to.
+"""
+
+import functools
+import hashlib
 import os
-import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused
+from pibridge.group import PREFIX, Group
 from pibridge.recovery import endings, stopping
 from pibridge.repo import scope
 from pibridge.state import slots
+from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
 from pibridge.status import Status
-from pibridge.supervisor import planning
+from pibridge.supervisor import members, planning, starting, templates
 from pibridge.system import files, paths
-from pibridge.system.launch import Spare, launch_detached
+from pibridge.system.launch import Spare
 from pibridge.system.text import listing
 from pibridge.task import (
-    RUNNER,
     UNKNOWN_MODEL,
     Check,
+    Membership,
     Outcome,
+    Plan,
     Request,
     Run,
     Task,
     refuse_recursion,
 )
+from pibridge.views import GroupView, Subject, TaskView
 
-_TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
-
-def execute(request: Request, spare: Spare | None = None) -> Task:
-    """Start a task and return at once. The same request, while it is live, gives the same task.
-
-    Here and below, a `spare` process becomes the runner. Without one, a new Python is started.
-    """
+def execute(request: Request, spare: Spare | None = None) -> TaskView:
+    """The same request, while it is live, gives the same task."""
     refuse_recursion()
     settings = load_settings()
     plan = planning.make_plan(request, settings)
     with Store() as store:
-        after = tuple(store.find(prefix).id for prefix in request.after)
-        request = replace(request, workdir=os.path.join(plan.root, plan.directory), after=after)
+        request = _settled(store, request, plan)
         endings.reap(store, store.unfinished_tasks())
         with store.transaction():
             live = store.live_tasks()
             for task in live:
-                same = (task.request, task.plan.branch) == (request, plan.branch)
+                same = (task.request, task.plan.branch, task.group) == (request, plan.branch, None)
                 if same and not task.run.before and not store.is_cancelled(task):
-                    return task
-            _refuse_a_long_queue(store, live, settings)
-            task_id = _new_id(store)
-            run = Run("work", _new_mark(task_id), model=plan.model)
-            record = Record.create(store, Task(task_id, request, plan, run, time.time()))
-            if not after:
-                Slots(store).request(task_id, slots.to_work(plan.model, settings))
-            return _launch(record, spare)
+                    return TaskView(task)
+            starting.refuse_a_long_queue(store, live, settings)
+            record = Record.create(store, _new_task(store, request, plan))
+            if not request.after:
+                Slots(store).request(record.task.id, slots.to_work(plan.model, settings))
+            return starting.launch(record, spare)
 
 
-def resume(prefix: str, message: str, model: str | None = None, spare: Spare | None = None) -> Task:
+def execute_each(template: Request, items: Sequence[str], spare: Spare | None = None) -> GroupView:
+    """A task for each item, as one group: all of them are stored, or none."""
+    refuse_recursion()
+    settings = load_settings()
+    requests = templates.requests(template, items, settings.verify_shell)
+    common = planning.make_plan(next(iter(requests.values())), settings)
+    plans = {item: planning.plan_like(common, request) for item, request in requests.items()}
+    with Store() as store:
+        template = _settled(store, template, common)
+        facts = msgspec.json.encode([template, list(requests), common.branch])
+        digest, settled = hashlib.sha256(facts).hexdigest(), (template.workdir, template.after)
+        endings.reap(store, store.unfinished_tasks())
+        with store.transaction():
+            live = store.live_tasks()
+            if same := _live_group(store, live, digest):
+                return starting.as_stored(store, same)
+            starting.refuse_a_long_queue(store, live, settings)
+            group_id, ids, now = starting.new_id(store, PREFIX), [], time.time()
+            for place, (item, request) in enumerate(requests.items()):
+                request = replace(request, workdir=settled[0], after=settled[1])
+                task = _new_task(store, request, plans[item], Membership(group_id, item, place))
+                ids.append(Record.create(store, task).task.id)
+                files.private_dir(paths.task_dir(task.id))
+            group = Group(
+                id=group_id,
+                title=template.shown_title,
+                root=common.root,
+                members=tuple(ids),
+                digest=digest,
+                created=now,
+                run=starting.new_run("work", group_id),
+                chosen=tuple(ids),
+                resumed=now,
+                max_cost=template.max_cost,
+            )
+            return starting.launch_group(store, group, spare)
+
+
+def resume(
+    prefix: str, message: str, model: str | None = None, spare: Spare | None = None
+) -> Subject:
     """Follow up an ended task, with its conversation and its changes."""
     refuse_recursion()
     planning.refuse_bad_text("message", message)
     settings = load_settings()
     with Store() as store:
-        task = _ended(store, prefix, settings, "Steer it, or wait for it to end.")
-        last = None if task.model == UNKNOWN_MODEL else task.model
-        plan = planning.with_models(task.plan, task.request, settings, model or last)
-        run = Run(
-            "work",
-            _new_mark(task.id),
-            message=message,
-            model=plan.model,
-            before=task.status,
-            failure=Outcome(task.status, task.reason, task.verdict),
-        )
-        with _unchanged(store, task) as record:
-            _refuse_a_long_queue(store, store.live_tasks(), settings)
-            record.ask_to_continue(run, plan)
-            return _launch(record, spare)
+        advice = "Steer it, or wait for it to end."
+        group, tasks = _ended(store, prefix, settings, advice, members.to_continue)
+        if group and not tasks:
+            raise Refused(
+                f"No member of {group.id} has failed or is paused. Continue one by its id."
+            )
+
+        @functools.cache  # a group's members differ in nothing else that counts here
+        def with_models(name: str | None) -> Plan:
+            return planning.with_models(tasks[0].plan, tasks[0].request, settings, name)
+
+        last = {task.id: None if task.model == UNKNOWN_MODEL else task.model for task in tasks}
+        plans = {
+            t.id: planning.using_models_of(with_models(model or last[t.id]), t.plan) for t in tasks
+        }
+
+        def ask(record: Record, run: Run) -> None:
+            task, plan = record.task, plans[record.task.id]
+            if task.id == tasks[0].id:
+                starting.refuse_a_long_queue(store, store.live_tasks(), settings)
+            failure = Outcome(task.status, task.reason, task.verdict)
+            record.ask_to_continue(
+                replace(run, message=message, model=plan.model, failure=failure), plan
+            )
+
+        return starting.again(store, group, tasks, "work", ask, spare)
 
 
 def merge(
     prefix: str, verify: str | None = None, edit_tests: bool = False, spare: Spare | None = None
-) -> Task:
+) -> Subject:
     """Verify an ended task's change together with the checkout, and apply it if it passes."""
     refuse_recursion()
     settings = load_settings()
     planning.refuse_unusable_settings(settings)
+    if verify := verify if verify and verify.strip() else None:
+        planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
+    applies = functools.partial(members.to_merge, has_new_check=bool(verify), edit_tests=edit_tests)
     with Store() as store:
-        task = _ended(store, prefix, settings, "Wait for it to end.")
-        _refuse_unmergeable(task)
-        check = None
-        if verify and verify.strip():
-            planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
-            check = Check(verify, task.plan.directory)
-        elif task.from_ref and not task.plan.check:
-            raise Refused(f"{task.id} has lost its verify command, and may have failed. Give one.")
-        mark = _new_mark(task.id)
-        run = Run("merge", mark, check=check, edit_tests=edit_tests, before=task.status)
-        # A task that had no command keeps this one, so that no later merge goes unchecked.
-        had_none = task.plan.check in (None, task.run.check)
-        plan = replace(task.plan, check=check) if check and had_none else task.plan
-        with _unchanged(store, task) as record:
-            record.ask_to_merge(run, plan)
-            return _launch(record, spare)
+        group, tasks = _ended(store, prefix, settings, "Wait for it to end.", applies)
+        if group and verify:
+            templates.refuse_unquotable(verify, settings.verify_shell)
+
+        def ask(record: Record, run: Run) -> None:
+            task, command = record.task, verify
+            _refuse_unmergeable(task)
+            if command and group and task.member:
+                command = templates.command_for(command, task.member.item, settings.verify_shell)
+            elif not command and task.from_ref and not task.plan.check:
+                raise Refused(
+                    f"{task.id} has lost its verify command, and may have failed. Give one."
+                )
+            check = Check(command, task.plan.directory) if command else None
+            # A task that had no command keeps this one, so that no later merge goes unchecked.
+            had_none = task.plan.check in (None, task.run.check)
+            plan = replace(task.plan, check=check) if check and had_none else task.plan
+            record.ask_to_merge(replace(run, check=check, edit_tests=edit_tests), plan)
+
+        return starting.again(store, group, tasks, "merge", ask, spare)
 
 
-def undo(prefix: str, spare: Spare | None = None) -> Task:
+def undo(prefix: str, spare: Spare | None = None) -> Subject:
     """Start taking a merged task back out. If that is refused, the task keeps its status."""
     refuse_recursion()
     with Store() as store:
-        task = _ended(store, prefix, load_settings(), "Cancel it instead.")
-        if not store.merges_of(task.id):
+
+        def newest_first(tasks: Sequence[Task]) -> list[Task]:
+            if any(task.live for task in tasks):
+                raise Refused(f"{tasks[0].group} is still at work. Cancel it, or wait for its end.")
+            order = {
+                merge.task: at for at, merge in enumerate(store.merges_since(tasks[0].plan.root, 0))
+            }
+            return sorted((t for t in tasks if t.id in order), key=lambda task: -order[task.id])
+
+        group, tasks = _ended(store, prefix, load_settings(), "Cancel it instead.", newest_first)
+        if not group and not store.merges_of((task := tasks[0]).id):
             raise Refused(f"{task.id} is {task.status}, not merged, so there is nothing to undo.")
-        with _unchanged(store, task) as record:
-            record.ask_to_undo(Run("undo", _new_mark(task.id), before=task.status))
-            return _launch(record, spare)
+        return starting.again(store, group, tasks, "undo", Record.ask_to_undo, spare)
+
+
+def _settled(store: Store, request: Request, plan: Plan) -> Request:
+    """With whole ids and paths, so that equal requests look equal."""
+    after = tuple((Groups(store).find(prefix) or store.find(prefix)).id for prefix in request.after)
+    return replace(request, workdir=os.path.join(plan.root, plan.directory), after=after)
+
+
+def _new_task(store: Store, request: Request, plan: Plan, member: Membership | None = None) -> Task:
+    task_id, now = starting.new_id(store), time.time()
+    run = replace(starting.new_run("work", task_id), model=plan.model, grouped=bool(member))
+    return Task(task_id, request, plan, run, now, resumed=now, member=member)
+
+
+def _live_group(store: Store, live: Sequence[Task], digest: str) -> Group | None:
+    """The group that this very request has started, if it is still at it."""
+    firsts = {t.group: t for t in live if t.run.grouped and not t.run.before}
+    wanted = (
+        Groups(store).get(key) for key, task in firsts.items() if not store.is_cancelled(task)
+    )
+    return next((group for group in wanted if group and group.digest == digest), None)
 
 
 def _refuse_unmergeable(task: Task) -> None:
@@ -135,65 +222,34 @@ def _refuse_unmergeable(task: Task) -> None:
         )
 
 
-def _ended(store: Store, prefix: str, settings: Settings, otherwise: str) -> Task:
-    task = endings.current(store, prefix)
-    if task.live:
+def _ended(
+    store: Store,
+    prefix: str,
+    settings: Settings,
+    otherwise: str,
+    applies: Callable[[Sequence[Task]], list[Task]],
+) -> tuple[Group | None, list[Task]]:
+    """The task, or those of the group's members that the request `applies` to, ready to go on."""
+    if group := Groups(store).find(prefix):
+        if stopping.is_stopped(group):  # it would keep the next from starting
+            stopping.kill_runner(group)
+        tasks = applies(endings.members(store, group))
+    elif (task := endings.current(store, prefix)).live:
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
+    else:
+        tasks = [task]
     from pibridge.recovery import saving
 
-    if os.path.isdir(task.plan.root) or not (task.change or task.unsaved):
-        planning.allowed_workdir(_nearest_folder(task), settings)
-    if stopping.is_stopped(task):  # its run is over, and it would keep the next from starting
-        stopping.kill_runner(task)
-    saving.make_ready(store, task)
-    return store.get(task.id)
+    for task in tasks:
+        if os.path.isdir(task.plan.root) or not (task.change or task.unsaved):
+            planning.allowed_workdir(_nearest_folder(task), settings)
+        if stopping.is_stopped(task):  # its run is over, and it would keep the next from starting
+            stopping.kill_runner(task)
+        saving.make_ready(store, task)
+    ready = store.get_all([task.id for task in tasks])
+    return group, [task for task in ready if not task.live] if group else ready
 
 
 def _nearest_folder(task: Task) -> str:
     """A task may well have removed the directory that it ran in."""
     return task.request.workdir if os.path.isdir(task.request.workdir) else task.plan.root
-
-
-def _refuse_a_long_queue(store: Store, live: list[Task], settings: Settings) -> None:
-    places = Slots(store).waiting()
-    waiting = sum(task.status is Status.QUEUED and places.get(task.id) != 0 for task in live)
-    if waiting >= settings.max_waiting:
-        raise Refused(
-            f"{waiting} tasks are waiting already, which is the limit (`max_waiting`). "
-            "Wait for some to end, or cancel some."
-        )
-
-
-def _new_id(store: Store) -> str:
-    while store.status(task_id := f"t-{os.urandom(3).hex()}") or paths.task_dir(task_id).exists():
-        pass
-    return task_id
-
-
-def _new_mark(task_id: str) -> str:
-    return f"{task_id}-{os.urandom(6).hex()}"
-
-
-@contextmanager
-def _unchanged(store: Store, seen: Task) -> Iterator[Record]:
-    """A transaction on a task that nobody has acted on since it was `seen`."""
-    with store.transaction():
-        task = store.get(seen.id)
-        if (task.run.mark, task.status) != (seen.run.mark, seen.status):
-            raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
-        yield Record(store, task)
-
-
-def _launch(record: Record, spare: Spare | None) -> Task:
-    """Called in a transaction. The runner waits for it, and leaves if it was never committed."""
-    task, now = record.task, time.time()
-    files.private_dir(paths.task_dir(task.id))
-    if spare and spare.send(task.id, task.run.mark):
-        pid, detached = spare.pid, True
-    else:
-        # -P keeps a folder named pibridge in the working directory from shadowing ours.
-        command = [sys.executable, "-P", "-m", RUNNER, task.id, task.run.mark]
-        env = os.environ | paths.absolute_variables()
-        pid, detached = launch_detached(command, env, paths.runner_log(task.id))
-    record.runner_launched(pid, now, task.notes if detached else (_TIED_TO_HOST,))
-    return record.task

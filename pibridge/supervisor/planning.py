@@ -49,9 +49,6 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         if command and command.strip():
             refuse_bad_text(f"`{key}` of .pibridge.toml", command, MAX_COMMAND_BYTES)
 
-    def from_root(name: str, entries: Iterable[str]) -> tuple[str, ...]:
-        return tuple(_from_root(name, entry, root, directory) for entry in entries if entry)
-
     is_judged = bool(checkout) and not throwaway
     plan = Plan(
         root=str(root),
@@ -66,18 +63,30 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         branch=checkout.branch() if checkout else None,
         check=_check(request.verify, project.verify, directory) if is_judged else None,
         suite=_check(request.suite, project.suite, directory) if is_judged else None,
-        scope=from_root("scope", request.scope),
-        files=from_root("files", request.files),
+        scope=_all_from_root("scope", request.scope, root, directory),
+        files=_all_from_root("files", request.files, root, directory),
         brief=project.brief if request.include_context else (),
         protect=project.protect,
         setup=project.setup,
         setup_inputs=project.setup_inputs,
         exclude=project.exclude,
-        collect=from_root("collect", profile.collect),
+        collect=_all_from_root("collect", profile.collect, root, directory),
         throwaway=throwaway,
         repository=storable(str(checkout.common_dir)) if checkout else None,
     )
     return with_models(plan, request, settings, request.model or profile.model)
+
+
+def plan_like(plan: Plan, request: Request) -> Plan:
+    """For a member of a group, which differs from the others only where its item stands."""
+    _refuse_bad_values(request)
+    root, directory = Path(plan.root), plan.directory
+    return replace(
+        plan,
+        check=plan.check and (_check(request.verify, None, directory) or plan.check),
+        scope=_all_from_root("scope", request.scope, root, directory),
+        files=_all_from_root("files", request.files, root, directory),
+    )
 
 
 def with_models(plan: Plan, request: Request, settings: Settings, model_name: str | None) -> Plan:
@@ -97,6 +106,12 @@ def with_models(plan: Plan, request: Request, settings: Settings, model_name: st
     return replace(
         plan, pi=pi.command, model=model, ladder=ladder, fallback=fallback, rework=rework
     )
+
+
+def using_models_of(other: Plan, plan: Plan) -> Plan:
+    """`plan` with what `with_models` has put into another."""
+    names = ("pi", "model", "ladder", "fallback", "rework")
+    return replace(plan, **{name: getattr(other, name) for name in names})
 
 
 def allowed_workdir(written: str, settings: Settings) -> Path:
@@ -192,6 +207,12 @@ def _spellings(workdir: str, root: Path) -> tuple[str, ...]:
         for name in ("~", "$HOME", "${HOME}", '"$HOME"', '"${HOME}"')
     ]
     return tuple(dict.fromkeys([*map(str, linked), *from_home]))
+
+
+def _all_from_root(
+    name: str, entries: Iterable[str], root: Path, directory: str
+) -> tuple[str, ...]:
+    return tuple(_from_root(name, entry, root, directory) for entry in entries if entry)
 
 
 def _from_root(name: str, entry: str, root: Path, directory: str) -> str:

@@ -1,5 +1,6 @@
 """Looking at tasks. Whoever looks also notices the runners that have died."""
 
+import math
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,15 +8,17 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibridge.errors import StoreError, UsageError
+from pibridge.group import Group
 from pibridge.recovery import endings, kept, stopping
 from pibridge.state import transcript
+from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.status import LIVE
+from pibridge.status import LIVE, Status
 from pibridge.system import paths, waits
-from pibridge.task import Entry, Task
-from pibridge.views import Progress, TaskView
+from pibridge.task import Entry, Reader, Task
+from pibridge.views import GroupView, Progress, Subject, TaskView, tasks_of
 
 MAX_IDS = 250
 _POLL_SECONDS = 0.01
@@ -38,34 +41,70 @@ def status(root: str | None) -> list[TaskView]:
         return _views(store, (unrecorded.get(task.id, task) for task in store.tasks(root)))
 
 
+def listing(root: str | None) -> list[Subject]:
+    """The same, with the members of each group folded into it."""
+    views = status(root)
+    by_id = {view.id: view for view in views}
+    with Store() as store:
+        groups = filter(None, map(Groups(store).get, {view.task.group for view in views} - {None}))
+        folded = {group.id: _group_view(group, by_id) for group in groups}
+    subjects = (folded.get(view.task.group or "", view) for view in views)
+    return list({subject.id: subject for subject in subjects}.values())
+
+
 def kept_aside(views: Iterable[TaskView]) -> list[str]:
     """Sentences on work that is in no ref: that of these tasks, and any that no task has."""
     with Store() as store:
         return [*kept.of_tasks(view.task for view in views), *kept.unknown_to(store)]
 
 
-def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
-    """The tasks as they stand once all have ended, or `wait` seconds have passed."""
+def look(prefixes: Sequence[str], wait: float = 0) -> list[Subject]:
+    """The tasks and groups as they stand once all have ended, or `wait` seconds have passed."""
     if not 0 < len(prefixes) <= MAX_IDS:
         raise UsageError(f"Give between 1 and {MAX_IDS} task ids.")
-    started = time.monotonic()
     with Store() as store:
-        ids = list(dict.fromkeys(store.find(prefix).id for prefix in prefixes))
-        live, next_reap, unrecorded = list(ids), started, dict[str, Task]()
-        while live:
-            if (now := time.monotonic()) >= next_reap:
-                unrecorded |= endings.reap(store, map(store.get, live))
-                next_reap = now + _REAP_SECONDS
-            while live and (store.status(live[0]) not in LIVE or live[0] in unrecorded):
-                del live[0]
-            if not live or now >= started + wait:
-                break
-            time.sleep(_POLL_SECONDS)
-        return _views(store, (unrecorded.get(task_id) or store.get(task_id) for task_id in ids))
+        found = (Groups(store).find(prefix) or store.find(prefix) for prefix in prefixes)
+        named = list({one.id: one for one in found}.values())
+        ids = [
+            key for one in named for key in (one.members if isinstance(one, Group) else [one.id])
+        ]
+        unrecorded = _wait(store, ids, wait)
+        tasks = (unrecorded.get(task.id, task) for task in store.get_all(ids))
+        views = {view.id: view for view in _views(store, tasks)}
+        return [
+            _group_view(one, views) if isinstance(one, Group) else views.get(one.id, TaskView(one))
+            for one in named
+        ]
+
+
+def _wait(store: Store, ids: Sequence[str], seconds: float) -> dict[str, Task]:
+    """Returns those that have ended, and that the store had no room to end."""
+    next_reap = started = time.monotonic()
+    live, unrecorded = list(ids), dict[str, Task]()
+    while live:
+        if (now := time.monotonic()) >= next_reap:
+            unrecorded |= endings.reap(store, store.get_all(live))
+            statuses = store.statuses(live)
+            live = [key for key in live if statuses.get(key) in LIVE and key not in unrecorded]
+            next_reap = now + _REAP_SECONDS
+        while live and store.status(live[0]) not in LIVE:
+            del live[0]
+        if not live or now >= started + seconds:
+            break
+        time.sleep(_POLL_SECONDS)
+    return unrecorded
+
+
+def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
+    """The same, with its members in place of a group."""
+    return tasks_of(look(prefixes, wait))
 
 
 def one(prefix: str) -> TaskView:
-    return result([prefix])[0]
+    """A group is refused."""
+    with Store() as store:
+        task_id = store.find(prefix).id
+    return result([task_id])[0]
 
 
 def log(task_id: str, offset: int = 0) -> tuple[list[Entry], int]:
@@ -73,18 +112,45 @@ def log(task_id: str, offset: int = 0) -> tuple[list[Entry], int]:
     return transcript.read(task_id, offset)
 
 
-def known_ids(prefix: str) -> list[Task]:
-    """For shell completion."""
+def known_ids(prefix: str) -> dict[str, str]:
+    """For shell completion: ids, each with what it is."""
     with Store() as store:
-        return [store.get(task_id) for task_id in store.ids(prefix)[:MAX_IDS]]
+        groups = filter(None, map(Groups(store).get, Groups(store).ids(prefix)))
+        tasks = store.get_all(store.ids(prefix)[:MAX_IDS])
+        of_groups = {group.id: f"{len(group.members)} tasks: {group.title}" for group in groups}
+        return of_groups | {task.id: f"{task.status}: {task.title}" for task in tasks}
 
 
-def count_reported(characters: Mapping[str, int]) -> None:
-    """Note how much a host was sent about each task. No reply fails or waits long for that."""
-    impatient = waits.on_behalf_of(waits.Waiter(store_patience=1))
-    with suppress(StoreError), impatient, Store() as store, store.transaction():
-        for task_id, count in characters.items():
-            Record(store, store.get(task_id)).count_reported(count)
+def note_reported(
+    subjects: Sequence[Subject], reader: Reader | None, characters: Mapping[str, int] | None = None
+) -> None:
+    """Note the endings that a reader now knows, and how much a host was sent about each subject.
+
+    No reply fails or waits long for that.
+    """
+    may_poll, notes = any(subject.live for subject in subjects), []
+    for subject in subjects:
+        size, is_group = (characters or {}).get(subject.id, 0), isinstance(subject, GroupView)
+        # A poll of a large group is put down to one member, which saves writing them all.
+        sharers = {view.id for view in subject.members[: 1 if subject.live else None]}
+        for view in subject.members:
+            matters = view.needs_attention if is_group else may_poll
+            is_news = reader and matters and not view.live and reader not in view.task.told
+            share = math.ceil(size / len(sharers)) if view.id in sharers else 0
+            notes += [(view.task, share, reader if is_news else None)] * bool(share or is_news)
+    if notes:
+        impatient = waits.on_behalf_of(waits.Waiter(store_patience=1))
+        with suppress(StoreError, UsageError), impatient, Store() as store, store.transaction():
+            for task, share, told in notes:
+                Record(store, task).note_reported(share, told)
+
+
+def _group_view(group: Group, views: Mapping[str, TaskView]) -> GroupView:
+    members = tuple(views[task_id] for task_id in group.members if task_id in views)
+    if not any(view.task.is_parked for view in members):
+        return GroupView(group, members)
+    activity = transcript.get_progress(group.id).activity
+    return GroupView(group, members, activity, stopping.is_stopped(group))
 
 
 def _views(store: Store, tasks: Iterable[Task]) -> list[TaskView]:
@@ -93,6 +159,10 @@ def _views(store: Store, tasks: Iterable[Task]) -> list[TaskView]:
     def view(task: Task) -> TaskView:
         if not task.live:
             return TaskView(task, kept_in=kept.place_of(task))
+        if task.is_parked:
+            turn = "its turn" if task.status is Status.QUEUED else "the others"
+            place = places.get(task.id) or None
+            return TaskView(task, Progress(f"waiting for {turn} in {task.group}", position=place))
         told = transcript.get_progress(task.id)
         if stopping.is_stopped(task):
             return TaskView(task, Progress("its runner is stopped", told.usage), is_stopped=True)

@@ -135,7 +135,8 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
             return [upkeep.described(task) for task in store.tasks()]
         for task in (live := store.live_tasks()):
             store.send(task.id, "cancel")
-        if any(control.cancel(task.id).live for task in live):
+        names = {task.group if task.is_parked else task.id for task in live}
+        if any(control.cancel(name).live for name in filter(None, names)):
             raise Refused("A task has not stopped yet. Try again in a moment.")
         tasks, repositories = store.tasks(), leftovers.repositories(store)
         checkouts = {one.root: one for one in _checkouts(tasks)}.values()

@@ -14,6 +14,7 @@ from pibridge.pi import runtime
 from pibridge.repo.git import Git
 from pibridge.supervisor import control, reading
 from pibridge.system import files, paths, processes
+from pibridge.views import GroupView, tasks_of
 
 _STOP_SECONDS = 30
 
@@ -59,9 +60,11 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 
 def _stop_tasks() -> None:
     """Runners outlive us by design, and tidy up after their task ends: let them finish first."""
-    tasks = [control.cancel(view.task.id) for view in reading.status(None)]
-    deadline = time.monotonic() + _STOP_SECONDS
+    subjects = [control.cancel(subject.id) for subject in reading.listing(None)]
+    runs = [view.task.run for view in tasks_of(subjects)]
+    runs += [subject.group.run for subject in subjects if isinstance(subject, GroupView)]
+    stopped, deadline = time.time(), time.monotonic() + _STOP_SECONDS
     while time.monotonic() < deadline and any(
-        task.run.pid and processes.is_starting(task.run.pid, task.resumed) for task in tasks
+        run.pid and processes.is_starting(run.pid, stopped) for run in runs
     ):
         time.sleep(0.02)

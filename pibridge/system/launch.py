@@ -6,8 +6,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from pibridge.system.files import private_opener
+from pibridge.system import paths
+from pibridge.system.files import private_dir, private_opener
 from pibridge.system.waits import LONG_SECONDS
+from pibridge.task import RUNNER
 
 
 class Spare:
@@ -22,6 +24,19 @@ class Spare:
             os.write(self._pipe, " ".join(words).encode())
             self.is_taken = True
         return self.is_taken
+
+
+def start_runner(name: str, mark: str, spare: Spare | None) -> tuple[int, bool]:
+    """For a task or a group. Return the process id, and whether it will outlive the host.
+
+    Call it in a transaction. The runner waits for that, and leaves if it was never committed.
+    """
+    private_dir(paths.task_dir(name))
+    if spare and spare.send(name, mark):
+        return spare.pid, True
+    # -P keeps a folder named pibridge in the working directory from shadowing ours.
+    command = [sys.executable, "-P", "-m", RUNNER, name, mark]
+    return launch_detached(command, os.environ | paths.absolute_variables(), paths.runner_log(name))
 
 
 if sys.platform == "win32":

@@ -6,7 +6,8 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from mmap import mmap
-from pathlib import PurePath
+
+from pibridge.system import quoting
 
 _ON_WINDOWS = re.compile(r"[A-Za-z]:\\|\\\\")  # how a path on a drive or a share starts
 _SEPARATOR = r"(?:/|\\{1,2})"
@@ -16,13 +17,13 @@ _BACKSLASH_IN_PATH = r"\\+(?=[\w.@-])|(?<=\w)\\(?= +[-&|]|\Z)"
 
 def shell_command(script: str, shell: str | None = None) -> list[str] | str:
     """The command that runs `script` in `shell`, by default the platform's own."""
-    if sys.platform == "win32":
-        shell = shell or os.environ.get("COMSPEC", "cmd.exe")
-        if PurePath(shell).stem.lower() == "cmd":
-            return f'"{shell}" /d /s /c "{script}"'  # cmd does not follow the usual quoting
-    if shell and PurePath(shell).stem.lower() in ("powershell", "pwsh"):
-        return [shell, "-NoProfile", "-NonInteractive", "-Command", script]
-    return [shell or "/bin/sh", "-c", script]
+    match quoting.dialect(shell):
+        case "cmd":  # which does not follow the usual quoting
+            return f'"{shell or os.environ.get("COMSPEC", "cmd.exe")}" /d /s /c "{script}"'
+        case "powershell":
+            return [shell or "pwsh", "-NoProfile", "-NonInteractive", "-Command", script]
+        case "sh":
+            return [shell or "/bin/sh", "-c", script]
 
 
 def path_pattern(folders: Iterable[str]) -> str:

@@ -7,6 +7,11 @@ from collections.abc import Callable, Container, Iterable, Mapping
 
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+# What differs between two runs that fail for one reason: times, addresses and made-up names.
+_NOISE = (
+    r"\d+(\.\d+)? ?(m?s|sec\w*)\b|\d+\.\d+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d{4,}|(?<=[:_-])\d+"
+    r"|(?<=line )\d+|/tmp/\S+"
+)
 SECRET_NAME = r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE"
 _SHORTEST_SECRET = 8
 _SHORTEST_FILE_SECRET = 6
@@ -28,6 +33,10 @@ def printable(text: str) -> str:
 
 def uncoloured(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
+
+
+def without_noise(output: str) -> str:
+    return re.sub(_NOISE, "#", output)
 
 
 def head(text: str, limit: int) -> str:

@@ -37,11 +37,12 @@ def test_the_tour_runs_on_a_scripted_model_and_leaves_nothing_behind(world, temp
 
     assert shown.returncode == 0, shown.stdout + shown.stderr
     assert "SCRIPTED" in shown.stdout.splitlines()[0]
-    assert shown.stdout.count(" merged · ") == 4
+    assert shown.stdout.count(" merged · scripted") == 4
+    assert " finished · 4 tasks: 4 merged · " in shown.stdout
     assert " verify_failed · " in shown.stdout and "AssertionError: True != False" in shown.stdout
     assert " tests_changed · " in shown.stdout
     assert "scripted/cheap verify_failed → scripted/strong verified" in shown.stdout
-    assert "4 files changed" in shown.stdout and "pibridge exec" in shown.stdout[-300:]
+    assert "8 files changed" in shown.stdout and "pibridge exec" in shown.stdout[-300:]
     assert not world.asked and not world.processes() and not list(temporary.glob("pibridge-*"))
     assert (files_in(world.home), world.checkout_state()) == before
 
@@ -56,7 +57,7 @@ def test_the_tour_runs_on_the_private_runtime_alone(world):
     (only_git / "git").symlink_to(world.programs / "git")
     shown = world.cli("demo", env={"PATH": f"{only_git}:/bin"}, timeout=400)
     assert shown.returncode == 0, shown.stdout + shown.stderr
-    assert shown.stdout.count(" merged · ") == 4
+    assert shown.stdout.count(" merged · scripted") == 4
 
 
 @pytest.mark.thorough

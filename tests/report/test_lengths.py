@@ -5,7 +5,7 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pibridge.report import steps, tables, tasks
+from pibridge.report import replies, steps, tables
 from pibridge.status import Status
 from pibridge.task import (
     Attempt,
@@ -53,7 +53,7 @@ def views(draw):
 @settings(max_examples=50)
 @given(views())
 def test_a_report_keeps_to_its_limit_and_to_plain_text(view):
-    (text,) = tasks.reports([view], steps.MCP, 0)
+    (text,) = replies.reports([view], steps.MCP, 0)
     limits = {Status.MERGED: 800, Status.VERIFIED: 800, Status.ANSWERED: 10_000}
 
     assert len(text) <= limits.get(view.task.status, 3000)
@@ -65,7 +65,7 @@ def test_a_report_keeps_to_its_limit_and_to_plain_text(view):
 @settings(max_examples=20)
 @given(views(), st.sampled_from([2, 5, 19, 40, 250]))
 def test_a_reply_about_many_tasks_names_each_and_keeps_to_its_limit(view, count):
-    reply = "\n\n".join(tasks.reports([view] * count, steps.MCP, 0))
+    reply = "\n\n".join(replies.reports([view] * count, steps.MCP, 0))
 
     assert len(reply) <= 10_000
     assert len(re.findall(rf"(?m)^t-3f9a2c {view.task.status}", reply)) == count

@@ -1,6 +1,7 @@
 """One screen for every task, with keys for the supervisor's use cases."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,12 +14,12 @@ from pibridge.cli.screen.detail import PANES, Detail
 from pibridge.cli.screen.dialogs import Ask, Choose
 from pibridge.cli.screen.table import TaskTable
 from pibridge.errors import PibridgeError, StoreBusy
-from pibridge.report import steps
+from pibridge.report import groups, replies, steps, tables
 from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import control, dispatch, reading
 from pibridge.system.text import one_line
 from pibridge.task import Task
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject, TaskView, tasks_of
 
 _REFRESH_SECONDS = 0.5
 
@@ -43,6 +44,7 @@ class Watch(App[None]):
         ("s", "steer", "Steer"),
         ("c", "continue", "Continue"),
         ("x", "cancel", "Cancel/discard"),
+        ("space", "fold", "Open/fold"),
         ("q", "quit", "Quit"),
         *(Binding(str(n), f"open('{pane}')", show=False) for n, pane in enumerate(PANES, 1)),
     ]
@@ -52,7 +54,7 @@ class Watch(App[None]):
         super().__init__()
         self._root = root
         self._table, self._detail = TaskTable(repositories=root is None), Detail()
-        self._views: dict[str, TaskView] = {}
+        self._views: dict[str, Subject] = {}
         self._awaited: set[str] = set()  # tasks whose ending the user is told of
         self._stale = asyncio.Event()
 
@@ -65,35 +67,45 @@ class Watch(App[None]):
         self.run_worker(self._keep_current())
 
     @property
-    def selected(self) -> Task | None:
-        view = self._views.get(self._table.selected or "")
-        return view.task if view else None
+    def selected(self) -> Subject | None:
+        return self._views.get(self._table.selected or "")
 
-    def _subject(self) -> Task:
+    def _subject(self) -> Subject:
         assert self.selected, "keys are offered only with a task selected"
         return self.selected
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        """None greys a key out."""
-        task = self.selected
-        return action not in _APPLIES or bool(task and _APPLIES[action](task)) or None
+        """None greys a key out. A group has the keys that any member has, but for steering."""
+        if action == "fold":
+            return bool(self.selected and self.selected.members[0].task.group)
+        if action not in _APPLIES:
+            return True
+        is_offered = self.selected and (action != "steer" or isinstance(self.selected, TaskView))
+        members = self.selected.members if self.selected and is_offered else ()
+        return any(_APPLIES[action](view.task) for view in members) or None
+
+    def action_fold(self) -> None:
+        if group := self._subject().members[0].task.group:
+            self._table.toggle(group)
+            self._look_again()
 
     def action_open(self, pane: str) -> None:
         self._detail.open(pane)
 
     @work
     async def action_merge(self) -> None:
-        task = self._subject()
-        if task.status is Status.TESTS_CHANGED:
+        subject = self._subject()
+        name, task = subject.id, subject.members[0].task
+        if name == task.id and task.status is Status.TESTS_CHANGED:
             question = f"{task.id}: {one_line(task.reason, 300)}"
             if await self.push_screen_wait(Choose(question, {"accept": "Accept them and merge"})):
-                await self._act(lambda: dispatch.merge(task.id, edit_tests=True))
+                await self._act(lambda: dispatch.merge(name, edit_tests=True))
         elif not task.plan.check:
-            question = f"{task.id} has no verify command. Give one, or none to merge it unchecked."
+            question = f"{name} has no verify command. Give one, or none to merge it unchecked."
             if (command := await self.push_screen_wait(Ask(question))) is not None:
-                await self._act(lambda: dispatch.merge(task.id, command))
+                await self._act(lambda: dispatch.merge(name, command))
         else:
-            await self._act(lambda: dispatch.merge(task.id))
+            await self._act(lambda: dispatch.merge(name))
 
     @work
     async def action_undo(self) -> None:
@@ -105,7 +117,7 @@ class Watch(App[None]):
         task = self._subject()
         message = await self.push_screen_wait(Ask(f"Correct the worker of {task.id}:"))
         if message and await self._act(lambda: control.steer(task.id, message)):
-            self.notify(steps.steered(task), markup=False)
+            self.notify(steps.steered(task.members[0].task), markup=False)
 
     @work
     async def action_continue(self) -> None:
@@ -116,9 +128,10 @@ class Watch(App[None]):
     @work
     async def action_cancel(self) -> None:
         task = self._subject()
+        row = tables.row(task, time.time())
         choices = {"cancel": "Stop, keep its changes"} if task.live else {}
         choices["discard"] = "Discard its changes"
-        question = f"{task.id} is {task.status}: {one_line(task.title, 80)}"
+        question = f"{task.id} is {row.status}: {one_line(row.doing, 80)}"
         if choice := await self.push_screen_wait(Choose(question, choices)):
             await self._act(lambda: control.cancel(task.id, discard=choice == "discard"))
 
@@ -130,9 +143,12 @@ class Watch(App[None]):
 
     @on(DataTable.RowSelected)
     def _read_on(self) -> None:
-        self._detail.pager.focus()
+        if isinstance(self.selected, GroupView):
+            self.action_fold()
+        else:
+            self._detail.pager.focus()
 
-    async def _act(self, use_case: Callable[[], Task]) -> bool:
+    async def _act(self, use_case: Callable[[], Subject | Task]) -> bool:
         try:
             self._awaited.add((await asyncio.to_thread(use_case)).id)
         except (PibridgeError, OSError) as error:
@@ -156,14 +172,15 @@ class Watch(App[None]):
 
     async def _show_tasks(self) -> None:
         awaited = set(self._awaited)  # one that is added during the read may show its old status
-        views = await asyncio.to_thread(reading.status, self._root)
+        subjects = await asyncio.to_thread(reading.listing, self._root)
         before = self.selected
-        self._views = {view.task.id: view for view in views}
-        self._table.show(views)
-        for task in (v.task for v in views if v.task.id in awaited and not v.task.live):
-            self._awaited.remove(task.id)
-            self.notify(one_line(f"{task.id} is {task.status}. {task.reason}", 400), markup=False)
+        self._views = {one.id: one for one in (*subjects, *tasks_of(subjects))}
+        self._table.show(subjects)
+        for one in (v for v in self._views.values() if v.id in awaited and not v.live):
+            self._awaited.remove(one.id)
+            more = groups.counts(one) if isinstance(one, GroupView) else one.task.reason
+            self.notify(one_line(f"{one.id} is {replies.status(one)}. {more}", 400), markup=False)
         if shown := self.selected:
-            if shown != before:
+            if not before or [v.task for v in shown.members] != [v.task for v in before.members]:
                 self.refresh_bindings()
-            await self._detail.show(self._views[shown.id])
+            await self._detail.show(shown)

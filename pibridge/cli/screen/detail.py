@@ -9,12 +9,11 @@ from textual.widgets import Label, TabbedContent, TabPane
 
 from pibridge.cli.screen.pager import Pager
 from pibridge.errors import PibridgeError
-from pibridge.report import panes, steps, transcript
+from pibridge.report import groups, panes, steps, transcript
 from pibridge.report.transcript import Line
 from pibridge.supervisor import diffs, reading
 from pibridge.system.text import one_line
-from pibridge.task import Task
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject, TaskView
 
 PANES = ("transcript", "diff", "verify", "attempts")
 _NO_TASKS = "No tasks yet. They appear here when a host or `pibridge exec` starts one."
@@ -30,7 +29,7 @@ class Detail(Vertical):
         }
         self._task_id: str | None = None
         self._log_offset = 0
-        self._diff_of: tuple[str, str | None] | None = None
+        self._diff_of: tuple[str, ...] | None = None
 
     def compose(self) -> ComposeResult:
         yield self._summary
@@ -51,9 +50,24 @@ class Detail(Vertical):
         if had_focus:
             self.pager.focus()
 
-    async def show(self, view: TaskView) -> None:
+    async def show(self, subject: Subject) -> None:
         """Files and git are read in a thread, so the keys keep working meanwhile."""
-        task, is_other = view.task, view.task.id != self._task_id
+        is_other = subject.id != self._task_id
+        if isinstance(subject, GroupView):
+            self._show_group(subject, is_other)
+        else:
+            await self._show_task(subject, is_other)
+        changes = (view.task.change for view in subject.members)
+        wanted = (subject.id, *(change.commit for change in changes if change))
+        if wanted != self._diff_of:
+            self._diff_of = None
+            self._pagers["diff"].show([], rewind=True)
+            if self.pager.id == "diff":
+                self._pagers["diff"].show(await asyncio.to_thread(_diff, subject), rewind=True)
+                self._diff_of = wanted
+
+    async def _show_task(self, view: TaskView, is_other: bool) -> None:
+        task = view.task
         lines, offset = await asyncio.to_thread(_log, task.id, 0 if is_other else self._log_offset)
         self._task_id, self._log_offset = task.id, offset
         if is_other:
@@ -64,13 +78,15 @@ class Detail(Vertical):
         self._summary.update(one_line(f"{task.id}: {news}", 400))
         self._pagers["verify"].show([*panes.verify(task)], rewind=is_other)
         self._pagers["attempts"].show([*panes.attempts(view, time.time())], rewind=is_other)
-        wanted = (task.id, task.change.commit if task.change else None)
-        if wanted != self._diff_of:
-            self._diff_of = None
-            self._pagers["diff"].show([], rewind=True)
-            if self.pager.id == "diff":
-                self._pagers["diff"].show(await asyncio.to_thread(_diff, task), rewind=True)
-                self._diff_of = wanted
+
+    def _show_group(self, view: GroupView, is_other: bool) -> None:
+        """It has no transcript or verdict of its own, so those panes have its report."""
+        self._task_id, now = view.id, time.time()
+        self._summary.update(one_line(f"{view.id} {groups.bar(view)} {view.group.title}", 400))
+        short = [*panes.group(view, now, whole=False)]
+        self._pagers["transcript"].show(short, rewind=is_other)
+        self._pagers["verify"].show(short, rewind=is_other)
+        self._pagers["attempts"].show([*panes.group(view, now, whole=True)], rewind=is_other)
 
 
 def _log(task_id: str, offset: int) -> tuple[list[Line], int]:
@@ -78,10 +94,10 @@ def _log(task_id: str, offset: int) -> tuple[list[Line], int]:
     return [line for entry in entries for line in transcript.lines(entry)], offset
 
 
-def _diff(task: Task) -> list[Line]:
-    if not task.files:
+def _diff(subject: Subject) -> list[Line]:
+    if not any(view.task.files for view in subject.members):
         return [("", "No changes are recorded.", "quiet")]
     try:
-        return list(panes.diff(task, diffs.patch(task)))
+        return list(panes.diff(subject, diffs.patch(subject)))
     except PibridgeError as error:
         return [("", one_line(str(error), 400), "bad")]

@@ -1,16 +1,15 @@
-"""The table of tasks, the newest first."""
+"""The table of tasks, the newest first. A group is one row, until it is opened."""
 
-import os
 import time
 from collections.abc import Sequence
 
 from rich.text import Text
 from textual.widgets import DataTable
 
-from pibridge.report import figures, tables
-from pibridge.report.colours import colour
+from pibridge.report import tables
+from pibridge.report.colours import colour_of
 from pibridge.system.text import one_line
-from pibridge.views import TaskView
+from pibridge.views import GroupView, Subject
 
 _ROOMY = 110  # columns, from which on a model is shown with its provider
 _SHORTEST_TASK = 12
@@ -20,7 +19,8 @@ class TaskTable(DataTable[Text]):
     def __init__(self, repositories: bool) -> None:
         super().__init__(cursor_type="row", cursor_foreground_priority="renderable")
         self._repositories = repositories
-        self._views: Sequence[TaskView] = ()
+        self._views: Sequence[Subject] = ()
+        self._open: set[str] = set()  # the groups whose members are shown
         self._shown: dict[str, list[Text]] = {}
         self._widths: dict[str, int] = {}
 
@@ -28,10 +28,18 @@ class TaskTable(DataTable[Text]):
     def selected(self) -> str | None:
         return list(self._shown)[self.cursor_row] if self._shown else None
 
-    def show(self, views: Sequence[TaskView]) -> None:
+    def toggle(self, group_id: str) -> None:
+        self.move_cursor(row=list(self._shown).index(group_id))
+        self._open ^= {group_id}
+        self.show(self._views)
+
+    def show(self, views: Sequence[Subject]) -> None:
         """The selection stays with its task: a key must never land on one that has just arrived."""
         self._views, now = views, time.time()
-        rows = {view.task.id: self._cells(view, now) for view in reversed(views)}
+        listed: list[Subject] = []
+        for view in reversed(views):
+            listed += [view, *(view.members if view.id in self._open else ())]
+        rows = {view.id: self._cells(view, now) for view in listed}
         widths = self._fitted(list(rows.values()))
         if list(rows) == list(self._shown) and widths == self._widths:
             for task_id, cells in rows.items():
@@ -54,14 +62,17 @@ class TaskTable(DataTable[Text]):
     def on_resize(self) -> None:
         self.show(self._views)
 
-    def _cells(self, view: TaskView, now: float) -> list[Text]:
-        task, roomy = view.task, self.size.width >= _ROOMY
-        model = one_line(task.model, 36) if roomy else one_line(task.model.rpartition("/")[2], 14)
-        place = [one_line(os.path.basename(task.plan.root), 20 if roomy else 8)]
-        spent = figures.duration(task.elapsed(now)), figures.cost(view.usage, "unknown")
-        texts = [task.id, task.status, model, *spent, *place * self._repositories]
-        cells = [Text(text, overflow="ellipsis") for text in (*texts, tables.doing(view))]
-        cells[1].stylize(colour(task.status))
+    def _cells(self, view: Subject, now: float) -> list[Text]:
+        row, roomy = tables.row(view, now), self.size.width >= _ROOMY
+        model = one_line(row.model, 36) if roomy else one_line(row.model.rpartition("/")[2], 14)
+        place = [one_line(row.repository, 20 if roomy else 8)] * self._repositories
+        if isinstance(view, GroupView):
+            margin = "▾ " if view.id in self._open else "▸ "
+        else:
+            margin = "  " * (view.task.group in self._open)
+        texts = [margin + row.id, row.status, model, row.time, row.cost, *place, row.doing]
+        cells = [Text(text, overflow="ellipsis") for text in texts]
+        cells[1].stylize(colour_of(view))
         return cells
 
     def _fitted(self, rows: list[list[Text]]) -> dict[str, int]:

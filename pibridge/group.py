@@ -1,0 +1,25 @@
+"""A group: tasks that were made from one template, and are dispatched and reported as one."""
+
+from pibridge.task import Run, Value
+
+MAX_ITEMS = 500
+PREFIX = "g-"
+
+
+class Group(Value):
+    id: str
+    title: str
+    root: str
+    members: tuple[str, ...]  # in the order of their items
+    digest: str  # of the request and its items
+    created: float
+    run: Run  # of the group's own runner
+    chosen: tuple[str, ...]  # the members that the last request applied to, in the order to take
+    resumed: float  # when that request was made
+    seconds: float = 0.0  # the time that earlier requests took
+    max_cost: float | None = None
+    spent_before: float = 0.0  # by earlier requests, which the cost limit does not count
+
+
+def is_group(name: str) -> bool:
+    return name.strip().lower().startswith(PREFIX)

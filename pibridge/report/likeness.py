@@ -1,0 +1,41 @@
+"""Telling that members of a group ended in the same way, though each names its own item."""
+
+import posixpath
+import re
+from typing import NamedTuple
+
+from pibridge.status import Status
+from pibridge.system.text import tail, without_noise
+from pibridge.task import Task
+
+_LINES_COMPARED = 20
+_SHORTEST_NAME = 3  # that is looked for inside other words too
+
+
+class Likeness(NamedTuple):
+    status: Status
+    exit_code: int | None
+    output: str  # the end of what the failed command said
+    reason: str
+
+
+def of(task: Task) -> Likeness:
+    verdict, reason = task.verdict, in_general(task.reason, task)
+    if not verdict or verdict.passed or task.is_paused:
+        return Likeness(task.status, None, "", reason)
+    ending = "\n".join(verdict.output.strip().splitlines()[-_LINES_COMPARED:])
+    return Likeness(task.status, verdict.exit_code, in_general(tail(ending, 3000), task), reason)
+
+
+def in_general(text: str, task: Task) -> str:
+    """Without the task's item, numbers, and the padding that depends on their lengths."""
+    item = task.member.item if task.member else ""
+    name = posixpath.basename(item.rstrip("/"))
+    path = posixpath.splitext(item)[0]
+    spellings = (item, path, path.replace("/", "."), name, posixpath.splitext(name)[0])
+    for one in filter(None, dict.fromkeys(spellings)):
+        if len(one) >= _SHORTEST_NAME:
+            text = text.replace(one, "#")
+        else:
+            text = re.sub(rf"(?<![^\W_]){re.escape(one)}(?![^\W_])", "#", text)
+    return re.sub(r"([\W_])\1+", r"\1", re.sub(r"\d+", "#", without_noise(text)))

@@ -1,0 +1,213 @@
+"""A group's runner: it gives members a process when they can use one, and does no work itself.
+
+A member that has not started, or that has passed and waits for others, is parked: a row in the
+store. Members inherit this process's environment, which is that of whoever last asked something of
+the group. A new request starts a new runner, and the old one then leaves.
+
+The store is opened anew for each look, since a connection must not be carried into a fork.
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from pibridge.config import Settings, load_settings
+from pibridge.errors import Cancelled, Stalled, StoreFull
+from pibridge.group import Group
+from pibridge.recovery import endings, stopping, upkeep
+from pibridge.runner import pacing, waiting
+from pibridge.runner.spare import forked
+from pibridge.state import slots, transcript
+from pibridge.state.groups import Groups, spent
+from pibridge.state.lifecycle import Record
+from pibridge.state.slots import Slots
+from pibridge.state.store import Store
+from pibridge.status import Status
+from pibridge.system import holders, paths, processes, waits
+from pibridge.system.launch import start_runner
+from pibridge.system.locks import locked
+from pibridge.task import Outcome, Task
+from pibridge.views import Progress
+
+_LOOK_SECONDS = 0.1
+_REAP_SECONDS = 0.5
+_OVER_BUDGET = Outcome(Status.OVER_BUDGET, "The group had cost its limit before this one's turn.")
+
+
+def run(group_id: str, mark: str) -> None:
+    with locked(paths.task_lock(group_id), "the group's last runner"):
+        with Store() as store, store.transaction():
+            if not (group := Groups(store).get(group_id)) or group.run.mark != mark:
+                return
+            group = Groups(store).write(replace(group, run=replace(group.run, launched=None)))
+            members = store.get_all(dict.fromkeys([*group.chosen, *group.members]))
+        settings = load_settings()
+        patience = max(members[0].plan.timeout, waits.BRIEF_SECONDS)
+        waiter = waits.waiter()._replace(patience=patience, outwaits_runners=True)
+        with waits.on_behalf_of(waiter):
+            _Runner(group, members, settings).see_through()
+    with Store() as store:
+        upkeep.tidy(store, settings)
+
+
+class _Runner:
+    def __init__(self, group: Group, members: Iterable[Task], settings: Settings) -> None:
+        self._group, self._settings = group, settings
+        self._members = {task.id: task for task in members}
+        self._earlier: waiting.Earlier | None = None
+        self._children: dict[int, float] = {}  # by process id: when each was started
+        self._others: list[int | None] = []  # the runners outside the group that it waits for
+        self._stopped: set[str] = set()
+        self._passed: set[str] = set()
+        self._due: set[str] = set()  # have waited enough, so each gets its turn at once
+        self._last_passed = self._next_reap = 0.0
+        self._doubt: pacing.Doubt | None = pacing.Doubt()
+        self._activity: str | None = None
+        self._wait = self._new_wait()
+
+    def see_through(self) -> None:
+        while True:
+            with Store() as store:
+                self._refresh(store)
+                if not self._is_ours(store) or not self._live():
+                    return
+                try:
+                    chosen = self._next(store)
+                except Stalled as stalled:
+                    return self._give_up(store, str(stalled))
+            if chosen:
+                self._launch(chosen)
+            else:
+                time.sleep(_LOOK_SECONDS)
+
+    def _next(self, store: Store) -> Task | None:
+        """The member that gets a process now, if any."""
+        self._reap(store)
+        unstarted = self._parked(Status.QUEUED)
+        may_start = bool(unstarted) and self._may_start(store, unstarted)
+        if not may_start and unstarted:
+            Slots(store).release(unstarted[0].id, slots.WORKERS, slots.LOCAL)
+        room = self._settings.max_workers - len(self._children)
+        if room >= 0 and (head := self._head(store, unstarted if may_start else [])):
+            return head
+        if room > 0 and may_start and self._has_a_slot(store, unstarted[0]):
+            return unstarted[0]
+        self._wait.go_on()
+        return None
+
+    def _may_start(self, store: Store, unstarted: list[Task]) -> bool:
+        """Ends them instead, if they are never to start."""
+        self._earlier = self._earlier or waiting.Earlier(unstarted[-1])
+        started, limit = len(self._live()) - len(unstarted), self._group.max_cost
+        try:
+            awaited = self._earlier.awaited(store)
+        except Cancelled as failed:
+            return self._end(store, unstarted, Outcome(Status.CANCELLED, str(failed)))
+        self._say(f"waiting for {awaited.id}" if awaited else "")
+        if awaited:
+            self._others = [waiting.runner_of(store, awaited)]
+            self._wait = self._wait if awaited.live else self._new_wait()  # a person takes time
+            return False
+        if limit and spent(self._members.values()) - self._group.spent_before >= limit:
+            return self._end(store, unstarted, _OVER_BUDGET)
+        if reason := pacing.reason_to_pause(self._doubt, started):
+            return self._end(store, unstarted, Outcome(Status.BLOCKED, reason))
+        passed = sum(task.status is Status.MERGING for task in self._live())
+        return pacing.may_start(self._doubt, started - passed, passed, self._settings.max_workers)
+
+    def _has_a_slot(self, store: Store, task: Task) -> bool:
+        """The next member stands in line with all other tasks, though it has no process yet."""
+        pools = Slots(store)
+        pools.request(task.id, slots.to_work(task.model, self._settings))
+        return not pools.claim(task.id)
+
+    def _head(self, store: Store, unstarted: list[Task]) -> Task | None:
+        """The member that is to lead a batch of all those that have passed."""
+        passed, now = self._parked(Status.MERGING), time.monotonic()
+        if (ids := {task.id for task in passed}) - self._passed:
+            self._last_passed = now
+        self._passed, self._due = ids, self._due & ids
+        if not passed or _has_a_head(self._live()):
+            return None
+        if not self._due:
+            at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
+            since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
+            earlier = len({one.check for one in store.merges_since(self._group.root, since)})
+            coming, lull = [*at_work, *unstarted], now - self._last_passed
+            self._due = ids if pacing.is_time_to_merge(passed, coming, lull, earlier) else set()
+        return next((task for task in passed if task.id in self._due), None)
+
+    def _launch(self, seen: Task) -> None:
+        with forked() as spare, Store() as store, store.transaction():
+            self._refresh(store, also=seen.id)
+            task = self._members.get(seen.id)
+            if task != seen or not self._is_ours(store):
+                return
+            if task.status is Status.MERGING and _has_a_head(self._live()):
+                return
+            pid, _ = start_runner(task.id, task.run.mark, spare)
+            self._children[pid] = now = time.time()
+            (record := Record(store, task)).runner_launched(pid, now, task.notes)
+            self._members[task.id] = record.task
+        self._wait = self._new_wait()
+
+    def _refresh(self, store: Store, also: str = "") -> None:
+        """A member that is parked or has ended is read again only when its status changes."""
+        statuses = store.statuses(self._members)
+        self._members = {key: task for key, task in self._members.items() if key in statuses}
+        moved = [key for key, task in self._members.items() if task.status is not statuses[key]]
+        running = [task.id for task in self._members.values() if task.live and not task.is_parked]
+        self._members |= {task.id: task for task in store.get_all([*moved, *running, also])}
+        if self._doubt and any(not self._members[key].live for key in moved):
+            chosen = filter(None, map(self._members.get, self._group.chosen))
+            self._doubt = pacing.doubt([task for task in chosen if not task.live])
+        children = self._children.items()
+        self._children = {pid: at for pid, at in children if processes.is_starting(pid, at)}
+
+    def _reap(self, store: Store) -> None:
+        """Nobody else may be looking: at the members, or at those who hold the next one's slot."""
+        if (now := time.monotonic()) >= self._next_reap:
+            self._next_reap = now + _REAP_SECONDS
+            running = [task for task in self._live() if not task.is_parked]
+            first = self._parked(Status.QUEUED)[:1]
+            ahead = store.get_all({key for task in first for key in Slots(store).ahead_of(task.id)})
+            ahead = [task for task in ahead if task.id not in self._members or not task.run.grouped]
+            endings.reap(store, [*running, *ahead])
+            self._others = [waiting.runner_of(store, task) for task in ahead]
+            self._stopped = {task.id for task in running if stopping.is_stopped(task)}
+
+    def _give_up(self, store: Store, reason: str) -> None:
+        self._end(store, self._parked(Status.QUEUED), Outcome(Status.SETUP_FAILED, reason))
+        self._end(store, self._parked(Status.MERGING), Outcome(Status.BLOCKED, reason))
+
+    def _end(self, store: Store, tasks: list[Task], outcome: Outcome) -> bool:
+        with suppress(StoreFull):  # we will be back
+            endings.end_parked(store, tasks, outcome)
+        return False
+
+    def _say(self, activity: str) -> None:
+        if activity != self._activity:
+            self._activity = activity
+            transcript.set_progress(self._group.id, Progress(activity))
+
+    def _new_wait(self) -> waits.Wait:
+        def runners() -> list[holders.Holder]:
+            return holders.of_pids([*(task.run.pid for task in self._live()), *self._others])
+
+        return waits.Wait("the group's next turn", runners)
+
+    def _is_ours(self, store: Store) -> bool:
+        group = Groups(store).get(self._group.id)
+        return bool(group and group.run.mark == self._group.run.mark)
+
+    def _live(self) -> list[Task]:
+        return [task for task in self._members.values() if task.live and task.run.grouped]
+
+    def _parked(self, status: Status) -> list[Task]:
+        return [t for t in self._members.values() if t.is_parked and t.status is status]
+
+
+def _has_a_head(live: Iterable[Task]) -> bool:
+    return any(task.status is Status.MERGING and not task.is_parked for task in live)

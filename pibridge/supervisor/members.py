@@ -1,0 +1,36 @@
+"""Which members of a group a request applies to. Decisions only."""
+
+from collections.abc import Sequence
+
+from pibridge.repo import scope
+from pibridge.status import FAILED, HELD, SUCCESS, Status
+from pibridge.task import Task
+
+
+def to_continue(members: Sequence[Task]) -> list[Task]:
+    """The failed and the paused. With none failed, the message is the answer to any question."""
+    is_an_answer = not any(task.status in FAILED for task in members)
+    return [t for t in members if t.status in FAILED or t.is_paused or (t.asks and is_an_answer)]
+
+
+def to_merge(members: Sequence[Task], has_new_check: bool, edit_tests: bool) -> list[Task]:
+    """Those that may pass as they are. A conflict needs a look, and so a `merge` of its own."""
+
+    def applies(task: Task) -> bool:
+        match task.status:
+            case Status.VERIFIED | Status.UNVERIFIED | Status.UNDONE:
+                return True
+            case Status.TESTS_CHANGED:
+                return edit_tests
+            case Status.VERIFY_FAILED:
+                return has_new_check
+        return (task.status is Status.BLOCKED or task.status in FAILED) and task.worker_finished
+
+    candidates = (task for task in members if task.files and not task.live)
+    return [t for t in candidates if applies(t) and not scope.outside(t.plan.scope, t.files)]
+
+
+def to_review(members: Sequence[Task]) -> list[Task]:
+    """Those whose change is merged or held, as they ended. If there are none, all with a change."""
+    changed = sorted((task for task in members if task.files), key=lambda task: task.ended or 0)
+    return [task for task in changed if task.status in SUCCESS | HELD] or changed

@@ -1,0 +1,98 @@
+"""Making a group's requests from one template and its items. An item always stays text."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from pibridge.errors import UsageError
+from pibridge.group import MAX_ITEMS
+from pibridge.repo import scope
+from pibridge.supervisor.planning import refuse_bad_text
+from pibridge.system import quoting
+from pibridge.task import Request
+
+MAX_ITEM_BYTES = 10_000
+MAX_CHARACTERS = 20_000_000  # of all members' texts together
+_MOST_IN_A_COMMAND = 100
+_BRACES = re.compile(r"\{\{\}\}|\{\}")
+
+
+def is_template(request: Request) -> bool:
+    """A title alone would leave the members all doing the same."""
+    return any(map(_places, (request.task, request.verify or "", *request.files, *request.scope)))
+
+
+def requests(template: Request, items: Sequence[str], shell: str | None) -> dict[str, Request]:
+    """By item. One that is listed twice counts once."""
+    _refuse_bad_items(items)
+    if not is_template(template):
+        raise UsageError(
+            "With `each`, the task needs a {} where the item goes: in its text, files, scope or "
+            "verify command."
+        )
+    _refuse_too_much(template, items)
+    refuse_unquotable(template.verify or "", shell)
+    return {item: _filled_in(template, item, shell) for item in items}
+
+
+def command_for(command: str, item: str, shell: str | None) -> str:
+    dialect = quoting.dialect(shell)
+    return _filled(command, lambda at: quoting.quoted(item, command[:at], dialect))
+
+
+def refuse_unquotable(command: str, shell: str | None) -> None:
+    if len(places := _places(command)) > _MOST_IN_A_COMMAND:
+        raise UsageError(f"The verify command has over {_MOST_IN_A_COMMAND} of {{}}. Use a script.")
+    for at in places:
+        if inside := quoting.enclosure(command[:at], quoting.dialect(shell)):
+            raise UsageError(
+                f"The verify command has {{}} inside {inside}, where an item could be run as code. "
+                "Let it stand bare, since it is quoted for you. Write {{}} for a literal {}."
+            )
+
+
+def _filled_in(template: Request, item: str, shell: str | None) -> Request:
+    def as_text(text: str) -> str:
+        return _filled(text, lambda at: item)
+
+    return replace(
+        template,
+        task=as_text(template.task),
+        title=template.title and as_text(template.title),
+        files=tuple(map(as_text, template.files)),
+        scope=tuple(_filled(entry, lambda at: scope.literal(item)) for entry in template.scope),
+        verify=template.verify and command_for(template.verify, item, shell),
+    )
+
+
+def _filled(text: str, item_at: Callable[[int], str]) -> str:
+    return _BRACES.sub(lambda found: item_at(found.start()) if found[0] == "{}" else "{}", text)
+
+
+def _places(text: str) -> list[int]:
+    return [found.start() for found in _BRACES.finditer(text) if found[0] == "{}"]
+
+
+def _refuse_bad_items(items: Sequence[str]) -> None:
+    if not items:
+        raise UsageError("The list for `each` is empty. Give an item, or leave `each` out.")
+    if len(items) > MAX_ITEMS:
+        raise UsageError(
+            f"`each` has {len(items):,} items, and a group takes {MAX_ITEMS}. Split the list."
+        )
+    for number, item in enumerate(items, 1):
+        if not item.strip():
+            raise UsageError(f"Item {number} of `each` is empty. Leave it out.")
+        refuse_bad_text(f"item {number} of `each`", item, MAX_ITEM_BYTES)
+
+
+def _refuse_too_much(template: Request, items: Sequence[str]) -> None:
+    filled = (template.task, template.title, template.verify, *template.files, *template.scope)
+    places = sum(len(_places(text or "")) for text in filled)
+    size = sum(len(text or "") for text in (*filled, template.constraints, template.suite))
+    if size * len(items) + places * sum(map(len, items)) > MAX_CHARACTERS:
+        raise UsageError(
+            f"The group's tasks come to over {MAX_CHARACTERS:,} characters. Put the bulk in a file "
+            "and name it."
+        )
