@@ -12,6 +12,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import harness
+import mcp_client
 import small_disk
 from preloaded import preloaded
 from programs import link_programs, link_quick_programs, provide_pi
@@ -19,6 +20,7 @@ from programs import link_programs, link_quick_programs, provide_pi
 __all__ = [
     "add_files",
     "harness",
+    "mcp_client",
     "peak_of",
     "quick_machine",
     "runners",

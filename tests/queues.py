@@ -34,13 +34,13 @@ def queue_stopped(world):
 
 
 def line_up(world, names, verify, envs=None):
-    """Have a task for each name join the queue, in this order. `envs` are by name."""
+    """Have a task for each name join the queue, in this order. `{}` in `verify` is the name."""
     gates = [Gate() for _ in names]
     scripts = [
         world.script(write(name, name), gate) for name, gate in zip(names, gates, strict=True)
     ]
     ids = [
-        world.start(script, verify=verify, env=(envs or {}).get(name))
+        world.start(script, verify=verify.replace("{}", name), env=(envs or {}).get(name))
         for name, script in zip(names, scripts, strict=True)
     ]
     for gate in gates:

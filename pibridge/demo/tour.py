@@ -116,9 +116,9 @@ SCENES = (
     Scene(
         "A whole job in one call",
         "One template makes a task for each file. Each has its own test, they merge as one batch,\n"
-        "   and the whole suite must not get worse.",
+        "   and a broader suite must not get worse.",
         tuple(map(_greeting, GREETINGS)),
-        template=Template(_GREET, "-m unittest"),
+        template=Template(_GREET, "-m unittest test_totals test_words test_lists test_averages"),
     ),
 )
 

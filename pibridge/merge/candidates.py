@@ -132,15 +132,16 @@ class CandidateChecks:
             return Outcome(Status.VERIFIED)
         if (runs := self._runs(tree, suite, f"the suite, {occasion}"))[0].verdict.passed:
             return Outcome(Status.VERIFIED)
-        before = self._runs(self._now, suite, "the suite, without the change")[0]
+        before = self._runs(self._now, suite, "the suite, without the change")
         # Only `merge --edit-tests` says that someone has read which tests are gone.
         may_drop_tests = all(member.task.run.edit_tests for member in members)
         outcome = suites.compare(before, runs, may_drop_tests)
         if outcome.status is Status.VERIFIED or is_probe:
             return outcome
-        return suites.compare(
-            before, self._runs(tree, suite, "the suite, again", 2), may_drop_tests
-        )
+        runs = self._runs(tree, suite, "the suite, again", 2)
+        if suites.misses_tests(before[0], runs):  # their names may differ from run to run
+            before = self._runs(self._now, suite, "the suite, without the change, again", 2)
+        return suites.compare(before, runs, may_drop_tests)
 
     def _runs(self, tree: str, suite: Check, occasion: str, at_least: int = 1) -> list[SuiteRun]:
         runs = self._suite_runs.setdefault((tree, suite), [])

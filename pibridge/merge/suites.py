@@ -27,8 +27,14 @@ class SuiteRun(NamedTuple):
     tests: Tests
 
 
-def compare(before: SuiteRun, runs: Sequence[SuiteRun], may_drop_tests: bool) -> Outcome:
-    """`runs` are of one tree, and the first has failed."""
+def misses_tests(before: SuiteRun, runs: Sequence[SuiteRun]) -> bool:
+    return bool(before.tests.passed.difference(*(names for run in runs for names in run.tests)))
+
+
+def compare(without: Sequence[SuiteRun], runs: Sequence[SuiteRun], may_drop_tests: bool) -> Outcome:
+    """Each list is of one tree. The first of `runs` has failed."""
+    steady = without[0].tests.passed & without[-1].tests.passed
+    before = SuiteRun(without[0].verdict, without[0].tests._replace(passed=steady))
     passed = frozenset[str]().union(*(run.tests.passed for run in runs))
     failed = frozenset[str]().union(*(run.tests.failed for run in runs))
     failing, unheard_of = failed - passed, failed - passed - before.tests.failed
@@ -72,7 +78,7 @@ def _remarks(
     before: SuiteRun, runs: Sequence[SuiteRun], failing: frozenset[str], flaky: frozenset[str]
 ) -> list[str]:
     notes = []
-    if len(runs) > 1:
+    if flaky or runs[-1].verdict.passed:
         subject = _named(flaky, 3) if flaky else "the suite"
         notes.append(f"Flaky, and not held against it: {subject} failed once and then passed.")
     if before.verdict.passed or runs[-1].verdict.passed:

@@ -66,7 +66,7 @@ def news(subjects: Sequence[Subject], reader: Reader) -> list[Subject]:
 def no_news(subjects: Sequence[Subject], voice: Voice, now: float) -> str:
     """One line on those of which a poll has nothing new to say."""
     first = next((one for one in subjects if one.live), subjects[0])
-    wait = f" · Wait with {voice.wait.format(id=first.id)}." * first.live
+    wait = f" · It goes on; wait with {voice.wait.format(id=first.id)}." * first.live
     if len(subjects) > 1:
         line = listing((f"{one.id} {status(one)}" for one in subjects), _MOST_NAMED)
     elif isinstance(first, GroupView):

@@ -145,7 +145,7 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     if statuses & {Status.TESTS_CHANGED, Status.CONFLICT}:
         said.append("A held member's own report has its next step.")
     if view.live:
-        said.append("Wait for the rest with {wait}." if said else "Wait for it with {wait}.")
+        said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")
     return " ".join(said).format(**words)
 
 

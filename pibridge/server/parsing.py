@@ -36,7 +36,7 @@ def parse(name: str, given: dict[str, Any]) -> tools.Arguments:
 def task_ids(given: str | list[str]) -> list[str]:
     """The ids in a list, or in a text that separates them with commas or spaces."""
     entries = _list_in(given) if isinstance(given, str) else given
-    return " ".join(map(str, filter(None, entries))).replace(",", " ").split()
+    return " ".join(filter(None, entries)).replace(",", " ").split()
 
 
 def _reshaped(value: object, declared_type: str) -> object:
@@ -45,13 +45,13 @@ def _reshaped(value: object, declared_type: str) -> object:
         value = _list_in(value)
     if not isinstance(value, list):
         return value
-    entries = [str(one) if type(one) is int else one for one in value if one not in (None, "")]
+    entries = [entry for entry in value if entry not in (None, "")]
     return entries[0] if len(entries) == 1 and declared_type == "string" else entries
 
 
-def _list_in(text: str) -> list[str | int | None]:
+def _list_in(text: str) -> list[str | None]:
     try:  # models often send a list as its JSON text
-        return msgspec.json.decode(text, type=list[str | int | None])
+        return msgspec.json.decode(text, type=list[str | None])
     except msgspec.DecodeError:
         return [text]
 

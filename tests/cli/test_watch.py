@@ -5,12 +5,14 @@ import time
 from contextlib import asynccontextmanager
 
 import pytest
+from group_kit import each, run_group, template
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, Gate
 from msgspec.structs import replace
 from terminal import Terminal
 
 from pibridge.cli.screen.app import Watch
 from pibridge.demo.model import bash, edit, say, write
+from pibridge.report import replies
 from pibridge.state.store import Store
 
 pytestmark = pytest.mark.anyio
@@ -34,7 +36,7 @@ class Screen:
         await self.until(lambda: all(text in self.text for text in texts))
 
     async def reaches(self, status):
-        await self.until(lambda: self.app.selected and self.app.selected.status == status)
+        await self.until(lambda: self.app.selected and replies.status(self.app.selected) == status)
 
     async def types(self, question, text):
         await self.shows(question)
@@ -181,3 +183,30 @@ def test_watch_starts_and_quits_in_a_terminal_and_is_refused_elsewhere(world):
     assert terminal.finish() == 0
     piped = world.cli("watch")
     assert piped.returncode == 2 and "needs a terminal" in piped.stderr
+
+
+async def test_a_group_is_one_row_that_opens_and_takes_the_keys(in_process):
+    tasks = run_group(in_process, "abc", "--merge", "hold", b=[write("stray", "")])
+    group, ids = tasks[0]["group"], [task["id"] for task in tasks]
+    async with watching(in_process.repo, size=(120, 30)) as screen:
+        await screen.shows(f"▸ {group}", "[2 verified, 1 verify_failed]", "3/3")
+        assert f"{ids[0]}  verified" not in screen.text
+        await screen.press("2")
+        await screen.shows(f"{ids[2]} verified: Item <c>", "c (new) +1 -0")
+        await screen.press("m")
+        await screen.shows("[2 merged, 1 verify_failed]")
+        await screen.press("enter", "down", "down")
+        await screen.reaches("verify_failed")
+        await screen.shows(f"▾ {group}", f"  {ids[0]}  merged")
+        await screen.press("space", "u")
+        await screen.shows(f"▸ {group}", "[1 verify_failed, 2 undone]")
+    assert not list(in_process.repo.glob("?"))
+
+
+def test_a_terminal_shows_a_groups_progress_as_a_bar(world):
+    gate = Gate(write("b", ""))
+    text = template(world, a=[write("stray", "")], b=[gate])
+    terminal = Terminal(world, "exec", text, *each("ab"), "--verify", "test -e {}")
+    terminal.answer(f"{'█' * 10}{'░' * 10} 1/2")
+    gate.open()
+    assert terminal.finish() == 1 and "2 tasks: 1 merged, 1 verify_failed" in terminal.shown

@@ -8,11 +8,12 @@ import subprocess
 import sys
 
 import pytest
+from group_kit import ends, template
 from harness import FIX, FIXED, PIBRIDGE, VERIFY, network_env
 from host_model import HostModel
 from installing import given, put
 
-from pibridge.demo.model import provider, write_agent_dir
+from pibridge.demo.model import provider, say, write, write_agent_dir
 
 pytestmark = pytest.mark.hosts
 
@@ -85,7 +86,8 @@ def slow_pibridge(world):
 
 
 @pytest.mark.parametrize("scope", ["global", "project"])
-def test_the_host_sees_the_skill_and_gets_a_task_merged(world, program, scope):
+def test_the_host_sees_the_skill_and_gets_its_work_merged(world, program, scope):
+    """With one scope it hands over a task, and with the other a group."""
     host = program.name
     # The task succeeds only if the key arrives, and is found only if the store is shared.
     keyed = provider(world.model.url, {"weak": 1}) | {"apiKey": "$GATEWAY_KEY"}
@@ -98,6 +100,9 @@ def test_the_host_sees_the_skill_and_gets_a_task_merged(world, program, scope):
     world.must(pibridge, "setup", "--host", host, "--scope", scope)
 
     call = {"task": world.script(FIX), "workdir": str(world.repo), "verify": VERIFY}
+    if scope == "project":
+        text = template(world, a=[FIX], b=[write("b", "")], c=[say("GIVE UP: there is no c.")])
+        call |= {"task": text, "each": list("abc"), "verify": "true {}", "suite": "true"}
     with HostModel("pi_execute", call) as model:
         arguments, env = {"codex": codex, "opencode": opencode, "claude": claude}[host](model.url)
         world.must(program, *arguments, "Fix the bug.", env=env, timeout=300)
@@ -106,9 +111,12 @@ def test_the_host_sees_the_skill_and_gets_a_task_merged(world, program, scope):
     assert "pi-delegate" in first
     if host != "claude":  # which loads a tool only when the model asks for it
         assert "pi_execute" in json.dumps(json.loads(first)["tools"])
-    (task,) = world.json("status")
+    task, *others = world.json("status")
     assert task["status"] == "merged" and world.read("calc.py") == FIXED
-    assert task["id"] in last and task["id"] not in first
+    assert (name := task["group"] or task["id"]) in last and name not in first
+    if scope == "project":
+        assert ends(others) == {"b": "merged", "c": "gave_up"}
+        assert "3 tasks: 2 merged, 1 gave_up" in last and "there is no c." in last
 
     # The host has been at its own files by now.
     assert world.json("doctor")["ok"]

@@ -1,18 +1,41 @@
-"""The user's edits, staging and commits, interleaved with tasks, merges and undos.
+"""The user's edits, staging and commits, interleaved with tasks, groups, merges and undos.
 
 The checkout is modelled as named lines, far enough apart that git merges them separately. The
-check fails on a line that says `bad`.
+check of a lone task fails on any line that says `bad`, and that of a member on its own line. Some
+groups have a suite, which fails once a line says `ugly`.
 """
 
 import itertools
 import random
+from typing import NamedTuple
 
 import pytest
+from group_kit import run_group
+from harness import until
+from queues import queue_stopped
 
 from pibridge.demo.model import bash
 
 FILES = {"one.txt": "ab", "two.txt": "c"}
 CHECK = "! grep -q bad one.txt two.txt"
+OWN_LINE = "! grep -q ^{}=bad one.txt two.txt"
+IN_THE_QUEUE = "SELECT task FROM tickets WHERE pool LIKE 'merge %'"
+PASSED = {"hold": "verified", "apply": "merged"}
+SUITE = "! grep -q ugly one.txt two.txt"
+
+
+class Edit(NamedTuple):
+    id: str
+    line: str
+    old: str
+    new: str
+    failed_alone: bool
+    group: str | None = None  # if so, it is checked on its own line only
+    has_suite: bool = False
+
+
+def setting(line, value):
+    return bash(f"sed -i.pyc 's/^{line}=.*/{line}={value}/' one.txt two.txt")
 
 
 def text_of(values, name):
@@ -20,7 +43,8 @@ def text_of(values, name):
 
 
 class Checkout:
-    def __init__(self, world):
+    def __init__(self, world, has_groups):
+        self.has_groups = has_groups
         self.world, self.seen, self.numbers = world, set(), itertools.count()
         self.values = dict.fromkeys("abc", "start")
         self.held, self.merged = [], []
@@ -30,24 +54,67 @@ class Checkout:
     def fresh(self, word):
         return f"{word}{next(self.numbers)}"
 
-    def is_bad(self, **changes):
-        return any("bad" in value for value in (self.values | changes).values())
+    def has(self, word, **changes):
+        return any(word in value for value in (self.values | changes).values())
 
     def dispatch(self, line, word, merge):
         old, new = self.values[line], self.fresh(word)
-        script = self.world.script(bash(f"sed -i.pyc 's/^{line}=.*/{line}={new}/' one.txt two.txt"))
+        script = self.world.script(setting(line, new))
         result = self.world.exec(script, "--merge", merge, verify=CHECK)
-        passed = {"hold": "verified", "apply": "merged"}[merge]
-        self.expect(result, "verify_failed" if self.is_bad(**{line: new}) else passed)
-        name = next(name for name in FILES if line in FILES[name])
-        assert f"{line}={new}\n" in self.world.git("show", f"{result['ref']}:{name}")
-        task = (result["id"], line, old, new, self.is_bad(**{line: new}))
-        self.settle(task, result)
+        is_bad = self.has("bad", **{line: new})
+        self.expect(result, "verify_failed" if is_bad else PASSED[merge])
+        self.settle(Edit(result["id"], line, old, new, is_bad), result)
 
-    def settle(self, task, result):
+    def dispatch_group(self, words, merge, has_suite):
+        new = {line: self.fresh(word) for line, word in words.items()}
+        flags = ["--merge", merge, *["--suite", SUITE] * has_suite]
+        steps = {line: [setting(line, value)] for line, value in new.items()}
+        results = run_group(self.world, new, *flags, verify=OWN_LINE, **steps)
+        edits = [
+            Edit(r["id"], line, self.values[line], value, "bad" in value, r["group"], has_suite)
+            for (line, value), r in zip(new.items(), results, strict=True)
+        ]
+        if merge == "apply":
+            return self.judge_batch(edits, results)
+        for edit, result in zip(edits, results, strict=True):
+            self.expect(result, "verify_failed" if edit.failed_alone else "verified")
+            self.settle(edit, result)
+
+    def judge_batch(self, edits, results):
+        """Whatever the order and the batches, nothing bad lands and nothing good is kept out."""
+        before = dict(self.values)
+        for edit, result in zip(edits, results, strict=True):
+            self.settle(edit, result)
+        landed = [e for e, r in zip(edits, results, strict=True) if r["status"] == "merged"]
+        assert len({edit.line for edit in landed}) == len(landed)
+        self.seen.add(f"a batch of {min(len(landed), 2)}")
+        was_ugly = self.has("ugly", **before)
+        was_bad = self.has("bad", **before) or any("bad" in edit.new for edit in edits)
+        for edit, result in zip(edits, results, strict=True):
+            is_rival = any(other.line == edit.line and other != edit for other in landed)
+            is_worse = edit.has_suite and "ugly" in edit.new
+            if edit.failed_alone and edit.group:
+                self.expect(result, "verify_failed", "conflict")
+            elif before[edit.line] != edit.old or is_rival:
+                self.expect(result, "conflict", "verify_failed", "blocked")
+            elif (
+                is_worse
+                and not was_ugly
+                and not any("ugly" in e.new for e in edits if not e.has_suite)
+            ):
+                self.expect(result, "verify_failed")
+                self.seen.add("the suite got worse")
+            elif not is_worse and (edit.group or not was_bad):
+                self.expect(result, "merged")
+        if any(not edit.group for edit in landed):
+            assert not any("bad" in edit.new for edit in landed)
+
+    def settle(self, edit, result):
+        name = next(name for name in FILES if edit.line in FILES[name])
+        assert f"{edit.line}={edit.new}\n" in self.world.git("show", f"{result['ref']}:{name}")
         if result["status"] == "merged":
-            self.values[task[1]] = task[3]
-        (self.merged if result["status"] == "merged" else self.held).append(task)
+            self.values[edit.line] = edit.new
+        (self.merged if result["status"] == "merged" else self.held).append(edit)
 
     def expect(self, result, *statuses):
         self.seen.add(result["status"])
@@ -64,25 +131,45 @@ class Checkout:
         self.users_git = self.world.git_state()
 
     def merge(self, which):
-        task_id, line, old, new, failed_alone = task = self.held.pop(which % len(self.held))
-        result = self.world.json("merge", task_id)
-        if self.values[line] != old:
+        edit = self.held.pop(which % len(self.held))
+        result = self.world.json("merge", edit.id)
+        if edit.group:
+            return self.judge_batch([edit], [result])
+        if self.values[edit.line] != edit.old:
             self.expect(result, "conflict")
-        elif self.is_bad(**{line: new}):
-            self.expect(result, "verify_failed" if failed_alone else "blocked")
+        elif self.has("bad", **{edit.line: edit.new}):
+            self.expect(
+                result,
+                "verify_failed" if edit.failed_alone else "blocked",
+                *["conflict"] * self.has_groups,
+            )
         else:
             self.expect(result, "merged")
-        self.settle(task, result)
+        self.settle(edit, result)
 
-    def undo(self, which):
-        task_id, line, old, new, _ = task = self.merged[which % len(self.merged)]
-        is_untouched = self.values[line] == new
-        assert self.world.cli("undo", task_id).returncode == (0 if is_untouched else 1)
-        self.seen.add("undone" if is_untouched else "not undone")
-        if is_untouched:
-            self.values[line] = old
-            self.merged.remove(task)
-            self.held.append(task)
+    def merge_together(self):
+        """The newest held tasks, lone ones and members, wait in the queue at once."""
+        edits, self.held = self.held[-4:], self.held[:-4]
+        with queue_stopped(self.world):
+            for count, edit in enumerate(edits, 1):
+                self.world.json("merge", edit.id, "--async")
+                until(lambda count=count: len(self.world.stored(IN_THE_QUEUE)) == count)
+        self.judge_batch(edits, [self.world.result(edit.id) for edit in edits])
+        self.seen |= (
+            {"a mixed batch"} if len({e.group for e in edits if e in self.merged}) > 1 else set()
+        )
+
+    def undo(self, which, whole_group):
+        chosen = self.merged[which % len(self.merged)]
+        name = (whole_group and chosen.group) or chosen.id
+        edits = [edit for edit in self.merged if name in (edit.id, edit.group)]
+        untouched = [edit for edit in edits if self.values[edit.line] == edit.new]
+        assert self.world.cli("undo", name).returncode == (0 if untouched == edits else 1)
+        self.seen.add(f"{name[0]} undone" if untouched == edits else "not undone")
+        for edit in untouched:
+            self.values[edit.line] = edit.old
+            self.merged.remove(edit)
+            self.held.append(edit)
 
     def assert_nothing_is_lost_staged_or_committed(self):
         for name in FILES:
@@ -97,16 +184,34 @@ class Checkout:
             lambda: self.user_stages(pick(list(FILES)), pick([False, True])),
             lambda: self.dispatch(line, word, pick(["hold", "apply"])),
             *[lambda: self.merge(which)] * bool(self.held),
-            *[lambda: self.undo(which)] * bool(self.merged),
+            *[lambda: self.undo(which, self.has_groups and pick([False, True, True]))]
+            * bool(self.merged),
         ]
+        if self.has_groups:
+            lines = chance.sample("abc", pick([2, 3]))
+            words = {line: pick(["good", "good", "good", "good", "bad", "ugly"]) for line in lines}
+            steps.append(
+                lambda: self.dispatch_group(words, pick(list(PASSED)), pick([False, True, True]))
+            )
+            steps += [self.merge_together] * (len(self.held) > 1)
         pick(steps)()
 
 
-@pytest.mark.parametrize("seed", [0, 3, 4, 6])
-@pytest.mark.quick_cases(1)
-def test_no_interleaving_breaks_the_invariants(world, seed):
-    checkout, chance = Checkout(world), random.Random(seed)
+def play(world, seed, has_groups):
+    checkout, chance = Checkout(world, has_groups), random.Random(seed)
     for _ in range(30):
         checkout.step(chance)
         checkout.assert_nothing_is_lost_staged_or_committed()
-    assert checkout.seen >= {"merged", "conflict", "verify_failed", "undone"}
+    return checkout.seen
+
+
+@pytest.mark.parametrize("seed", [0, 3])
+@pytest.mark.thorough
+def test_no_interleaving_breaks_the_invariants(world, seed):
+    assert play(world, seed, False) >= {"merged", "conflict", "verify_failed", "t undone"}
+
+
+@pytest.mark.parametrize(("seed", "rarest"), [(10, "g undone"), (13, "the suite got worse")])
+@pytest.mark.quick_cases(1)
+def test_nor_does_one_with_groups_and_mixed_batches(world, seed, rarest):
+    assert play(world, seed, True) >= {"a batch of 2", "a mixed batch", "conflict", rarest}

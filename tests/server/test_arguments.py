@@ -31,6 +31,8 @@ def execute(**arguments):
 def test_an_empty_value_is_an_argument_left_out(tool):
     for empty in EMPTY:
         everything = dict.fromkeys(SCHEMAS[tool]["properties"], empty)
+        if isinstance(empty, list):  # what an empty list of items means depends on the task
+            everything.pop("each", None)
         assert parse(tool, everything | required(tool)) == parse(tool, required(tool))
         for name in required(tool):
             with pytest.raises(UsageError, match=f"`{name}` is empty"):

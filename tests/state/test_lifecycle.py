@@ -60,5 +60,5 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
     Record(store, stale.task).merged(MergeRecord(stale.task.id, "a", "b"), None, (), None)
     with pytest.raises(IllegalTransition):
         stale.finish(Status.ERROR, "late")
-    stale.count_reported(5)
+    stale.note_reported(told=None, characters=5)
     assert (stale.task.status, stale.task.times_merged) == (Status.MERGED, 1)

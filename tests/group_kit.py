@@ -1,0 +1,48 @@
+"""Groups whose members each take steps of their own."""
+
+import re
+
+from harness import until
+
+from pibridge.demo.model import say, write
+
+HAS_FILE = "test -e {}"
+
+
+def template(world, **by_item):
+    """A task text. By default a member writes a file named after its item."""
+
+    def step(asked):
+        item = re.search(r"(?s)Item <(.*?)>\. Do the work", asked.texts("user")[0])[1]
+        steps = by_item.get(item, by_item.get("others", [write(item, f"{item}\n")]))
+        chosen = steps[asked.step] if asked.step < len(steps) else say("Done.")
+        return chosen(asked) if callable(chosen) else chosen
+
+    return f"Item <{{}}>. {world.script(step, step, step)}"
+
+
+def each(items):
+    return [f"--each={item}" for item in items]
+
+
+def run_group(world, items, *flags, verify=HAS_FILE, env=None, **by_item):
+    return world.exec(template(world, **by_item), *each(items), *flags, verify=verify, env=env)
+
+
+def start_group(world, items, *flags, **options):
+    return run_group(world, items, "--async", *flags, **options)[0]["group"]
+
+
+def ends(tasks):
+    return {task["item"]: task["status"] for task in tasks}
+
+
+def reaches(world, group, **statuses):
+    until(lambda: statuses.items() <= ends(world.json("result", group)).items())
+    return {task["item"]: task["id"] for task in world.json("result", group)}
+
+
+def counting(world, command, name="runs"):
+    """The command, and a function that says what its runs have echoed so far."""
+    (path := world.folder / name).touch()
+    return f"{command} >> {path}", lambda: path.read_text().split()

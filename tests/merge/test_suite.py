@@ -1,0 +1,114 @@
+"""The suite: a broad check that may fail already, and must not get worse."""
+
+import pytest
+from group_kit import counting
+from harness import FIX, FIXED, trail
+from queues import line_up, queue_stopped
+
+from pibridge.demo.model import bash, write
+
+PYTEST = "python -m pytest -q -p no:cacheprovider"
+FILES = {
+    "words.py": "WORDS = ['a', 'b']\n",
+    "test_words.py": "import pytest\nfrom words import WORDS\n\n\n"
+    "@pytest.mark.parametrize('word', WORDS)\ndef test_word(word):\n    assert word.islower()\n\n\n"
+    "def test_first():\n    assert WORDS[0] == 'a'\n",
+}
+OLD = {"test_old.py": "def test_old():\n    assert False\n"}
+BREAK = write("words.py", "WORDS = ['b', 'a']\n")
+# A test for each file named *.t, which fails if that says so.
+OWN_RUNNER = """
+{ echo '<testsuite name="own">'
+for name in *.t; do
+  echo "<testcase name='$name'>$(grep -q bad $name && echo '<failure/>')</testcase>"
+done
+echo '</testsuite>'; } > "$PIBRIDGE_JUNIT"
+! grep -q bad *.t
+"""
+
+
+@pytest.mark.real_pi
+def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(either_world):
+    world = either_world
+    world.configure(escalation=["mock/weak", "mock/mid"])
+    world.commit(FILES | OLD | {".pibridge.toml": f"suite = '{PYTEST}'"})
+    task = world.exec(world.script(FIX, BREAK, mid=[write("words.py", FILES["words.py"])]))
+
+    assert trail(task) == ["mock/weak verify_failed", "mock/mid verified"]
+    rework = world.asked[-1].texts("user")[-1]
+    assert "Failing now: test_words::test_first." in rework and "assert 'b' == 'a'" in rework
+    assert (task["status"], world.read("calc.py")) == ("merged", FIXED)
+    expected = {"command": PYTEST, "new_failures": [], "old_failures": ["test_old::test_old"]}
+    assert task["suite"] == expected and task["verify"]["exit_code"] == 0
+
+
+@pytest.mark.parametrize(
+    ("suite", "files", "step", "new_failures"),
+    [
+        (PYTEST, OLD, write("words.py", "WORDS = ['a']\n"), ["test_words::test_word[b]"]),
+        (PYTEST, {}, BREAK, ["test_words::test_first"]),
+        (PYTEST, {"test_gone.py": "import gone\n"}, BREAK, ["test_words::test_first"]),
+        (f"{PYTEST} test_words.py; {PYTEST} test_old.py", OLD, BREAK, ["test_words::test_first"]),
+        (f"{PYTEST} -p no:junitxml test_words.py", {}, BREAK, []),
+    ],
+    ids=["a test goes missing", "it passed", "a module cannot load", "two runs", "no reports"],
+)
+@pytest.mark.quick_cases(1)
+def test_pytest_is_compared_test_by_test(world, suite, files, step, new_failures):
+    world.commit(FILES | files)
+    before = world.checkout_state()
+    task = world.exec(world.script(FIX, step), "--suite", suite)
+    assert (task["status"], task["suite"]["new_failures"]) == ("verify_failed", new_failures)
+    assert f"Suite: `{suite[:50]}" in world.cli("result", task["id"]).stdout
+    assert world.checkout_state() == before
+
+
+def test_any_command_can_report_its_tests_and_only_a_person_accepts_their_loss(world):
+    world.commit({"run.sh": OWN_RUNNER, "old.t": "bad", "one.t": "good", "two.t": "good"})
+    flags = "--suite", "sh run.sh", "--edit-tests"
+    broken = world.exec(world.script(write("one.t", "bad")), *flags, verify="true")
+    assert broken["suite"] | {"command": ""} == {
+        "command": "",
+        "new_failures": ["own::one.t"],
+        "old_failures": ["own::old.t"],
+    }
+    assert world.json("merge", broken["id"], "--edit-tests")["status"] == "verify_failed"
+    dropped = world.exec(world.script(bash("rm one.t")), *flags, verify="true")
+    assert dropped["status"] == "verify_failed" and "No longer run: own::one.t" in dropped["reason"]
+    assert world.json("merge", dropped["id"], "--edit-tests")["status"] == "merged"
+
+
+def test_a_failing_suite_without_results_is_noted_and_not_held_against_a_task(world):
+    task = world.exec(world.script(FIX), "--suite", "echo broken; exit 1")
+    assert task["status"] == "merged" and "not held against it" in task["notes"][0]
+
+
+@pytest.mark.parametrize("old", ["good", "bad"])
+def test_a_test_that_fails_once_is_flaky(world, old):
+    once = f"[ -e new ] && mkdir {world.folder}/once 2>/dev/null && echo bad > one.t"
+    world.commit({"run.sh": f"{once}\n{OWN_RUNNER}", "old.t": old, "one.t": "good"})
+    task = world.exec(world.script(write("new", "")), "--suite", "sh run.sh", verify="test -e new")
+    assert (task["status"], task["suite"]["new_failures"]) == ("merged", [])
+    assert "Flaky, and not held against it: own::one.t" in task["notes"][0]
+
+
+def test_a_test_whose_name_differs_in_each_run_is_not_missing(world):
+    named_anew = f"echo good > $(ls {world.folder} | wc -l).t; mktemp -p {world.folder}"
+    world.commit({"run.sh": f"{named_anew}\n{OWN_RUNNER}", "old.t": "bad", "one.t": "good"})
+    assert world.exec(world.script(FIX), "--suite", "sh run.sh")["status"] == "merged"
+
+
+def test_the_suites_tests_are_protected(world):
+    world.commit({"run.sh": OWN_RUNNER, "one.t": "good"})
+    steps = write("one.t", "bad"), write("run.sh", "true")
+    task = world.exec(world.script(*steps), "--suite", "sh run.sh", verify="true")
+    assert task["status"] == "tests_changed" and "edits to run.sh" in task["reason"]
+    assert world.json("merge", task["id"], "--edit-tests")["status"] == "merged"
+
+
+def test_a_batch_shares_one_run_of_the_suite(world):
+    suite, runs = counting(world, "echo ran")
+    world.commit({".pibridge.toml": f"suite = '{suite}'"})
+    with queue_stopped(world):
+        ids = line_up(world, list("abc"), "test -e {}")
+    assert [task["status"] for task in world.result(*ids)] == ["merged"] * 3 and len(runs()) == 1
