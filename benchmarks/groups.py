@@ -93,15 +93,16 @@ def migration():
     return ran.total() <= most_runs and characters <= 6000
 
 
-def own_megabytes(world):
-    """Resident memory, in which shared pages count for each process: the runners and the CLI."""
-    total = 0
+def own_megabytes(world, kind):
+    """Of the runners and the waiting command. `rss` counts a shared page for each, `pss` once."""
+    own = {}
     for process in world.processes():
         with suppress(psutil.Error):
             words = process.cmdline()
             if "pibridge.runner" in words[:4] or harness.PIBRIDGE in words[:2]:
-                total += process.memory_info().rss
-    return total / 1e6
+                # A child that has yet to become git has its parent's words, and its very memory.
+                own.setdefault(tuple(words), getattr(process.memory_full_info(), kind))
+    return sum(own.values()) / 1e6
 
 
 def one_group(size):
@@ -121,7 +122,10 @@ def one_group(size):
             *("--suite", counted(world, "suite", "! grep -rq wrong parts")),
         ]
         started = time.monotonic()
-        with peak_of(lambda: own_megabytes(world), 0.25) as peak:
+        with (
+            peak_of(lambda: own_megabytes(world, "rss"), 0.5) as resident,
+            peak_of(lambda: own_megabytes(world, "pss"), 0.5) as proportional,
+        ):
             tasks = world.json(*command, input="\n".join(items), timeout=3600)
             seconds = time.monotonic() - started
             settle(world)
@@ -129,8 +133,9 @@ def one_group(size):
             expected = ("verify_failed", "old\n") if item in failing else ("merged", "new\n")
             assert (task["status"], world.read(f"parts/{item}")) == expected, task
         assert not world.stored("SELECT * FROM tickets")
-        figures = seconds / size, runs(world).total() / size, peak[0]
-    print("{}: {:.2f} s and {:.2f} runs per member; at most {:.0f} MB".format(size, *figures))
+        figures = seconds / size, runs(world).total() / size, resident[0], proportional[0]
+    said = "{}: {:.2f} s and {:.2f} runs per member; at most {:.0f} MB resident, {:.0f} MB PSS"
+    print(said.format(size, *figures))
     return figures
 
 

@@ -131,6 +131,8 @@ def remarks(task: Task) -> Iterator[str]:
     """The notes that several tasks may have in common."""
     if task.unsettled:
         yield "A merge may be half written. The next look finishes it or takes it back, if it can."
+    if task.plan.suite and task.status is Status.VERIFIED:
+        yield "The suite has not been run. It is, when you merge."
     yield from task.merge_notes
     yield from task.notes
     if task.request.verify and task.request.verify.strip() and not task.plan.check:

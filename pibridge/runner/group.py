@@ -89,10 +89,11 @@ class _Runner:
         may_start = bool(unstarted) and self._may_start(store, unstarted)
         if not may_start and unstarted:
             Slots(store).release(unstarted[0].id, slots.WORKERS, slots.LOCAL)
-        room = self._settings.max_workers - len(self._children)
-        if room >= 0 and (head := self._head(store, unstarted if may_start else [])):
+        head = self._head(store, unstarted if may_start else [])
+        has_room = len(self._children) < self._settings.max_workers
+        if has_room and head:
             return head
-        if room > 0 and may_start and self._has_a_slot(store, unstarted[0]):
+        if has_room and may_start and self._has_a_slot(store, unstarted[0]):
             return unstarted[0]
         self._wait.go_on()
         return None
@@ -147,9 +148,9 @@ class _Runner:
                 return
             if task.status is Status.MERGING and _has_a_head(self._live()):
                 return
-            pid, _ = start_runner(task.id, task.run.mark, spare)
+            pid, is_detached = start_runner(task.id, task.run.mark, spare)
             self._children[pid] = now = time.time()
-            (record := Record(store, task)).runner_launched(pid, now, task.notes)
+            (record := Record(store, task)).runner_launched(pid, now, is_detached)
             self._members[task.id] = record.task
         self._wait = self._new_wait()
 

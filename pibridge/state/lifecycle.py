@@ -35,6 +35,7 @@ from pibridge.views import Progress
 
 ANY = frozenset(Status)
 ENDED = ANY - LIVE
+_TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
 
 class Event(Enum):
@@ -125,8 +126,9 @@ class Record:
     def ask_to_undo(self, run: Run) -> None:
         self._reopen(Event.ASK_TO_UNDO, Status.MERGING, run)
 
-    def runner_launched(self, pid: int, at: float, notes: tuple[str, ...]) -> None:
+    def runner_launched(self, pid: int, at: float, is_detached: bool) -> None:
         run = replace(self.task.run, pid=pid, launched=at)
+        notes = self.task.notes if is_detached else (_TIED_TO_HOST,)
         resumed = self.task.resumed if run.rung else at  # one that was parked goes on with its run
         self._edit(lambda t: replace(t, run=run, resumed=resumed, notes=notes))
 

@@ -19,8 +19,6 @@ from pibridge.system.launch import Spare, start_runner
 from pibridge.task import Job, Run, Task
 from pibridge.views import GroupView, Subject, TaskView
 
-_TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
-
 
 def new_id(store: Store, prefix: str = "t-") -> str:
     while True:
@@ -34,9 +32,9 @@ def new_run(job: Job, name: str) -> Run:
 
 
 def launch(record: Record, spare: Spare | None) -> TaskView:
-    task, now = record.task, time.time()
-    pid, detached = start_runner(task.id, task.run.mark, spare)
-    record.runner_launched(pid, now, task.notes if detached else (_TIED_TO_HOST,))
+    now = time.time()
+    pid, is_detached = start_runner(record.task.id, record.task.run.mark, spare)
+    record.runner_launched(pid, now, is_detached)
     return TaskView(record.task)
 
 

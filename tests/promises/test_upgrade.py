@@ -22,8 +22,8 @@ def release(tmp_path_factory):
     return folder
 
 
-def test_held_merged_and_interrupted_tasks_survive(either_world, release):
-    world, gate = either_world, Gate()
+def test_held_merged_running_and_interrupted_tasks_survive(either_world, release):
+    world, gate, slow = either_world, Gate(), Gate()
     world.commit({".gitignore": "node_modules/\n", ".pibridge.toml": "setup = 'touch made'"})
     world.write({"node_modules/dep/index.js": ""})
 
@@ -36,13 +36,18 @@ def test_held_merged_and_interrupted_tasks_survive(either_world, release):
     held = dispatch([write("held.txt", "")], "--verify", "true", "--merge", "hold")
     merged = dispatch([write("merged.txt", "")], "--verify", "true")
     killed = dispatch([FIX, gate], "--verify", VERIFY, "--async")
+    running = dispatch([write("running.txt", ""), slow], "--verify", "true", "--async")
     gate.wait()
+    slow.wait()
     world.runner(killed).kill()
     until(lambda: not world.runner(killed))
     gate.open()
 
     saved = world.json("result", killed)
     assert (saved["status"], [f["path"] for f in saved["files"]]) == ("interrupted", ["calc.py"])
+    assert world.stored("PRAGMA user_version") == [(2,)]
+    slow.open()
+    assert world.result(running)["status"] == "merged"
     assert [world.json("merge", one)["status"] for one in (killed, held)] == ["merged"] * 2
     assert world.json("undo", merged)["status"] == "undone" and world.read("calc.py") == FIXED
     until(lambda: not world.processes())
