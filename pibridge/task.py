@@ -155,6 +155,7 @@ class SuiteResult(Value):
 
     new_failures: tuple[str, ...] = ()  # they passed, and now fail or are missing
     old_failures: tuple[str, ...] = ()
+    passed: bool = False  # outright, and so nothing was compared
 
 
 class Base(Value):

@@ -99,7 +99,9 @@ def tasks_of(subjects: Iterable[Subject]) -> list[TaskView]:
 
 def calls_out(subject: Subject, reader: Reader) -> bool:
     """Whether it is a group with a question or a pause that this reader has not heard of."""
-    tasks = (view.task for view in subject.members if isinstance(subject, GroupView))
+    if not isinstance(subject, GroupView) or subject.group.run.job != "work":
+        return False  # a merge or an undo is seen through
+    tasks = (view.task for view in subject.members)
     return any((task.asks or task.is_paused) and reader not in task.told for task in tasks)
 
 

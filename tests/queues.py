@@ -51,6 +51,14 @@ def line_up(world, names, verify, envs=None):
     return ids
 
 
+def merge_in_order(world, ids):
+    """Have held tasks join a stopped queue."""
+    query = "SELECT task FROM tickets WHERE pool LIKE 'merge %'"
+    for task_id in ids:
+        world.json("merge", task_id, "--async")
+        until(lambda task_id=task_id: (task_id,) in world.stored(query))
+
+
 def queue_runs(world, ids):
     entries = [entry for task_id in ids for entry in world.json("log", task_id)]
     return sum(e["kind"] == "verify" and "in the merge queue" in e["text"] for e in entries)

@@ -51,8 +51,9 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         worktree, check = workspace.worktree, order.plan.check
         checker = Checker(workspace, channel, channel.log)
         prepared = workspace.prepare_for_worker(start.tree)
-        if check and (program := _missing_program(workspace, prepared, check)):
-            return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program)))
+        for subject, needed in (("Verify", check), ("The suite", order.plan.suite)):
+            if needed and (program := _missing_program(workspace, prepared, needed)):
+                return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program, subject)))
         settings = None if order.conditions.bwrap else worktree.shared_settings()
 
         rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))

@@ -7,17 +7,17 @@ from msgspec.structs import replace
 
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line, without_noise
-from pibridge.task import Outcome, Verdict
+from pibridge.task import Check, Outcome, Verdict
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
 _LINES_COMPARED = 20
 _REWRITTEN_KEPT = 50
 
 
-def lacking(program: str) -> str:
+def lacking(program: str, subject: str = "Verify") -> str:
     return (
-        f"Verify needs `{program}`, which the worktree does not have. Install it, put it on the "
-        "host's PATH, or provide it through `setup` in .pibridge.toml."
+        f"{subject} needs `{program}`, which the worktree does not have. Install it, put it on "
+        "the host's PATH, or provide it through `setup` in .pibridge.toml."
     )
 
 
@@ -31,8 +31,7 @@ def meaning(verdict: Verdict, touched: Collection[str]) -> Outcome:
         notes.append("The check is flaky: it failed on this very tree, and then passed.")
     if verdict.rewrote:
         notes.append(f"Verify itself changed {listing(verdict.rewrote, 3)}; that is not merged.")
-    if "pipefail" not in verdict.check.command and (pipe := _FILTER.search(verdict.check.command)):
-        notes.append(f"Verify pipes into `{pipe[1]}`, which passes even if the tests fail.")
+    notes += piped(verdict.check, "Verify")
     verdict = replace(verdict, rewrote=verdict.rewrote[:_REWRITTEN_KEPT])
     if rewritten:
         reason = (
@@ -41,6 +40,13 @@ def meaning(verdict: Verdict, touched: Collection[str]) -> Outcome:
         )
         return Outcome(Status.VERIFY_FAILED, reason, verdict)
     return Outcome(Status.VERIFIED, verdict=verdict, notes=tuple(notes))
+
+
+def piped(check: Check, subject: str) -> list[str]:
+    """A note, if the command ends in a filter that hides its exit status."""
+    if "pipefail" not in check.command and (pipe := _FILTER.search(check.command)):
+        return [f"{subject} pipes into `{pipe[1]}`, which passes even if the tests fail."]
+    return []
 
 
 def _how_it_failed(verdict: Verdict) -> str:

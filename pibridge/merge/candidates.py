@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt import verdicts
 from pibridge.attempt.checker import Checker, key_of, recent
+from pibridge.errors import SetupError, Stalled
 from pibridge.merge import batch, ledger, restoring, suites
 from pibridge.merge.batch import Member, Requirement
 from pibridge.merge.merger import Merger
@@ -68,13 +69,18 @@ class CandidateChecks:
 
     def judge(self, members: Sequence[Member], one: Requirement, *, is_probe: bool) -> Outcome:
         """Whether these tasks, merged together, meet one requirement."""
-        match one.kind:
-            case "own":
-                return self._by_own_check(members, one.check)
-            case "suite":
-                return self._by_suite(members, one.check, is_probe)
-            case "earlier":
-                return self._by_earlier_check(members, one.check, one.task)
+        try:
+            match one.kind:
+                case "own":
+                    return self._by_own_check(members, one.check)
+                case "suite":
+                    return self._by_suite(members, one.check, is_probe)
+                case "earlier":
+                    return self._by_earlier_check(members, one.check, one.task)
+        except SetupError as error:
+            if len(members) == 1 or isinstance(error, Stalled):
+                raise
+            return Outcome(Status.SETUP_FAILED, str(error))  # the command may be a rider's
 
     def verdict(
         self, members: Sequence[Member], tree: str, check: Check, occasion: str = _IN_THE_QUEUE
@@ -126,12 +132,9 @@ class CandidateChecks:
         self, members: Sequence[Member], tree: str, suite: Check, is_probe: bool, occasion: str
     ) -> Outcome:
         """The suite on `tree`, against the checkout. What seems worse is run a second time."""
-        as_a_check = self.lease_checker().known(tree, suite, _since(members))
-        is_new = (tree, suite) not in self._suite_runs
-        if is_new and as_a_check and as_a_check.passed:
-            return Outcome(Status.VERIFIED)
-        if (runs := self._runs(tree, suite, f"the suite, {occasion}"))[0].verdict.passed:
-            return Outcome(Status.VERIFIED)
+        runs = self._runs(tree, suite, f"the suite, {occasion}")
+        if suites.is_plain_pass(runs[0]):
+            return suites.plain_pass(runs[0])
         before = self._runs(self._now, suite, "the suite, without the change")
         # Only `merge --edit-tests` says that someone has read which tests are gone.
         may_drop_tests = all(member.task.run.edit_tests for member in members)

@@ -8,6 +8,7 @@ import os
 import re
 import time
 import zlib
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -26,15 +27,17 @@ def last_entry(checkout: Checkout) -> int:
     return max(map(_number, _entries(checkout)), default=0)
 
 
-def add(checkout: Checkout, store: str, mark: str, merge: MergeRecord) -> None:
+def add(checkout: Checkout, store: str, by_mark: Mapping[str, MergeRecord]) -> None:
     """Once for each run, however often a crash has it repeated."""
     entries = _entries(checkout)
-    if not any(entry.name.endswith(mark) for entry in entries):
-        # By the clock, so that the number of an entry that was taken out is not used again.
-        number = max(time.time_ns(), last_entry(checkout) + 1)
-        (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
-        name = f"{number:020}-{_digest(store)}-{mark}"
-        files.write_atomically(folder / name, msgspec.json.encode(merge))
+    number, listed = max(map(_number, entries), default=0), set(map(_mark, entries))
+    for mark, merge in by_mark.items():
+        if mark not in listed:
+            # By the clock, so that the number of an entry that was taken out is not used again.
+            number = max(time.time_ns(), number + 1)
+            (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
+            name = f"{number:020}-{_digest(store)}-{mark}"
+            files.write_atomically(folder / name, msgspec.json.encode(merge))
     for entry in entries[:-MOST_ENTRIES]:
         entry.unlink()
 
@@ -71,6 +74,10 @@ def _entries(checkout: Checkout) -> list[Path]:
 
 def _number(entry: Path) -> int:
     return int(entry.name[:20])
+
+
+def _mark(entry: Path) -> str:
+    return entry.name.split("-", 2)[2]
 
 
 def _digest(store: str) -> str:

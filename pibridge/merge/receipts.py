@@ -68,10 +68,10 @@ def _tell(store: Store, checkout: Checkout, closed: journal.Closed) -> None:
             for item in receipt.items:
                 if store.status(item.task) and (task := store.get(item.task)).run.mark == item.mark:
                     _record(Record(store, task), item, closed)
-    for item in receipt.items if closed.is_written else ():
-        if item.merge:
-            ledger.add(checkout, receipt.store, item.mark, item.merge)
-        else:
+    written = receipt.items if closed.is_written else ()
+    ledger.add(checkout, receipt.store, {item.mark: item.merge for item in written if item.merge})
+    for item in written:
+        if not item.merge:
             ledger.drop(checkout, receipt.store, item.task)
     if is_ours or not closed.is_written or not Path(receipt.store).parent.exists():
         closed.forget()

@@ -1,6 +1,6 @@
 """Whether a suite has got worse, given its runs without a change and with it. Decisions only.
 
-A suite that passes has not. One that fails is compared with its run on the checkout alone:
+A suite that plainly passes has not. Any other run is compared with one on the checkout alone:
 
 | Without the change | It is worse if |
 |---|---|
@@ -10,11 +10,13 @@ A suite that passes has not. One that fails is compared with its run on the chec
 """
 
 from collections.abc import Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from pibridge.attempt import verdicts
 from pibridge.report.figures import count
 from pibridge.status import Status
+from pibridge.system import shell
 from pibridge.system.text import listing, one_line
 from pibridge.task import Outcome, SuiteResult, Verdict
 from pibridge.workspace.junit import VARIABLE, Tests
@@ -27,12 +29,24 @@ class SuiteRun(NamedTuple):
     tests: Tests
 
 
+def is_plain_pass(run: SuiteRun) -> bool:
+    """Exit 0 is not enough. A pipe can hide failures, and imported code can end pytest early."""
+    commands = shell.simple_commands(run.verdict.check.command)
+    is_pytest = any(PurePath(word).stem == "pytest" for command in commands for word in command)
+    return run.verdict.passed and not run.tests.failed and bool(run.tests.passed or not is_pytest)
+
+
+def plain_pass(run: SuiteRun) -> Outcome:
+    notes = [] if run.tests.passed else verdicts.piped(run.verdict.check, "The suite")
+    return Outcome(Status.VERIFIED, notes=tuple(notes), suite=SuiteResult(passed=True))
+
+
 def misses_tests(before: SuiteRun, runs: Sequence[SuiteRun]) -> bool:
     return bool(before.tests.passed.difference(*(names for run in runs for names in run.tests)))
 
 
 def compare(without: Sequence[SuiteRun], runs: Sequence[SuiteRun], may_drop_tests: bool) -> Outcome:
-    """Each list is of one tree. The first of `runs` has failed."""
+    """Each list is of one tree. The first of `runs` is no plain pass."""
     steady = without[0].tests.passed & without[-1].tests.passed
     before = SuiteRun(without[0].verdict, without[0].tests._replace(passed=steady))
     passed = frozenset[str]().union(*(run.tests.passed for run in runs))
@@ -41,9 +55,9 @@ def compare(without: Sequence[SuiteRun], runs: Sequence[SuiteRun], may_drop_test
     broken = failing & before.tests.passed
     if not may_drop_tests or not passed or unheard_of - broken:  # or they could not even be loaded
         broken = before.tests.passed - passed
-    if any(run.verdict.passed for run in runs):
+    if any(map(is_plain_pass, runs)):
         broken, failing, is_worse = frozenset(), frozenset(), False
-    elif before.verdict.passed:
+    elif before.verdict.passed and not any(run.verdict.passed for run in runs):
         broken |= failing
         is_worse = bool(broken) or not all(run.tests.failed for run in runs)
     else:
@@ -78,20 +92,24 @@ def _remarks(
     before: SuiteRun, runs: Sequence[SuiteRun], failing: frozenset[str], flaky: frozenset[str]
 ) -> list[str]:
     notes = []
-    if flaky or runs[-1].verdict.passed:
+    if flaky or runs[-1].verdict.passed > runs[0].verdict.passed:
         subject = _named(flaky, 3) if flaky else "the suite"
         notes.append(f"Flaky, and not held against it: {subject} failed once and then passed.")
-    if before.verdict.passed or runs[-1].verdict.passed:
+    if runs[-1].verdict.passed and not failing:
+        return [*notes, *verdicts.piped(before.verdict.check, "The suite")]
+    if is_plain_pass(before) and not failing:
         return notes
     if not before.tests.passed:
         return [
-            f"The suite fails without this change too, and names no passing test in ${VARIABLE}, "
-            f"so it was not held against it. It ends with {verdicts.last_line(before.verdict)}"
+            "The suite checked nothing: it fails without this change too, and names no passing "
+            f"test in ${VARIABLE}. So it was not held against it. It ends with "
+            f"{verdicts.last_line(before.verdict)}"
         ]
     old, added = failing & before.tests.failed, failing - before.tests.failed
     which = f" ({_named(old, 3)})" if old else ""
     kept = count(len(before.tests.passed & runs[-1].tests.passed), "test")
-    notes.append(f"The suite fails without this change too{which}; {kept} passed before and after.")
+    if not is_plain_pass(before):
+        notes.append(f"The suite fails without this change too{which}; {kept} passed both times.")
     if added:
         notes.append(f"Tests that the suite did not run before fail: {_named(added, 3)}.")
     return notes

@@ -103,7 +103,7 @@ def last_time(failure: Outcome) -> str:
 
 def _facts(failure: Outcome) -> Iterable[str]:
     yield failure.reason
-    if (verdict := failure.verdict) and not verdict.passed:
+    if (verdict := failure.verdict) and (failure.suite or not verdict.passed):
         yield f"$ {verdict.check.command}\n{tail(verdict.output, _FEEDBACK_CHARACTERS)}"
 
 

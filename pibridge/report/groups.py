@@ -38,6 +38,8 @@ def bar(view: GroupView) -> str:
 
 def headline(view: GroupView, now: float) -> str:
     facts = [f"{figures.count(len(view.members), 'task')}: {counts(view)}"]
+    merged = [one.task for one in view.members if one.task.status is Status.MERGED]
+    facts += ["suite passed"] if merged and all(t.suite and t.suite.passed for t in merged) else []
     facts += [one_line(view.activity, 80)] if view.activity else []
     facts += [figures.duration(view.elapsed(now)), *figures.spent(view.usage)]
     return " · ".join([f"{view.id} {state(view)}", *facts])
@@ -76,7 +78,7 @@ def _attention(views: Sequence[TaskView], is_short: bool) -> Iterator[Part]:
     folds.sort(key=lambda fold: (not fold[0].asks, not fold[0].is_paused))
     shown = folds[: _MOST_FOLDS if is_short else None]
     for fold in shown:
-        yield from _fold(fold)
+        yield from _fold(fold, max(_OUTPUT_LINES // len(shown), 3))
     if rest := [task for fold in folds[len(shown) :] for task in fold]:
         yield Part(f"{len(rest)} more, in other ways: {_names(rest)}", weight=20)
     if kept := [view.task for view in views if view.kept_in]:
@@ -84,13 +86,10 @@ def _attention(views: Sequence[TaskView], is_short: bool) -> Iterator[Part]:
 
 
 def _way_of_ending(task: Task) -> Hashable:
-    """Questions that differ in a number are different questions."""
-    if task.asks and task.member:
-        return task.reason.replace(task.member.item, "{}")
-    return likeness.of(task)
+    return likeness.question(task) if task.asks else likeness.of(task)
 
 
-def _fold(alike: Sequence[Task]) -> Iterator[Part]:
+def _fold(alike: Sequence[Task], lines: int) -> Iterator[Part]:
     """The first of them stands for all."""
     task = alike[0]
     if task.is_paused:
@@ -98,8 +97,10 @@ def _fold(alike: Sequence[Task]) -> Iterator[Part]:
         return
     yield Part(f"{len(alike)} {task.status}: {_names(alike)}", weight=20)
     yield Part(indented(task.reason), weight=20 if task.asks else 4)
+    if task.status is Status.NO_CHANGES and task.answer.strip():
+        yield Part(indented(f"Worker's claim: {one_line(task.answer, 200)}"), weight=2)
     if (verdict := task.verdict) and not verdict.passed:
-        ending = "\n".join(verdict.output.strip().splitlines()[-_OUTPUT_LINES:])
+        ending = "\n".join(verdict.output.strip().splitlines()[-lines:])
         yield Part(indented(f"$ {one_line(verdict.check.command, 100)}"), weight=4)
         yield Part(indented(tail(ending, _OUTPUT_CHARACTERS)), weight=4, keeps_end=True)
 
@@ -111,13 +112,16 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
         yield Part(f"{tasks.BLIND} Found for {_names(blind)}.", weight=20)
     if edited := [t for t in members if t.status in SUCCESS and t.change and t.change.protected]:
         yield Part(f"Protected files edited by {_names(edited)}.", weight=4)
-    noted: dict[str, tuple[str, list[Task]]] = {}
+    noted: dict[str, dict[str, str]] = {}  # by what they have in common: each task's own wording
     for task in members:
         for note in tasks.remarks(task):
-            noted.setdefault(likeness.in_general(note, task), (note, []))[1].append(task)
-    notes = sorted(noted.values(), key=lambda pair: -len(pair[1]))
-    for note, alike in notes[: _MOST_NOTES if is_short else None]:
-        whose = alike[0].id if len(alike) == 1 else figures.count(len(alike), "task")
+            noted.setdefault(likeness.in_general(note, task), {})[task.id] = note
+    notes = sorted(noted.values(), key=len, reverse=True)
+    for alike in notes[: _MOST_NOTES if is_short else None]:
+        whose, note = next(iter(alike.items()))
+        if len(alike) > 1:
+            example = f", such as {whose}" * (len(set(alike.values())) > 1)
+            whose = f"{len(alike)} tasks{example}"
         yield Part(f"Note ({whose}): {one_line(note, 2000)}", weight=2)
     if is_short and (more := len(notes[_MOST_NOTES:])):
         yield Part(f"{figures.count(more, 'more note')}, in the members' own reports.", weight=20)

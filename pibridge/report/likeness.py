@@ -8,6 +8,7 @@ from pibridge.status import Status
 from pibridge.system.text import tail, without_noise
 from pibridge.task import Task
 
+_ERROR = r"(?i)\b\w{0,40}(error|exception)\b[^\n:]{0,12}: \S.*"
 _LINES_COMPARED = 20
 _SHORTEST_NAME = 3  # that is looked for inside other words too
 
@@ -15,7 +16,7 @@ _SHORTEST_NAME = 3  # that is looked for inside other words too
 class Likeness(NamedTuple):
     status: Status
     exit_code: int | None
-    output: str  # the end of what the failed command said
+    output: str  # the failed command's first error, or else its last lines
     reason: str
 
 
@@ -23,8 +24,17 @@ def of(task: Task) -> Likeness:
     verdict, reason = task.verdict, in_general(task.reason, task)
     if not verdict or verdict.passed or task.is_paused:
         return Likeness(task.status, None, "", reason)
-    ending = "\n".join(verdict.output.strip().splitlines()[-_LINES_COMPARED:])
-    return Likeness(task.status, verdict.exit_code, in_general(tail(ending, 3000), task), reason)
+    # Tests have names of their own, so an error's message says more than the lines around it.
+    if error := re.search(_ERROR, verdict.output):
+        gist = error[0]
+    else:
+        gist = "\n".join(verdict.output.strip().splitlines()[-_LINES_COMPARED:])
+    return Likeness(task.status, verdict.exit_code, in_general(tail(gist, 3000), task), reason)
+
+
+def question(task: Task) -> str:
+    """Questions that differ in a number are different questions."""
+    return task.reason.replace(task.member.item, "{}") if task.member else task.reason
 
 
 def in_general(text: str, task: Task) -> str:

@@ -93,6 +93,18 @@ _STEPS = {
     Status.UNDONE: "It is out of the checkout. {merge} brings it back.",
     Status.DISCARDED: "Nothing is left to do.",
 }
+_GROUP_STEPS = {
+    Status.NEEDS_INPUT: "Answer with {answer} on that member's id.",
+    Status.VERIFIED: "Review what is held with {diff}, then {merge}.",
+    Status.UNVERIFIED: "Nothing checked those. Review them with {diff}, then {merge_with_verify}.",
+    Status.TESTS_CHANGED: "If the edits to tests are right, {merge_with_tests}.",
+    Status.BLOCKED: "No model is to blame for what is blocked. Once that is settled, {merge}.",
+}
+_PAUSED = (
+    "Correct the brief with {resume} on the group, which resumes it. If a command or the scope is "
+    "wrong, {discard} and start anew."
+)
+_CUT_SHORT = (Status.CANCELLED, Status.INTERRUPTED)
 
 
 def steered(task: Task) -> str:
@@ -121,32 +133,19 @@ def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
 def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     """`shown` are the members that its report names."""
     words = {name: spelling.format(id=view.id) for name, spelling in voice._asdict().items()}
-    tasks = [one.task for one in shown]
-    statuses = {task.status for task in tasks if not task.is_paused}
-    is_paused = any(task.is_paused for task in tasks)
-    said = []
     if view.is_stopped:
         return f"It cannot go on until its runner does. End it with {words['cancel']}."
-    if Status.NEEDS_INPUT in statuses:
-        said.append(f"Answer a member with {voice.resume.format(id='ID')}, and its own id.")
-    if is_paused:
-        said.append(
-            "Correct the brief with {resume}, which resumes the group. If the command or the "
-            "scope is wrong, {discard} and start anew."
-        )
-    elif statuses & FAILED:
-        said.append("{resume} retries the failed members; a member's own id, that one alone.")
-    if any(
-        task.unmerged and (task.worker_finished or not task.check)
-        for task in tasks
-        if task.status in _MERGEABLE
-    ):
-        said.append("Review what is held with {diff}, then {merge}.")
-    if statuses & {Status.TESTS_CHANGED, Status.CONFLICT}:
-        said.append("A held member's own report has its next step.")
+    tasks = [one.task for one in shown]
+    statuses = {task.status for task in tasks if not task.is_paused}
+    said = [step for status, step in _GROUP_STEPS.items() if status in statuses]
+    if any(task.is_paused for task in tasks):
+        said.append(_PAUSED)
+    elif statuses & {*FAILED, Status.CONFLICT}:
+        said.append("Retry all that failed with {resume} on the group, or one by its own id.")
+        said += ["That may cost the limit again."] * (Status.OVER_BUDGET in statuses)
+    stopped = (one.task for one in view.members if one.task.status in _CUT_SHORT)
+    if count := sum(task.worker_finished for task in stopped):
+        said.append(f"{count} had passed, and {{merge}} on the group takes those.")
     if view.live:
         said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")
-    return " ".join(said).format(**words)
-
-
-_MERGEABLE = (Status.VERIFIED, Status.UNVERIFIED, Status.BLOCKED, Status.INTERRUPTED)
+    return " ".join(said).format(answer=voice.resume.format(id="ID"), **words)

@@ -61,6 +61,8 @@ def _parts(view: TaskView, whole: bool) -> Iterator[Part]:
         yield Part(f"Ran: {'…; ' * (len(shown) < len(task.commands))}{ran}")
     if task.verdict:
         yield from _verdict(task, task.verdict, whole)
+    if task.plan.suite and task.suite and task.suite.passed:
+        yield Part(f"Suite: `{one_line(task.plan.suite.command, 100)}` passed", weight=10)
     yield Part(_trail(task), weight=2)
     for note in _notes(task):
         yield Part(f"Note: {one_line(note, 2000)}", weight=2)

@@ -43,6 +43,9 @@ def run(group_id: str, mark: str) -> None:
                 return
             group = Groups(store).write(replace(group, run=replace(group.run, launched=None)))
             members = store.get_all(dict.fromkeys([*group.chosen, *group.members]))
+            for task in members:
+                if task.is_parked:  # the last runner's next member need not be ours
+                    Slots(store).release_all(task.id)
         settings = load_settings()
         patience = max(members[0].plan.timeout, waits.BRIEF_SECONDS)
         waiter = waits.waiter()._replace(patience=patience, outwaits_runners=True)
@@ -87,14 +90,15 @@ class _Runner:
         self._reap(store)
         unstarted = self._parked(Status.QUEUED)
         may_start = bool(unstarted) and self._may_start(store, unstarted)
-        if not may_start and unstarted:
-            Slots(store).release(unstarted[0].id, slots.WORKERS, slots.LOCAL)
-        head = self._head(store, unstarted if may_start else [])
+        head = self._head(store, unstarted, may_start)
         has_room = len(self._children) < self._settings.max_workers
         if has_room and head:
             return head
-        if has_room and may_start and self._has_a_slot(store, unstarted[0]):
-            return unstarted[0]
+        if has_room and may_start:
+            if self._has_a_slot(store, unstarted[0]):
+                return unstarted[0]
+        elif unstarted:  # a ticket that is not used would hold up those behind it
+            Slots(store).release(unstarted[0].id, slots.WORKERS, slots.LOCAL)
         self._wait.go_on()
         return None
 
@@ -115,8 +119,9 @@ class _Runner:
             return self._end(store, unstarted, _OVER_BUDGET)
         if reason := pacing.reason_to_pause(self._doubt, started):
             return self._end(store, unstarted, Outcome(Status.BLOCKED, reason))
-        passed = sum(task.status is Status.MERGING for task in self._live())
-        return pacing.may_start(self._doubt, started - passed, passed, self._settings.max_workers)
+        if started and pacing.keep_clashing(list(self._members.values())):
+            return False
+        return pacing.may_start(self._doubt, started, self._settings.max_workers)
 
     def _has_a_slot(self, store: Store, task: Task) -> bool:
         """The next member stands in line with all other tasks, though it has no process yet."""
@@ -124,21 +129,31 @@ class _Runner:
         pools.request(task.id, slots.to_work(task.model, self._settings))
         return not pools.claim(task.id)
 
-    def _head(self, store: Store, unstarted: list[Task]) -> Task | None:
+    def _head(self, store: Store, unstarted: list[Task], may_start: bool) -> Task | None:
         """The member that is to lead a batch of all those that have passed."""
-        passed, now = self._parked(Status.MERGING), time.monotonic()
+        passed = self._parked(Status.MERGING)
         if (ids := {task.id for task in passed}) - self._passed:
-            self._last_passed = now
+            self._last_passed = time.monotonic()
         self._passed, self._due = ids, self._due & ids
         if not passed or _has_a_head(self._live()):
             return None
-        if not self._due:
-            at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
-            since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
-            earlier = len({one.check for one in store.merges_since(self._group.root, since)})
-            coming, lull = [*at_work, *unstarted], now - self._last_passed
-            self._due = ids if pacing.is_time_to_merge(passed, coming, lull, earlier) else set()
+        if not self._due and self._is_time(store, passed, unstarted, may_start):
+            self._due = ids
         return next((task for task in passed if task.id in self._due), None)
+
+    def _is_time(
+        self, store: Store, passed: list[Task], unstarted: list[Task], may_start: bool
+    ) -> bool:
+        # The first to pass goes ahead, so that a template that fails in the queue is found out.
+        if unstarted and (self._doubt or pacing.share_a_file(passed, [*self._members.values()])):
+            return True
+        at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
+        since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
+        earlier = len({one.check for one in store.merges_since(self._group.root, since)})
+        coming = [*at_work, *unstarted] if may_start else at_work
+        return pacing.is_time_to_merge(
+            passed, coming, time.monotonic() - self._last_passed, earlier
+        )
 
     def _launch(self, seen: Task) -> None:
         with forked() as spare, Store() as store, store.transaction():
@@ -162,8 +177,10 @@ class _Runner:
         running = [task.id for task in self._members.values() if task.live and not task.is_parked]
         self._members |= {task.id: task for task in store.get_all([*moved, *running, also])}
         if self._doubt and any(not self._members[key].live for key in moved):
-            chosen = filter(None, map(self._members.get, self._group.chosen))
-            self._doubt = pacing.doubt([task for task in chosen if not task.live])
+            since = self._group.resumed
+            self._doubt = pacing.doubt(
+                [t for t in self._members.values() if (t.ended or 0) >= since]
+            )
         children = self._children.items()
         self._children = {pid: at for pid, at in children if processes.is_starting(pid, at)}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pibridge.report import likeness
-from pibridge.status import FAILED, Status
+from pibridge.status import FAILED, SUCCESS, Status
 from pibridge.task import Task
 
 SEVERAL = 5  # members that fail alike, with none passed, put the template in doubt
@@ -13,7 +13,7 @@ FULL_BATCH = 32
 LULL_SECONDS = 30.0
 LULL_FOR_REWORK_SECONDS = 10.0
 
-_NOT_THE_TEMPLATE = (Status.CANCELLED, Status.INTERRUPTED, Status.OVER_BUDGET)
+_NOT_THE_TEMPLATE = {Status.CANCELLED, Status.INTERRUPTED, Status.OVER_BUDGET}
 
 
 class Doubt(NamedTuple):
@@ -25,20 +25,41 @@ class Doubt(NamedTuple):
 
 def doubt(ended: Sequence[Task]) -> Doubt | None:
     """None once a member has shown that the template can work."""
-    if any(task.status not in FAILED and not task.asks and not task.is_paused for task in ended):
+    if any(task.status in SUCCESS or task.status is Status.UNVERIFIED for task in ended):
         return None
-    # A reason is in the worker's own words, or names the member's files. A command's is not.
-    failed = (task for task in ended if task.status not in _NOT_THE_TEMPLATE and not task.is_paused)
+    failed = (task for task in ended if task.status in FAILED - _NOT_THE_TEMPLATE or task.asks)
+    # A reason is in the worker's own words, or names the member's files. A command's output is not.
     ways = Counter(likeness.of(task)._replace(reason="") for task in failed)
     return next((Doubt(count, way.status) for way, count in ways.most_common(1)), Doubt())
 
 
-def may_start(doubted: Doubt | None, working: int, passed: int, max_workers: int) -> bool:
-    """Until one passes, a member that fails like the others is not replaced by the next."""
+def may_start(doubted: Doubt | None, started: int, max_workers: int) -> bool:
+    """Until one does well, a member that fails like the others is not replaced by the next."""
     if not doubted:
         return True
-    is_within_first = doubted.members + working < max(SEVERAL, max_workers)
-    return doubted.members < SEVERAL and (is_within_first or passed > 0)
+    return doubted.members < SEVERAL and doubted.members + started < max(SEVERAL, max_workers)
+
+
+def keep_clashing(members: Sequence[Task]) -> bool:
+    """Whether members get in each other's way so often that they must go one at a time."""
+    clashed = list(filter(_has_clashed, members))
+    if len(clashed) < 2:
+        return False
+    # Going one at a time ends the clashes, so what counts is how many members change those files.
+    touches = Counter(file.path for task in members for file in task.files)
+    most = max((touches[file.path] for task in clashed for file in task.files), default=0)
+    return 2 * most > sum(bool(task.files) for task in members)
+
+
+def _has_clashed(task: Task) -> bool:
+    return Status.CONFLICT in (task.status, *(attempt.status for attempt in task.attempts))
+
+
+def share_a_file(passed: Sequence[Task], members: Sequence[Task]) -> bool:
+    """Then waiting would keep those that start next from seeing a change that they clash with."""
+    kept = (task for task in members if task.status in (Status.MERGING, Status.MERGED))
+    touches = Counter(file.path for task in kept for file in task.files)
+    return any(touches[file.path] > 1 for task in passed for file in task.files)
 
 
 def reason_to_pause(doubted: Doubt | None, started: int) -> str | None:
@@ -46,8 +67,8 @@ def reason_to_pause(doubted: Doubt | None, started: int) -> str | None:
     if not doubted or doubted.members < SEVERAL or started:
         return None
     return (
-        f"Paused: none has passed, and {doubted.members} ended as {doubted.status} in the same "
-        "way, so the template is probably wrong."
+        f"Paused when {doubted.members} had ended as {doubted.status} in the same way and none had "
+        "passed: the template is probably wrong."
     )
 
 

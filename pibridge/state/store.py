@@ -84,8 +84,8 @@ class Store(Database):
         """The task whose id starts with `prefix`, with or without its `t-`."""
         if is_group(start := id_prefix(prefix)):
             raise UsageError(
-                f"This takes one task, and {prefix[:40]!r} names a group. Its report has the ids "
-                "of its members."
+                f"This takes one task, and {prefix[:40]!r} names a group. Give the id of a member: "
+                "`pibridge status` with the group's id lists them."
             )
         ids = self.ids(start) if start != "t-" and start.isascii() else []
         if len(ids) > 1:

@@ -113,7 +113,7 @@ def resume(
         group, tasks = _ended(store, prefix, settings, advice, members.to_continue)
         if group and not tasks:
             raise Refused(
-                f"No member of {group.id} has failed or is paused. Continue one by its id."
+                f"No member of {group.id} has failed or is paused. Continue a member by its own id."
             )
 
         @functools.cache  # a group's members differ in nothing else that counts here
@@ -233,7 +233,10 @@ def _ended(
     if group := Groups(store).find(prefix):
         if stopping.is_stopped(group):  # it would keep the next from starting
             stopping.kill_runner(group)
-        tasks = applies(endings.members(store, group))
+        tasks = endings.members(store, group)
+        if group.run.job == "undo" and any(task.live and task.run.grouped for task in tasks):
+            raise Refused(f"{group.id} is being undone. Wait for that to end.")
+        tasks = applies(tasks)
     elif (task := endings.current(store, prefix)).live:
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
     else:

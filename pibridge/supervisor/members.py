@@ -3,14 +3,20 @@
 from collections.abc import Sequence
 
 from pibridge.repo import scope
+from pibridge.report import likeness
 from pibridge.status import FAILED, HELD, SUCCESS, Status
 from pibridge.task import Task
 
 
 def to_continue(members: Sequence[Task]) -> list[Task]:
-    """The failed and the paused. With none failed, the message is the answer to any question."""
-    is_an_answer = not any(task.status in FAILED for task in members)
-    return [t for t in members if t.status in FAILED or t.is_paused or (t.asks and is_an_answer)]
+    """The paused come first: if the failed ones were at fault, they would only pause it again.
+
+    With none failed, the message is an answer, if one question is open and it has been reported.
+    """
+    failed = [task for task in members if task.status in {*FAILED, Status.CONFLICT}]
+    asking = [task for task in members if task.asks]
+    is_one = len(set(map(likeness.question, asking))) == 1 and any(task.told for task in asking)
+    return [*(task for task in members if task.is_paused), *(failed or asking * is_one)]
 
 
 def to_merge(members: Sequence[Task], has_new_check: bool, edit_tests: bool) -> list[Task]:

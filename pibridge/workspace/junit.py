@@ -3,10 +3,11 @@
 import os
 import shlex
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pibridge.system.text import head
 from pibridge.workspace import sandbox
@@ -53,17 +54,28 @@ class Reports:
         self.look()
         passed, failed = set(), set()
         for report in self._written:
-            with suppress(
-                SyntaxError, JUnitXmlError, LookupError, ValueError
-            ):  # it is half written
-                for suite in JUnitXml.fromstring(report):
-                    for case in suite:
-                        name = "::".join(filter(None, [case.classname or suite.name, case.name]))
-                        if not case.result:
-                            passed.add(head(name, _LONGEST_NAME))
-                        elif not all(isinstance(one, Skipped) for one in case.result):
-                            failed.add(head(name, _LONGEST_NAME))
+            # It may have been read when it was half written.
+            with suppress(SyntaxError, JUnitXmlError, LookupError, ValueError, RecursionError):
+                met = Counter[str]()
+                for name, case in _cases(JUnitXml.fromstring(report), ()):
+                    met[name] += 1
+                    name = name if met[name] == 1 else f"{name} ({met[name]})"
+                    if not case.result:
+                        passed.add(name)
+                    elif not all(isinstance(one, Skipped) for one in case.result):
+                        failed.add(name)
         return Tests(frozenset(passed - failed), frozenset(failed))
+
+
+def _cases(parent: Any, suites: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    """Each with its whole name. Node puts some outside any suite, and nests the others."""
+    from junitparser import TestCase, TestSuite
+
+    for case in parent.iterchildren(TestCase):
+        parts = [*dict.fromkeys([*suites, case.classname]), case.name]
+        yield head("::".join(filter(None, parts)), _LONGEST_NAME), case
+    for suite in parent.iterchildren(TestSuite):
+        yield from _cases(suite, suites if suite.name == "pytest" else (*suites, suite.name))
 
 
 @contextmanager

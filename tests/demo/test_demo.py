@@ -38,7 +38,7 @@ def test_the_tour_runs_on_a_scripted_model_and_leaves_nothing_behind(world, temp
     assert shown.returncode == 0, shown.stdout + shown.stderr
     assert "SCRIPTED" in shown.stdout.splitlines()[0]
     assert shown.stdout.count(" merged · scripted") == 4
-    assert " finished · 4 tasks: 4 merged · " in shown.stdout
+    assert " finished · 4 tasks: 4 merged · suite passed · " in shown.stdout
     assert " verify_failed · " in shown.stdout and "AssertionError: True != False" in shown.stdout
     assert " tests_changed · " in shown.stdout
     assert "scripted/cheap verify_failed → scripted/strong verified" in shown.stdout

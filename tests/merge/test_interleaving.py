@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 import pytest
 from group_kit import run_group
-from harness import until
-from queues import queue_stopped
+from queues import merge_in_order, queue_stopped
 
 from pibridge.demo.model import bash
 
 FILES = {"one.txt": "ab", "two.txt": "c"}
 CHECK = "! grep -q bad one.txt two.txt"
 OWN_LINE = "! grep -q ^{}=bad one.txt two.txt"
-IN_THE_QUEUE = "SELECT task FROM tickets WHERE pool LIKE 'merge %'"
 PASSED = {"hold": "verified", "apply": "merged"}
 SUITE = "! grep -q ugly one.txt two.txt"
 
@@ -151,9 +149,7 @@ class Checkout:
         """The newest held tasks, lone ones and members, wait in the queue at once."""
         edits, self.held = self.held[-4:], self.held[:-4]
         with queue_stopped(self.world):
-            for count, edit in enumerate(edits, 1):
-                self.world.json("merge", edit.id, "--async")
-                until(lambda count=count: len(self.world.stored(IN_THE_QUEUE)) == count)
+            merge_in_order(self.world, [edit.id for edit in edits])
         self.judge_batch(edits, [self.world.result(edit.id) for edit in edits])
         self.seen |= (
             {"a mixed batch"} if len({e.group for e in edits if e in self.merged}) > 1 else set()

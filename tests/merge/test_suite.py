@@ -3,7 +3,7 @@
 import pytest
 from group_kit import counting
 from harness import FIX, FIXED, trail
-from queues import line_up, queue_stopped
+from queues import line_up, merge_in_order, queue_stopped
 
 from pibridge.demo.model import bash, write
 
@@ -16,6 +16,7 @@ FILES = {
 }
 OLD = {"test_old.py": "def test_old():\n    assert False\n"}
 BREAK = write("words.py", "WORDS = ['b', 'a']\n")
+FIRST = ["test_words::test_first"]
 # A test for each file named *.t, which fails if that says so.
 OWN_RUNNER = """
 { echo '<testsuite name="own">'
@@ -46,12 +47,22 @@ def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(eit
     ("suite", "files", "step", "new_failures"),
     [
         (PYTEST, OLD, write("words.py", "WORDS = ['a']\n"), ["test_words::test_word[b]"]),
-        (PYTEST, {}, BREAK, ["test_words::test_first"]),
-        (PYTEST, {"test_gone.py": "import gone\n"}, BREAK, ["test_words::test_first"]),
-        (f"{PYTEST} test_words.py; {PYTEST} test_old.py", OLD, BREAK, ["test_words::test_first"]),
+        (PYTEST, {}, BREAK, FIRST),
+        (PYTEST, {"test_gone.py": "import gone\n"}, BREAK, FIRST),
+        (f"{PYTEST} test_words.py; {PYTEST} test_old.py", OLD, BREAK, FIRST),
         (f"{PYTEST} -p no:junitxml test_words.py", {}, BREAK, []),
+        (f"{PYTEST} -k first", {}, write("words.py", "import os; os._exit(0)"), FIRST),
+        (f"{PYTEST} | tail -1", {}, BREAK, FIRST),
     ],
-    ids=["a test goes missing", "it passed", "a module cannot load", "two runs", "no reports"],
+    ids=[
+        "a test goes missing",
+        "it passed",
+        "a module cannot load",
+        "two runs",
+        "no reports",
+        "it exits early",
+        "a pipe",
+    ],
 )
 @pytest.mark.quick_cases(1)
 def test_pytest_is_compared_test_by_test(world, suite, files, step, new_failures):
@@ -78,9 +89,35 @@ def test_any_command_can_report_its_tests_and_only_a_person_accepts_their_loss(w
     assert world.json("merge", dropped["id"], "--edit-tests")["status"] == "merged"
 
 
+@pytest.mark.real_pi
+def test_nodes_own_runner_is_compared_test_by_test(world):
+    tests = """const { test, describe } = require("node:test"), { ok } = require("node:assert");
+    describe("old", () => test("works", () => ok(false)));
+    test("works", () => ok(require("./value.js")));"""
+    world.commit({"a.test.js": tests, "value.js": "module.exports = true"})
+    suite = 'node --test --test-reporter=junit --test-reporter-destination="$PIBRIDGE_JUNIT"'
+    step = write("value.js", "module.exports = false")
+    task = world.exec(world.script(step), "--suite", suite, verify="true")
+    assert (task["status"], task["suite"]["new_failures"]) == ("verify_failed", ["test::works"])
+
+
+def test_a_riders_suite_that_cannot_be_run_does_not_fail_the_head(world):
+    world.at_level("none")
+    world.commit({"run.sh": f"cat {world.repo}/calc.py"})
+    head, rider = (
+        world.exec(world.script(write(name, "")), "--merge", "hold", *flags, verify="true")["id"]
+        for name, flags in (("a", []), ("b", ["--suite", "sh run.sh"]))
+    )
+    with queue_stopped(world):
+        merge_in_order(world, [head, rider])
+    assert [task["status"] for task in world.result(head, rider)] == ["merged", "setup_failed"]
+
+
 def test_a_failing_suite_without_results_is_noted_and_not_held_against_a_task(world):
     task = world.exec(world.script(FIX), "--suite", "echo broken; exit 1")
     assert task["status"] == "merged" and "not held against it" in task["notes"][0]
+    misspelt = world.exec(world.script(write("a", "")), "--suite", "pytets -q")
+    assert "The suite needs `pytets`" in misspelt["reason"] and len(world.asked) == 2
 
 
 @pytest.mark.parametrize("old", ["good", "bad"])
@@ -112,3 +149,4 @@ def test_a_batch_shares_one_run_of_the_suite(world):
     with queue_stopped(world):
         ids = line_up(world, list("abc"), "test -e {}")
     assert [task["status"] for task in world.result(*ids)] == ["merged"] * 3 and len(runs()) == 1
+    assert "\nSuite: `echo ran" in world.cli("result", ids[2]).stdout

@@ -45,16 +45,18 @@ def test_a_group_merges_what_passes_in_one_batch_and_is_undone_as_a_whole(world)
 
 def test_members_that_wait_have_no_process_and_get_the_dispatchers_environment(world):
     world.configure(max_workers=2, max_waiting=2)
-    gate, secret = Gate(write("item1", "")), {"WHO": "the-dispatchers-own"}
+    gate, secret = Gate(), {"WHO": "the-dispatchers-own"}
     verify = f'test "${{#WHO}}" = 19 && {HAS_FILE}'
-    text = template(world, item1=[gate], item2=[gate, write("item2", "")])
+    text = template(world, **{item: [write(item, ""), gate] for item in ("item3", "item4")})
     first, again = (
         world.exec(text, *each(TEN), "--async", verify=verify, env=secret) for _ in "12"
     )
     group = first[0]["group"]
     assert ends(first) == dict.fromkeys(TEN, "queued") and again[0]["group"] == group
-    ids = reaches(world, group, item0="merging", item1="running", item2="running")
-    until(lambda: [bool(world.runner(ids[item])) for item in TEN[:4]] == [False, True, True, False])
+    ids = reaches(world, group, item3="running", item4="running")
+    until(
+        lambda: [bool(world.runner(ids[item])) for item in TEN[2:6]] == [False, True, True, False]
+    )
     lone = world.start(world.script(FIX))  # the group counts as one that waits
     assert "2 tasks are waiting" in world.cli("exec", "More").stderr
     stored = (path.read_bytes() for path in world.state.rglob("*") if path.is_file())
@@ -77,7 +79,7 @@ def test_members_that_fail_alike_pause_the_rest_until_the_group_is_continued(wor
     assert len(world.cli("status", "--attention").stdout.splitlines()) == 1 + 1 + 5
     assert world.cli("merge", group).returncode == 0  # it applies to none
 
-    mend = world.script(bash("rm -f stray; touch $(printf 'item%s ' 0 1 2 3 4 5 6 7 8 9)"))
+    mend = template(world)
     assert ends(world.json("continue", group, mend)) == dict.fromkeys(TEN, "merged")
     assert "No member" in world.cli("continue", group, "More").stderr
     assert world.cli("status", "--attention").stdout == "Nothing waits for you.\n"
@@ -122,12 +124,12 @@ def test_a_wait_ends_early_for_a_new_question_and_not_for_a_failure(world):
 def test_if_the_groups_runner_dies_started_members_go_on_and_the_rest_are_interrupted(world):
     world.configure(max_workers=1)
     gate = Gate(write("b", ""))
-    group = start_group(world, "abc", b=[gate])
+    group = start_group(world, "zabc", b=[gate])
     gate.wait()
     world.runner(group).kill()
     reaches(world, group, a="merging", b="running", c="interrupted")
     gate.open()
-    assert ends(world.result(group)) == {"a": "merged", "b": "merged", "c": "interrupted"}
+    assert ends(world.result(group)) == dict.fromkeys("zab", "merged") | {"c": "interrupted"}
     assert ends(world.json("continue", group, "Go on"))["c"] == "merged"
 
 
@@ -136,7 +138,7 @@ def test_if_the_groups_runner_dies_started_members_go_on_and_the_rest_are_interr
 def test_what_has_passed_outlasts_the_end_of_its_group(world, how):
     world.configure(max_workers=1)
     gate = Gate()
-    group = start_group(world, "abc", b=[gate])
+    group = start_group(world, "zabc", b=[gate])
     gate.wait()
     assert "still at work" in world.cli("undo", group).stderr
     if how == "crash":
@@ -147,16 +149,53 @@ def test_what_has_passed_outlasts_the_end_of_its_group(world, how):
             world.runner(group).suspend()
             until(lambda: "cannot go on" in world.cli("result", group).stdout)
         assert world.cli("cancel", group).returncode == 0
-    assert set(ends(world.result(group)).values()) == {
-        "interrupted" if how == "crash" else "cancelled"
-    }
+    ending = "interrupted" if how == "crash" else "cancelled"
+    assert ends(world.result(group)) == {"z": "merged"} | dict.fromkeys("abc", ending)
     until(lambda: not world.processes())
     assert ends(world.json("merge", group))["a"] == "merged"
-    assert ends(world.json("cancel", group, "--discard")) == {
-        "a": "merged",
-        "b": "discarded",
-        "c": "discarded",
-    }
+    discarded = ends(world.json("cancel", group, "--discard"))
+    assert discarded == dict.fromkeys("za", "merged") | dict.fromkeys("bc", "discarded")
+
+
+def test_a_template_that_only_fails_the_suite_pauses_the_group_too(world):
+    world.configure(max_workers=2)
+    tasks = run_group(world, TEN, "--suite", "! ls item*")
+    assert list(ends(tasks).values()) == ["verify_failed"] * 5 + ["blocked"] * 5
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.quick_cases(1)
+def test_members_that_add_to_one_file_take_turns(world, workers):
+    world.configure(max_workers=workers)
+    steps = {item: [bash(f"echo {item} >> NOTES.md")] for item in TEN[:8]}
+    tasks = run_group(world, TEN[:8], verify="grep {} NOTES.md", **steps)
+    statuses = list(ends(tasks).values())
+    assert statuses.count("conflict") <= 2 * (workers - 1) and statuses[-2:] == ["merged"] * 2
+    assert len(world.read("NOTES.md").split()) == 1 + statuses.count("merged")
+
+
+def test_a_group_that_is_continued_in_mid_run_leaves_no_ticket_in_the_way(world):
+    gate = Gate(write("b", ""))
+    asks = [say("QUESTION: Which?")]
+    group = start_group(world, "abc", "--model", "local-mock/tiny", a=asks, b=[gate])
+    gate.wait()
+    until(lambda: len(world.stored("SELECT * FROM tickets WHERE pool = 'local'")) == 2)
+    reaches(world, group, a="needs_input")
+    world.json("continue", group, world.script(write("a", "")), "--async")
+    gate.open()
+    assert ends(world.result(group)) == dict.fromkeys("abc", "merged")
+
+
+def test_a_groups_answer_never_goes_to_a_different_question(world):
+    steps = {"a": [say("QUESTION: Spaces?")], "b": [say("QUESTION: Drop the table?")]}
+    group = run_group(world, "ab", **steps)[0]["group"]
+    assert "its own id" in world.cli("continue", group, "Yes").stderr
+
+
+def test_an_undo_is_seen_through_though_a_question_is_unheard(world):
+    group = start_group(world, "abc", a=[say("QUESTION: Which?")])
+    until(lambda: not world.processes())
+    assert world.cli("undo", group).returncode == 0 and not list(world.repo.glob("?"))
 
 
 def test_one_member_is_cancelled_or_steered_before_it_starts(world):

@@ -38,8 +38,10 @@ def failing(output):
         (failing(""), True),
         (failing("ERROR: not found: tests/{item}\nno tests ran in 0.{n}s"), True),
         (failing("{line} test_{stem} {line}\nassert {n} == 0"), True),
+        ([member(Status.VERIFY_FAILED, "a", f"in {w}\nE KeyError: 1\n{w}") for w in "vwxyz"], True),
         ([member(Status.GAVE_UP, item, reason=item[::-1] * 2) for item in ITEMS], True),
         ([member(Status.NEEDS_INPUT, item) for item in ITEMS], True),
+        ([*failing(""), member(Status.TESTS_CHANGED)], True),
         (failing("")[:4], False),
         ([*failing(""), member(Status.MERGED)], False),
         (
@@ -53,7 +55,7 @@ def failing(output):
 def test_a_pause_takes_several_alike_and_no_success(ended, pauses):
     doubt = pacing.doubt(ended)
     assert bool(pacing.reason_to_pause(doubt, started=0)) == pauses
-    assert pacing.may_start(doubt, working=0, passed=0, max_workers=8) != pauses
+    assert pacing.may_start(doubt, started=0, max_workers=8) != pauses
     assert not pacing.reason_to_pause(doubt, started=1)
 
 
