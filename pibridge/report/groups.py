@@ -13,6 +13,7 @@ from pibridge.views import GroupView, TaskView
 
 _MOST_FOLDS, _MOST_NOTES, _MOST_NAMES = 10, 4, 6
 _OUTPUT_LINES, _OUTPUT_CHARACTERS = 12, 600
+_NOTE_START = 40  # characters, which say what a note is about
 _BAR = 20
 _ORDER = sorted(Status, key=lambda status: (status not in SUCCESS, status in LIVE))
 
@@ -112,10 +113,11 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
         yield Part(f"{tasks.BLIND} Found for {_names(blind)}.", weight=20)
     if edited := [t for t in members if t.status in SUCCESS and t.change and t.change.protected]:
         yield Part(f"Protected files edited by {_names(edited)}.", weight=4)
-    noted: dict[str, dict[str, str]] = {}  # by what they have in common: each task's own wording
-    for task in members:
+    noted: dict[str, dict[str, str]] = {}  # by how they start: each task's own wording
+    for task in sorted(members, key=lambda task: -(task.ended or 0)):  # the last is the example
         for note in tasks.remarks(task):
-            noted.setdefault(likeness.in_general(note, task), {})[task.id] = note
+            start = likeness.in_general(note, task)[:_NOTE_START]
+            noted.setdefault(start, {})[task.id] = note
     notes = sorted(noted.values(), key=len, reverse=True)
     for alike in notes[: _MOST_NOTES if is_short else None]:
         whose, note = next(iter(alike.items()))
