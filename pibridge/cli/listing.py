@@ -29,10 +29,11 @@ def status_command(
         is_recent = since is None or (view.task.ended or now) >= now - since
         return is_recent and (view.needs_attention or not attention)
 
-    wanted = list(filter(is_wanted, tasks_of(found)))
+    views, is_filtered = tasks_of(found), attention or since is not None
+    wanted = list(filter(is_wanted, views)) if is_filtered else views
     if as_json:
         output.show_tasks(wanted, as_json, as_list=True)
-    elif rows := _rows(found, {view.id for view in wanted}, attention):
+    elif rows := _rows(found, {view.id for view in wanted}, attention) if is_filtered else found:
         width = (os.get_terminal_size().columns or 80) if sys.stdout.isatty() else 300
         headings, *lines = tables.status_table(rows, now, width, everywhere)
         if output.wants_colour():
@@ -42,7 +43,7 @@ def status_command(
         output.show("Nothing waits for you." if attention else "No tasks in that time.")
     else:
         output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
-    output.show_kept(reading.kept_aside(tasks_of(found)), as_json)
+    output.show_kept(reading.kept_aside(views), as_json)
 
 
 def _rows(found: list[Subject], wanted: set[str], attention: bool) -> list[Subject]:

@@ -44,9 +44,11 @@ def status(root: str | None) -> list[TaskView]:
 def listing(root: str | None) -> list[Subject]:
     """The same, with the members of each group folded into it."""
     views = status(root)
+    if not (group_ids := {view.task.member.group for view in views if view.task.member}):
+        return [*views]
     by_id = {view.id: view for view in views}
     with Store() as store:
-        groups = filter(None, map(Groups(store).get, {view.task.group for view in views} - {None}))
+        groups = filter(None, map(Groups(store).get, group_ids))
         folded = {group.id: _group_view(group, by_id) for group in groups}
     subjects = (folded.get(view.task.group or "", view) for view in views)
     return list({subject.id: subject for subject in subjects}.values())
