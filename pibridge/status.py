@@ -41,3 +41,4 @@ HELD = frozenset(
 )
 TAKEN_BACK = frozenset({Status.UNDONE, Status.DISCARDED})
 FAILED = frozenset(Status) - LIVE - SUCCESS - HELD - TAKEN_BACK
+FELL_SHORT = FAILED | {Status.CONFLICT}  # the members that a group's `continue` retries

@@ -6,6 +6,8 @@ from pibridge.group import Group
 from pibridge.status import FAILED, HELD, Status
 from pibridge.task import Reader, Task, Usage, Value
 
+_WAITS_FOR_A_PERSON = (HELD | FAILED | {Status.VERIFIED}) - {Status.CANCELLED}
+
 
 class Progress(Value):
     """What a live task is doing at this moment."""
@@ -50,8 +52,7 @@ class TaskView(Value):
     @property
     def needs_attention(self) -> bool:
         """Whether it waits for a person. Whoever cancelled a task has dealt with it."""
-        waiting = (HELD | FAILED | {Status.VERIFIED}) - {Status.CANCELLED}
-        return self.is_stopped or self.task.status in waiting
+        return self.is_stopped or self.task.status in _WAITS_FOR_A_PERSON
 
 
 class GroupView(Value):
@@ -79,10 +80,6 @@ class GroupView(Value):
     @property
     def usage(self) -> Usage:
         return sum((view.usage for view in self.members), Usage())
-
-    @property
-    def needs_attention(self) -> bool:
-        return self.is_stopped or any(view.needs_attention for view in self.members)
 
     def elapsed(self, now: float) -> float:
         grouped = [view.task for view in self.members if view.task.run.grouped]

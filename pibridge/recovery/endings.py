@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pibridge.errors import GitError, PibridgeError, StoreFull
-from pibridge.group import Group
 from pibridge.recovery import stopping
 from pibridge.state import reserve
 from pibridge.state.groups import Groups
@@ -32,10 +31,10 @@ def current(store: Store, prefix: str) -> Task:
     return reap(store, [task]).get(task.id) or store.get(task.id)
 
 
-def members(store: Store, group: Group) -> list[Task]:
-    """A group's tasks as they really stand."""
-    unrecorded = reap(store, store.get_all(group.members))
-    return [unrecorded.get(task.id, task) for task in store.get_all(group.members)]
+def current_all(store: Store, ids: Sequence[str]) -> list[Task]:
+    """Those that are still stored, as they really stand."""
+    unrecorded = reap(store, store.get_all(ids))
+    return [unrecorded.get(task.id, task) for task in store.get_all(ids)]
 
 
 def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:

@@ -53,14 +53,14 @@ def reports(
 
 
 def news(subjects: Sequence[Subject], reader: Reader) -> list[Subject]:
-    """Those that a poll reports in full: all of them once none is live."""
+    """Those that a poll reports in full, while any is live."""
 
     def is_news(subject: Subject) -> bool:
         if isinstance(subject, GroupView):
             return subject.is_stopped or bool(groups.wanting(subject, reader))
         return subject.is_stopped or not (subject.live or reader in subject.task.told)
 
-    return list(filter(is_news, subjects) if any(one.live for one in subjects) else subjects)
+    return list(filter(is_news, subjects))
 
 
 def no_news(subjects: Sequence[Subject], voice: Voice, now: float) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pibridge.status import FAILED, Status
+from pibridge.status import FELL_SHORT, Status
 from pibridge.task import Task
 from pibridge.views import GroupView, TaskView
 
@@ -22,6 +22,9 @@ class Voice(NamedTuple):
     cancel: str
     discard: str
     rest: str
+
+    def about(self, name: str) -> dict[str, str]:
+        return {action: spelling.format(id=name) for action, spelling in self._asdict().items()}
 
 
 CLI = Voice(
@@ -104,6 +107,7 @@ _PAUSED = (
     "Correct the brief with {resume} on the group, which resumes it. If a command or the scope is "
     "wrong, {discard} and start anew."
 )
+_STOPPED = "It cannot go on until its runner does. End it with {cancel}."
 _CUT_SHORT = (Status.CANCELLED, Status.INTERRUPTED)
 
 
@@ -112,9 +116,9 @@ def steered(task: Task) -> str:
 
 
 def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
-    words = {name: spelling.format(id=task.id) for name, spelling in voice._asdict().items()}
+    words = voice.about(task.id)
     if is_stopped:
-        return f"It cannot go on until its runner does. End it with {words['cancel']}."
+        return _STOPPED.format(**words)
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
     retry = words["merge"] if task.worker_finished else words["resume"]
@@ -132,15 +136,15 @@ def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
 
 def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     """`shown` are the members that its report names."""
-    words = {name: spelling.format(id=view.id) for name, spelling in voice._asdict().items()}
+    words = voice.about(view.id)
     if view.is_stopped:
-        return f"It cannot go on until its runner does. End it with {words['cancel']}."
+        return _STOPPED.format(**words)
     tasks = [one.task for one in shown]
     statuses = {task.status for task in tasks if not task.is_paused}
     said = [step for status, step in _GROUP_STEPS.items() if status in statuses]
     if any(task.is_paused for task in tasks):
         said.append(_PAUSED)
-    elif statuses & {*FAILED, Status.CONFLICT}:
+    elif statuses & FELL_SHORT:
         said.append("Retry all that failed with {resume} on the group, or one by its own id.")
         said += ["That may cost the limit again."] * (Status.OVER_BUDGET in statuses)
     stopped = (one.task for one in view.members if one.task.status in _CUT_SHORT)

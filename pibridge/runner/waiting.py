@@ -30,8 +30,7 @@ class Earlier:
             # Neither finds one that `gc` has dropped, which had long since ended.
             statuses = store.statuses(group.members if group else self._names[:1])
             ids = [task_id for task_id, status in statuses.items() if status not in _DONE]
-            unrecorded = endings.reap(store, store.get_all(ids))
-            tasks = [unrecorded.get(task.id, task) for task in store.get_all(ids)]
+            tasks = endings.current_all(store, ids)
             if pending := [task for task in tasks if self._holds_back(task)]:
                 return max(pending, key=lambda task: task.live)
             del self._names[0]

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from pibridge.errors import UsageError
 from pibridge.group import PREFIX, Group, is_group
 from pibridge.state import copies, transcript
-from pibridge.state.store import Store, decoded, id_prefix
-from pibridge.system.text import listing
+from pibridge.state.store import Store, decoded, id_prefix, whole_id
 from pibridge.task import Task
 
 
@@ -24,14 +22,7 @@ class Groups(NamedTuple):
             start = PREFIX + start.removeprefix("t-")
             if not is_bare or self.store.ids(id_prefix(prefix)) or not self.ids(start):
                 return None
-        ids = self.ids(start) if start != PREFIX and start.isascii() else []
-        if len(ids) > 1:
-            raise UsageError(f"{prefix!r} fits {listing(ids)}. Give more of the id.")
-        if not ids and start != PREFIX and (lost := copies.ids(start)):
-            raise UsageError(f"The store has lost {listing(lost)}. Run `pibridge repair`.")
-        if not ids:
-            raise UsageError(f"There is no group {prefix[:40]!r}. The status listing has the ids.")
-        return self.get(ids[0])
+        return self.get(whole_id(prefix, start, self.ids))
 
     def ids(self, prefix: str = "") -> list[str]:
         select = "SELECT id FROM groups WHERE id BETWEEN ? AND ?"

@@ -235,8 +235,16 @@ class Record:
             self._end(Event.MERGE, Status.MERGED)
             self._store.add_merge(self.task.plan.root, merge)
             count = self.task.times_merged + 1
-            self._edit(lambda t: replace(t, times_merged=count, merge_notes=notes, commit=commit))
-            self._edit(lambda t: replace(t, verdict=verdict, suite=suite))
+            self._edit(
+                lambda t: replace(
+                    t,
+                    times_merged=count,
+                    verdict=verdict,
+                    suite=suite,
+                    merge_notes=notes,
+                    commit=commit,
+                )
+            )
 
     def undone(self, notes: tuple[str, ...]) -> None:
         with self._store.transaction():

@@ -1,7 +1,7 @@
 """The tasks, their inboxes, and what was merged and verified in each checkout."""
 
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -38,6 +38,20 @@ class MergeRecord(Value):
 def id_prefix(written: str) -> str:
     name = written.strip().lower()
     return name if is_group(name) else "t-" + name.removeprefix("t-")
+
+
+def whole_id(written: str, start: str, stored: Callable[[str], list[str]]) -> str:
+    """The one id that begins with `start`, which is `written` with its `t-` or `g-`."""
+    is_given = bool(start.partition("-")[2])
+    ids = stored(start) if is_given and start.isascii() else []
+    if len(ids) > 1:
+        raise UsageError(f"{written!r} fits {listing(ids)}. Give more of the id.")
+    if not ids and is_given and (lost := copies.ids(start)):
+        raise UsageError(f"The store has lost {listing(lost)}. Run `pibridge repair`.")
+    if not ids:
+        kind = "group" if is_group(start) else "task"
+        raise UsageError(f"There is no {kind} {written[:40]!r}. The status listing has the ids.")
+    return ids[0]
 
 
 def _as_json(ids: Collection[str]) -> str:
@@ -87,14 +101,7 @@ class Store(Database):
                 f"This takes one task, and {prefix[:40]!r} names a group. Give the id of a member: "
                 "`pibridge status` with the group's id lists them."
             )
-        ids = self.ids(start) if start != "t-" and start.isascii() else []
-        if len(ids) > 1:
-            raise UsageError(f"{prefix!r} fits {listing(ids)}. Give more of the id.")
-        if not ids and start != "t-" and (lost := copies.ids(start)):
-            raise UsageError(f"The store has lost {listing(lost)}. Run `pibridge repair`.")
-        if not ids:
-            raise UsageError(f"There is no task {prefix[:40]!r}. The status listing has the ids.")
-        return self.get(ids[0])
+        return self.get(whole_id(prefix, start, self.ids))
 
     def ids(self, prefix: str = "") -> list[str]:
         rows = self.query("SELECT id FROM tasks WHERE id BETWEEN ? AND ?", prefix, prefix + "~")

@@ -65,7 +65,9 @@ def _ask_to_stop(prefix: str, discard: bool) -> str:
     """Returns the whole id."""
     with Store() as store:
         group = Groups(store).find(prefix)
-        seen = endings.members(store, group) if group else [endings.current(store, prefix)]
+        seen = (
+            endings.current_all(store, group.members) if group else [endings.current(store, prefix)]
+        )
         if ids := [task.id for task in seen if task.live or discard]:
             with store.transaction():
                 tasks = store.get_all(ids)

@@ -73,7 +73,7 @@ def execute_each(template: Request, items: Sequence[str], spare: Spare | None = 
     with Store() as store:
         template = _settled(store, template, common)
         facts = msgspec.json.encode([template, list(requests), common.branch])
-        digest, settled = hashlib.sha256(facts).hexdigest(), (template.workdir, template.after)
+        digest = hashlib.sha256(facts).hexdigest()
         endings.reap(store, store.unfinished_tasks())
         with store.transaction():
             live = store.live_tasks()
@@ -82,7 +82,7 @@ def execute_each(template: Request, items: Sequence[str], spare: Spare | None = 
             starting.refuse_a_long_queue(store, live, settings)
             group_id, ids, now = starting.new_id(store, PREFIX), [], time.time()
             for place, (item, request) in enumerate(requests.items()):
-                request = replace(request, workdir=settled[0], after=settled[1])
+                request = replace(request, workdir=template.workdir, after=template.after)
                 task = _new_task(store, request, plans[item], Membership(group_id, item, place))
                 ids.append(Record.create(store, task).task.id)
                 files.private_dir(paths.task_dir(task.id))
@@ -233,7 +233,7 @@ def _ended(
     if group := Groups(store).find(prefix):
         if stopping.is_stopped(group):  # it would keep the next from starting
             stopping.kill_runner(group)
-        tasks = endings.members(store, group)
+        tasks = endings.current_all(store, group.members)
         if group.run.job == "undo" and any(task.live and task.run.grouped for task in tasks):
             raise Refused(f"{group.id} is being undone. Wait for that to end.")
         tasks = applies(tasks)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pibridge.repo import scope
 from pibridge.report import likeness
-from pibridge.status import FAILED, HELD, SUCCESS, Status
+from pibridge.status import FAILED, FELL_SHORT, HELD, SUCCESS, Status
 from pibridge.task import Task
 
 
@@ -13,7 +13,7 @@ def to_continue(members: Sequence[Task]) -> list[Task]:
 
     With none failed, the message is an answer, if one question is open and it has been reported.
     """
-    failed = [task for task in members if task.status in {*FAILED, Status.CONFLICT}]
+    failed = [task for task in members if task.status in FELL_SHORT]
     asking = [task for task in members if task.asks]
     is_one = len(set(map(likeness.question, asking))) == 1 and any(task.told for task in asking)
     return [*(task for task in members if task.is_paused), *(failed or asking * is_one)]
