@@ -74,12 +74,14 @@ class Watch:
 
     async def _look(self, ids: Collection[str]) -> None:
         """A look that has met a dead runner is left to finish. The next one passes that task by."""
-        done, watched = anyio.Event(), {k: v for w in self._waiters for k, v in w.views.items()}
-        tasks = sum(len(watched[key].members) for key in ids)
+        done, tasks = anyio.Event(), sum(map(self._size, ids))
         self._group.start_soon(self._tell_waiters, list(ids), done)
         with anyio.move_on_after(_STUCK_SECONDS):
             await done.wait()
         await anyio.sleep(_REST_SECONDS * (tasks - 1))
+
+    def _size(self, name: str) -> int:
+        return next(len(one.views[name].members) for one in self._waiters if name in one.views)
 
     async def _tell_waiters(self, ids: list[str], done: anyio.Event) -> None:
         try:
@@ -88,9 +90,10 @@ class Watch:
             for waiter in self._waiters:
                 waiter.woken.set()
         else:
+            calling = [name for name, view in views.items() if calls_out(view, "mcp")]
             for waiter in self._waiters:
                 waiter.views |= {key: views[key] for key in waiter.views if key in views}
-                is_called = any(calls_out(view, "mcp") for view in waiter.views.values())
+                is_called = not waiter.views.keys().isdisjoint(calling)
                 if is_called or not waiter.views[waiter.newest].live:
                     waiter.woken.set()
         done.set()
