@@ -122,6 +122,8 @@ class Store(Database):
 
     def get_all(self, ids: Collection[str]) -> list[Task]:
         """Those that are still stored, in the order given."""
+        if len(ids) == 1:  # as in most waits, which ask often; the list costs more than the row
+            return self._select("id = ?", *ids)
         found = {task.id: task for task in self._select(_IS_AMONG, _as_json(ids))}
         return [found[task_id] for task_id in ids if task_id in found]
 

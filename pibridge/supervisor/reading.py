@@ -86,10 +86,8 @@ def _wait(store: Store, ids: Sequence[str], seconds: float) -> dict[str, Task]:
     while live:
         if (now := time.monotonic()) >= next_reap:
             unrecorded |= endings.reap(store, store.get_all(live))
-            statuses = store.statuses(live)
-            live = [key for key in live if statuses.get(key) in LIVE and key not in unrecorded]
             next_reap = now + _REAP_SECONDS
-        while live and store.status(live[0]) not in LIVE:
+        while live and (store.status(live[0]) not in LIVE or live[0] in unrecorded):
             del live[0]
         if not live or now >= started + seconds:
             break
