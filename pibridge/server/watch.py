@@ -16,7 +16,7 @@ from pibridge.server.threads import in_thread
 from pibridge.system import paths
 from pibridge.views import Subject, calls_out
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.02
 _ROUND_SECONDS = 0.5
 _REST_SECONDS = 0.003  # for each task looked at, which leaves the CPU mostly idle
 _STUCK_SECONDS = 0.5
