@@ -89,6 +89,9 @@ def run(
         command = launched.command
         command = launch.at_low_priority(command) if conditions.low_priority else command
         done = _start(check, launched._replace(command=command), timeout, watch)
+        # A run at low priority has a worker beside it, whose commands must go on.
+        if not conditions.bwrap and not conditions.low_priority:
+            processes.end_adopted()
         launched.watch()
         look_back()
         if launched.mask:

@@ -5,6 +5,7 @@ import subprocess
 import psutil
 import pytest
 from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
+from queues import queue_stopped
 
 from pibridge.demo.model import bash, edit, say, write
 
@@ -197,6 +198,15 @@ def test_no_process_of_an_ended_task_survives_and_no_other_is_touched(either_wor
             assert sleepers(world) == [] and bystander.poll() is None
         finally:
             bystander.kill()
+
+
+def test_what_a_check_leaves_running_is_ended_before_the_task_can_be_merged(world):
+    world.at_level("none")
+    stray = "(env -i HOME=$HOME setsid sleep 999 >/dev/null 2>&1 &); sleep .2"
+    with queue_stopped(world):
+        task_id = world.start(world.script(FIX), verify=stray)
+        until(lambda: world.status(task_id) == "merging")
+        assert sleepers(world) == []
 
 
 def sleepers(world):
