@@ -12,7 +12,7 @@ import msgspec
 from pibridge.errors import Refused
 from pibridge.installer.formats.splicing import common_ends
 from pibridge.system import files, paths
-from pibridge.task import Value
+from pibridge.value import Value
 
 FORMAT = 1
 

@@ -1,6 +1,7 @@
 """A group: tasks that were made from one template, and are dispatched and reported as one."""
 
-from pibridge.task import Run, Value
+from pibridge.task import Run
+from pibridge.value import Value
 
 MAX_ITEMS = 500
 PREFIX = "g-"

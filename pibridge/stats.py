@@ -1,6 +1,7 @@
 """The figures that `stats` works out and reports."""
 
-from pibridge.task import Usage, Value
+from pibridge.task import Usage
+from pibridge.value import Value
 
 
 class ModelStats(Value):

@@ -1,12 +1,14 @@
 """The values that describe a task. They are stored as JSON, so a new field needs a default."""
 
 import os
-from typing import Literal, NamedTuple, dataclass_transform
+from typing import Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import field
 
+from pibridge.change import Change, FileChange, Unsaved
 from pibridge.errors import UsageError
 from pibridge.status import LIVE, Status
+from pibridge.value import Value
 
 Mode = Literal["implement", "explore"]
 MergeMode = Literal["apply", "commit", "hold"]
@@ -21,11 +23,6 @@ MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
 RUNNER = "pibridge.runner"  # the module, which a runner's command line has before the task's id
-
-
-@dataclass_transform(frozen_default=True)
-class Value(Struct, frozen=True, omit_defaults=True):
-    """Immutable, and stored without its defaults: never change the default of a field."""
 
 
 class Request(Value):
@@ -124,16 +121,6 @@ class Usage(Value):
         return self.input_tokens + self.output_tokens
 
 
-class FileChange(Value):
-    """One line of evidence. A binary file has no line counts."""
-
-    path: str
-    change: Literal["added", "modified", "deleted", "renamed"]
-    added: int | None
-    removed: int | None
-    old_path: str | None = None
-
-
 class Verdict(Value):
     """One run of a check. `exit_code` is None when it ran out of time."""
 
@@ -156,40 +143,6 @@ class SuiteResult(Value):
     new_failures: tuple[str, ...] = ()  # they passed, and now fail or are missing
     old_failures: tuple[str, ...] = ()
     passed: bool = False  # outright, and so nothing was compared
-
-
-class Base(Value):
-    """A snapshot of the checkout, and the number of the last merge that it includes."""
-
-    commit: str
-    tree: str
-    last_merge: int = field(default=0, name="landing")
-    origin: "Base | None" = None  # the base that the change began on, if it was moved to this one
-    last_entry: int = 0  # the same number in the checkout's ledger, which has every store's merges
-
-    @property
-    def first(self) -> "Base":
-        """The base that the change began on. It must pass the check of each task merged since."""
-        return self.origin or self
-
-
-class Dependency(Value):
-    """A package that a task added to a manifest."""
-
-    manifest: str
-    name: str
-
-
-class Change(Value):
-    """A worker's result: one commit on top of its base."""
-
-    base: Base
-    commit: str
-    tree: str
-    files: tuple[FileChange, ...] = ()
-    protected: tuple[str, ...] = ()
-    conflicted: tuple[str, ...] = ()  # files that were handed to the worker with conflict markers
-    dependencies: tuple[Dependency, ...] = ()
 
 
 class Outcome(Value):
@@ -229,14 +182,6 @@ class Attempt(Value):
     seconds: float = 0.0
     reason: str = ""
     context_full: bool = False
-
-
-class Unsaved(Value):
-    """Where a worker's edits lie until they are in a ref."""
-
-    worktree: str
-    base: Base
-    conflicted: tuple[str, ...] = ()
 
 
 class Rung(NamedTuple):

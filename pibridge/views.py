@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from pibridge.group import Group
 from pibridge.status import FAILED, HELD, Status
-from pibridge.task import Reader, Task, Usage, Value
+from pibridge.task import Reader, Task, Usage
+from pibridge.value import Value
 
 _WAITS_FOR_A_PERSON = (HELD | FAILED | {Status.VERIFIED}) - {Status.CANCELLED}
 

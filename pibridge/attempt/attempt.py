@@ -10,6 +10,7 @@ from pibridge.attempt import dropped, judgement, outputs, resolution, verdicts, 
 from pibridge.attempt.checker import Checker
 from pibridge.attempt.judgement import Judgement
 from pibridge.attempt.order import Channel, Order, Start
+from pibridge.change import Change, Unsaved
 from pibridge.errors import Cancelled, SetupError
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
@@ -21,7 +22,7 @@ from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import listing, storable
-from pibridge.task import Change, Check, Outcome, Result, Unsaved
+from pibridge.task import Check, Outcome, Result
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.leasing import leased
 from pibridge.workspace.workspace import Prepared, Workspace, capture

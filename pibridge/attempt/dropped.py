@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge.change import Change
 from pibridge.pi.conversation import Turn
 from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.text import listing, storable
-from pibridge.task import Change, Outcome
+from pibridge.task import Outcome
 from pibridge.workspace import names, outside
 from pibridge.workspace.survey import is_incidental
 from pibridge.workspace.workspace import Workspace

@@ -7,11 +7,12 @@ from msgspec.structs import replace
 from pibridge.attempt import fault, sight, verdicts
 from pibridge.attempt.checker import Checker
 from pibridge.attempt.order import Order
+from pibridge.change import Change, Dependency
 from pibridge.protection.rules import Findings
 from pibridge.repo import trees
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Dependency, Outcome, Sight
+from pibridge.task import Outcome, Sight
 from pibridge.workspace.workspace import CheckRun, Prepared, Workspace
 
 _SLOW_SETUP_SECONDS = 10

@@ -4,9 +4,11 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from pibridge.attempt.checker import Memory
+from pibridge.change import Base, Change, Unsaved
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
-from pibridge.task import Base, Change, Plan, Request, Unsaved, Usage, Value
+from pibridge.task import Plan, Request, Usage
+from pibridge.value import Value
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.workspace import Workspace
 

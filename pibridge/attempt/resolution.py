@@ -5,11 +5,12 @@ import re
 from collections import Counter
 
 from pibridge.attempt.order import Start
+from pibridge.change import Change
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Outcome
+from pibridge.task import Outcome
 
 
 def judge(git: Git, start: Start, change: Change) -> Outcome | None:

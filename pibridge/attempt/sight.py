@@ -8,10 +8,11 @@ import re
 from collections.abc import Collection
 
 from pibridge.attempt.checker import Checker
+from pibridge.change import Change
 from pibridge.repo import trees
 from pibridge.repo.git import retried
 from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
-from pibridge.task import Change, Sight, Verdict
+from pibridge.task import Sight, Verdict
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"

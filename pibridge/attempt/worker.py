@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.attempt.order import Channel, Order
+from pibridge.change import Unsaved
 from pibridge.errors import Cancelled, GitError, GitMissing, PiError
 from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
 from pibridge.pi.conversation import Conversation, Limits, NotOffered, Turn, open_session
@@ -18,7 +19,7 @@ from pibridge.repo.git import retried
 from pibridge.status import Status
 from pibridge.system import files, paths, processes, shell
 from pibridge.system.text import Redactor
-from pibridge.task import EntryKind, Outcome, Unsaved, Usage
+from pibridge.task import EntryKind, Outcome, Usage
 from pibridge.workspace import launch, levels, provision, survey
 from pibridge.workspace.around_pi import PiAccess, Placement
 from pibridge.workspace.commands import DiskFull

@@ -5,10 +5,11 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from pibridge.change import Change
 from pibridge.group import MAX_ITEMS
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.task import Change, Check, Outcome, Task
+from pibridge.task import Check, Outcome, Task
 
 LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pibridge.attempt import fault
+from pibridge.change import Change
 from pibridge.merge.batch import Member
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
@@ -12,7 +13,7 @@ from pibridge.repo.git import Git
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Change, Outcome
+from pibridge.task import Outcome
 
 
 def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt import verdicts
 from pibridge.attempt.checker import Checker, key_of, recent
+from pibridge.change import Base
 from pibridge.errors import SetupError, Stalled
 from pibridge.merge import batch, ledger, restoring, suites
 from pibridge.merge.batch import Member, Requirement
@@ -16,7 +17,7 @@ from pibridge.merge.suites import SuiteRun
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.task import Base, Check, Outcome, Verdict
+from pibridge.task import Check, Outcome, Verdict
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.leasing import leased

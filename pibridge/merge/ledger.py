@@ -14,10 +14,10 @@ from pathlib import Path
 
 import msgspec
 
+from pibridge.change import Base
 from pibridge.repo.checkout import Checkout
 from pibridge.state.store import MergeRecord, Store
 from pibridge.system import files
-from pibridge.task import Base
 
 MOST_ENTRIES = 5000
 _NAME = r"\d{20}-[0-9a-f]{8}-t-.*"  # its number, a digest of its store's path, and its run's mark

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from pibridge.change import Change
 from pibridge.errors import Refused
 from pibridge.merge import receipts
 from pibridge.repo.checkout import Checkout
 from pibridge.state.live import LiveTask
-from pibridge.task import Change, Task
+from pibridge.task import Task
 from pibridge.workspace.conditions import Conditions
 
 

@@ -19,7 +19,8 @@ from pibridge.state.store import MergeRecord, Store
 from pibridge.status import Status
 from pibridge.system.locks import locked
 from pibridge.system.text import listing
-from pibridge.task import SuiteResult, Value, Verdict
+from pibridge.task import SuiteResult, Verdict
+from pibridge.value import Value
 
 
 class Item(Value):

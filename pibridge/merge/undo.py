@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from pibridge.change import Base
 from pibridge.errors import Refused
 from pibridge.merge import ledger, line, receipts
 from pibridge.merge.merger import checkout_locked
@@ -15,7 +16,7 @@ from pibridge.state.live import LiveTask
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Base, Outcome, Task
+from pibridge.task import Outcome, Task
 
 
 def undo(live: LiveTask, checkout: Checkout) -> Outcome:

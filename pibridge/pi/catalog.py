@@ -16,7 +16,7 @@ from pibridge.errors import PiError, UsageError
 from pibridge.pi import runtime
 from pibridge.system import files, paths
 from pibridge.system.text import Redactor, one_line
-from pibridge.task import Value
+from pibridge.value import Value
 
 T = TypeVar("T")
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from pibridge.change import Base, Change
 from pibridge.errors import GitError, StoreDamaged
 from pibridge.group import PREFIX, Group
 from pibridge.merge import ledger
@@ -20,7 +21,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store, decoded
 from pibridge.status import Status
 from pibridge.system import files, holders, paths, processes
-from pibridge.task import UNKNOWN_MODEL, Attempt, Base, Change, Plan, Request, Run, Task, result_ref
+from pibridge.task import UNKNOWN_MODEL, Attempt, Plan, Request, Run, Task, result_ref
 
 T = TypeVar("T")
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pibridge.change import Base, Change
 from pibridge.errors import GitError, PibridgeError, Refused, StoreError
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
@@ -13,7 +14,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.system import files, paths, waits
 from pibridge.system.locks import locked, try_lock
-from pibridge.task import Base, Change, Task
+from pibridge.task import Task
 from pibridge.workspace import entries, overlay, workspace
 
 _ANOTHER_CLONE = "{} is another clone than the task started in, or the task's refs were deleted."

@@ -9,11 +9,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from pibridge.change import Base, Change
 from pibridge.repo import pruning, trees
 from pibridge.repo.checkout import Checkout, own_dir
 from pibridge.repo.git import Git
 from pibridge.system import files, paths
-from pibridge.task import Base, Change, result_ref
+from pibridge.task import result_ref
 
 _MERGES = "refs/pibridge-landings"
 _NAMESPACES = ("refs/pibridge", "refs/pibridge-attempts", _MERGES)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from pibridge.task import FileChange
+from pibridge.change import FileChange
 
 _LITERAL_STAR = "\\*"
 

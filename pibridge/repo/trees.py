@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from pibridge.change import FileChange
 from pibridge.errors import GitError
 from pibridge.repo.git import Git, nul_separated, require_git
 from pibridge.system import files
 from pibridge.system.text import storable
-from pibridge.task import FileChange
 
 SUBMODULE, SYMLINK, EXECUTABLE = "160000", "120000", "100755"
 _CHANGES: dict[str, Literal["added", "deleted", "renamed"]] = {

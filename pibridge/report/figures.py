@@ -1,6 +1,7 @@
 """Times, tokens and prices, written the same way everywhere."""
 
-from pibridge.task import FileChange, Usage
+from pibridge.change import FileChange
+from pibridge.task import Usage
 from pibridge.views import TaskView
 
 

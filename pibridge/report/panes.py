@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from pibridge.change import FileChange
 from pibridge.report import figures, groups, steps, tasks
 from pibridge.report.transcript import Line, Tone
 from pibridge.status import SUCCESS, Status
 from pibridge.system.text import printable
-from pibridge.task import FileChange, Task
+from pibridge.task import Task
 from pibridge.views import GroupView, Subject, TaskView
 
 _SIGNS: dict[str, Tone] = {"+": "added", "-": "removed", "@": "action"}

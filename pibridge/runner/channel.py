@@ -3,11 +3,12 @@
 from contextlib import AbstractContextManager
 from typing import Self
 
+from pibridge.change import Change, Unsaved
 from pibridge.runner.baseline import Baseline
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
 from pibridge.system.background import in_background
-from pibridge.task import Change, Unsaved, Usage
+from pibridge.task import Usage
 from pibridge.workspace.workspace import Workspace
 
 

@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from pibridge.attempt.order import Start
+from pibridge.change import Base
 from pibridge.merge import ledger, receipts
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import as_on_branch, snapshot
 from pibridge.state.live import LiveTask
-from pibridge.task import Base
 
 
 def choose(live: LiveTask, checkout: Checkout, *, rebase: bool) -> Start:

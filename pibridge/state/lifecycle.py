@@ -11,13 +11,13 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
+from pibridge.change import Change, Unsaved
 from pibridge.state import transcript
 from pibridge.state.slots import Slots
 from pibridge.state.store import MergeRecord, Store
 from pibridge.status import LIVE, Status
 from pibridge.task import (
     Attempt,
-    Change,
     Level,
     Outcome,
     Plan,
@@ -27,7 +27,6 @@ from pibridge.task import (
     Rung,
     SuiteResult,
     Task,
-    Unsaved,
     Usage,
     Verdict,
 )

@@ -7,6 +7,7 @@ from typing import Literal, Self, TypeVar
 
 import msgspec
 
+from pibridge.change import Dependency
 from pibridge.errors import StoreError, UsageError
 from pibridge.group import Group, is_group
 from pibridge.state import copies, database
@@ -14,7 +15,8 @@ from pibridge.state.database import Database
 from pibridge.status import LIVE, Status
 from pibridge.system import paths
 from pibridge.system.text import listing
-from pibridge.task import Check, Dependency, Task, Value, Verdict
+from pibridge.task import Check, Task, Verdict
+from pibridge.value import Value
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
 _IS_AMONG = "id IN (SELECT value FROM json_each(?))"

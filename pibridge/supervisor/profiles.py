@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pibridge.config import load_settings
 from pibridge.pi import extras, packages
 from pibridge.profile import Profile
-from pibridge.task import Value
+from pibridge.value import Value
 
 
 class Summary(Value):

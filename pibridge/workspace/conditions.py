@@ -5,7 +5,9 @@ import os
 import re
 from pathlib import Path
 
-from pibridge.task import Dependency, Level, Plan, Value
+from pibridge.change import Dependency
+from pibridge.task import Level, Plan
+from pibridge.value import Value
 from pibridge.workspace import python
 from pibridge.workspace.survey import MOST_FILES_LOOKED_AT, Survey, is_incidental
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
+from pibridge.change import Base
 from pibridge.errors import PibridgeError
 from pibridge.repo.checkout import Checkout
 from pibridge.system.background import in_background, result_of
-from pibridge.task import Base, Plan
+from pibridge.task import Plan
 from pibridge.workspace import pool
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions

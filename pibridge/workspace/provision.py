@@ -16,7 +16,7 @@ import msgspec
 
 from pibridge.repo.worktree import Worktree
 from pibridge.system import files
-from pibridge.task import Value
+from pibridge.value import Value
 from pibridge.workspace import names, overlay
 from pibridge.workspace.mirror import Mirror, Pass
 from pibridge.workspace.survey import Survey, files_of, is_incidental

@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from pibridge.change import Base
 from pibridge.errors import SetupError
 from pibridge.repo import snapshot, trees
 from pibridge.repo.git import nul_separated
 from pibridge.repo.worktree import Worktree
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor, storable, tail, uncoloured
-from pibridge.task import Base, Check, Plan, Verdict
+from pibridge.task import Check, Plan, Verdict
 from pibridge.workspace import (
     commands,
     git_dir,

@@ -8,12 +8,12 @@ import pytest
 from harness import FIX, FIXED, WRONG, Gate, until
 from msgspec.structs import replace
 
+from pibridge.change import Unsaved
 from pibridge.demo.model import bash, write
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system.files import disk_use
-from pibridge.task import Unsaved
 
 
 @pytest.mark.real_pi

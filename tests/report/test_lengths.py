@@ -5,20 +5,10 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pibridge.change import Base, Change, FileChange
 from pibridge.report import replies, steps, tables
 from pibridge.status import Status
-from pibridge.task import (
-    Attempt,
-    Base,
-    Change,
-    Check,
-    FileChange,
-    Plan,
-    Request,
-    Run,
-    Task,
-    Verdict,
-)
+from pibridge.task import Attempt, Check, Plan, Request, Run, Task, Verdict
 from pibridge.views import TaskView
 
 texts = st.builds(
