@@ -16,6 +16,11 @@ class FileChange(Value):
     removed: int | None
     old_path: str | None = None
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """Both ends of a rename."""
+        return (self.old_path, self.path) if self.old_path else (self.path,)
+
 
 class Base(Value):
     """A snapshot of the checkout, and the number of the last merge that it includes."""
@@ -50,6 +55,10 @@ class Change(Value):
     conflicted: tuple[str, ...] = ()  # files that were handed to the worker with conflict markers
     dependencies: tuple[Dependency, ...] = ()
 
+    @property
+    def paths(self) -> set[str]:
+        return {path for file in self.files for path in file.paths}
+
 
 class Unsaved(Value):
     """Where a worker's edits lie until they are in a ref."""
@@ -57,3 +66,35 @@ class Unsaved(Value):
     worktree: str
     base: Base
     conflicted: tuple[str, ...] = ()
+
+
+class Part(Value):
+    """What one `merge` takes of a task, if that is not its change as it stands."""
+
+    change: Change
+    rest: tuple[str, ...] = ()  # the files that it leaves in the task's ref
+
+
+class Place(Value):
+    """A checkout, and the branch that a task is for."""
+
+    root: str
+    branch: str | None
+    spellings: tuple[str, ...] = ()
+
+
+class Made(Value):
+    commit: str
+    subject: str
+    tasks: tuple[str, ...]
+
+
+class Commits(Value):
+    """What `commit` was asked for and, once it is done, what it made."""
+
+    tasks: tuple[str, ...]
+    message: str | None = None  # for one commit of them all
+    branch: str | None = None  # a new one
+    made: tuple[Made, ...] = ()
+    notes: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()  # tasks that have no verify command

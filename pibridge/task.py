@@ -4,8 +4,9 @@ import os
 from typing import Literal, NamedTuple
 
 from msgspec import field
+from msgspec.structs import asdict, replace
 
-from pibridge.change import Change, FileChange, Unsaved
+from pibridge.change import Change, Commits, FileChange, Part, Place, Unsaved
 from pibridge.errors import UsageError
 from pibridge.status import LIVE, Status
 from pibridge.value import Value
@@ -14,11 +15,12 @@ Mode = Literal["implement", "explore"]
 MergeMode = Literal["apply", "commit", "hold"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
-Job = Literal["work", "merge", "undo"]
+Job = Literal["work", "merge", "undo", "commit"]
 Reader = Literal["cli", "mcp"]
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
 MAX_REWORK = 3
+SIDE_JOBS = ("undo", "commit")  # if one is refused, the task keeps its status
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
@@ -98,6 +100,13 @@ class Plan(Value):
     @property
     def has_worktree(self) -> bool:
         return self.mode == "implement" or self.throwaway
+
+    @property
+    def place(self) -> Place:
+        return Place(self.root, self.branch, self.spellings)
+
+    def at(self, place: Place | None) -> "Plan":
+        return replace(self, **asdict(place)) if place else self
 
 
 class Usage(Value):
@@ -198,7 +207,7 @@ class Membership(Value):
 
 
 class Run(Value):
-    """One runner's turn at a task: the dispatch, a `continue`, a `merge` or an `undo`."""
+    """One runner's turn at a task: the dispatch, or a `continue`, `merge`, `undo` or `commit`."""
 
     job: Job
     mark: str  # set in the environment of every process that the run starts for the task
@@ -209,10 +218,15 @@ class Run(Value):
     pid: int | None = None
     launched: float | None = None  # set until the runner holds the task's lock
     before: Status | None = None
-    failure: Outcome | None = None  # how the task ended last time, for a worker that continues it
+    failure: Outcome | None = None  # how the task ended last time
     environment: str | None = None  # a digest, set as it joins the merge queue
     grouped: bool = False  # it was asked of the task's group, whose runner starts it
     rung: Rung | None = None  # where its rework loop stood when it was parked
+    part: Part | None = None
+    moved: tuple[Place, Place] | None = None  # by `merge --here`: from where, and to where
+    paths: tuple[str, ...] = ()  # the only ones that `undo` is to take back
+    commits: Commits | None = None
+    is_done: bool = False  # for a job that leaves the task's status as it was
 
 
 class Task(Value):
@@ -227,7 +241,7 @@ class Task(Value):
     seconds: float = 0.0  # the time that ended runs took
     ended: float | None = None
     attempts: tuple[Attempt, ...] = ()
-    change: Change | None = None
+    change: Change | None = None  # of its latest round
     unsaved: Unsaved | None = None
     verdict: Verdict | None = None
     passed_before: bool | None = None
@@ -239,7 +253,7 @@ class Task(Value):
     outputs: tuple[str, ...] = ()
     sandboxed: bool | None = None
     workspace: Level | None = None
-    commit: str | None = None  # made by merge=commit
+    commit: str | None = None  # the last that pibridge made of it
     times_merged: int = field(default=0, name="landed")  # a follow-up is merged on its own
     reported: int = 0  # characters about this task that went to hosts
     unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
@@ -247,6 +261,13 @@ class Task(Value):
     suite: SuiteResult | None = None
     member: Membership | None = None
     told: tuple[Reader, ...] = ()  # those who know how this run ended
+    earlier: Change | None = None  # the rounds that were merged before the latest began
+    whole: Change | None = None  # those and the latest, as one
+    is_round_merged: bool = False  # but for `left_out`. An older release has only the status
+    left_out: tuple[str, ...] = ()  # files of its result that were not merged, or were taken back
+    gone: tuple[str, ...] = ()  # merged files that the checkout had lost when this run began
+    taken_back: tuple[tuple[str, int], ...] = ()  # a file, and how many of its merges do not count
+    commit_branch: str | None = None  # the new branch that `commit` is on
 
     @property
     def live(self) -> bool:
@@ -269,6 +290,17 @@ class Task(Value):
     @property
     def asks(self) -> bool:
         return self.status is Status.NEEDS_INPUT
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether its last run was an undo or a commit that came to nothing."""
+        is_done = self.run.is_done or (self.run.job, self.status) == ("undo", Status.UNDONE)
+        return self.run.job in SIDE_JOBS and not self.live and not is_done
+
+    @property
+    def own_reason(self) -> str:
+        """The reason for its status, which that of a refusal hides."""
+        return self.run.failure.reason if self.was_refused and self.run.failure else self.reason
 
     @property
     def check(self) -> Check | None:
@@ -298,24 +330,49 @@ class Task(Value):
         return sum((attempt.usage for attempt in self.attempts), Usage())
 
     @property
+    def result(self) -> Change | None:
+        """What its ref holds: all its rounds."""
+        return self.whole or self.change or self.earlier
+
+    @property
+    def landing(self) -> Change | None:
+        """What this run is to merge."""
+        return self.run.part.change if self.run.part else self.change
+
+    @property
     def files(self) -> tuple[FileChange, ...]:
-        return self.change.files if self.change else ()
+        return self.result.files if self.result else ()
+
+    @property
+    def has_open_round(self) -> bool:
+        """Whether its latest round has changes, and none of them has been merged."""
+        is_merged = self.is_round_merged or self.status is Status.MERGED
+        return bool(self.change and self.change.files) and not is_merged
 
     @property
     def worker_finished(self) -> bool:
         """Whether what is left to do is to verify and to merge."""
         finished = (Status.VERIFIED, Status.SETUP_FAILED)
-        return bool(self.files and self.attempts[-1].status in finished)
+        return bool(self.change and self.change.files and self.attempts[-1].status in finished)
+
+    @property
+    def is_held_and_passed(self) -> bool:
+        was_merged = (self.run.before if self.live else self.status) is Status.UNDONE
+        return self.has_open_round and (was_merged or self.attempts[-1].status is Status.VERIFIED)
+
+    @property
+    def was_merged_otherwise(self) -> bool:
+        """Whether its last run tried a part of it, or another place. That may fail, and it not."""
+        return bool(self.run.part or self.run.moved)
 
     @property
     def unmerged(self) -> bool:
         """Whether the task holds work that is in neither the checkout nor the bin."""
-        has_work = bool(self.files or self.unsaved)
-        return has_work and self.status not in (Status.MERGED, Status.DISCARDED)
+        has_work = bool(self.has_open_round or self.unsaved or self.left_out or self.gone)
+        return has_work and self.status is not Status.DISCARDED
 
     def protects(self, file: FileChange) -> bool:
-        protected = self.change.protected if self.change else ()
-        return file.path in protected or file.old_path in protected
+        return bool(self.result and set(file.paths).intersection(self.result.protected))
 
     def elapsed(self, now: float) -> float:
         return self.seconds + (now - self.resumed if self.live else 0.0)

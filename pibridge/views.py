@@ -1,6 +1,7 @@
 """Tasks and groups as their readers see them."""
 
 from collections.abc import Iterable, Sequence
+from typing import Literal
 
 from pibridge.group import Group
 from pibridge.status import FAILED, HELD, Status
@@ -18,6 +19,14 @@ class Progress(Value):
     position: int | None = None  # in the queue that it waits in; 1 is next
 
 
+class Presence(Value):
+    """What has become of the changes that a task merged."""
+
+    state: Literal["uncommitted", "edited", "committed", "partly_gone", "gone", "unknown"]
+    gone: tuple[str, ...] = ()
+    is_elsewhere: bool = False  # the checkout is on another branch than the task is for
+
+
 class TaskView(Value):
     """A task as its readers see it."""
 
@@ -25,6 +34,7 @@ class TaskView(Value):
     progress: Progress = Progress()
     kept_in: str | None = None  # where its edits are, if they are in no ref
     is_stopped: bool = False  # its runner, as by SIGSTOP
+    presence: Presence | None = None  # looked up only for a report
 
     @property
     def id(self) -> str:
@@ -52,8 +62,9 @@ class TaskView(Value):
 
     @property
     def needs_attention(self) -> bool:
-        """Whether it waits for a person. Whoever cancelled a task has dealt with it."""
-        return self.is_stopped or self.task.status in _WAITS_FOR_A_PERSON
+        """Whether it waits for a person. Whoever cancelled or committed it has dealt with it."""
+        task = self.task
+        return self.is_stopped or (task.status in _WAITS_FOR_A_PERSON and not task.commit_branch)
 
 
 class GroupView(Value):

@@ -8,6 +8,7 @@ from harness import World
 from hypothesis import HealthCheck, settings
 from preloaded import preloaded
 from programs import link_programs, link_quick_programs, provide_pi
+from review_kit import LINES
 
 settings.register_profile(
     "seeded",
@@ -115,3 +116,11 @@ def in_process(world, monkeypatch):
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture
+def reviewer(world):
+    """A user who can commit, with a file that has room for several tasks."""
+    world.name_the_user()
+    world.commit({"big.txt": LINES})
+    return world

@@ -1,5 +1,6 @@
 """pibridge on a pseudo-terminal."""
 
+import fcntl
 import os
 import pty
 import select
@@ -14,7 +15,15 @@ from pibridge.system.text import uncoloured
 
 
 class Terminal:
-    def __init__(self, world, *arguments, env=None, size=(40, 400)):
+    def __init__(self, world, *arguments, env=None, size=(40, 400), has_jobs=False):
+        """With `has_jobs`, Ctrl-C becomes a signal, and a shell can control jobs."""
+
+        def prepare():
+            # Tests that run in the background would pass on their deafness to Ctrl-C.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            if has_jobs:
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
         self.side, inner = pty.openpty()
         termios.tcsetwinsize(inner, size)
         self.process = subprocess.Popen(
@@ -25,8 +34,7 @@ class Terminal:
             stdout=inner,
             stderr=inner,
             start_new_session=True,
-            # Tests that run in the background would pass on their deafness to Ctrl-C.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            preexec_fn=prepare,
         )
         os.close(inner)
         self.raw, self.deadline = b"", time.monotonic() + 120

@@ -14,7 +14,8 @@ from pibridge.system.text import printable
 
 _NOWHERE = "The current directory has been deleted. Change to one that exists."
 _MODULES = {
-    "tasks": ("exec", "result", "continue", "steer", "cancel", "merge", "undo"),
+    "tasks": ("exec", "result", "continue", "steer", "cancel"),
+    "merging": ("merge", "undo", "commit", "try"),
     "listing": ("status",),
     "review": ("diff", "log", "stats"),
     "watch": ("watch",),

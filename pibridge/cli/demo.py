@@ -9,6 +9,7 @@ import click
 from pibridge.cli import output, waiting
 from pibridge.errors import Refused
 from pibridge.report import replies, steps, tasks
+from pibridge.supervisor import reading
 from pibridge.views import GroupView, tasks_of
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def _play(stage: "Stage", number: int, scene: "Scene") -> list[str]:
     output.show(click.style(f"\n{number}. {scene.title}", bold=True) + f"\n   {scene.story}\n")
     subjects = waiting.follow([one.id for one in stage.start_scene(scene)], None, quiet=True)
     for subject in subjects:
+        (subject,) = reading.with_presence([subject], just_merged=True)
         report = replies.report(subject, steps.CLI, time.time(), tasks.FAILURE_CHARACTERS)
         # The next step leads nowhere once the demo has ended.
         lines = output.with_coloured_status(report.partition("\nNext: ")[0], subject)

@@ -103,3 +103,6 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 wait = click.option("--wait", type=DURATION, help="Wait at most this long, such as 90s or 5m.")
 detach = click.option("--async", "detach", is_flag=True, help="Return at once; the task goes on.")
 everywhere = click.option("--all", "everywhere", is_flag=True, help="Every repository's tasks.")
+edit_tests = click.option(
+    "--edit-tests", is_flag=True, help="Accept edits to existing tests and their configuration."
+)

@@ -45,7 +45,7 @@ def diff_command(
         data.task_data(view, time.time())
         | {
             "diff": diffs.patch(view, within, attempt, stat)
-            if view.task.change or not is_group
+            if view.task.result or not is_group
             else ""
         }
         for view in subject.members

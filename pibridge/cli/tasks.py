@@ -9,20 +9,9 @@ from pibridge.cli import options, output, waiting
 from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
 from pibridge.runner.spare import forked
-from pibridge.supervisor import control, dispatch
+from pibridge.supervisor import control, dispatch, reading
 from pibridge.task import MergeMode, Mode, Request, Thinking
 from pibridge.views import Subject, TaskView, tasks_of
-
-_EDIT_TESTS = "Accept edits to existing tests and their configuration."
-
-
-def _see_through(started: Subject, detach: bool, wait: float | None, as_json: bool) -> None:
-    if detach and wait is None:
-        output.show_tasks([started], as_json)
-        return
-    subjects = waiting.wait_for([started.id], wait, quiet=as_json)
-    output.show_tasks(subjects, as_json)
-    sys.exit(waiting.exit_status([v for v in tasks_of(subjects) if v.id in started.chosen]))
 
 
 @click.command("exec", cls=Dispatching)
@@ -64,7 +53,7 @@ def _see_through(started: Subject, detach: bool, wait: float | None, as_json: bo
     default="apply",
     help="Default: apply, as uncommitted edits.",
 )
-@click.option("--edit-tests", is_flag=True, help=_EDIT_TESTS)
+@options.edit_tests
 @click.option("--after", multiple=True, type=TASK_ID, help="A task or group to be merged first.")
 @click.option("--profile", metavar="NAME", help="Extra tools; see `pibridge profiles`.")
 @click.option("--max-cost", type=float, metavar="USD", help="Stop once it has cost more in all.")
@@ -95,7 +84,7 @@ def exec_command(
             started: Subject = dispatch.execute_each(request, items, spare)
         else:
             started = dispatch.execute(request, spare)
-    _see_through(started, detach, wait, as_json)
+    waiting.see_through(started, detach, wait, as_json)
 
 
 @click.command("result")
@@ -104,7 +93,7 @@ def exec_command(
 @options.as_json
 def result_command(ids: tuple[str, ...], wait: float | None, as_json: bool) -> None:
     """Report on tasks or groups as they stand, or once they have ended."""
-    subjects = waiting.wait_for(ids, wait or 0, quiet=as_json)
+    subjects = reading.with_presence(waiting.wait_for(ids, wait or 0, quiet=as_json))
     output.show_tasks(subjects, as_json, as_list=len(ids) > 1, is_poll=wait is not None)
     sys.exit(waiting.exit_status(tasks_of(subjects)))
 
@@ -122,40 +111,7 @@ def continue_command(
     """Follow up an ended task, or a group's failed and paused members."""
     with forked() as spare:
         started = dispatch.resume(task_id, message, model, spare)
-    _see_through(started, detach, wait, as_json)
-
-
-@click.command("merge", cls=Dispatching)
-@options.task_id
-@click.option("--verify", metavar="CMD", help="Verify with this, in place of the task's own.")
-@click.option("--edit-tests", is_flag=True, help=_EDIT_TESTS)
-@options.detach
-@options.wait
-@options.as_json
-def merge_command(
-    task_id: str,
-    verify: str | None,
-    edit_tests: bool,
-    detach: bool,
-    wait: float | None,
-    as_json: bool,
-) -> None:
-    """Verify an ended task, or a group's held members, with the checkout, and merge."""
-    with forked() as spare:
-        started = dispatch.merge(task_id, verify, edit_tests, spare)
-    _see_through(started, detach, wait, as_json)
-
-
-@click.command("undo")
-@options.task_id
-@options.as_json
-def undo_command(task_id: str, as_json: bool) -> None:
-    """Take a merged task or group back out, keeping later edits."""
-    with forked() as spare:
-        started = dispatch.undo(task_id, spare)
-    (subject,) = waiting.wait_for([started.id], None, quiet=as_json)
-    output.show_tasks([control.require_undone(subject)], as_json)
-    sys.exit(subject.live)
+    waiting.see_through(started, detach, wait, as_json)
 
 
 @click.command("steer")
@@ -178,5 +134,5 @@ def steer_command(task_id: str, message: str, as_json: bool) -> None:
 def cancel_command(task_id: str, discard: bool, as_json: bool) -> None:
     """Stop a task or a group. Its changes so far are kept."""
     subject = control.cancel(task_id, discard)
-    output.show_tasks([subject], as_json)
+    output.show_tasks(reading.with_presence([subject]), as_json)
     sys.exit(subject.live)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import click
 
+from pibridge.cli import output
 from pibridge.report import figures, groups
 from pibridge.status import SUCCESS, Status
 from pibridge.supervisor import reading
@@ -23,6 +24,16 @@ _MOST_AT_WORK = 10
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 Progress = Callable[[Sequence[Subject]], None]
+
+
+def see_through(started: Subject, detach: bool, wait: float | None, as_json: bool) -> None:
+    """Report on a run that has just been asked for, and exit with its status."""
+    if detach and wait is None:
+        output.show_tasks([started], as_json)
+        return
+    subjects = wait_for([started.id], wait, quiet=as_json)
+    output.show_tasks(reading.with_presence(subjects, just_merged=bool(started.chosen)), as_json)
+    sys.exit(exit_status([view for view in tasks_of(subjects) if view.id in started.chosen]))
 
 
 def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Subject]:

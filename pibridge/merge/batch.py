@@ -2,14 +2,14 @@
 
 import itertools
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from pibridge.change import Change
 from pibridge.group import MAX_ITEMS
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.task import Check, Outcome, Task
+from pibridge.task import SIDE_JOBS, Check, Outcome, Task
 
 LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5
@@ -60,9 +60,9 @@ def may_join(head: Task, other: Task) -> bool:
     """Whether a waiting task can be verified and merged in the head's batch."""
     return (
         other.id != head.id
-        and other.run.job != "undo"
+        and other.run.job not in SIDE_JOBS
         and other.request.merge != "commit"
-        and bool(other.change and not other.change.conflicted)
+        and bool(other.landing and not other.landing.conflicted)
         and (other.plan.branch, other.plan.exclude) == (head.plan.branch, head.plan.exclude)
         and (other.plan.setup, other.plan.setup_inputs) == (head.plan.setup, head.plan.setup_inputs)
         and (other.is_parked or other.run.environment == head.run.environment)
@@ -135,11 +135,14 @@ def _shares(members: Sequence[Member], passed: dict[Requirement, Outcome]) -> li
     return [share(member.task) for member in members]
 
 
-def remarks(task: Task) -> list[str]:
-    """What a reader must know about the check that a merge used."""
+def remarks(task: Task) -> Iterator[str]:
+    """What a reader must know about the check that a merge used, and where it went."""
     own, used = task.plan.check, task.check
     if not used:
-        return ["It has no verify command, so its own change was not checked."]
-    if own and own.command != used.command:
-        return [f"The verify command was replaced for this merge; its own is `{own.command}`."]
-    return []
+        yield "It has no verify command, so its own change was not checked."
+    elif own and own.command != used.command:
+        yield f"The verify command was replaced for this merge; its own is `{own.command}`."
+    if task.run.moved and task.times_merged:
+        before = task.run.moved[0]
+        where = f"on {before.branch}" if before.root == task.plan.root else f"in {before.root}"
+        yield f"What it merged earlier {where} stays there."

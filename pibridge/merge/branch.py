@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import GitError, Refused
-from pibridge.repo import refs, trees
+from pibridge.repo import refs, traces, trees
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import Git
 from pibridge.repo.snapshot import copy_index
+from pibridge.repo.traces import Trace
 from pibridge.system import files
 from pibridge.system.text import listing
 
 
 class Commit(NamedTuple):
-    """A commit that exists, but is not yet on the branch."""
+    """A commit that exists, but is not yet on the branch. It may be the last of several."""
 
     id: str
-    parent: str | None
-    base: str  # the task's base and result trees, from which the new index is made
+    parent: str | None  # where the branch is now
+    base: str  # the trees before and after the change, from which the new index is made
     result: str
     branch: str | None = None  # or a detached HEAD. The journals of older releases name none
+    is_new: bool = False  # the branch is yet to be made, and HEAD and the index stay as they are
 
 
 class PendingCommit(NamedTuple):
@@ -55,21 +58,27 @@ class PendingCommit(NamedTuple):
 
     def stage(self) -> None:
         """Make an index with the change in it. The old one would now stage its revert."""
+        commit, git = self.commit, self.checkout.git
+        git.require_objects(commit.id, *([f"^{commit.parent}"] if commit.parent else []))
+        if commit.is_new:
+            return refs.keep(self.checkout, commit.id, self._ref)
         copy_index(self._index, self.folder / "seen")
         copy_index(self.folder / "seen", self._new_index)
-        git = self.checkout.git.with_index(self._new_index)
-        staged = git.write_tree()
-        merged = trees.merge(self.checkout.git, self.commit.base, staged, self.commit.result)
-        if merged.conflicts:
+        in_index = git.with_index(self._new_index)
+        staged = in_index.write_tree()
+        try:
+            tree = _with_change(git, staged, commit)
+        except Refused:
             self._new_index.unlink(missing_ok=True)
-            raise Refused(f"The change clashes with what is staged in {listing(merged.conflicts)}.")
-        git.require_whole(self.commit.id)
-        refs.keep(self.checkout, git.whole_commit(merged.tree, self.commit.id, "index"), self._ref)
-        changes = trees.deltas(git, staged, merged.tree)
-        trees.put_in_index(git, {change.path: change.new for change in changes}, like=staged)
+            raise
+        refs.keep(self.checkout, git.whole_commit(tree, commit.id, "index"), self._ref)
+        changes = trees.deltas(git, staged, tree)
+        trees.put_in_index(in_index, {change.path: change.new for change in changes}, like=staged)
 
     def lock_index(self) -> bool:
         """Take git's own lock. Ours is a link to the new index, so recovery can recognise it."""
+        if self.commit.is_new:
+            return True
         try:
             os.link(self._new_index, self._lock)
         except FileExistsError:
@@ -83,19 +92,20 @@ class PendingCommit(NamedTuple):
         subject = self.checkout.git.text(
             "show", "-s", "--no-show-signature", "--format=%s", self.commit.id
         )
+        is_new, branch = self.commit.is_new, self.commit.branch
         # `git switch -c` needs no index, so our lock on that does not hold it back.
-        if self.checkout.branch() != self.commit.branch:
-            raise Refused("The checkout went to another branch during the merge. Switch back.")
-        swap = ("--no-deref", self._branch, self.commit.id, self.commit.parent or "")
+        if not is_new and self.checkout.branch() != branch:
+            raise Refused("The checkout went to another branch meanwhile. Switch back.")
+        old = "" if is_new else self.commit.parent or ""
+        swap = ("--no-deref", self._branch, self.commit.id, old)
         try:
             self.checkout.git.run("update-ref", "-m", f"commit (pibridge): {subject}", *swap)
-        except GitError:
-            raise Refused("The branch moved during the merge.") from None
+        except GitError as error:
+            raise Refused(str(error) if is_new else "The branch moved meanwhile.") from None
 
     def is_on_branch(self) -> bool:
-        git, ancestry = self.checkout.git, ("merge-base", "--is-ancestor", self.commit.id)
         tips = {self._branch, "HEAD"}  # since a crash, the branch may have been left or renamed
-        return any(not git.run(*ancestry, tip, accept=(0, 1, 128)).returncode for tip in tips)
+        return any(self.checkout.descends(tip, self.commit.id) for tip in tips)
 
     def publish_index(self) -> None:
         if self._holds_lock():
@@ -117,3 +127,23 @@ class PendingCommit(NamedTuple):
     def _holds_lock(self) -> bool:
         both = self._lock.exists() and self._new_index.exists()
         return both and self._lock.samefile(self._new_index)
+
+
+def _with_change(git: Git, staged: str, commit: Commit) -> str:
+    """A file that is staged with the change in it, and with the user's edits to that, stays."""
+    merged = trees.merge(git, commit.base, staged, commit.result)
+    clashing = [
+        d for d in trees.deltas(git, commit.base, commit.result) if d.path in merged.conflicts
+    ]
+    if clashing:
+        found = traces.find(git, [[delta] for delta in clashing], trees.entries(git, staged))
+        has_it = {
+            d.path: d.old for d, t in zip(clashing, found, strict=True) if t is not Trace.GONE
+        }
+        merged = trees.merge(git, commit.base, staged, trees.edited(git, commit.result, has_it))
+    if merged.conflicts:
+        raise Refused(
+            f"The change clashes with what is staged in {listing(merged.conflicts)}. "
+            "Commit or unstage that first."
+        )
+    return merged.tree

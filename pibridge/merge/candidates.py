@@ -23,7 +23,7 @@ from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.leasing import leased
 from pibridge.workspace.survey import survey
 
-_IN_THE_QUEUE, _PUT_BACK = "in the merge queue", "with protected files put back"
+_PUT_BACK = "with protected files put back"
 
 
 def verdict_still_holds(merger: Merger) -> bool:
@@ -37,15 +37,15 @@ def verdict_still_holds(merger: Merger) -> bool:
 
 
 @contextmanager
-def checks(merger: Merger, now: str) -> Iterator["CandidateChecks"]:
-    """For candidates that are built on `now`, the checkout's snapshot."""
+def checks(merger: Merger, now: str, branch: str | None) -> Iterator["CandidateChecks"]:
+    """For candidates that are built on `now`: the checkout's snapshot, or the tree of HEAD."""
     live, checkout = merger.live, merger.checkout
     with ExitStack() as stack:
 
         @functools.cache
         def lease_checker() -> Checker:
             base = Base(checkout.git.whole_commit(now, checkout.head(), "pibridge base"), now)
-            plan = replace(live.task.plan, check=live.task.check)
+            plan = replace(live.task.plan, check=live.task.check, branch=branch)
             observer = Observer(live.raise_if_cancelled, live.progress)
             lease = leased(checkout, plan, base, _conditions(merger), observer)
             return Checker(stack.enter_context(lease), live.store, live.log)
@@ -63,6 +63,7 @@ class CandidateChecks:
     def __init__(self, merger: Merger, now: str, lease_checker: Callable[[], Checker]) -> None:
         """`lease_checker` takes a worktree once; with no check, none is needed."""
         self.merger, self._now, self.lease_checker = merger, now, lease_checker
+        self._occasion = "for a commit" if merger.task.run.commits else "in the merge queue"
         self._suite_runs: dict[tuple[str, Check], list[SuiteRun]] = {}
 
     def requirements(self, members: Sequence[Member]) -> list[Requirement]:
@@ -84,9 +85,11 @@ class CandidateChecks:
             return Outcome(Status.SETUP_FAILED, str(error))  # the command may be a rider's
 
     def verdict(
-        self, members: Sequence[Member], tree: str, check: Check, occasion: str = _IN_THE_QUEUE
+        self, members: Sequence[Member], tree: str, check: Check, occasion: str = ""
     ) -> Verdict:
-        return self.lease_checker().verdict(tree, check, occasion, _since(members))
+        return self.lease_checker().verdict(
+            tree, check, occasion or self._occasion, _since(members)
+        )
 
     def merged_since(self, members: Sequence[Member]) -> list[MergeRecord]:
         """What was merged after the oldest of these tasks first started."""
@@ -116,7 +119,7 @@ class CandidateChecks:
         return Outcome(Status.VERIFIED, notes=(excuse,))
 
     def _by_suite(self, members: Sequence[Member], suite: Check, is_probe: bool) -> Outcome:
-        outcome = self._compared(members, members[-1].after, suite, is_probe, _IN_THE_QUEUE)
+        outcome = self._compared(members, members[-1].after, suite, is_probe, self._occasion)
         if outcome.status is not Status.VERIFIED:
             return outcome
         if restored := restoring.without_edits_to_tests(self.merger.checkout.git, members, suite):

@@ -1,4 +1,6 @@
-"""`merge=commit`: making one commit of exactly a task's change. `branch` then puts it in place."""
+"""Making a commit as the user, and the one of `merge=commit`. `branch` then puts it in place."""
+
+import re
 
 from pibridge.errors import Refused, Stalled
 from pibridge.merge.batch import Member
@@ -6,6 +8,7 @@ from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
+from pibridge.report import messages
 from pibridge.status import Status
 from pibridge.system import waits
 from pibridge.system.text import listing, one_line
@@ -26,7 +29,7 @@ def prepare(checks: CandidateChecks, head: Member) -> Commit | Outcome | None:
     task, checkout = head.task, checks.merger.checkout
     git, parent = checkout.git, checkout.head()
     base, result = head.change.base.tree, head.change.tree
-    committed = git.text("rev-parse", f"{parent}^{{tree}}") if parent else git.text("mktree")
+    committed = checkout.tree_of(parent)
     merged = trees.merge(git, base, committed, result)
     if merged.conflicts:
         reason = (
@@ -39,19 +42,30 @@ def prepare(checks: CandidateChecks, head: Member) -> Commit | Outcome | None:
     if task.check and not (verdict := checks.verdict([head], merged.tree, task.check)).passed:
         reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
         return Outcome(Status.BLOCKED, reason, verdict)
-    message = f"{task.title}\n\npibridge task {task.id}"
-    commit = _as_the_user(checkout, merged.tree, parent, message)
+    message = f"{messages.subject(task)}\n\npibridge task {task.id}\n"
+    commit = as_the_user(checkout, merged.tree, parent, message)
     return Commit(commit, parent, base, result, task.plan.branch)
 
 
-def _as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
+def identity(checkout: Checkout) -> dict[str, str]:
+    """The user's, as variables. Their settings may choose it by the path of the checkout."""
+    found: dict[str, str] = {}
+    for role in ("GIT_AUTHOR", "GIT_COMMITTER"):
+        said = checkout.git.text("var", f"{role}_IDENT", accept=(0, 128))
+        if not (named := re.match(r"(.*) <(.*)>", said)):
+            raise Refused("git does not know who you are. It needs user.name and user.email.")
+        found |= {f"{role}_NAME": named[1], f"{role}_EMAIL": named[2]}
+    return found
+
+
+def as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
     """A commit with the user's identity, signed if they sign. No hook runs."""
     git = checkout.git.using(**_NO_WAY_TO_PROMPT)
     signs = git.text("config", "--type=bool", "commit.gpgsign", accept=(0, 1)) == "true"
-    options = [*(["-p", parent] if parent else []), *(["-S"] if signs else []), "-m", message]
+    options = [*(["-p", parent] if parent else []), *(["-S"] if signs else [])]
     try:
         with waits.on_behalf_of(waits.waiter()._replace(patience=_SIGNING_SECONDS)):
-            done = git.run("commit-tree", *options, tree, accept=range(256))
+            done = git.run("commit-tree", *options, tree, input=message.encode(), accept=range(256))
     except Stalled:
         raise Refused("Signing the commit waits for a prompt. Unlock the key first.") from None
     if done.returncode:

@@ -1,4 +1,4 @@
-"""Waiting for a turn at a checkout. Merges and undos stand in the same line."""
+"""Waiting for a turn at a checkout. Merges, undos and commits stand in the same line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -27,8 +27,8 @@ class Merger(NamedTuple):
 
     @property
     def change(self) -> Change:
-        assert self.task.change, "only a task with a change joins the queue"
-        return self.task.change
+        assert self.task.landing, "only a task with a change joins the queue"
+        return self.task.landing
 
 
 @contextmanager

@@ -116,7 +116,7 @@ def _verify_and_merge(merger: Merger, left_out: Container[str]) -> Outcome:
             return Outcome(Status.CONFLICT, clash)
         head = Member(merger.task, change, now, merged.tree)
         members = _stacked(merger, [head], _riders(merger, left_out))
-        with candidates.checks(merger, now) as checks:
+        with candidates.checks(merger, now, merger.task.plan.branch) as checks:
             members, outcomes = batch.sift(members, checks, lambda rest: _restacked(merger, rest))
             if outcomes[0].status is not Status.VERIFIED:
                 return blame.explain(checks, head, outcomes[0])
@@ -139,11 +139,11 @@ def _riders(merger: Merger, left_out: Container[str]) -> list[Task]:
 def _stacked(merger: Merger, members: list[Member], more: Iterable[Task]) -> list[Member]:
     """With more tasks, each merged onto the one before, but for those whose lines clash."""
     for task in more:
-        assert task.change
-        top = members[-1].after
-        merged = trees.merge(merger.checkout.git, task.change.base.tree, top, task.change.tree)
+        change, top = task.landing, members[-1].after
+        assert change
+        merged = trees.merge(merger.checkout.git, change.base.tree, top, change.tree)
         if not merged.conflicts:
-            members.append(Member(task, task.change, top, merged.tree))
+            members.append(Member(task, change, top, merged.tree))
     return members
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from pibridge.change import Commits
 from pibridge.merge import journal, ledger
 from pibridge.merge.branch import Commit
 from pibridge.repo.checkout import Checkout
@@ -24,7 +25,7 @@ from pibridge.value import Value
 
 
 class Item(Value):
-    """What a write means for one task. Without `merge`, the task was undone."""
+    """What a write means for one task. With no `merge` or `commits`, the task was undone."""
 
     task: str
     mark: str
@@ -33,6 +34,8 @@ class Item(Value):
     notes: tuple[str, ...] = ()
     commit: str | None = None
     suite: SuiteResult | None = None
+    commits: Commits | None = None
+    paths: tuple[str, ...] = ()  # the only ones that were undone
 
 
 class _Receipt(Value):
@@ -72,7 +75,7 @@ def _tell(store: Store, checkout: Checkout, closed: journal.Closed) -> None:
     written = receipt.items if closed.is_written else ()
     ledger.add(checkout, receipt.store, {item.mark: item.merge for item in written if item.merge})
     for item in written:
-        if not item.merge:
+        if not (item.merge or item.commits or item.paths):
             ledger.drop(checkout, receipt.store, item.task)
     if is_ours or not closed.is_written or not Path(receipt.store).parent.exists():
         closed.forget()
@@ -86,6 +89,10 @@ def _record(record: Record, item: Item, closed: journal.Closed) -> None:
                 "left as it is, and may hold part of this task's change."
             )
             record.not_merged(None, (note,))
+    elif item.commits:
+        record.committed(item.commit, item.commits)
+    elif item.paths:
+        record.partly_undone(item.paths, item.notes)
     elif not item.merge:
         record.undone(item.notes)
     elif record.task.status is not Status.MERGED:

@@ -40,14 +40,10 @@ def _suspects(git: Git, members: Sequence[Member], check: Check) -> list[Member]
     strictest = replace(bound[0].task.plan, check=check, files=(), protect=tuple(protect))
     doubtful = set(map(storable, Rules(git, now, strictest).examine(candidate).put_back))
     # A test that one member adds is protected from the next.
-    touches = Counter(path for member in members for path in _paths(member))
+    touches = Counter(path for member in members for path in member.change.paths)
     added = (storable(delta.path) for delta in trees.deltas(git, now, candidate) if not delta.old)
     doubtful |= {path for path in added if touches[path] > 1}
     # Git's merge follows a renamed file, so a member may have changed a path that it does not list.
     if doubtful - touches.keys():
         return bound
-    return [member for member in bound if not doubtful.isdisjoint(_paths(member))]
-
-
-def _paths(member: Member) -> set[str]:
-    return {path for file in member.change.files for path in (file.path, file.old_path) if path}
+    return [member for member in bound if not doubtful.isdisjoint(member.change.paths)]

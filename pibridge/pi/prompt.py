@@ -143,6 +143,10 @@ def discarded() -> str:
     return "# A fresh start\nYour earlier changes were discarded, and are not in your directory."
 
 
+def left_out(names: Iterable[str]) -> str:
+    return f"# Not taken\nYour changes to these are not in your directory: {listing(names, 30)}."
+
+
 def reason_for_giving_up(answer: str) -> str | None:
     found = re.search(
         rf"^[\s*_`#>]*{GIVE_UP}[\s*_`]*(.*)", answer[-4000:], re.MULTILINE | re.DOTALL

@@ -17,7 +17,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system import files, paths, waits
-from pibridge.task import Outcome, Rung, Task, result_ref
+from pibridge.task import SIDE_JOBS, Outcome, Rung, Task, result_ref
 from pibridge.workspace import entries
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")
@@ -175,8 +175,8 @@ def _record(store: Store, task: Task, outcome: Outcome, is_settled: bool) -> Non
     record = Record(store, task)
     if not is_settled:
         record.note_unsettled(True)
-    if task.run.job == "undo":
-        record.refuse_undo(outcome.reason)
+    if task.run.job in SIDE_JOBS:
+        record.refuse(outcome.reason)
     elif store.has_message(task.id, "discard"):
         discard(store, task)
     else:
@@ -207,7 +207,7 @@ def discard(store: Store, task: Task) -> None:
     from pibridge.repo import refs
 
     Record(store, task).discard()
-    if task.change and (repository := repository_of(task)):
+    if task.result and (repository := repository_of(task)):
         with suppress(GitError):  # it is no repository any more
             refs.of_repository(repository).set_refs({result_ref(task.id): None})
     paths.task_patch(task.id).unlink(missing_ok=True)

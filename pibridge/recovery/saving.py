@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from pibridge.change import Base, Change
 from pibridge.errors import GitError, PibridgeError, Refused, StoreError
+from pibridge.merge import rounds
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
@@ -29,9 +30,10 @@ def salvage(store: Store, task: Task) -> str | None:
     assert task.unsaved
     try:
         change = _saved(task, task.unsaved.base)
+        whole = rounds.whole(task, change)
     except (PibridgeError, OSError) as error:
         return f"The worker's edits could not be put in git: {error}"
-    Record(store, task).change_saved(change)
+    Record(store, task).change_saved(change, whole)
     return None
 
 
@@ -48,7 +50,7 @@ def try_again(store: Store, task_id: str) -> None:
 
 def make_ready(store: Store, task: Task) -> None:
     """Before an ended task goes on: see that the repository has all of its work, or refuse."""
-    if not (task.unsaved or task.change):
+    if not (task.unsaved or task.change or task.times_merged):
         return
     place = task.unsaved.worktree if task.unsaved else paths.task_patch(task.id)
     kept = f" The worker's edits are kept in {place}." if Path(place).exists() else ""
@@ -60,10 +62,11 @@ def make_ready(store: Store, task: Task) -> None:
     patient = waits.waiter()._replace(patience=max(task.plan.timeout, waits.waiter().patience))
     try:
         checkout = Checkout.at(task.plan.root)
-        if task.unsaved or _has_lost_its_ref(checkout, task):
+        if task.unsaved or _has_lost_its_ref(checkout, task) or rounds.are_missing(task):
             files.private_dir(paths.task_dir(task.id))
             with locked(paths.task_lock(task.id), task.id), waits.on_behalf_of(patient):
                 _bring_back(store, checkout, store.get(task.id))
+                rounds.rebuild(store, checkout, store.get(task.id))
     except StoreError:
         raise
     except (PibridgeError, OSError) as error:
@@ -77,9 +80,9 @@ def _has_lost_its_ref(checkout: Checkout, task: Task) -> bool:
 def _bring_back(store: Store, checkout: Checkout, task: Task) -> None:
     if task.unsaved:
         change = _saved(task, _in_this_clone(checkout, task.unsaved.base))
-        Record(store, task).change_saved(change)
-    elif task.change and _has_lost_its_ref(checkout, task):
-        Record(store, task).change_replaced(_from_patch(checkout, task, task.change))
+        Record(store, task).change_saved(change, rounds.whole(task, change))
+    elif task.result and _has_lost_its_ref(checkout, task):
+        Record(store, task).change_replaced(_from_patch(checkout, task, task.result))
 
 
 def _saved(task: Task, base: Base) -> Change | None:

@@ -71,6 +71,26 @@ class Checkout(NamedTuple):
     def head(self) -> str | None:
         return self.git.resolve("HEAD")
 
+    def head_tree(self) -> str:
+        return self.tree_of(self.head())
+
+    def tree_of(self, commit: str | None) -> str:
+        """Before the first commit, the empty tree."""
+        git = self.git
+        return git.text("rev-parse", f"{commit}^{{tree}}") if commit else git.text("mktree")
+
+    def descends(self, tip: str, ancestor: str) -> bool:
+        ancestry = ("merge-base", "--is-ancestor", ancestor, tip)
+        return not self.git.run(*ancestry, accept=(0, 1, 128)).returncode
+
+    def branch_in_the_way(self, name: str) -> str | None:
+        """The branch that has this name, or that git would have to keep in the same place."""
+        listed = self.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")
+        for other in filter(None, [*listed.split("\n"), self.branch()]):  # which may be unborn
+            if f"{name}/".startswith(f"{other}/") or other.startswith(f"{name}/"):
+                return other
+        return None
+
     def branch(self) -> str | None:
         """The branch being worked on, even while a rebase has detached HEAD from it."""
         name = self.git.text("symbolic-ref", "-q", "HEAD", accept=(0, 1))
@@ -86,7 +106,8 @@ class Checkout(NamedTuple):
         if (current := self.branch()) != branch:
             return (
                 f"The task is for {_branch_name(branch)}, "
-                f"and the checkout is on {_branch_name(current)}. Switch back."
+                f"and the checkout is on {_branch_name(current)}. "
+                "Switch back, or merge it with `--here`."
             )
         watch = Stopwatch()
         while (lock := self.git_dir / "index.lock").exists():

@@ -45,10 +45,10 @@ def save(
 ) -> Change:
     """Keep `tree` as the task's result and, given a number, as that attempt."""
     git = checkout.git
-    commit = git.whole_commit(tree, base.commit, f"{title}\n\npibridge task {task_id}\n")
+    commit = _commit(checkout, task_id, base, tree, title)
     note_owner(checkout.common_dir, task_id)
-    names = [result_ref(task_id), *([attempt_ref(task_id, number)] if number else [])]
-    keep(checkout, commit, *names)
+    lasting = attempt_ref(task_id, number) if number else _aside(task_id, commit)
+    keep(checkout, commit, result_ref(task_id), lasting)
     patch = git.run("diff-tree", "-r", "--binary", "--full-index", base.tree, tree).stdout
     try:
         files.write_atomically(paths.task_patch(task_id), patch)
@@ -57,11 +57,26 @@ def save(
     return Change(base, commit, tree, trees.file_changes(git, base.tree, tree))
 
 
+def save_aside(checkout: Checkout, task_id: str, base: Base, tree: str, title: str) -> Change:
+    """Keep a part of the task's result, which stays as it is."""
+    commit = _commit(checkout, task_id, base, tree, title)
+    keep(checkout, commit, _aside(task_id, commit))
+    return Change(base, commit, tree, trees.file_changes(checkout.git, base.tree, tree))
+
+
+def _commit(checkout: Checkout, task_id: str, base: Base, tree: str, title: str) -> str:
+    return checkout.git.whole_commit(tree, base.commit, f"{title}\n\npibridge task {task_id}\n")
+
+
+def _aside(task_id: str, commit: str) -> str:
+    return f"{_MERGES}/{task_id}/{commit}"
+
+
 def keep_for_undo(checkout: Checkout, task_id: str, base: Base, before: str, after: str) -> None:
     """Keep two trees from being pruned while `undo` may need them."""
     earlier = checkout.git.whole_commit(before, base.commit, "before")
     commit = checkout.git.whole_commit(after, earlier, f"merge of {task_id}")
-    keep(checkout, commit, f"{_MERGES}/{task_id}/{commit}")
+    keep(checkout, commit, _aside(task_id, commit))
 
 
 def note_owner(common_dir: Path, task_id: str) -> None:

@@ -32,5 +32,5 @@ def _fits(part: str, name: str) -> bool:
 
 def outside(scope: Sequence[str], changes: Iterable[FileChange]) -> list[str]:
     """Both ends of a rename count."""
-    paths = (path for change in changes for path in (change.old_path, change.path) if path)
+    paths = (path for change in changes for path in change.paths)
     return [path for path in paths if scope and not any(admits(entry, path) for entry in scope)]

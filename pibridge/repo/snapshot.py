@@ -59,6 +59,16 @@ def snapshot(checkout: Checkout) -> Snapshot:
     return retried(lambda: _snapshot(checkout))
 
 
+def of_files(checkout: Checkout, names: Iterable[str]) -> dict[str, trees.Blob]:
+    """Some of the checkout's files as a snapshot would have them, without the cost of one."""
+    places = ((name, checkout.root / name) for name in names)
+    real = [(name, path) for name, path in places if path.parent.resolve() == path.parent]
+    with files.scratch() as scratch:
+        git = checkout.git.with_index(scratch / "index").using("index.sparse=false")
+        present = [name for name, path in real if path.is_symlink() or path.is_file()]
+        return trees.entries(git, _write_with(git, present))
+
+
 def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str | None, str]:
     """The commit and the snapshot that there would be had the user not left `branch`."""
     git = checkout.git

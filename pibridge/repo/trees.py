@@ -3,7 +3,8 @@
 import functools
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from pibridge.system import files
 from pibridge.system.text import storable
 
 SUBMODULE, SYMLINK, EXECUTABLE = "160000", "120000", "100755"
+_RAW = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
 _CHANGES: dict[str, Literal["added", "deleted", "renamed"]] = {
     "A": "added",
     "D": "deleted",
@@ -48,8 +50,23 @@ def deltas(git: Git, old: str, new: str) -> list[Delta]:
 
 @functools.lru_cache(maxsize=2)  # evidence, protection and the merge all ask about one pair
 def _deltas(repository: Path, old: str, new: str) -> list[Delta]:
-    options = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
-    return parse(Git(repository).fields("diff-tree", *options, old, new))
+    return parse(Git(repository).fields("diff-tree", *_RAW, old, new))
+
+
+def each_deltas(git: Git, pairs: Sequence[tuple[str, str]]) -> list[list[Delta]]:
+    """The same for many pairs of trees, with one process."""
+    if not pairs:
+        return []
+    question = "".join(f"{old} {new}\n" for old, new in pairs)
+    output = os.fsdecode(git.run("diff-tree", "--stdin", *_RAW, input=question.encode()).stdout)
+    # Git repeats each line of the question, and then answers it.
+    answers = re.findall(r"\w+ \w+\n((?::[^\0]*\0[^\0]*\0)*)", output)
+    return [parse(answer.split("\0")[:-1]) for answer in answers]
+
+
+def entries(git: Git, tree: str) -> dict[str, Blob]:
+    listed = (line.partition("\t") for line in git.fields("ls-tree", "-rz", "--full-tree", tree))
+    return {path: Blob(*facts.split()[::2]) for facts, _, path in listed}
 
 
 def parse(fields: list[str]) -> list[Delta]:

@@ -19,7 +19,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "group": task.group,
         "item": task.member.item if task.member else None,
         "repo": task.plan.root,
-        "ref": result_ref(task.id) if task.change else None,
+        "ref": result_ref(task.id) if task.result else None,
         "kept_in": view.kept_in,
         "answer": task.answer,
         "files": [
@@ -54,6 +54,9 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "sandboxed": task.sandboxed,
         "workspace": task.workspace,
         "commit": task.commit,
+        "commit_branch": task.commit_branch,
+        "left_out": task.left_out,
+        "presence": view.presence.state if view.presence else None,
     }
 
 

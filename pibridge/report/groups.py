@@ -15,6 +15,12 @@ _MOST_FOLDS, _MOST_NOTES, _MOST_NAMES = 10, 4, 6
 _OUTPUT_LINES, _OUTPUT_CHARACTERS = 12, 600
 _NOTE_START = 40  # characters, which say what a note is about
 _BAR = 20
+_PRESENCES = {
+    "gone": "gone from the checkout",
+    "partly_gone": "partly gone from the checkout",
+    "committed": "committed on this branch",
+    "unknown": "merged, and git cannot say if they are still there",
+}
 _ORDER = sorted(Status, key=lambda status: (status not in SUCCESS, status in LIVE))
 
 
@@ -111,8 +117,9 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
     members = [one.task for one in view.members if one.task.status not in FAILED]
     if blind := [task for task in members if tasks.is_blind(task)]:
         yield Part(f"{tasks.BLIND} Found for {_names(blind)}.", weight=20)
-    if edited := [t for t in members if t.status in SUCCESS and t.change and t.change.protected]:
+    if edited := [t for t in members if t.status in SUCCESS and t.result and t.result.protected]:
         yield Part(f"Protected files edited by {_names(edited)}.", weight=4)
+    yield from _presences(view)
     noted: dict[str, dict[str, str]] = {}  # by how they start: each task's own wording
     for task in sorted(members, key=lambda task: -(task.ended or 0)):  # the last is the example
         for note in tasks.remarks(task):
@@ -131,6 +138,20 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
     for fold in _folded(answered, lambda task: task.answer.strip()):
         answer = indented(fold[0].answer.strip())
         yield Part(f"Answer of {_names(fold)} (the worker's own claim):\n{answer}")
+
+
+def _presences(view: GroupView) -> Iterator[Part]:
+    """Merged members that are simply in the checkout go without saying."""
+    for state, words in _PRESENCES.items():
+        if found := [
+            one.task for one in view.members if one.presence and one.presence.state == state
+        ]:
+            yield Part(f"{len(found)} {words}: {_names(found)}", weight=20)
+    if partial := [one.task for one in view.members if one.task.left_out]:
+        yield Part(f"{len(partial)} merged in part: {_names(partial)}", weight=20)
+    for fold in _folded((one.task for one in view.members), lambda task: task.commit_branch):
+        if branch := fold[0].commit_branch:
+            yield Part(f"{len(fold)} committed on the branch {one_line(branch, 100)}.", weight=20)
 
 
 def _folded(members: Iterable[Task], key: Callable[[Task], Hashable]) -> list[list[Task]]:

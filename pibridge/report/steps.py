@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pibridge.status import FELL_SHORT, Status
+from pibridge.system.text import listing
 from pibridge.task import Task
-from pibridge.views import GroupView, TaskView
+from pibridge.views import GroupView, Presence, TaskView
 
 
 class Voice(NamedTuple):
@@ -16,6 +17,8 @@ class Voice(NamedTuple):
     merge: str
     merge_with_verify: str
     merge_with_tests: str
+    merge_here: str
+    commit: str
     resume: str
     resume_with_model: str
     undo: str
@@ -33,6 +36,8 @@ CLI = Voice(
     merge="`pibridge merge {id}`",
     merge_with_verify="`pibridge merge {id} --verify CMD`",
     merge_with_tests="`pibridge merge {id} --edit-tests`",
+    merge_here="`pibridge merge {id} --here`",
+    commit="`pibridge commit {id}`",
     resume="`pibridge continue {id} MESSAGE`",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
     undo="`pibridge undo {id}`",
@@ -46,6 +51,8 @@ MCP = Voice(
     merge="pi_merge",
     merge_with_verify="pi_merge with a verify command",
     merge_with_tests="pi_merge with editTests",
+    merge_here="pi_merge with here",
+    commit="pi_merge with commit",
     resume="pi_continue",
     resume_with_model="pi_continue with another model",
     undo="pi_merge with undo",
@@ -59,6 +66,8 @@ KEYS = Voice(
     merge="key m",
     merge_with_verify="key m",
     merge_with_tests="key m",
+    merge_here="key h",
+    commit="key k",
     resume="key c",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
     undo="key u",
@@ -68,7 +77,6 @@ KEYS = Voice(
 )
 
 _STEPS = {
-    Status.MERGED: "It is in the checkout. Review it with {diff}; {undo} takes it back.",
     Status.VERIFIED: "It is held, as asked. Review it with {diff}, then {merge}.",
     Status.ANSWERED: "Check what matters in the answer; ask more with {resume}.",
     Status.UNVERIFIED: "Nothing was merged. Review it with {diff}, then {merge_with_verify}.",
@@ -96,6 +104,16 @@ _STEPS = {
     Status.UNDONE: "It is out of the checkout. {merge} brings it back.",
     Status.DISCARDED: "Nothing is left to do.",
 }
+_OF_MERGED = {
+    "uncommitted": "{it} is in the checkout. Review it with {diff}; then {commit}, or {undo}.",
+    "edited": "{it} was merged, and its lines have been edited since. {diff} shows it as it was.",
+    "committed": "{it} is committed on this branch.",
+    "partly_gone": "{it} is partly gone from the checkout: {gone}. {merge} brings that back.",
+    "gone": "{it} is gone from the checkout, perhaps stashed or reverted. {merge} brings it back.",
+    "unknown": "{it} was merged, and git cannot say whether it is still there.",
+}
+_ELSEWHERE = "{it} is gone from the checkout, which is on another branch. {merge_here} brings it."
+_STILL_THERE = "What it merged earlier is still in the checkout; {undo} takes that back."
 _GROUP_STEPS = {
     Status.NEEDS_INPUT: "Answer with {answer} on that member's id.",
     Status.VERIFIED: "Review what is held with {diff}, then {merge}.",
@@ -115,23 +133,43 @@ def steered(task: Task) -> str:
     return f"{task.id} will read that once its current tool has ended."
 
 
-def next_step(task: Task, voice: Voice, is_stopped: bool = False) -> str:
-    words = voice.about(task.id)
-    if is_stopped:
+def next_step(view: TaskView, voice: Voice) -> str:
+    task, words = view.task, voice.about(view.id)
+    if view.is_stopped:
         return _STOPPED.format(**words)
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
-    retry = words["merge"] if task.worker_finished else words["resume"]
-    step = _STEPS[task.status]
+    presence = view.presence or Presence("unknown")
+    step = _ELSEWHERE if presence.state == "gone" and presence.is_elsewhere else ""
+    step = step or _OF_MERGED[presence.state]
+    if task.status is Status.MERGED:
+        step += " {merge} takes the rest." * bool(task.left_out and not presence.gone)
+    elif not task.times_merged:
+        step = _of_unmerged(task)
+    else:
+        step = f"{_of_unmerged(task)} {_STILL_THERE if presence.state == 'uncommitted' else step}"
+    return step.format(
+        it="It" if task.status is Status.MERGED else "Its earlier change",
+        gone=listing(presence.gone, 3),
+        retry=words["merge"] if task.worker_finished else words["resume"],
+        **words,
+    )
+
+
+def _of_unmerged(task: Task) -> str:
+    if task.commit_branch:
+        return "It is on its own branch, and not in the checkout. {merge} puts it there."
     if task.status is Status.DEGRADED and task.context_full:
-        step = "Split the task, or give the model a larger context; or {resume_with_model}."
+        return "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.is_paused:
-        step = "Start it alone with {resume}, or continue its group."
+        return "Start it alone with {resume}, or continue its group."
+    if task.run.part and task.run.part.rest and task.status is Status.VERIFY_FAILED:
+        return "Nothing was merged. Choose other files, or take them all with {merge}."
+    if task.run.moved and task.status is Status.BLOCKED:
+        return _STEPS[task.status].replace("{merge}", "{merge_here}")
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
-        step += " If it looks finished, {merge} verifies it as it is."
-    if task.times_merged and task.status is not Status.MERGED:
-        step += " What it merged earlier is still in the checkout; {undo} takes that back."
-    return step.format(retry=retry, **words)
+        return _STEPS[task.status] + " If it looks finished, {merge} verifies it as it is."
+    return _STEPS[task.status]
 
 
 def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
@@ -150,6 +188,8 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     stopped = (one.task for one in view.members if one.task.status in _CUT_SHORT)
     if count := sum(task.worker_finished for task in stopped):
         said.append(f"{count} had passed, and {{merge}} on the group takes those.")
+    if any(one.presence and one.presence.gone for one in view.members):
+        said.append("{merge} brings back what is gone.")
     if view.live:
         said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")
     return " ".join(said).format(answer=voice.resume.format(id="ID"), **words)

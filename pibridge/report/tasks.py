@@ -37,7 +37,7 @@ def headline(view: TaskView, now: float) -> str:
 
 def report(view: TaskView, voice: Voice, now: float, limit: int | None = None) -> str:
     """With no limit, everything that is stored."""
-    first, last = headline(view, now), f"Next: {steps.next_step(view.task, voice, view.is_stopped)}"
+    first, last = headline(view, now), f"Next: {steps.next_step(view, voice)}"
     return fitted(first, _parts(view, not limit), last, limit, voice.rest.format(id=view.task.id))
 
 
@@ -53,8 +53,12 @@ def _parts(view: TaskView, whole: bool) -> Iterator[Part]:
     if view.kept_in:
         yield Part(f"The worker's edits are in no ref. They are kept in: {view.kept_in}", weight=20)
     yield Part(_files(task), weight=3)
-    if task.change and task.change.protected:
-        yield Part(f"Protected files edited: {listing(task.change.protected, 50)}", weight=3)
+    if task.run.part and task.status is not Status.MERGED:
+        yield Part(f"Tried to merge only: {listing(sorted(task.run.part.change.paths))}", weight=10)
+    if task.left_out:
+        yield Part(f"Left out, and kept in its ref: {listing(task.left_out)}", weight=10)
+    if task.result and task.result.protected:
+        yield Part(f"Protected files edited: {listing(task.result.protected, 50)}", weight=3)
     if task.commands:
         shown = task.commands if whole else task.commands[-3:]
         ran = "; ".join(one_line(command, 300 if whole else 60) for command in shown)
@@ -64,7 +68,7 @@ def _parts(view: TaskView, whole: bool) -> Iterator[Part]:
     if task.plan.suite and task.suite and task.suite.passed:
         yield Part(f"Suite: `{one_line(task.plan.suite.command, 100)}` passed", weight=10)
     yield Part(_trail(task), weight=2)
-    for note in _notes(task):
+    for note in _notes(view):
         yield Part(f"Note: {one_line(note, 2000)}", weight=2)
     if task.outputs:
         yield Part(f"Output kept in: {listing(task.outputs)}", weight=3)
@@ -120,12 +124,14 @@ def _trail(task: Task) -> str:
     return "Attempts: " + " → ".join(f"{one.model} {one.status}" for one in task.attempts)
 
 
-def _notes(task: Task) -> Iterator[str]:
-    if task.commit and task.status is Status.MERGED:
+def _notes(view: TaskView) -> Iterator[str]:
+    task = view.task
+    if task.commit and task.commit_branch:
+        yield f"Committed as {task.commit[:12]} on the branch {task.commit_branch}."
+    elif task.commit and view.presence and view.presence.state == "committed":
         yield f"Committed as {task.commit[:12]}."
-    if task.times_merged > 1 and task.status is Status.MERGED:
-        parts = task.times_merged
-        yield f"It was merged in {parts} parts. Files and diff show the last; undo takes all."
+    if task.times_merged > 1 and task.status is Status.MERGED and not task.is_round_merged:
+        yield "An older release merged it in parts. Files and diff show the last; undo takes all."
     yield from remarks(task)
 
 
@@ -133,7 +139,7 @@ def remarks(task: Task) -> Iterator[str]:
     """The notes that several tasks may have in common."""
     if task.unsettled:
         yield "A merge may be half written. The next look finishes it or takes it back, if it can."
-    if task.plan.suite and task.status is Status.VERIFIED:
+    if task.plan.suite and task.status is Status.VERIFIED and not task.commit_branch:
         yield "The suite has not been run. It is, when you merge."
     yield from task.merge_notes
     yield from task.notes

@@ -4,6 +4,8 @@ from contextlib import AbstractContextManager
 from typing import Self
 
 from pibridge.change import Change, Unsaved
+from pibridge.merge import rounds
+from pibridge.repo.git import retried
 from pibridge.runner.baseline import Baseline
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
@@ -59,7 +61,9 @@ class StoreChannel:
             live.record.worker_ended(usage)
 
     def saved(self, change: Change) -> None:
-        self._live.record.change_saved(change)
+        self._live.record.change_saved(
+            change, retried(lambda: rounds.whole(self._live.task, change))
+        )
 
     def verify_slot(self) -> AbstractContextManager[None]:
         self._baseline.stop(self._live.slots)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from pibridge.config import load_settings
 from pibridge.errors import Cancelled, PibridgeError, SetupError
 from pibridge.group import is_group
-from pibridge.merge import queue, undo
+from pibridge.merge import queue, series, undo
 from pibridge.merge.merger import Merger
 from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
@@ -96,13 +96,17 @@ def _outcome(live: LiveTask) -> Outcome | Rung:
 
 
 def _do_job(live: LiveTask) -> Outcome | Rung:
-    root = live.task.plan.root
     match live.task.run.job:
         case "work":
             return work.work(live, load_settings())
         case "merge":
-            settings, checkout = load_settings(), Checkout.at(root)
-            established = conditions.establish(live, settings)
-            return queue.merge(Merger(live, checkout, established, settings.max_verify))
+            return queue.merge(_merger(live))
+        case "commit":
+            return series.commit(_merger(live))
         case "undo":
-            return undo.undo(live, Checkout.at(root))
+            return undo.undo(live, Checkout.at(live.task.plan.root))
+
+
+def _merger(live: LiveTask) -> Merger:
+    settings, checkout = load_settings(), Checkout.at(live.task.plan.root)
+    return Merger(live, checkout, conditions.establish(live, settings), settings.max_verify)

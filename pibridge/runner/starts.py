@@ -4,10 +4,11 @@ from msgspec.structs import replace
 
 from pibridge.attempt.order import Start
 from pibridge.change import Base
-from pibridge.merge import ledger, receipts
+from pibridge.merge import landed, ledger, parts, receipts
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import as_on_branch, snapshot
+from pibridge.repo.traces import Trace
 from pibridge.state.live import LiveTask
 
 
@@ -18,7 +19,7 @@ def choose(live: LiveTask, checkout: Checkout, *, rebase: bool) -> Start:
     """
     change = live.task.change
     if not change:
-        return _fresh(live, checkout)
+        return _with_what_is_gone(live, checkout, _fresh(live, checkout))
     if not rebase or checkout.not_ready(live.task.plan.branch):
         return Start(change.base, change.tree, change.conflicted)
     fresh = _fresh(live, checkout)
@@ -26,6 +27,24 @@ def choose(live: LiveTask, checkout: Checkout, *, rebase: bool) -> Start:
     moved = trees.merge(checkout.git, change.base.tree, base.tree, change.tree)
     conflicted = tuple(dict.fromkeys([*change.conflicted, *moved.conflicts]))
     return Start(base, moved.tree, conflicted, fresh.notes)
+
+
+def _with_what_is_gone(live: LiveTask, checkout: Checkout, fresh: Start) -> Start:
+    """A follow-up has the task's changes, as it would after `undo`, though the user stashed them.
+
+    Single files that are gone were not wanted, and stay out.
+    """
+    task, git = live.task, checkout.git
+    if not task.earlier or not git.has(task.earlier.commit):
+        return fresh
+    merged = landed.steps(live.store, git, [task])
+    found = landed.traces_in(git, trees.entries(git, fresh.tree), merged)[task.id]
+    live.record.note_gone(landed.paths_with(Trace.GONE, found))
+    if not landed.is_gone(found):
+        return fresh
+    before, after = parts.around(git, task, found, found, ())
+    tree, conflicts = trees.merge(git, before, fresh.tree, after)
+    return replace(fresh, tree=tree, conflicted=conflicts)
 
 
 def _fresh(live: LiveTask, checkout: Checkout) -> Start:

@@ -9,7 +9,7 @@ from pibridge.state import slots
 from pibridge.state.groups import Groups
 from pibridge.state.live import LiveTask
 from pibridge.state.store import Store
-from pibridge.status import HELD, Status
+from pibridge.status import HELD, TAKEN_BACK, Status
 from pibridge.system import holders, waits
 from pibridge.task import Task
 
@@ -97,4 +97,5 @@ def _is_done(task: Task) -> bool:
 def _has_failed(task: Task) -> bool:
     """A task that is under review has not, nor has one whose `merge` could not run its command."""
     could_not_run = task.run.job == "merge" and task.status is Status.SETUP_FAILED
-    return not (task.live or task.status in (*HELD, Status.VERIFIED) or could_not_run)
+    is_under_review = task.status in (*HELD, Status.VERIFIED) or task.was_merged_otherwise
+    return not (task.live or could_not_run or (is_under_review and task.status not in TAKEN_BACK))

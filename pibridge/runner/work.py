@@ -99,6 +99,8 @@ def _first_message(task: Task) -> str:
     if not run.message:
         return ""
     news = [prompt.discarded()] if run.before is Status.DISCARDED else []
+    if task.left_out and not task.change:
+        news.append(prompt.left_out(task.left_out))
     if run.failure and run.failure.status in ladder.REWORKED:
         news.append(prompt.last_time(run.failure))
     return "\n\n".join([*news, prompt.follow_up(run.message)])
@@ -155,7 +157,8 @@ def _carry_out(shared: _Shared, order: Order, channel: StoreChannel, rebase: boo
     change = shared.live.task.change
     if order.plan.throwaway:
         return attempt.in_throwaway(order, shared.checkout, start, channel)
-    if change and (start.base != change.base or (order.afresh and start.conflicted)):
+    is_moved = start.base != change.base if change else bool(start.conflicted)
+    if is_moved or (order.afresh and start.conflicted):
         order = replace(order, message=f"{prompt.rebased(start.conflicted)}\n\n{order.message}")
     return attempt.implement(order, shared.checkout, start, channel)
 

@@ -10,14 +10,16 @@ import anyio
 from msgspec import UnsetType
 from msgspec.structs import replace
 
-from pibridge.errors import Stalled, StoreBusy, UsageError
-from pibridge.report import figures, groups, replies, steps, tables
+from pibridge.errors import PibridgeError, Refused, Stalled, StoreBusy, UsageError
+from pibridge.report import figures, groups, messages, replies, steps, tables
 from pibridge.report.tasks import REPLY_CHARACTERS
 from pibridge.server import parsing, tools, workdir
 from pibridge.server.threads import in_thread
 from pibridge.server.watch import Watch
 from pibridge.supervisor import control, diffs, dispatch, reading, templates
+from pibridge.supervisor.choosing import Choice
 from pibridge.system import waits
+from pibridge.system.text import head, one_line
 from pibridge.task import Request
 from pibridge.views import GroupView, Progress, Subject, is_wait_over, tasks_of
 
@@ -25,7 +27,7 @@ T = TypeVar("T")
 
 _PROGRESS_SECONDS = 1.0
 _STORE_SECONDS = 2.0
-_MOST_KEPT = 3
+_MOST_KEPT, _MOST_REFUSALS, _MOST_COMMITS = 3, 10, 30
 _LEAST_ACTION_SECONDS = 20.0
 _STILL_AT_IT = (
     "This is still waiting for git or the task store, and goes on. Ask pi_result later; if "
@@ -58,7 +60,7 @@ class Call:
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
                 subjects = await in_thread(reading.look, parsing.task_ids(ids))
-                return await in_thread(_reply, await self._wait(subjects, seconds), True)
+                return await in_thread(_reply, await self._wait(subjects, seconds), True, False)
             case tools.Listing(given):
                 return await in_thread(_listing, await workdir.choose(given, self._ask_for_roots))
             case tools.Steer(task_id, message):
@@ -69,20 +71,56 @@ class Call:
                 subjects = await self._see_through(control.cancel, task_id, discard)
             case tools.Diff(task_id, path, offset):
                 return await in_thread(_page, task_id, path, offset)
-            case tools.Merge(task_id, undo=True):
-                subjects = await self._see_through(dispatch.undo, task_id)
-                control.require_undone(subjects[0])
-            case tools.Merge(task_id, verify, edit_tests):
-                subjects = await self._see_through(dispatch.merge, task_id, verify, edit_tests)
-        return await in_thread(_reply, subjects, False)
+            case tools.Merge():
+                return await self._take(arguments)
+        return await in_thread(_reply, subjects, False, not isinstance(arguments, tools.Cancel))
+
+    async def _take(self, given: tools.Merge) -> str:
+        """One id that is refused does not keep the others from being merged or undone."""
+        ids, choice = parsing.task_ids(given.task_id), Choice(given.only, given.except_)
+        reading.refuse_bad_count(ids := list(dict.fromkeys(ids)))
+        if parsing.asks_to_commit(given):
+            return await self._commit(ids, given.message or None, given.branch or None)
+        from pibridge.supervisor import merging
+
+        here = None
+        if given.here:
+            here = merging.Here(await workdir.choose("", self._ask_for_roots), is_a_guess=True)
+        subjects, refusals = [], []
+        for name in await in_thread(merging.in_order, ids, given.undo):
+            try:
+                if given.undo:
+                    (subject,) = await self._see_through(merging.undo, name, choice)
+                    subjects.append(control.require_undone(subject))
+                else:
+                    asked = name, given.verify, given.edit_tests, choice, here
+                    subjects.append(await self._start(merging.merge, *asked))
+            except PibridgeError as error:
+                if len(ids) == 1:
+                    raise
+                refusals.append(f"{name}: {one_line(str(error), 300)}")
+        if not subjects:
+            raise Refused(head("\n".join(refusals), REPLY_CHARACTERS))
+        subjects = await self._wait(await in_thread(_looked_at_again, subjects))
+        reply = await in_thread(_reply, subjects, False, not given.undo)
+        return head("\n\n".join([*refusals[:_MOST_REFUSALS], reply]), REPLY_CHARACTERS)
+
+    async def _commit(self, ids: list[str], message: str | None, branch: str | None) -> str:
+        from pibridge.supervisor import committing
+
+        lead = await self._start(committing.commit, ids, message, branch)
+        if lead and (lead := (await self._follow(lead))[0]).live:
+            return await in_thread(_reply, [lead], False, False)
+        return messages.report(control.commits_made(lead), _MOST_COMMITS)
 
     async def _see_through(self, action: Callable[..., Subject], *given: object) -> list[Subject]:
+        return await self._follow(await self._start(action, *given))
+
+    async def _start(self, action: Callable[..., T], *given: object) -> T:
         # It may first have to save a worker's edits, for which a git filter can take long.
-        with anyio.move_on_after(max(self._max_wait, _LEAST_ACTION_SECONDS)) as limit:
-            subject = await in_thread(action, *given, may_be_left=True)
-        if limit.cancelled_caught:
-            raise Stalled(_STILL_AT_IT)
-        return await self._follow(subject)
+        with anyio.move_on_after(max(self._max_wait, _LEAST_ACTION_SECONDS)):
+            return await in_thread(action, *given, may_be_left=True)
+        raise Stalled(_STILL_AT_IT)
 
     async def _follow(self, subject: Subject) -> list[Subject]:
         return await self._wait(await in_thread(_looked_at_again, [subject]))
@@ -120,9 +158,10 @@ def _execute(given: tools.Execute, folder: str) -> Subject:
     return dispatch.execute(request)
 
 
-def _reply(subjects: list[Subject], is_poll: bool) -> str:
+def _reply(subjects: list[Subject], is_poll: bool, just_merged: bool) -> str:
     now, is_poll = time.time(), is_poll and any(subject.live for subject in subjects)
     news = replies.news(subjects, "mcp") if is_poll else subjects
+    news = reading.with_presence(news, just_merged=just_merged)
     texts = replies.reports(news, steps.MCP, now, "mcp" if is_poll else None)
     sizes = {subject.id: len(text) for subject, text in zip(news, texts, strict=False)}
     if rest := [subject for subject in subjects if subject.id not in sizes]:
@@ -191,8 +230,8 @@ def _listing(folder: str | None) -> str:
 def _page(name: str, path: str, offset: int) -> str:
     (subject,) = reading.look([name])
     tasks = [view.task for view in subject.members]
-    if path == tools.REPORT_PATH or not (path or any(task.change for task in tasks)):
-        text = replies.report(subject, steps.MCP, time.time(), None)
+    if path == tools.REPORT_PATH or not (path or any(task.result for task in tasks)):
+        text = replies.report(reading.with_presence([subject])[0], steps.MCP, time.time(), None)
     else:
         text = diffs.patch(subject, [path] if path else [])
         text = text or diffs.patch(subject, [os.path.join(tasks[0].plan.directory, path)])

@@ -39,6 +39,20 @@ def task_ids(given: str | list[str]) -> list[str]:
     return " ".join(filter(None, entries)).replace(",", " ").split()
 
 
+def asks_to_commit(given: tools.Merge) -> bool:
+    """Refuses arguments that belong to another use of the tool, rather than ignore them."""
+    is_commit = bool(given.commit or given.branch or given.message)
+    for_merging = given.verify or given.edit_tests or given.here
+    if is_commit and (for_merging or given.undo or given.only or given.except_):
+        raise UsageError(
+            "pi_merge: a commit takes only `taskId`, `branch` and `message`. Merge or undo in a "
+            "call of its own first."
+        )
+    if given.message and not (given.commit or given.branch):
+        raise UsageError("pi_merge: `message` is for a commit. Add `commit`, or leave it out.")
+    return is_commit
+
+
 def _reshaped(value: object, declared_type: str) -> object:
     """A string where a list is declared becomes a list, and a list of one becomes its string."""
     if isinstance(value, str) and value and declared_type == "array":

@@ -106,10 +106,16 @@ class Diff(Arguments):
 
 
 class Merge(Arguments):
-    task_id: str
+    task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
     verify: Annotated[str, _about("In place of the task's own command.")] = ""
     edit_tests: Annotated[bool, _about("Accept its edits to tests.")] = False
     undo: Annotated[bool, _about("Take a merged task back out instead.")] = False
+    only: Annotated[list[str], _about("Merge or undo only these paths.")] = []
+    except_: list[str] = field(default=[], name="except")
+    here: Annotated[bool, _about("Merge on the branch or worktree now in use.")] = False
+    commit: Annotated[bool, _about("Commit merged tasks instead, one commit each.")] = False
+    branch: Annotated[str, _about("Commit to this new branch. Takes held tasks too.")] = ""
+    message: Annotated[str, _about("For one commit of them all.")] = ""
 
 
 class Tool(NamedTuple):
@@ -148,7 +154,9 @@ TOOLS = {
         _WRITES | {"idempotentHint": True, "openWorldHint": False},
     ),
     "pi_diff": Tool("Show a task's change as a diff, a page at a time.", Diff, _READS),
-    "pi_merge": Tool("Verify an ended task with the checkout, and merge it.", Merge, _WRITES),
+    "pi_merge": Tool(
+        "Verify ended tasks with the checkout and merge them; or undo, or commit.", Merge, _WRITES
+    ),
 }
 
 

@@ -1,21 +1,21 @@
-"""A task's life cycle: which status may follow which, and every way to change a stored task.
+"""A task's life cycle: every way to change a stored task.
 
-Nothing else writes a task. `TRANSITIONS` is the whole table, and each method of `Record` is one
-thing that can happen to a task.
+Nothing else writes a task. Each method of `Record` is one thing that can happen to it, and
+`transitions` says in which statuses.
 """
 
 import time
-from collections.abc import Callable
-from enum import Enum, auto
-from typing import NamedTuple, Self
+from collections.abc import Callable, Iterable
+from typing import Self
 
 from msgspec.structs import replace
 
-from pibridge.change import Change, Unsaved
+from pibridge.change import Change, Commits, Place, Unsaved
 from pibridge.state import transcript
 from pibridge.state.slots import Slots
 from pibridge.state.store import MergeRecord, Store
-from pibridge.status import LIVE, Status
+from pibridge.state.transitions import Event, require_allowed
+from pibridge.status import Status
 from pibridge.task import (
     Attempt,
     Level,
@@ -32,64 +32,7 @@ from pibridge.task import (
 )
 from pibridge.views import Progress
 
-ANY = frozenset(Status)
-ENDED = ANY - LIVE
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
-
-
-class Event(Enum):
-    CONTINUE = auto()
-    ASK_TO_MERGE = auto()
-    ASK_TO_UNDO = auto()
-    WAIT_FOR_WORKER = auto()
-    START_ATTEMPT = auto()
-    STOP_WORKER = auto()
-    JOIN_MERGE_QUEUE = auto()
-    FINISH = auto()
-    REFUSE_UNDO = auto()
-    DISCARD = auto()
-    MERGE = auto()
-    UNDO = auto()
-
-
-class Transition(NamedTuple):
-    before: frozenset[Status] | set[Status]
-    after: frozenset[Status] | set[Status]
-
-
-_QUEUED, _RUNNING = {Status.QUEUED}, {Status.RUNNING}
-_VERIFYING, _MERGING = {Status.VERIFYING}, {Status.MERGING}
-_MERGED, _UNDONE, _DISCARDED = {Status.MERGED}, {Status.UNDONE}, {Status.DISCARDED}
-
-# A new task is `queued`. For each event: the statuses in which it may happen, and where it leads.
-TRANSITIONS = {
-    # Someone asks for a new run of an ended task.
-    Event.CONTINUE: Transition(ENDED, _QUEUED),
-    Event.ASK_TO_MERGE: Transition(ENDED - _MERGED, _MERGING),
-    Event.ASK_TO_UNDO: Transition(ENDED, _MERGING),
-    # The rework loop. It goes round again after a failed verify, or after a failed merge.
-    Event.WAIT_FOR_WORKER: Transition(_VERIFYING | _MERGING, _QUEUED),
-    Event.START_ATTEMPT: Transition(_QUEUED | _VERIFYING | _MERGING, _RUNNING),
-    Event.STOP_WORKER: Transition(_RUNNING | _VERIFYING, _VERIFYING),
-    Event.JOIN_MERGE_QUEUE: Transition(_VERIFYING | _MERGING, _MERGING),
-    # A run ends and the checkout is as it was. A refused undo goes back to the earlier status.
-    Event.FINISH: Transition(LIVE, ENDED - _MERGED - _UNDONE - _DISCARDED),
-    Event.REFUSE_UNDO: Transition(_MERGING, ENDED),
-    Event.DISCARD: Transition(ANY - _MERGED, _DISCARDED),
-    # The checkout was written. After a crash the store may hear of that late, and must accept it.
-    Event.MERGE: Transition(ANY - _MERGED, _MERGED),
-    Event.UNDO: Transition(ANY, _UNDONE),
-}
-
-
-class IllegalTransition(AssertionError):
-    """A bug in pibridge. What users may not do is refused earlier, with a remedy."""
-
-
-def require_allowed(event: Event, before: Status, after: Status) -> None:
-    allowed = TRANSITIONS[event]
-    if before not in allowed.before or after not in allowed.after:
-        raise IllegalTransition(f"{event.name} cannot take a task from {before} to {after}")
 
 
 class Record:
@@ -111,19 +54,29 @@ class Record:
     # Starting a run
 
     def ask_to_continue(self, run: Run, plan: Plan) -> None:
-        # What was merged is part of the checkout now, so the follow-up is a change of its own.
-        change = None if self.task.status is Status.MERGED else self.task.change
+        """What was merged is part of the checkout, so a follow-up of that is a new round."""
+        task = self.task
+        # What a `merge` has failed to bring into the checkout is the worker's to mend.
+        failed = (
+            task.landing if task.run.job == "merge" and task.status is not Status.MERGED else None
+        )
         with self._store.transaction():
             self._reopen(Event.CONTINUE, Status.QUEUED, run)
-            self._edit(lambda t: replace(t, plan=plan, change=change, verdict=None, merge_notes=()))
+            self._set(plan=plan, verdict=None, merge_notes=(), commit_branch=None)
+            if self.task.is_round_merged:
+                result = task.result
+                self._set(earlier=result, whole=result, change=failed, is_round_merged=False)
 
-    def ask_to_merge(self, run: Run, plan: Plan) -> None:
+    def ask_to_merge(self, run: Run, plan: Plan, gone: tuple[str, ...] = ()) -> None:
         with self._store.transaction():
             self._reopen(Event.ASK_TO_MERGE, Status.MERGING, run)
-            self._edit(lambda t: replace(t, plan=plan, merge_notes=()))
+            self._set(plan=plan, merge_notes=(), gone=gone)
 
-    def ask_to_undo(self, run: Run) -> None:
-        self._reopen(Event.ASK_TO_UNDO, Status.MERGING, run)
+    def ask_to_undo_or_commit(self, run: Run) -> None:
+        task = self.task
+        # Its check stays the one that it was merged with.
+        run = replace(run, failure=Outcome(task.status, task.own_reason), check=task.run.check)
+        self._reopen(Event.ASK_TO_MERGE, Status.MERGING, run)
 
     def runner_launched(self, pid: int, at: float, is_detached: bool) -> None:
         run = replace(self.task.run, pid=pid, launched=at)
@@ -169,9 +122,9 @@ class Record:
             self._move(Event.STOP_WORKER, Status.VERIFYING)
             self._edit_last_attempt(lambda attempt: replace(attempt, usage=usage))
 
-    def change_saved(self, change: Change | None) -> None:
+    def change_saved(self, change: Change | None, whole: Change | None) -> None:
         """The worker's edits are in a ref now. No verdict covers them yet."""
-        self._edit(lambda t: replace(t, change=change, unsaved=None, verdict=None))
+        self._set(change=change, whole=whole, unsaved=None, verdict=None)
 
     def end_attempt(self, result: Result, seconds: float) -> None:
         with self._store.transaction():
@@ -219,8 +172,17 @@ class Record:
         )
 
     def change_replaced(self, change: Change) -> None:
-        """By one that stands for its follow-ups too, or by the same in a new clone."""
-        self._edit(lambda t: replace(t, change=change))
+        """By the same in a new clone, which has none of its rounds."""
+        self._set(change=change, earlier=None, whole=None)
+
+    def rounds_rebuilt(self, earlier: Change, whole: Change | None) -> None:
+        self._set(earlier=earlier, whole=whole)
+
+    def note_gone(self, paths: Iterable[str]) -> None:
+        self._set(gone=tuple(sorted(paths)))
+
+    def moved_to(self, place: Place) -> None:
+        self._edit(lambda t: replace(t, plan=t.plan.at(place)))
 
     def merged(
         self,
@@ -233,23 +195,38 @@ class Record:
         with self._store.transaction():
             self._end(Event.MERGE, Status.MERGED)
             self._store.add_merge(self.task.plan.root, merge)
-            count = self.task.times_merged + 1
             self._edit(
                 lambda t: replace(
-                    t,
-                    times_merged=count,
+                    _with_landing(t),
                     verdict=verdict,
                     suite=suite,
                     merge_notes=notes,
                     commit=commit,
+                    commit_branch=None,
                 )
             )
 
     def undone(self, notes: tuple[str, ...]) -> None:
+        """All its rounds are one change now, for `merge` to bring back."""
         with self._store.transaction():
             self._end(Event.UNDO, Status.UNDONE)
             self._store.drop_merges(self.task.id)
-            self._edit(lambda t: replace(t, times_merged=0, merge_notes=notes, commit=None))
+            self._edit(lambda t: _as_one_round(t, t.result))
+            self._set(times_merged=0, taken_back=(), merge_notes=notes, commit=None)
+
+    def partly_undone(self, paths: tuple[str, ...], notes: tuple[str, ...]) -> None:
+        with self._store.transaction():
+            self._return_done()
+            self._edit(lambda t: replace(_leaving_out(t, paths), merge_notes=notes))
+
+    def committed(self, commit: str | None, done: Commits) -> None:
+        """`done` lists the tasks only for the one whose run made the commits."""
+        with self._store.transaction():
+            if done.tasks:
+                self._edit(lambda t: replace(t, run=replace(t.run, commits=done)))
+                self._return_done()
+            if commit:
+                self._set(commit=commit, commit_branch=done.branch, reason=self.task.own_reason)
 
     # Ending a run in any other way
 
@@ -257,15 +234,21 @@ class Record:
         with self._store.transaction():
             self._close_open_attempt(status, transcript.get_progress(self.task.id).usage)
             self._end(Event.FINISH, status, reason)
+            if (moved := self.task.run.moved) and not self.task.unsettled:
+                self.moved_to(moved[0])
 
-    def refuse_undo(self, reason: str) -> None:
-        self._end(Event.REFUSE_UNDO, self.task.run.before or Status.MERGED, f"Not undone. {reason}")
+    def refuse(self, reason: str) -> None:
+        """An undo or a commit."""
+        run = self.task.run
+        not_done = "Not undone." if run.job == "undo" else "Not committed."
+        self._end(Event.RETURN, run.before or Status.MERGED, f"{not_done} {reason}")
 
     def discard(self) -> None:
         with self._store.transaction():
             self._close_open_attempt(Status.CANCELLED, Usage())
             self._end(Event.DISCARD, Status.DISCARDED)
-            self.change_saved(None)
+            self.change_saved(None, None)
+            self._edit(lambda t: _as_one_round(t, None))
 
     # At any time
 
@@ -284,10 +267,20 @@ class Record:
 
     def _reopen(self, event: Event, status: Status, run: Run) -> None:
         with self._store.transaction():
+            is_merged = self.task.is_round_merged or self.task.status is Status.MERGED
             self._move(event, status)
             now = time.time()
-            self._edit(lambda t: replace(t, run=run, reason="", ended=None, resumed=now, told=()))
+            self._set(
+                run=run, reason="", ended=None, resumed=now, told=(), is_round_merged=is_merged
+            )
             transcript.set_progress(self.task.id, Progress())
+
+    def _return_done(self) -> None:
+        """After a crash, the run may have been taken for refused."""
+        self._edit(lambda t: replace(t, run=replace(t.run, is_done=True)))
+        if self.task.live:
+            self._end(Event.RETURN, self.task.run.before or Status.MERGED)
+        self._set(reason=self.task.run.failure.reason if self.task.run.failure else "")
 
     def _close_open_attempt(self, status: Status, uncounted: Usage) -> None:
         if self.task.attempts and self.task.attempts[-1].status is Status.RUNNING:
@@ -313,7 +306,35 @@ class Record:
     def _edit_last_attempt(self, edit: Callable[[Attempt], Attempt]) -> None:
         self._edit(lambda t: replace(t, attempts=(*t.attempts[:-1], edit(t.attempts[-1]))))
 
+    def _set(self, **fields: object) -> None:
+        self._edit(lambda task: replace(task, **fields))
+
     def _edit(self, edit: Callable[[Task], Task]) -> None:
         """Of the row as it is stored now: another process may have written it meanwhile."""
         with self._store.transaction():
             self.task = self._store.write_task(edit(self._store.get(self.task.id)))
+
+
+def _with_landing(task: Task) -> Task:
+    """What the checkout had lost, and has not got back by this merge, counts as left out."""
+    task = _leaving_out(task, task.gone)
+    rest = set(task.left_out) - (task.landing.paths if task.landing else set())
+    return replace(
+        task,
+        left_out=task.run.part.rest if task.run.part else tuple(sorted(rest)),
+        times_merged=task.times_merged + 1,
+        is_round_merged=True,
+        gone=(),
+    )
+
+
+def _leaving_out(task: Task, paths: tuple[str, ...]) -> Task:
+    counts = dict(task.taken_back) | dict.fromkeys(paths, task.times_merged)
+    left_out = tuple(sorted({*task.left_out, *paths}))
+    return replace(task, taken_back=tuple(counts.items()), left_out=left_out)
+
+
+def _as_one_round(task: Task, change: Change | None) -> Task:
+    return replace(
+        task, change=change, earlier=None, whole=None, is_round_merged=False, left_out=(), gone=()
+    )

@@ -147,7 +147,7 @@ class Store(Database):
     def merged_dependencies(self, root: str) -> tuple[Dependency, ...]:
         """What tasks added to the checkout's manifests, which the user may not have installed."""
         tasks = self._select("root = ? AND instr(record, ?)", root, b'"dependencies":')
-        changes = [task.change for task in tasks if task.times_merged and task.change]
+        changes = [task.result for task in tasks if task.times_merged and task.result]
         return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
     def ended_before_newest(self, count: int) -> Iterator[Task]:
@@ -217,14 +217,14 @@ class Store(Database):
         return int(self.query("SELECT coalesce(max(number), 0) FROM landings")[0][0])
 
     def merges_since(self, root: str, number: int) -> list[MergeRecord]:
-        return self._merges("root = ? AND number > ?", root, number)
+        select = "SELECT record FROM landings WHERE root = ? AND number > ? ORDER BY number"
+        return [decoded(record, MergeRecord) for (record,) in self.query(select, root, number)]
 
-    def merges_of(self, task_id: str) -> list[MergeRecord]:
-        return self._merges("task = ?", task_id)
-
-    def _merges(self, condition: str, *values: object) -> list[MergeRecord]:
-        rows = self.query(f"SELECT record FROM landings WHERE {condition} ORDER BY number", *values)
-        return [decoded(record, MergeRecord) for (record,) in rows]
+    def numbered_merges(self, ids: Collection[str]) -> dict[int, MergeRecord]:
+        """Those of some tasks, in the order of merging."""
+        among = "task IN (SELECT value FROM json_each(?)) ORDER BY number"
+        rows = self.query(f"SELECT number, record FROM landings WHERE {among}", _as_json(ids))
+        return {number: decoded(record, MergeRecord) for number, record in rows}
 
     def drop_merges(self, task_id: str) -> None:
         self.query("DELETE FROM landings WHERE task = ?", task_id)

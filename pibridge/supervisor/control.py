@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from pibridge.change import Commits
 from pibridge.errors import Refused, StoreError
 from pibridge.group import is_group
 from pibridge.recovery import endings, stopping
@@ -11,7 +12,7 @@ from pibridge.state.store import Store, id_prefix
 from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import planning, reading
 from pibridge.system import waits
-from pibridge.task import Outcome, Task
+from pibridge.task import SIDE_JOBS, Outcome, Task
 from pibridge.views import GroupView, Subject
 
 MAX_WAITING_MESSAGES = 100
@@ -78,8 +79,10 @@ def _ask_to_stop(prefix: str, discard: bool) -> str:
 
 
 def _tell(store: Store, task: Task, discard: bool, is_named: bool) -> None:
-    if discard and (task.status is Status.MERGED or (task.live and task.run.job == "undo")):
+    if discard and (task.status is Status.MERGED or (task.live and task.run.job in SIDE_JOBS)):
         if is_named:
+            if task.live and task.run.job == "commit":
+                raise Refused(f"{task.id} is being committed. Wait for that, or cancel it.")
             raise Refused(f"{task.id} is merged, so it cannot be discarded. Undo it first.")
         discard = False
     if task.live:
@@ -112,14 +115,22 @@ def _stop_without_the_store(prefix: str, discard: bool, trouble: StoreError) -> 
 
 
 def require_undone(subject: Subject) -> Subject:
-    """An undo that ended with any other status was refused."""
     tasks = [view.task for view in subject.members if view.id in subject.chosen and not view.live]
-    refused = [
-        task for task in tasks if task.run.job == "undo" and task.status is not Status.UNDONE
-    ]
+    refused = [task for task in tasks if task.was_refused]
     if refused and not subject.live:
         reasons = [f"{task.id}: {task.reason}" for task in refused[:_MOST_REASONS]]
         if len(tasks) > 1:
             reasons.insert(0, f"{len(refused)} of {len(tasks)} members are still in the checkout.")
         raise Refused("\n".join(reasons))
     return subject
+
+
+def commits_made(lead: Subject | None) -> Commits:
+    """Once the run that `committing.commit` started has ended."""
+    if not lead:
+        return Commits((), notes=("No member has anything to commit.",))
+    if (task := lead.members[0].task).was_refused:
+        raise Refused(task.reason)
+    if not task.run.commits:
+        raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
+    return task.run.commits

@@ -67,7 +67,7 @@ def _of_members(view: GroupView, paths: Sequence[str], form: str) -> bytes:
 def _commits(view: GroupView) -> dict[str, str]:
     """By heading."""
     tasks = members.to_review([one.task for one in view.members])
-    commits = {task: task.change.commit for task in tasks if task.change}
+    commits = {task: task.result.commit for task in tasks if task.result}
     if not commits:
         raise Refused(f"No member of {view.id} has changes{' yet' * view.live}.")
     if not Checkout.at(view.group.root).git.has(*commits.values()):
@@ -89,10 +89,10 @@ def _plumbing(*arguments: str) -> list[str]:
 
 def _range(task: Task, attempt: int | None) -> tuple[str, str]:
     if attempt is None:
-        if not task.change:
+        if not task.result:
             raise Refused(f"{task.id} is {task.status}, and has no changes{' yet' * task.live}.")
-        _refuse_if_lost(task, task.change.commit)
-        return task.change.base.commit, task.change.commit
+        _refuse_if_lost(task, task.result.commit)
+        return task.result.base.commit, task.result.commit
     commit = Checkout.at(task.plan.root).git.resolve(refs.attempt_ref(task.id, attempt))
     if not commit:
         raise Refused(f"{task.id} has no saved attempt {attempt}; it made {len(task.attempts)}.")

@@ -8,29 +8,26 @@ import functools
 import hashlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from pibridge.config import Settings, load_settings
+from pibridge.config import load_settings
 from pibridge.errors import Refused
 from pibridge.group import PREFIX, Group
-from pibridge.recovery import endings, stopping
-from pibridge.repo import scope
+from pibridge.recovery import endings
+from pibridge.repo.checkout import Checkout
 from pibridge.state import slots
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.status import Status
-from pibridge.supervisor import members, planning, starting, templates
+from pibridge.supervisor import ended, members, planning, starting, templates
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
-from pibridge.system.text import listing
 from pibridge.task import (
     UNKNOWN_MODEL,
-    Check,
     Membership,
     Outcome,
     Plan,
@@ -110,7 +107,7 @@ def resume(
     settings = load_settings()
     with Store() as store:
         advice = "Steer it, or wait for it to end."
-        group, tasks = _ended(store, prefix, settings, advice, members.to_continue)
+        group, tasks = ended.ready(store, prefix, settings, advice, members.to_continue)
         if group and not tasks:
             raise Refused(
                 f"No member of {group.id} has failed or is paused. Continue a member by its own id."
@@ -122,14 +119,15 @@ def resume(
 
         last = {task.id: None if task.model == UNKNOWN_MODEL else task.model for task in tasks}
         plans = {
-            t.id: planning.using_models_of(with_models(model or last[t.id]), t.plan) for t in tasks
+            t.id: planning.using_models_of(with_models(model or last[t.id]), _going_on_at(t))
+            for t in tasks
         }
 
         def ask(record: Record, run: Run) -> None:
             task, plan = record.task, plans[record.task.id]
             if task.id == tasks[0].id:
                 starting.refuse_a_long_queue(store, store.live_tasks(), settings)
-            failure = Outcome(task.status, task.reason, task.verdict)
+            failure = Outcome(task.status, task.own_reason, task.verdict)
             record.ask_to_continue(
                 replace(run, message=message, model=plan.model, failure=failure), plan
             )
@@ -137,56 +135,12 @@ def resume(
         return starting.again(store, group, tasks, "work", ask, spare)
 
 
-def merge(
-    prefix: str, verify: str | None = None, edit_tests: bool = False, spare: Spare | None = None
-) -> Subject:
-    """Verify an ended task's change together with the checkout, and apply it if it passes."""
-    refuse_recursion()
-    settings = load_settings()
-    planning.refuse_unusable_settings(settings)
-    if verify := verify if verify and verify.strip() else None:
-        planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
-    applies = functools.partial(members.to_merge, has_new_check=bool(verify), edit_tests=edit_tests)
-    with Store() as store:
-        group, tasks = _ended(store, prefix, settings, "Wait for it to end.", applies)
-        if group and verify:
-            templates.refuse_unquotable(verify, settings.verify_shell)
-
-        def ask(record: Record, run: Run) -> None:
-            task, command = record.task, verify
-            _refuse_unmergeable(task)
-            if command and group and task.member:
-                command = templates.command_for(command, task.member.item, settings.verify_shell)
-            elif not command and task.from_ref and not task.plan.check:
-                raise Refused(
-                    f"{task.id} has lost its verify command, and may have failed. Give one."
-                )
-            check = Check(command, task.plan.directory) if command else None
-            # A task that had no command keeps this one, so that no later merge goes unchecked.
-            had_none = task.plan.check in (None, task.run.check)
-            plan = replace(task.plan, check=check) if check and had_none else task.plan
-            record.ask_to_merge(replace(run, check=check, edit_tests=edit_tests), plan)
-
-        return starting.again(store, group, tasks, "merge", ask, spare)
-
-
-def undo(prefix: str, spare: Spare | None = None) -> Subject:
-    """Start taking a merged task back out. If that is refused, the task keeps its status."""
-    refuse_recursion()
-    with Store() as store:
-
-        def newest_first(tasks: Sequence[Task]) -> list[Task]:
-            if any(task.live for task in tasks):
-                raise Refused(f"{tasks[0].group} is still at work. Cancel it, or wait for its end.")
-            order = {
-                merge.task: at for at, merge in enumerate(store.merges_since(tasks[0].plan.root, 0))
-            }
-            return sorted((t for t in tasks if t.id in order), key=lambda task: -order[task.id])
-
-        group, tasks = _ended(store, prefix, load_settings(), "Cancel it instead.", newest_first)
-        if not group and not store.merges_of((task := tasks[0]).id):
-            raise Refused(f"{task.id} is {task.status}, not merged, so there is nothing to undo.")
-        return starting.again(store, group, tasks, "undo", Record.ask_to_undo, spare)
+def _going_on_at(task: Task) -> Plan:
+    """Where a `merge --here` has failed, the worker is to mend that, while the user is there."""
+    tried = task.run.moved and task.run.moved[1]
+    if tried and os.path.isdir(tried.root) and Checkout.at(tried.root).branch() == tried.branch:
+        return task.plan.at(tried)
+    return task.plan
 
 
 def _settled(store: Store, request: Request, plan: Plan) -> Request:
@@ -208,51 +162,3 @@ def _live_group(store: Store, live: Sequence[Task], digest: str) -> Group | None
         Groups(store).get(key) for key, task in firsts.items() if not store.is_cancelled(task)
     )
     return next((group for group in wanted if group and group.digest == digest), None)
-
-
-def _refuse_unmergeable(task: Task) -> None:
-    if task.status is Status.MERGED:
-        raise Refused(f"{task.id} is merged already.")
-    if not task.files:
-        raise Refused(f"{task.id} is {task.status}, and has no changes to merge.")
-    if strays := scope.outside(task.plan.scope, task.files):
-        raise Refused(
-            f"{task.id} changed files outside its scope: {listing(strays)}. "
-            "Continue it, and ask for those to be put back."
-        )
-
-
-def _ended(
-    store: Store,
-    prefix: str,
-    settings: Settings,
-    otherwise: str,
-    applies: Callable[[Sequence[Task]], list[Task]],
-) -> tuple[Group | None, list[Task]]:
-    """The task, or those of the group's members that the request `applies` to, ready to go on."""
-    if group := Groups(store).find(prefix):
-        if stopping.is_stopped(group):  # it would keep the next from starting
-            stopping.kill_runner(group)
-        tasks = endings.current_all(store, group.members)
-        if group.run.job == "undo" and any(task.live and task.run.grouped for task in tasks):
-            raise Refused(f"{group.id} is being undone. Wait for that to end.")
-        tasks = applies(tasks)
-    elif (task := endings.current(store, prefix)).live:
-        raise Refused(f"{task.id} is still {task.status}. {otherwise}")
-    else:
-        tasks = [task]
-    from pibridge.recovery import saving
-
-    for task in tasks:
-        if os.path.isdir(task.plan.root) or not (task.change or task.unsaved):
-            planning.allowed_workdir(_nearest_folder(task), settings)
-        if stopping.is_stopped(task):  # its run is over, and it would keep the next from starting
-            stopping.kill_runner(task)
-        saving.make_ready(store, task)
-    ready = store.get_all([task.id for task in tasks])
-    return group, [task for task in ready if not task.live] if group else ready
-
-
-def _nearest_folder(task: Task) -> str:
-    """A task may well have removed the directory that it ran in."""
-    return task.request.workdir if os.path.isdir(task.request.workdir) else task.plan.root

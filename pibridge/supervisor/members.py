@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from pibridge.repo import scope
 from pibridge.report import likeness
 from pibridge.status import FAILED, FELL_SHORT, HELD, SUCCESS, Status
 from pibridge.task import Task
@@ -24,16 +23,15 @@ def to_merge(members: Sequence[Task], has_new_check: bool, edit_tests: bool) -> 
 
     def applies(task: Task) -> bool:
         match task.status:
-            case Status.VERIFIED | Status.UNVERIFIED | Status.UNDONE:
-                return True
+            case Status.VERIFIED | Status.UNVERIFIED | Status.UNDONE | Status.MERGED:
+                return True  # of a merged one, there may be a rest, or it may be gone
             case Status.TESTS_CHANGED:
                 return edit_tests
             case Status.VERIFY_FAILED:
-                return has_new_check
+                return has_new_check or task.was_merged_otherwise
         return (task.status is Status.BLOCKED or task.status in FAILED) and task.worker_finished
 
-    candidates = (task for task in members if task.files and not task.live)
-    return [t for t in candidates if applies(t) and not scope.outside(t.plan.scope, t.files)]
+    return [task for task in members if task.files and not task.live and applies(task)]
 
 
 def to_review(members: Sequence[Task]) -> list[Task]:

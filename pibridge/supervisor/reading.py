@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pibridge.errors import StoreError, UsageError
 from pibridge.group import Group
 from pibridge.recovery import endings, kept, stopping
@@ -18,7 +20,7 @@ from pibridge.state.store import Store
 from pibridge.status import LIVE, Status
 from pibridge.system import paths, waits
 from pibridge.task import Entry, Reader, Task
-from pibridge.views import GroupView, Progress, Subject, TaskView, tasks_of
+from pibridge.views import GroupView, Presence, Progress, Subject, TaskView, tasks_of
 
 MAX_IDS = 250
 _POLL_SECONDS = 0.01
@@ -62,8 +64,7 @@ def kept_aside(views: Iterable[TaskView]) -> list[str]:
 
 def look(prefixes: Sequence[str], wait: float = 0) -> list[Subject]:
     """The tasks and groups as they stand once all have ended, or `wait` seconds have passed."""
-    if not 0 < len(prefixes) <= MAX_IDS:
-        raise UsageError(f"Give between 1 and {MAX_IDS} task ids.")
+    refuse_bad_count(prefixes)
     with Store() as store:
         found = (Groups(store).find(prefix) or store.find(prefix) for prefix in prefixes)
         named = list({one.id: one for one in found}.values())
@@ -77,6 +78,36 @@ def look(prefixes: Sequence[str], wait: float = 0) -> list[Subject]:
             _group_view(one, views) if isinstance(one, Group) else views.get(one.id, TaskView(one))
             for one in named
         ]
+
+
+def refuse_bad_count(prefixes: Sequence[str]) -> None:
+    if not 0 < len(prefixes) <= MAX_IDS:
+        raise UsageError(f"Give between 1 and {MAX_IDS} task ids.")
+
+
+def with_presence(subjects: Sequence[Subject], *, just_merged: bool = False) -> list[Subject]:
+    """For a report: with what has become of the changes that they merged.
+
+    That takes git, so a caller that has waited for the merge is spared the look.
+    """
+    tasks = [view.task for view in tasks_of(subjects) if view.task.times_merged and not view.live]
+    chosen = {key for subject in subjects for key in subject.chosen if just_merged}
+    found = {
+        task.id: Presence("committed" if task.commit else "uncommitted")
+        for task in tasks
+        if task.id in chosen and task.status is Status.MERGED
+    }
+    if unknown := [task for task in tasks if task.id not in found]:
+        from pibridge.merge import landed
+
+        with suppress(StoreError), waits.briefly(), Store() as store:
+            found |= landed.presences(store, unknown)
+
+    def of(subject: Subject) -> Subject:
+        views = tuple(replace(view, presence=found.get(view.id)) for view in subject.members)
+        return replace(subject, members=views) if isinstance(subject, GroupView) else views[0]
+
+    return list(map(of, subjects))
 
 
 def _wait(store: Store, ids: Sequence[str], seconds: float) -> dict[str, Task]:

@@ -81,7 +81,7 @@ def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
     if not dry_run:
         with store.transaction():
             discarded = [task for task in store.tasks() if task.status is Status.DISCARDED]
-            upkeep.drop_refs([task for task in discarded if not store.merges_of(task.id)])
+            upkeep.drop_refs([task for task in discarded if not task.times_merged])
         upkeep.sweep(store)
     return removed
 

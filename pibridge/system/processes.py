@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import psutil
 
-from pibridge.system import paths
+from pibridge.system import paths, terminal
 from pibridge.system.waits import Stopwatch
 from pibridge.task import MARK
 
@@ -111,6 +111,23 @@ def run(
     finally:
         child.end()
     return Finished(exit_code, output.text(), watch.read())
+
+
+def run_attached(
+    command: Sequence[str] | str, cwd: Path, env: Mapping[str, str], watch: Callable[[], None]
+) -> int:
+    """Run a command on our own terminal, and return its exit status as a shell would give it."""
+    with terminal.lent():
+        process = subprocess.Popen(command, cwd=cwd, env={**env, "PWD": str(cwd)})
+        try:
+            while process.poll() is None:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.05)
+                watch()
+        finally:
+            end_family(process)
+            end_marked(env[MARK])
+    return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
 
 def end_family(process: subprocess.Popen[bytes], *, gently: bool = False) -> None:

@@ -31,10 +31,8 @@ def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None
     _copy_repository(checkout.common_dir, private, seen_at, skipped=("index", "config.worktree"))
     if (settings := checkout.git_dir / "config.worktree").exists():
         shutil.copyfile(settings, private / settings.name)
-    for name in filter(lambda name: (private / name).exists(), _SETTINGS):
-        # The user's `core.worktree` would turn a worker's `git clean` on the real checkout.
-        with (private / name).open("a", encoding="utf-8") as config:
-            config.write("\n[core]\n\tbare = false\n\tworktree = ..\n")
+    # The user's `core.worktree` would turn a worker's `git clean` on the real checkout.
+    add_settings(worktree, "[core]\n\tbare = false\n\tworktree = ..\n")
     snapshot.copy_index(worktree.index, private / "index")
     objects = str(checkout.common_dir / "objects")
     git = worktree.git.using(GIT_DIR=str(private), GIT_OBJECT_DIRECTORY=objects)
@@ -46,6 +44,13 @@ def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None
     if head:
         # With no commit yet, the base has no parent, and HEAD stays unborn as the user's is.
         git.run("update-ref", *([] if branch else ["--no-deref"]), "HEAD", head, accept=(0, 128))
+
+
+def add_settings(worktree: Worktree, text: str) -> None:
+    """They come last, and so win."""
+    for path in filter(Path.exists, (worktree.path / ".git" / name for name in _SETTINGS)):
+        with path.open("a", encoding="utf-8") as config:
+            config.write(f"\n{text}")
 
 
 def submodule_settings(worktree: Worktree) -> list[str]:

@@ -31,8 +31,7 @@ def leased(
     surveyed: Survey | None = None,
 ) -> Iterator[Workspace]:
     """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
-    for tidying in _tidying.copy():  # the worktree that this process used last is the warmest
-        result_of(tidying)
+    wait_for_tidying()  # the worktree that this process used last is the warmest
     first_look = in_background(lambda: surveyed or survey(checkout, plan))
     whole_path = not conditions.bwrap and sys.platform != "win32"
     lease = pool.lease(checkout, base.commit, whole_path=whole_path)
@@ -47,6 +46,11 @@ def leased(
             _tidying.append(in_background(lambda: _hand_back(lease)))
         else:
             lease.abandon()
+
+
+def wait_for_tidying() -> None:
+    for tidying in _tidying.copy():
+        result_of(tidying)
 
 
 def _hand_back(lease: pool.Lease) -> None:

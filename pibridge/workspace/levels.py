@@ -9,12 +9,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pibridge.config import Settings, parse_duration
+from pibridge.errors import SetupError
 from pibridge.pi import runtime
 from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
 from pibridge.system.waits import Stopwatch
-from pibridge.task import Level
+from pibridge.task import Level, Plan
 from pibridge.workspace import outside, overlay, sandbox
+from pibridge.workspace.conditions import Conditions
 
 _GET_BUBBLEWRAP = "Run `pibridge runtime install`, or install bubblewrap 0.11 or later."
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -28,6 +31,23 @@ class Support(NamedTuple):
     bwrap: str | None = None
     problem: str = ""
     remedy: str = ""
+
+
+def establish(plan: Plan, settings: Settings, variables: dict[str, str]) -> Conditions:
+    """At the best level that the settings and this machine allow."""
+    support = Support("none")
+    if settings.sandbox != "off":
+        support = self_test(Path(plan.root) if plan.has_worktree else None)
+    if not support.bwrap and settings.sandbox == "require":
+        raise SetupError(f"A sandbox is required, but {support.problem}. {support.remedy}")
+    return Conditions(
+        verify_timeout=parse_duration(settings.verify_timeout),
+        variables=variables,
+        shell=settings.verify_shell,
+        level=support.level,
+        bwrap=support.bwrap,
+        writable=settings.writable,
+    )
 
 
 def self_test(root: Path | None = None) -> Support:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pibridge.change import Base
 from pibridge.errors import SetupError
@@ -40,6 +40,8 @@ from pibridge.workspace.ports import PortTaken, UnseenServer
 from pibridge.workspace.provision import Provisioner
 from pibridge.workspace.survey import Survey, survey
 from pibridge.workspace.vocabulary import Vocabulary
+
+T = TypeVar("T")
 
 OUTPUT_CHARACTERS = 8000
 SETUP_SECONDS = 1800
@@ -131,16 +133,19 @@ class Workspace:
         self._moving |= changed
         return changed
 
-    def prepare_for_worker(self, tree: str) -> Prepared:
-        """A `setup` that the worker's earlier edits broke is the worker's to mend."""
+    def persisting(self, step: Callable[[], T]) -> T:
+        """Repeat it if a port was taken, and at the worktree's own path if it called outside."""
         while True:
             try:
-                prepared = self._prepare(tree, head=self.base.commit)
-                break
+                return step()
             except OutsiderCalled:
                 self.at_own_path = True
             except PortTaken:
                 continue
+
+    def prepare_for_worker(self, tree: str) -> Prepared:
+        """A `setup` that the worker's earlier edits broke is the worker's to mend."""
+        prepared = self.persisting(lambda: self.prepare(tree, head=self.base.commit))
         if prepared.failed_setup and tree == self.base.tree:
             raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
         self.provisioner.withhold(self.survey.withheld)
@@ -182,12 +187,12 @@ class Workspace:
         env, timeout = self.environment(stage, activate=False), self.conditions.verify_timeout
         while True:
             try:
-                ran = self._run(stage, check, env, timeout, in_checkout=True)
+                ran = self.run(stage, check, env, timeout, in_checkout=True)
             except PortTaken:
                 continue
             except OutsiderCalled:
                 return None
-            done = self._cleaned(ran.finished)
+            done = self.cleaned(ran.finished)
             return Verdict(check, done.exit_code, done.output, done.seconds)
 
     def installs(self, tree: str) -> list[Install]:
@@ -237,7 +242,7 @@ class Workspace:
         self, tree: str, check: Check, timeout: float | None, per_test: bool
     ) -> tuple[CheckRun, bool]:
         """Also returns whether the checkout gained files that the check may have seen."""
-        prepared = self._prepare(tree, head=f"{self.base.commit}^")
+        prepared = self.prepare(tree, head=f"{self.base.commit}^")
         if done := prepared.failed_setup:
             failure = Verdict(check, done.exit_code, done.output, done.seconds, in_setup=True)
             return CheckRun(tree, failure, prepared, None), False
@@ -246,8 +251,8 @@ class Workspace:
         if per_test:
             ran, tests = self._run_per_test(prepared.stage, check, env, timeout)
         else:
-            ran, tests = self._run(prepared.stage, check, env, timeout), Tests()
-        done = self._cleaned(ran.finished)
+            ran, tests = self.run(prepared.stage, check, env, timeout), Tests()
+        done = self.cleaned(ran.finished)
         rewrote = tuple(map(storable, self.provisioner.modified())) if done.exit_code == 0 else ()
         verdict = Verdict(check, done.exit_code, done.output, done.seconds, rewrote)
         return CheckRun(tree, verdict, prepared, None, tests), ran.saw_new_files
@@ -258,13 +263,13 @@ class Workspace:
         with junit.reports(self.worktree.checkout.root) as reports:
             for asks_pytest in (True, False):  # a project may have switched its reports off
                 asked = reports.variables(env, asks_pytest=asks_pytest)
-                ran = self._run(stage, check, asked, timeout, also=reports.look)
+                ran = self.run(stage, check, asked, timeout, also=reports.look)
                 if f"unrecognized arguments: {junit.PYTEST_OPTION}" not in ran.finished.output:
                     break
             masked = self._redactor()  # a test's name may hold its parameters
             return ran, Tests(*(frozenset(map(masked, names)) for names in reports.tests()))
 
-    def _prepare(self, tree: str, head: str) -> Prepared:
+    def prepare(self, tree: str, head: str | None) -> Prepared:
         """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
         worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
         stage = self._arrange(self._reset(self.hold(tree)))
@@ -336,10 +341,10 @@ class Workspace:
 
     def _set_up(self, stage: Stage, command: Check) -> processes.Finished:
         env = self.environment(stage, activate=True, syncing=True)
-        ran = self._run(stage, command, env, SETUP_SECONDS)
-        return self._cleaned(ran.finished)
+        ran = self.run(stage, command, env, SETUP_SECONDS)
+        return self.cleaned(ran.finished)
 
-    def _run(
+    def run(
         self,
         stage: Stage,
         check: Check,
@@ -372,6 +377,6 @@ class Workspace:
     def _redactor(self) -> Redactor:
         return Redactor({}, self.secret_values(self.survey.secrets), self.vocabulary.has_word)
 
-    def _cleaned(self, done: processes.Finished) -> processes.Finished:
+    def cleaned(self, done: processes.Finished) -> processes.Finished:
         output = self._redactor()(self.outward(uncoloured(done.output)))
         return done._replace(output=tail(output, OUTPUT_CHARACTERS))

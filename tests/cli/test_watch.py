@@ -8,6 +8,7 @@ import pytest
 from group_kit import each, run_group, template
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, Gate
 from msgspec.structs import replace
+from review_kit import adds, history
 from terminal import Terminal
 
 from pibridge.cli.screen.app import Watch
@@ -104,6 +105,39 @@ async def test_review_merge_and_undo(in_process):
         await screen.types("has no verify command", "test -f new.txt")
         await screen.reaches("merged")
     assert in_process.json("result", older)["verify"]["command"] == "test -f new.txt"
+
+
+async def test_part_of_a_task_is_merged_here_and_committed(in_process):
+    world = in_process
+    world.name_the_user()
+    adds(world, "a", "[b]", "c", hold=True)
+    async with watching(world.repo) as screen:
+        await screen.shows("It is held", "k Commit", "q Quit")
+        await screen.press("p")
+        await screen.shows("Mark files", "[b]")
+        await screen.press("space", "down", "space", "tab", "tab", "enter")
+        await screen.shows("It is in the checkout")
+        assert world.git("status", "--short") == "?? [b]\n?? a"
+        world.git("clean", "-fq")
+        world.git("switch", "-qc", "other")
+        await screen.shows("gone from the checkout")
+        await screen.press("h")
+        await screen.shows("It is in the checkout")
+        await screen.press("k")
+        await screen.types("Name a new branch", "")
+        await screen.shows("1 commit on this branch")
+    assert history(world, "main..other") == [("Add a", ["[b]", "a", "c"])]
+
+
+def test_a_task_is_tried_in_a_shell_and_the_screen_comes_back(world):
+    adds(world, "tried", hold=True)
+    terminal = Terminal(world, "watch", env={"SHELL": "/bin/bash"}, has_jobs=True)
+    terminal.answer("It is held", "t")
+    terminal.answer("scratch copy", "tr a-z A-Z < tried; exit\n")
+    terminal.answer("TRIED")
+    terminal.raw = b""
+    terminal.answer("It is held", "q")
+    assert terminal.finish() == 0
 
 
 async def test_edits_to_tests_are_merged_only_when_accepted(in_process):

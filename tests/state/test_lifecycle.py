@@ -3,10 +3,12 @@
 import pytest
 
 from pibridge.report import steps
-from pibridge.state.lifecycle import ENDED, TRANSITIONS, IllegalTransition, Record
+from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store
+from pibridge.state.transitions import ENDED, TRANSITIONS, IllegalTransition
 from pibridge.status import Status
 from pibridge.task import Plan, Request, Run, Task
+from pibridge.views import TaskView
 
 PLAN = Plan("/", "implement", "mock/weak", 1, ())
 
@@ -31,7 +33,7 @@ def test_every_status_can_be_reached_and_left():
 @pytest.mark.parametrize("status", sorted(ENDED))
 def test_every_ending_has_a_next_step(status):
     task = Task("t-3f9a2c", Request("x"), PLAN, Run("work", "mark"), 0, status)
-    assert steps.next_step(task, steps.CLI).endswith(".")
+    assert steps.next_step(TaskView(task), steps.CLI).endswith(".")
 
 
 @pytest.mark.parametrize(

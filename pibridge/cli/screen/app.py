@@ -1,36 +1,43 @@
 """One screen for every task, with keys for the supervisor's use cases."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from textual import on, work
-from textual.app import App, ComposeResult
+from textual.app import App, ComposeResult, SuspendNotSupported
 from textual.binding import Binding
 from textual.widgets import DataTable, Footer, TabbedContent
 
 from pibridge.cli.screen.detail import PANES, Detail
-from pibridge.cli.screen.dialogs import Ask, Choose
+from pibridge.cli.screen.dialogs import Ask, Choose, Pick
 from pibridge.cli.screen.table import TaskTable
 from pibridge.errors import PibridgeError, StoreBusy
-from pibridge.report import groups, replies, steps, tables
+from pibridge.report import figures, groups, messages, replies, steps, tables
 from pibridge.status import STEERABLE, Status
-from pibridge.supervisor import control, dispatch, reading
-from pibridge.system.text import one_line
+from pibridge.supervisor import committing, control, dispatch, merging, reading, trying
+from pibridge.supervisor.choosing import Choice
+from pibridge.system.text import one_line, printable
 from pibridge.task import Task
-from pibridge.views import GroupView, Subject, TaskView, tasks_of
+from pibridge.views import GroupView, Subject, tasks_of
 
 _REFRESH_SECONDS = 0.5
 
 # When each key is offered. The supervisor still has the last word.
 _APPLIES: dict[str, Callable[[Task], bool]] = {
-    "merge": lambda task: not task.live and task.unmerged,
+    "merge": lambda task: not task.live and (task.unmerged or task.times_merged > 0),
+    "part": lambda task: not task.live and len(task.files) > 1,
+    "here": lambda task: not task.live and bool(task.files),
+    "commit": lambda task: not task.live and (task.times_merged > 0 or task.is_held_and_passed),
+    "try": lambda task: bool(task.files),
     "undo": lambda task: not task.live and task.times_merged > 0,
     "steer": lambda task: task.status in STEERABLE,
     "continue": lambda task: not task.live,
     "cancel": lambda task: task.live or task.unmerged,
 }
+_FOR_ONE_TASK = ("steer", "try", "part")
 
 
 class Watch(App[None]):
@@ -40,12 +47,16 @@ class Watch(App[None]):
     AUTO_FOCUS = "TaskTable"
     BINDINGS = [
         ("m", "merge", "Merge"),
+        ("p", "part", "Part"),
+        ("h", "here", "Here"),
         ("u", "undo", "Undo"),
+        ("k", "commit", "Commit"),
+        ("t", "try", "Try"),
         ("s", "steer", "Steer"),
         ("c", "continue", "Continue"),
-        ("x", "cancel", "Cancel/discard"),
-        ("space", "fold", "Open/fold"),
+        ("x", "cancel", "Cancel"),
         ("q", "quit", "Quit"),
+        ("space", "fold", "Fold"),
         *(Binding(str(n), f"open('{pane}')", show=False) for n, pane in enumerate(PANES, 1)),
     ]
 
@@ -61,7 +72,7 @@ class Watch(App[None]):
     def compose(self) -> ComposeResult:
         yield self._table
         yield self._detail
-        yield Footer()
+        yield Footer(compact=True)
 
     def on_mount(self) -> None:
         self.run_worker(self._keep_current())
@@ -75,13 +86,14 @@ class Watch(App[None]):
         return self.selected
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
-        """None greys a key out. A group has the keys that any member has, but for steering."""
+        """None greys a key out. A group has the keys that any member has, but for a few."""
         if action == "fold":
             return bool(self.selected and self.selected.members[0].task.group)
         if action not in _APPLIES:
             return True
-        is_offered = self.selected and (action != "steer" or isinstance(self.selected, TaskView))
-        members = self.selected.members if self.selected and is_offered else ()
+        if action in _FOR_ONE_TASK and isinstance(self.selected, GroupView):
+            return False
+        members = self.selected.members if self.selected else ()
         return any(_APPLIES[action](view.task) for view in members) or None
 
     def action_fold(self) -> None:
@@ -94,23 +106,67 @@ class Watch(App[None]):
 
     @work
     async def action_merge(self) -> None:
+        await self._merge(self._subject(), Choice(), None)
+
+    @work
+    async def action_here(self) -> None:
+        await self._merge(self._subject(), Choice(), merging.Here(".", is_a_guess=True))
+
+    @work
+    async def action_part(self) -> None:
         subject = self._subject()
+        task = subject.members[0].task
+        choices = {"merge": "Merge these"} | ({"undo": "Undo these"} if task.times_merged else {})
+        files = {one_line(figures.file_change(file), 200): file.path for file in task.files}
+        dialog = Pick(f"Mark files of {task.id} with Space:", files, choices)
+        if (action := await self.push_screen_wait(dialog)) and dialog.picked:
+            choice = Choice(dialog.picked)
+            if action == "merge":
+                await self._merge(subject, choice, None)
+            else:
+                await self._act(lambda: merging.undo(task.id, choice))
+
+    async def _merge(self, subject: Subject, choice: Choice, here: merging.Here | None) -> None:
         name, task = subject.id, subject.members[0].task
-        if name == task.id and task.status is Status.TESTS_CHANGED:
+        merge = functools.partial(merging.merge, name, choice=choice, here=here)
+        if name == task.id and task.status is Status.TESTS_CHANGED and not choice.is_partial:
             question = f"{task.id}: {one_line(task.reason, 300)}"
             if await self.push_screen_wait(Choose(question, {"accept": "Accept them and merge"})):
-                await self._act(lambda: dispatch.merge(name, edit_tests=True))
+                await self._act(lambda: merge(edit_tests=True))
         elif not task.plan.check:
             question = f"{name} has no verify command. Give one, or none to merge it unchecked."
             if (command := await self.push_screen_wait(Ask(question))) is not None:
-                await self._act(lambda: dispatch.merge(name, command))
+                await self._act(lambda: merge(verify=command))
         else:
-            await self._act(lambda: dispatch.merge(name))
+            await self._act(merge)
 
     @work
     async def action_undo(self) -> None:
         task = self._subject()
-        await self._act(lambda: dispatch.undo(task.id))
+        await self._act(lambda: merging.undo(task.id))
+
+    @work
+    async def action_commit(self) -> None:
+        name = self._subject().id
+        question = f"Commit {name}. Name a new branch, or none to commit on this one."
+        if (branch := await self.push_screen_wait(Ask(question))) is not None:
+            await self._act(lambda: committing.commit([name], None, branch.strip() or None))
+
+    def action_try(self) -> None:
+        def say(text: str) -> None:
+            print(f"pibridge: {printable(text)}", flush=True)
+
+        problem = None
+        try:
+            with self.suspend():
+                try:  # an error that left the block would leave the screen suspended
+                    trying.try_out(self._subject().id, (), say)
+                except (PibridgeError, OSError) as error:
+                    problem = str(error)
+        except SuspendNotSupported:
+            problem = f"This terminal cannot be lent. Run `pibridge try {self._subject().id}`."
+        if problem:
+            self._complain(problem)
 
     @work
     async def action_steer(self) -> None:
@@ -148,14 +204,21 @@ class Watch(App[None]):
         else:
             self._detail.pager.focus()
 
-    async def _act(self, use_case: Callable[[], Subject | Task]) -> bool:
+    async def _act(self, use_case: Callable[[], Subject | Task | None]) -> bool:
         try:
-            self._awaited.add((await asyncio.to_thread(use_case)).id)
+            started = await asyncio.to_thread(use_case)
         except (PibridgeError, OSError) as error:
-            self.notify(one_line(str(error), 400), severity="error", markup=False, timeout=10)
+            self._complain(str(error))
             return False
+        if started:
+            self._awaited.add(started.id)
+        else:
+            self._complain("That applies to no member.")
         self._stale.set()
         return True
+
+    def _complain(self, problem: str) -> None:
+        self.notify(one_line(problem, 400), severity="error", markup=False, timeout=10)
 
     async def _keep_current(self) -> None:
         while True:
@@ -178,9 +241,16 @@ class Watch(App[None]):
         self._table.show(subjects)
         for one in (v for v in self._views.values() if v.id in awaited and not v.live):
             self._awaited.remove(one.id)
-            more = groups.counts(one) if isinstance(one, GroupView) else one.task.reason
-            self.notify(one_line(f"{one.id} is {replies.status(one)}. {more}", 400), markup=False)
+            self.notify(one_line(_ending(one), 400), markup=False)
         if shown := self.selected:
             if not before or [v.task for v in shown.members] != [v.task for v in before.members]:
                 self.refresh_bindings()
             await self._detail.show(shown)
+
+
+def _ending(subject: Subject) -> str:
+    if isinstance(subject, GroupView):
+        return f"{subject.id} is {replies.status(subject)}. {groups.counts(subject)}"
+    if (task := subject.task).run.commits and not task.was_refused:
+        return messages.report(task.run.commits, most=1)
+    return f"{task.id} is {task.status}. {task.reason}"

@@ -16,6 +16,7 @@ from pibridge.system.text import one_line
 from pibridge.views import GroupView, Subject, TaskView
 
 PANES = ("transcript", "diff", "verify", "attempts")
+_PRESENCE_SECONDS = 3
 _NO_TASKS = "No tasks yet. They appear here when a host or `pibridge exec` starts one."
 
 
@@ -30,6 +31,7 @@ class Detail(Vertical):
         self._task_id: str | None = None
         self._log_offset = 0
         self._diff_of: tuple[str, ...] | None = None
+        self._looked_up: tuple[Subject | None, float, Subject | None] = None, 0.0, None
 
     def compose(self) -> ComposeResult:
         yield self._summary
@@ -52,12 +54,12 @@ class Detail(Vertical):
 
     async def show(self, subject: Subject) -> None:
         """Files and git are read in a thread, so the keys keep working meanwhile."""
-        is_other = subject.id != self._task_id
+        is_other, subject = subject.id != self._task_id, await self._with_presence(subject)
         if isinstance(subject, GroupView):
             self._show_group(subject, is_other)
         else:
             await self._show_task(subject, is_other)
-        changes = (view.task.change for view in subject.members)
+        changes = (view.task.result for view in subject.members)
         wanted = (subject.id, *(change.commit for change in changes if change))
         if wanted != self._diff_of:
             self._diff_of = None
@@ -65,6 +67,16 @@ class Detail(Vertical):
             if self.pager.id == "diff":
                 self._pagers["diff"].show(await asyncio.to_thread(_diff, subject), rewind=True)
                 self._diff_of = wanted
+
+    async def _with_presence(self, subject: Subject) -> Subject:
+        """It takes git, so it is looked up again only now and then."""
+        seen, seen_at, found = self._looked_up
+        if seen != subject or time.monotonic() > seen_at + _PRESENCE_SECONDS:
+            if subject.live:
+                return subject
+            (found,) = await asyncio.to_thread(reading.with_presence, [subject])
+            self._looked_up = subject, time.monotonic(), found
+        return found or subject
 
     async def _show_task(self, view: TaskView, is_other: bool) -> None:
         task = view.task
@@ -74,7 +86,7 @@ class Detail(Vertical):
             self._pagers["transcript"].show(lines, rewind=True)
         elif lines:
             self._pagers["transcript"].add(lines)
-        news = task.title if task.live else f"{task.reason} {steps.next_step(task, steps.KEYS)}"
+        news = task.title if task.live else f"{task.reason} {steps.next_step(view, steps.KEYS)}"
         self._summary.update(one_line(f"{task.id}: {news}", 400))
         self._pagers["verify"].show([*panes.verify(task)], rewind=is_other)
         self._pagers["attempts"].show([*panes.attempts(view, time.time())], rewind=is_other)

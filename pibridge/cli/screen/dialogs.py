@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from rich.text import Text
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Button, Input, Label
+from textual.widgets import Button, Input, Label, SelectionList
 
 
 class Dialog(ModalScreen[str | None]):
@@ -43,3 +44,23 @@ class Choose(Dialog):
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.dismiss(None if event.button.id == "back" else event.button.id)
+
+
+class Pick(Choose):
+    """The same, below a list of which some entries can be marked."""
+
+    AUTO_FOCUS = "SelectionList"
+
+    def __init__(
+        self, question: str, entries: Mapping[str, str], choices: Mapping[str, str]
+    ) -> None:
+        super().__init__(question, choices)
+        self._list = SelectionList(*((Text(label), value) for label, value in entries.items()))
+
+    @property
+    def picked(self) -> list[str]:
+        return self._list.selected
+
+    def compose(self) -> ComposeResult:
+        buttons = Horizontal(Button("Back", id="back"), *self._buttons)
+        yield Vertical(self._question, self._list, buttons)

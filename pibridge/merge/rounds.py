@@ -1,0 +1,94 @@
+"""A follow-up is part of its task: making one change of all the rounds.
+
+A follow-up of a merged task starts from the checkout as it is by then, so its own change has a base
+of its own, and is verified and merged as that. The task's ref holds the whole.
+"""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pibridge.change import Base, Change
+from pibridge.merge import landed, ledger
+from pibridge.repo import refs, trees
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import Git
+from pibridge.state.lifecycle import Record
+from pibridge.state.store import Store
+from pibridge.status import Status
+from pibridge.system.text import storable
+from pibridge.task import Task
+
+
+class _Span(NamedTuple):
+    before: str
+    after: str
+
+
+def are_missing(task: Task) -> bool:
+    """Whether it has merged rounds that its ref lacks: it was discarded, or is an old release's."""
+    return not (task.earlier or task.is_round_merged or task.live) and _earlier_merges(task) > 0
+
+
+def _earlier_merges(task: Task) -> int:
+    return task.times_merged - (task.status is Status.MERGED)
+
+
+def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
+    """Make any rounds that are missing from the task's merges."""
+    if not are_missing(task):
+        return
+    with suppress(landed.TreesLost):
+        steps = landed.steps(store, checkout.git, [task])[task.id][: _earlier_merges(task)]
+        if not (spans := [_Span(step.before, step.result(checkout.git)) for step in steps]):
+            return
+        span = spans[0]
+        for later in spans[1:]:
+            span = _joined(checkout.git, span, later, ())
+        commit = checkout.git.whole_commit(span.before, checkout.head(), "pibridge base")
+        now = Base(commit, span.before, store.last_merge(), last_entry=ledger.last_entry(checkout))
+        earlier = refs.save(checkout, task.id, None, now, span.after, task.title)
+        joined = whole(replace(task, earlier=earlier), task.change)
+        Record(store, task).rounds_rebuilt(earlier, joined)
+
+
+def whole(task: Task, latest: Change | None) -> Change | None:
+    """Put the earlier rounds and `latest` in the task's ref. None if there is only one of them."""
+    if not latest or not (earlier := task.earlier):
+        return None
+    checkout = Checkout.at(task.plan.root)
+    if not (git := checkout.git).has(earlier.commit):
+        return None
+    spans = _Span(earlier.base.tree, earlier.tree), _Span(latest.base.tree, latest.tree)
+    base, span = earlier.base, _joined(git, *spans, {*task.left_out, *task.gone})
+    if span.before != base.tree:
+        parent = git.resolve(f"{latest.base.commit}^")
+        commit = git.whole_commit(span.before, parent, "pibridge base")
+        base = replace(latest.base, commit=commit, tree=span.before)
+    return replace(
+        refs.save(checkout, task.id, None, base, span.after, task.title),
+        protected=tuple(dict.fromkeys([*earlier.protected, *latest.protected])),
+        dependencies=tuple(dict.fromkeys([*earlier.dependencies, *latest.dependencies])),
+        conflicted=latest.conflicted,
+    )
+
+
+def _joined(git: Git, earlier: _Span, later: _Span, missing: Collection[str]) -> _Span:
+    """On the first base, unless the later round builds on what others have written since.
+
+    `missing` are files of the earlier round that the later did not start with. Its own version of
+    one replaces the earlier.
+    """
+    changed = {delta.path for delta in trees.deltas(git, *later)}
+    if not any(storable(path) in missing for path in changed):
+        moved = trees.merge(git, later.before, earlier.after, later.after)
+        if not moved.conflicts:
+            return _Span(earlier.before, moved.tree)
+    reverted = trees.merge(git, earlier.after, later.before, earlier.before)
+    without, olds = trees.entries(git, reverted.tree), trees.deltas(git, *earlier)
+    separable = changed - set(reverted.conflicts)
+    before = {d.path: without.get(d.path) if d.path in separable else d.old for d in olds}
+    after = {d.path: d.new for d in olds if d.path not in changed}
+    return _Span(trees.edited(git, later.before, before), trees.edited(git, later.after, after))

@@ -1,0 +1,164 @@
+"""Taking tasks' changes out of the heap of uncommitted work, as a tree for each commit."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pibridge.errors import Refused
+from pibridge.merge import landed
+from pibridge.merge.batch import Member
+from pibridge.merge.landed import Step
+from pibridge.repo import trees
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.snapshot import snapshot
+from pibridge.repo.traces import Trace
+from pibridge.state.store import Store
+from pibridge.system.text import listing, storable
+from pibridge.task import Task
+
+
+class Layer(NamedTuple):
+    """One commit to be: its tasks, and a member for each of their steps that changes anything."""
+
+    tasks: list[Task]
+    members: list[Member]
+
+    @property
+    def tree(self) -> str:
+        return self.members[-1].after
+
+
+class _Clash(Exception):
+    def __init__(self, step: Step, paths: Sequence[str]) -> None:
+        self.step, self.paths = step, paths
+
+
+class Heap:
+    """Some tasks of one checkout, and the tree of the commit that they are to go on."""
+
+    def __init__(self, store: Store, checkout: Checkout, tasks: Sequence[Task], onto: str) -> None:
+        self._store, self._checkout, self._git, self._onto = store, checkout, checkout.git, onto
+        self._tasks = {task.id: task for task in tasks}
+        self.merged = landed.steps(store, checkout.git, tasks)
+        self._steps = dict(self.merged)
+
+    def add_held(self, task: Task) -> None:
+        """Its change that has passed and is not merged, which comes after all that are."""
+        change = task.change
+        assert change
+        deltas = trees.deltas(self._git, change.base.tree, change.tree)
+        held = Step(task.id, math.inf, change.base.tree, change.tree, task.check, deltas, [])
+        replaced = change.paths.intersection(task.gone)
+        self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
+
+    def as_one(self) -> list[Layer]:
+        steps = (step for of_task in self._steps.values() for step in of_task)
+        try:
+            layer = self._layer(self._onto, sorted(steps, key=lambda step: step.number))
+        except _Clash as clash:
+            raise self._inseparable(clash) from None
+        return [layer] if layer else []
+
+    def one_each(self) -> list[Layer]:
+        """In the order of merging. A task waits for a later one that its follow-up builds on."""
+        counting = ([step for step in steps if step.deltas] for steps in self._steps.values())
+        left, layers = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
+        top, waiting = self._onto, list[tuple[list[Step], _Clash]]()
+        while left:
+            steps = left.pop(0)
+            try:
+                layer = self._layer(top, steps)
+            except _Clash as clash:
+                if len(steps) == 1 and not waiting:
+                    raise self._inseparable(clash) from None
+                waiting.append((steps, clash))
+                continue
+            if layer:
+                layers.append(layer)
+                top, left, waiting = layer.tree, [*(steps for steps, _ in waiting), *left], []
+        if waiting:
+            raise self._inseparable(waiting[0][1])
+        return layers
+
+    def work_beneath(self, task_id: str, tree: str) -> str:
+        """Names the uncommitted work that the task was verified with, and that `tree` lacks."""
+        step = self._steps[task_id][-1]
+        lacking = trees.deltas(self._git, tree, step.result(self._git))
+        return self._named([delta.path for delta in lacking], task_id)
+
+    def _layer(self, bottom: str, steps: Sequence[Step]) -> Layer | None:
+        """None if `bottom` has all of it already."""
+        members, top = [], bottom
+        for step in steps:
+            task = self._tasks[step.task]
+            if (after := self._with(top, step)) != top:
+                assert task.result
+                # Whoever merged it has accepted its edits to tests.
+                is_accepted = task.may_edit_tests or step.number != math.inf
+                run = replace(task.run, check=step.check, edit_tests=is_accepted)
+                members.append(Member(replace(task, run=run), task.result, top, top := after))
+        tasks = {member.task.id: member.task for member in members}
+        return Layer([*tasks.values()], members) if top != bottom else None
+
+    def _with(self, top: str, step: Step) -> str:
+        merged = trees.merge(self._git, step.before, top, step.result(self._git))
+        if merged.conflicts and (there := self._committed_already(step, merged.conflicts)):
+            merged = trees.merge(self._git, step.before, top, step.without(there).result(self._git))
+        if merged.conflicts:
+            raise _Clash(step, merged.conflicts)
+        return merged.tree
+
+    def _committed_already(self, step: Step, paths: Sequence[str]) -> set[str]:
+        """Those files that have this step's change, or what a later round has made of it."""
+        steps, files = self._steps[step.task], trees.entries(self._git, self._onto)
+        there = set[str]()
+        for end in range(steps.index(step), len(steps)):
+            found = landed.traces_in(self._git, files, {step.task: steps[: end + 1]})
+            there |= landed.paths_with(Trace.THERE, found[step.task])
+        return there.intersection(map(storable, paths))
+
+    def _inseparable(self, clash: _Clash) -> Refused:
+        task_id = clash.step.task
+        if work := self._named(clash.paths, task_id):
+            return Refused(f"{task_id} builds on {work}")
+        return Refused(
+            f"The lines of {task_id} clash with those of the commits before it, in "
+            f"{listing(map(storable, clash.paths))}. If it is committed already, leave it out. If "
+            "not, merge it and commit that."
+        )
+
+    def _named(self, paths: Sequence[str], but_for: str) -> str:
+        """The uncommitted work in these files, with the remedy. Empty if there is none."""
+        git, now = self._git, snapshot(self._checkout).tree
+        edited = {storable(delta.path) for delta in trees.deltas(git, self._onto, now)}
+        if not (names := sorted(edited.intersection(map(storable, paths)))):
+            return ""
+        if not (others := self._uncommitted_tasks(set(names), but_for)):
+            return f"your uncommitted work in {listing(names)}. Commit that first."
+        whose = [f"{key} in {listing(sorted(files), 3)}" for key, files in others.items()]
+        if own := [name for name in names if not any(name in f for f in others.values())]:
+            whose.append(f"your own in {listing(own)}")
+        return (
+            f"uncommitted work: {listing(whose)}. Commit that first, or name those tasks too and "
+            "give a message, for one commit of them all."
+        )
+
+    def _uncommitted_tasks(self, paths: set[str], but_for: str) -> Mapping[str, set[str]]:
+        stored = self._store.tasks(str(self._checkout.root))
+        tasks = [t for t in stored if t.times_merged and t.id != but_for and t.result]
+        tasks = [t for t in tasks if t.result and not paths.isdisjoint(t.result.paths)]
+        try:
+            merged = landed.steps(self._store, self._git, tasks)
+        except landed.TreesLost:
+            return {}
+        on_disk = landed.traces_on_disk(self._checkout, merged)
+        in_head = landed.traces_in(self._git, trees.entries(self._git, self._onto), merged)
+        found = {
+            key: (paths & on_disk[key].keys())
+            - landed.paths_with(Trace.GONE, on_disk[key])
+            - landed.paths_with(Trace.THERE, in_head[key])
+            for key in merged
+        }
+        return {key: files for key, files in found.items() if files}

@@ -1,0 +1,184 @@
+"""`pibridge commit`: a commit for each task, on the user's branch or on a new one.
+
+1. Each task's change is taken out of the uncommitted work, and put on the commit before it.
+2. That is a new tree, so it must pass the task's check. The last must pass those of all the tasks.
+3. The user's hooks run on it in a workspace. They may change the message, and nothing else.
+4. The commit is made as the user, and signed if they sign.
+5. Only when all commits exist does the branch move, once. No file of the checkout is written.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from pibridge.attempt import verdicts
+from pibridge.change import Commits, Made
+from pibridge.errors import Refused
+from pibridge.merge import batch, candidates, commits, landed, line, receipts
+from pibridge.merge.batch import Member, Requirement
+from pibridge.merge.branch import Commit
+from pibridge.merge.candidates import CandidateChecks
+from pibridge.merge.journal import Moved
+from pibridge.merge.merger import Merger
+from pibridge.merge.separating import Heap, Layer
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.git import retried
+from pibridge.repo.traces import Trace
+from pibridge.report import messages
+from pibridge.status import Status
+from pibridge.system.text import listing, one_line, tail
+from pibridge.task import Outcome, Task
+from pibridge.workspace import hooks
+
+_MOST_TRIES = 3
+_OUTPUT_CHARACTERS = 1200
+
+
+def refuse_unready(checkout: Checkout, new_branch: str | None) -> None:
+    if problem := checkout.not_ready(checkout.branch()):
+        raise Refused(f"{problem} Settle that first.")
+    if new_branch and (taken := checkout.branch_in_the_way(new_branch)):
+        raise Refused(f"There is a branch {taken} already, and it is never moved. Choose another.")
+
+
+def commit(merger: Merger) -> Outcome:
+    live = merger.live
+    with line.turn(live, merger.checkout):
+        order = live.task.run.commits
+        assert order
+        tasks = live.store.get_all(order.tasks)
+        _refuse_if_taken_up(merger, order, tasks)
+        retried(lambda: _make_and_place(merger, order, tasks))
+    return Outcome(live.task.run.before or Status.MERGED)
+
+
+def _make_and_place(merger: Merger, order: Commits, tasks: Sequence[Task]) -> None:
+    live, checkout = merger.live, merger.checkout
+    refuse_unready(checkout, order.branch)
+    branch, parent = checkout.branch(), checkout.head()
+    heap = Heap(live.store, checkout, tasks, onto := checkout.tree_of(parent))
+    for task in tasks:
+        if order.branch and task.is_held_and_passed:
+            heap.add_held(task)
+    _refuse_if_gone(checkout, order, heap)
+    layers = heap.as_one() if order.message else heap.one_each()
+    tip, made = parent, []
+    target = order.branch or branch
+    with live.verify_slot(merger.max_verify), candidates.checks(merger, onto, target) as checks:
+        for layer in layers:
+            _verify(checks, heap, layer.members, _own_checks(layer))
+            message = _after_hooks(checks, layer, tip, messages.of(layer.tasks, order.message))
+            tip = commits.as_the_user(checkout, layer.tree, tip, message)
+            subject = one_line(message.strip().partition("\n")[0], 100)
+            made.append(Made(tip, subject, tuple(task.id for task in layer.tasks)))
+        if members := [member for layer in layers for member in layer.members]:
+            _verify(checks, heap, members, batch.requirements([one.task for one in members], ()))
+    unchecked = tuple(task.id for layer in layers for task in layer.tasks if not task.check)
+    notes = tuple(_notes(order, tasks, layers, target))
+    done = replace(order, made=tuple(made), notes=notes, unchecked=unchecked)
+    new = None
+    if tip and layers:
+        new = Commit(tip, parent, onto, layers[-1].tree, target, is_new=bool(order.branch))
+    _place(merger, heap, tasks, done, new)
+
+
+def _own_checks(layer: Layer) -> list[Requirement]:
+    required = batch.requirements([member.task for member in layer.members], ())
+    return [one for one in required if one.kind == "own"]
+
+
+def _verify(
+    checks: CandidateChecks, heap: Heap, members: Sequence[Member], required: Sequence[Requirement]
+) -> None:
+    for one in required:
+        if (outcome := checks.judge(members, one, is_probe=False)).status is Status.VERIFIED:
+            continue
+        said = f"The commit's tree fails `{one_line(one.check.command, 100)}`, of {one.task}."
+        if (verdict := outcome.verdict) and not verdict.passed and not outcome.suite:
+            if work := heap.work_beneath(one.task, members[-1].after):
+                said += f" It had passed together with {work}"
+            output = tail(verdict.output.strip(), _OUTPUT_CHARACTERS) or verdicts.last_line(verdict)
+            raise Refused(f"{said}\n{output}")
+        raise Refused(f"{said} {outcome.reason}")
+
+
+def _after_hooks(checks: CandidateChecks, layer: Layer, parent: str | None, message: str) -> str:
+    if not hooks.are_set_up(checkout := checks.merger.checkout):
+        return message
+    whose = listing(task.id for task in layer.tasks)
+    checks.merger.live.progress(f"your commit hooks, for {whose}")
+    workspace = checks.lease_checker().workspace
+    ran = hooks.run(workspace, layer.tree, parent, message, commits.identity(checkout))
+    output = tail(ran.output.strip(), _OUTPUT_CHARACTERS)
+    if ran.change:
+        raise Refused(
+            f"A hook changed the files of {whose}. Continue the task, and ask for this change:\n"
+            f"{ran.change}\n{output}".rstrip()
+        )
+    if ran.message is None:
+        raise Refused(f"A hook refused the commit of {whose}.\n{output}".rstrip())
+    return ran.message
+
+
+def _place(
+    merger: Merger, heap: Heap, tasks: Sequence[Task], done: Commits, new: Commit | None
+) -> None:
+    live, checkout = merger.live, merger.checkout
+    ids = {task_id: one.commit for one in done.made for task_id in one.tasks}
+    for_others = Commits((), branch=done.branch)
+    items = tuple(
+        receipts.Item(
+            task.id,
+            task.run.mark,
+            commit=ids.get(task.id),
+            commits=done if task.id == live.task.id else for_others,
+        )
+        for task in tasks
+    )
+    for tries_left in reversed(range(_MOST_TRIES)):
+        with receipts.settled(live.store, checkout):
+            live.raise_if_cancelled(at_once=True)
+            refuse_unready(checkout, done.branch)
+            _refuse_if_taken_up(merger, done, tasks)
+            _refuse_if_gone(checkout, done, heap)
+            try:
+                unchanged = checkout.head_tree()
+                return receipts.write(live.store, checkout, (unchanged, unchanged), items, new)
+            except Moved:
+                if not tries_left:
+                    raise
+
+
+def _refuse_if_taken_up(merger: Merger, order: Commits, seen: Sequence[Task]) -> None:
+    """Only the task that leads is live, so the others can be continued or undone meanwhile."""
+    marks = {task.id: task.run.mark for task in seen}
+    stored = merger.live.store.get_all(order.tasks)
+    idle = {t.id for t in stored if not t.live and t.run.mark == marks[t.id]}
+    if busy := [key for key in order.tasks if key not in idle and key != merger.task.id]:
+        raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")
+
+
+def _refuse_if_gone(checkout: Checkout, order: Commits, heap: Heap) -> None:
+    """On this branch, the files would then seem to revert the commit."""
+    for task_id, found in (
+        {} if order.branch else landed.traces_on_disk(checkout, heap.merged).items()
+    ):
+        if gone := sorted(landed.paths_with(Trace.GONE, found)):
+            raise Refused(
+                f"The change of {task_id} is gone from the checkout, in {listing(gone)}. Merge "
+                "it again, undo it in those files, or commit it to a new branch."
+            )
+
+
+def _notes(
+    order: Commits, tasks: Sequence[Task], layers: Sequence[Layer], branch: str | None
+) -> Iterator[str]:
+    members = [member for layer in layers for member in layer.members]
+    committed = {member.task.id for member in members}
+    if already := [task.id for task in tasks if task.id not in committed]:
+        yield f"Committed already: {listing(already)}."
+    is_whole = {t.id for t in tasks if order.branch and t.is_held_and_passed}
+    if partial := [t.id for t in tasks if t.id in committed - is_whole and t.unmerged]:
+        yield f"Only what was merged is committed, of {listing(partial)}."
+    if members and not branch:
+        yield "HEAD is detached. Keep the commits with `git switch -c NAME`."

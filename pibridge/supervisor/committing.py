@@ -1,0 +1,91 @@
+"""Starting to commit ended tasks. The first of them lends its runner, which commits them all."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from pibridge.change import Commits
+from pibridge.config import Settings, load_settings
+from pibridge.errors import Refused, UsageError
+from pibridge.group import is_group
+from pibridge.merge import landed, series
+from pibridge.repo import scope
+from pibridge.repo.checkout import Checkout
+from pibridge.state.lifecycle import Record
+from pibridge.state.store import Store
+from pibridge.status import Status
+from pibridge.supervisor import ended, planning, reading, starting
+from pibridge.system.launch import Spare
+from pibridge.system.text import listing
+from pibridge.task import Run, Task, refuse_recursion
+from pibridge.views import Subject
+
+_LONGEST_NAME = 200
+
+
+def commit(
+    prefixes: Sequence[str],
+    message: str | None = None,
+    branch: str | None = None,
+    spare: Spare | None = None,
+) -> Subject | None:
+    """The task to wait for. None if only groups are named, and it applies to no member."""
+    refuse_recursion()
+    reading.refuse_bad_count(prefixes)
+    settings = load_settings()
+    planning.refuse_unusable_settings(settings)
+    if message is not None:
+        planning.refuse_bad_text("message", message)
+    with Store() as store:
+        named = (t for one in prefixes for t in _tasks(store, one, settings, branch is not None))
+        if not (tasks := list({task.id: task for task in named}.values())):
+            return None
+        if len(roots := {task.plan.root for task in tasks}) > 1:
+            raise UsageError(
+                f"These tasks are of several checkouts: {listing(sorted(roots))}. Commit those of "
+                "one at a time."
+            )
+        checkout = Checkout.at(roots.pop())
+        if branch is not None:
+            _refuse_bad_name(checkout, branch)
+        series.refuse_unready(checkout, branch)
+        order = Commits(tuple(task.id for task in tasks), message, branch)
+
+        def ask(record: Record, run: Run) -> None:
+            record.ask_to_undo_or_commit(replace(run, commits=order))
+
+        return starting.again(store, None, tasks[:1], "commit", ask, spare)
+
+
+def _tasks(store: Store, prefix: str, settings: Settings, takes_held: bool) -> list[Task]:
+    def applies(members: Sequence[Task]) -> list[Task]:
+        idle = [task for task in members if not task.live and task.status is not Status.UNDONE]
+        fit = [task for task in idle if not _problem(task, takes_held)]
+        merged = [] if takes_held else fit
+        gone = {key for key, one in landed.presences(store, merged).items() if one.state == "gone"}
+        return [task for task in fit if task.id not in gone]
+
+    _, tasks = ended.ready(store, prefix, settings, "Wait for it to end.", applies)
+    if not is_group(prefix) and (problem := _problem(tasks[0], takes_held)):
+        raise Refused(problem)
+    return tasks
+
+
+def _problem(task: Task, takes_held: bool) -> str | None:
+    if takes_held and task.is_held_and_passed:
+        strays = scope.outside(task.plan.scope, task.change.files if task.change else ())
+        return f"{task.id} changed files outside its scope: {listing(strays)}." if strays else None
+    if task.times_merged:
+        return None
+    if task.is_held_and_passed:
+        return f"{task.id} is {task.status}, not merged. Merge it first, or name a new branch."
+    return f"{task.id} is {task.status}, and has no change that passed. Merge or continue it first."
+
+
+def _refuse_bad_name(checkout: Checkout, name: str) -> None:
+    planning.refuse_bad_text("branch's name", name, _LONGEST_NAME)
+    is_ref = not checkout.git.run(
+        "check-ref-format", f"refs/heads/{name}", accept=(0, 1)
+    ).returncode
+    if not is_ref or name.startswith(("-", "refs/")) or name in ("HEAD", "@"):
+        raise UsageError(f"{name!r} cannot be the name of a branch. Choose one like fix/dates.")
