@@ -13,6 +13,7 @@ from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
 from pibridge.repo.snapshot import copy_index
 from pibridge.repo.traces import Trace
+from pibridge.repo.trees import Blob, Delta
 from pibridge.system import files
 from pibridge.system.text import listing
 
@@ -130,20 +131,31 @@ class PendingCommit(NamedTuple):
 
 
 def _with_change(git: Git, staged: str, commit: Commit) -> str:
-    """A file that is staged with the change in it, and with the user's edits to that, stays."""
+    """Where the change is staged with the user's edits to its lines, those stay as they are."""
     merged = trees.merge(git, commit.base, staged, commit.result)
+    if not merged.conflicts:
+        return merged.tree
+    entries = trees.entries(git, staged)
     clashing = [
         d for d in trees.deltas(git, commit.base, commit.result) if d.path in merged.conflicts
     ]
-    if clashing:
-        found = traces.find(git, [[delta] for delta in clashing], trees.entries(git, staged))
-        has_it = {
-            d.path: d.old for d, t in zip(clashing, found, strict=True) if t is not Trace.GONE
-        }
-        merged = trees.merge(git, commit.base, staged, trees.edited(git, commit.result, has_it))
-    if merged.conflicts:
+    found = zip(clashing, traces.find(git, [[d] for d in clashing], entries), strict=True)
+    edited = [delta for delta, trace in found if trace is not Trace.GONE]
+    rest = trees.edited(git, commit.result, {delta.path: delta.old for delta in edited})
+    if (merged := trees.merge(git, commit.base, staged, rest)).conflicts:
         raise Refused(
             f"The change clashes with what is staged in {listing(merged.conflicts)}. "
             "Commit or unstage that first."
         )
-    return merged.tree
+    kept = {d.path: _preferring(git, entries[d.path], d) for d in edited if d.path in entries}
+    return trees.edited(git, merged.tree, kept)
+
+
+def _preferring(git: Git, staged: Blob, change: Delta) -> Blob:
+    if not change.old or not change.new:
+        return staged
+    blobs = (git.run("cat-file", "blob", one.id).stdout for one in (change.old, staged, change.new))
+    base, ours, theirs = blobs
+    if (merged := trees.merge_contents(git, base, ours, theirs, "--ours")) is None:
+        return staged
+    return staged._replace(id=git.text("hash-object", "-w", "--stdin", input=merged))

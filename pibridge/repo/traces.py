@@ -7,9 +7,9 @@ that the change gave the file, or took from it.
 from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum, auto
 
+from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Blob, Delta
-from pibridge.system import files
 
 MOST_BYTES = 200_000_000  # of all versions that are read at once; past it, a file counts as edited
 
@@ -63,10 +63,10 @@ def _by_lines(git: Git, history: History, now: Blob | None, contents: Mapping[st
     if not (gained or lost) or not lost <= present or not gained.isdisjoint(present):
         return Trace.EDITED
     # Lines that were only added look the same, whether they were taken out or written anew.
-    is_rewritten = not lost and not present <= lines(first.old)
-    if is_rewritten and _clash(git, content(now), content(first.new), content(first.old)):
-        return Trace.EDITED
-    return Trace.GONE
+    if lost or present <= lines(first.old):
+        return Trace.GONE
+    base, ours, theirs = (content(b).replace(b"\r\n", b"\n") for b in (first.new, now, first.old))
+    return Trace.EDITED if trees.merge_contents(git, base, ours, theirs) is None else Trace.GONE
 
 
 def _net(versions: Iterable[tuple[set[bytes], set[bytes]]]) -> tuple[set[bytes], set[bytes]]:
@@ -76,14 +76,6 @@ def _net(versions: Iterable[tuple[set[bytes], set[bytes]]]) -> tuple[set[bytes],
         added, removed = new - old, old - new
         gained, lost = (gained - removed) | (added - lost), (lost - added) | (removed - gained)
     return gained, lost
-
-
-def _clash(git: Git, ours: bytes, base: bytes, theirs: bytes) -> bool:
-    with files.scratch() as scratch:
-        paths = [scratch / name for name in ("ours", "base", "theirs")]
-        for path, content in zip(paths, (ours, base, theirs), strict=True):
-            path.write_bytes(content.replace(b"\r\n", b"\n"))
-        return bool(git.run("merge-file", "-q", *map(str, paths), accept=range(256)).returncode)
 
 
 def _read(git: Git, ids: Iterable[str]) -> dict[str, bytes]:

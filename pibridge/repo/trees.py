@@ -163,6 +163,18 @@ def merge(git: Git, base: str, ours: str, theirs: str) -> Merged:
     return Merged(tree, tuple(conflicts or ["a renamed directory"] * done.returncode))
 
 
+def merge_contents(
+    git: Git, base: bytes, ours: bytes, theirs: bytes, *options: str
+) -> bytes | None:
+    """The same for one file. None if lines clash, or it is binary."""
+    with files.scratch() as scratch:
+        paths = [scratch / name for name in ("ours", "base", "theirs")]
+        for path, content in zip(paths, (ours, base, theirs), strict=True):
+            path.write_bytes(content)
+        done = git.run("merge-file", "-qp", *options, *map(str, paths), accept=range(256))
+        return None if done.returncode else done.stdout
+
+
 def _plain_drivers(git: Git) -> Iterable[str]:
     """A driver such as `merge=ours` would report a clean merge and drop the task's edit."""
     named = ("config", "-z", "--name-only", "--get-regexp", r"^merge\..*\.driver$")

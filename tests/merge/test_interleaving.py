@@ -1,4 +1,4 @@
-"""The user's edits, staging and commits, interleaved with tasks, groups, merges and undos.
+"""The user's edits, staging and commits, interleaved with tasks, groups, merges, undos and commits.
 
 The checkout is modelled as named lines, far enough apart that git merges them separately. The
 check of a lone task fails on any line that says `bad`, and that of a member on its own line. Some
@@ -193,9 +193,122 @@ class Checkout:
         pick(steps)()
 
 
-def play(world, seed, has_groups):
-    checkout, chance = Checkout(world, has_groups), random.Random(seed)
-    for _ in range(30):
+class Reviewed:
+    """A task that sets a line in each file. `taken` are the lines that it has merged."""
+
+    def __init__(self, task_id, edits):
+        self.id, self.edits, self.taken, self.lost, self.order = task_id, edits, set(), set(), None
+
+
+class Review:
+    """The same lines in the files, the index and HEAD, with tasks taken in part and committed."""
+
+    def __init__(self, world):
+        self.world, self.seen, self.numbers, self.tasks = world, set(), itertools.count(), []
+        self.files, self.index, self.head = (dict.fromkeys("abc", "start") for _ in range(3))
+        world.name_the_user()
+        world.commit({name: text_of(self.files, name) for name in FILES})
+
+    def expect(self, what, is_possible, *command):
+        done = self.world.cli(*command)
+        assert done.returncode == (not is_possible), (command, done.stdout, done.stderr, vars(self))
+        self.seen.add(what if is_possible else f"no {what}")
+        return is_possible
+
+    def user_edits(self, line, value):
+        self.files[line] = value
+        self.world.write({name: text_of(self.files, name) for name in FILES})
+
+    def user_stages(self, name, commits):
+        self.world.git("add", name)
+        self.index |= {line: self.files[line] for line in FILES[name]}
+        if commits:
+            self.world.git("commit", "-q", "--allow-empty", "-m", "Save")
+            self.head = dict(self.index)
+
+    def dispatch(self, first):
+        edits = {line: (self.files[line], f"good{next(self.numbers)}") for line in (first, "c")}
+        script = self.world.script(*(setting(line, new) for line, (_, new) in edits.items()))
+        result = self.world.exec(script, "--merge", "hold", verify="true")
+        self.tasks.append(Reviewed(result["id"], edits))
+
+    def gone(self, task):
+        return {line for line in task.taken if self.files[line] == task.edits[line][0]}
+
+    def merge(self, task, name):
+        changed = {line for line in task.lost if self.files[line] != task.edits[line][1]}
+        gone = self.gone(task) | changed
+        chosen = {
+            line
+            for line in task.edits.keys() - (task.taken - gone)
+            if line in FILES.get(name, "abc")
+        }
+        if not chosen:
+            return
+        fits = all(self.files[line] in task.edits[line] for line in chosen)
+        what, task.lost = "part" if name else "return" if gone else "merge", gone
+        if self.expect(what, fits, "merge", task.id, *["--only", name] * bool(name)):
+            # A line that the checkout has already is not written, and so is not the task's.
+            written = {line for line in chosen if self.files[line] != task.edits[line][1]}
+            self.files |= {line: task.edits[line][1] for line in chosen}
+            task.order = task.order if task.taken - gone else next(self.numbers)
+            task.taken, task.lost = (task.taken - gone) | written, set()
+
+    def undo(self, task, name):
+        if chosen := {line for line in task.taken if line in FILES.get(name, "abc")}:
+            fits = all(self.files[line] in task.edits[line] for line in chosen)
+            if self.expect("undo", fits, "undo", task.id, *[name] * bool(name)):
+                self.files |= {line: task.edits[line][0] for line in chosen}
+                task.taken -= chosen
+                task.lost -= chosen
+
+    def commit(self, task, on_a_branch):
+        is_held = task.order is None
+        if not task.taken and not (is_held and on_a_branch):
+            return
+        lines = task.edits.keys() if is_held else task.taken
+        fits = all(self.head[line] in task.edits[line] for line in lines)
+        tip = self.head | {line: task.edits[line][1] for line in lines}
+        if on_a_branch:
+            name = f"branch{next(self.numbers)}"
+            self.expect("branch", fits, "commit", task.id, "--branch", name)
+            is_made = fits and tip != self.head
+            assert bool(self.world.git("branch", "--list", name)) == is_made
+            return is_made and self.assert_has(f"{name}:", tip)
+        if self.expect("commit", fits and not self.gone(task), "commit", task.id):
+            self.index |= {line: tip[line] for line in lines if self.index[line] == self.head[line]}
+            self.head = tip
+
+    def assert_has(self, place, values):
+        for name in FILES:
+            assert self.world.git("show", place + name) + "\n" == text_of(values, name), place
+
+    def assert_nothing_is_lost_staged_or_committed(self):
+        assert [self.world.read(name) for name in FILES] == [text_of(self.files, n) for n in FILES]
+        self.assert_has(":", self.index)
+        self.assert_has("HEAD:", self.head)
+        for task in self.tasks[-2:]:
+            kept = self.world.git("grep", "-h", "=", f"pibridge/{task.id}", "--", *FILES).split()
+            assert all(f"{line}={new}" in kept for line, (_, new) in task.edits.items())
+
+    def step(self, chance):
+        line, pick = chance.choice("abc"), chance.choice
+        task, name = pick(self.tasks[-2:] or [None]), pick([None, *FILES])
+        steps = [
+            lambda: self.user_edits(line, pick([f"mine{next(self.numbers)}", self.head[line]])),
+            lambda: self.user_stages(pick(list(FILES)), pick([False, True])),
+            lambda: self.dispatch(pick("ab")),
+        ]
+        if task:
+            steps += [lambda: self.merge(task, name)] * 3
+            steps += [lambda: self.commit(task, pick([False, False, True]))] * 3
+            steps += [lambda: self.undo(task, name), lambda: self.user_edits(line, self.head[line])]
+        pick(steps)()
+
+
+def play(checkout, seed, length=30):
+    chance = random.Random(seed)
+    for _ in range(length):
         checkout.step(chance)
         checkout.assert_nothing_is_lost_staged_or_committed()
     return checkout.seen
@@ -204,10 +317,22 @@ def play(world, seed, has_groups):
 @pytest.mark.parametrize("seed", [0, 3])
 @pytest.mark.thorough
 def test_no_interleaving_breaks_the_invariants(world, seed):
-    assert play(world, seed, False) >= {"merged", "conflict", "verify_failed", "t undone"}
+    assert play(Checkout(world, False), seed) >= {"merged", "conflict", "verify_failed", "t undone"}
 
 
 @pytest.mark.parametrize(("seed", "rarest"), [(10, "g undone"), (13, "the suite got worse")])
 @pytest.mark.quick_cases(1)
 def test_nor_does_one_with_groups_and_mixed_batches(world, seed, rarest):
-    assert play(world, seed, True) >= {"a batch of 2", "a mixed batch", "conflict", rarest}
+    assert play(Checkout(world, True), seed) >= {
+        "a batch of 2",
+        "a mixed batch",
+        "conflict",
+        rarest,
+    }
+
+
+@pytest.mark.parametrize(("seed", "rarest"), [(1, "return"), (10, "no merge")])
+@pytest.mark.quick_cases(1)
+def test_nor_does_one_with_commits_and_partial_merges(world, seed, rarest):
+    usual = {"merge", "part", "no part", "undo", "commit", "no commit", "branch"}
+    assert play(Review(world), seed, 50) >= {*usual, rarest}

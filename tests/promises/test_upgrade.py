@@ -6,6 +6,7 @@ import sys
 import pytest
 from harness import FIX, FIXED, VERIFY, Gate, until
 from releases import unpack
+from review_kit import added
 
 from pibridge.demo.model import write
 
@@ -53,3 +54,22 @@ def test_held_merged_running_and_interrupted_tasks_survive(either_world, release
     until(lambda: not world.processes())
     world.cli("gc")
     assert len(world.git("worktree", "list").splitlines()) == 1
+
+
+def test_follow_ups_that_were_merged_on_their_own_become_part_of_their_task(reviewer, release):
+    world = reviewer
+
+    def old(*arguments):
+        command = sys.executable, "-m", "pibridge", *arguments, "--json"
+        return json.loads(world.run(*command, env={"PYTHONPATH": str(release)}).stdout)
+
+    task_id = old("exec", world.script(FIX), "--verify", VERIFY)["id"]
+    assert old("continue", task_id, world.script(write("a", "a\n")))["status"] == "merged"
+    world.write({"NOTES.md": "mine\n"})
+    assert "older release" in world.cli("result", task_id).stdout
+    assert world.json("commit", task_id, "--branch", "all")["presence"] == "uncommitted"
+    both = ["a", "    return a + b"]
+    assert added(world, "show", "all") == added(world, "show", f"pibridge/{task_id}") == both
+    world.json("undo", task_id)
+    assert world.json("merge", task_id)["status"] == "merged"
+    assert world.git("status", "--short") == " M NOTES.md\n M calc.py\n?? a"
