@@ -22,7 +22,7 @@ KINDS = ["good"] * 70 + ["failing"] * 10 + ["cancelled"] * 10 + ["rival"] * 10
 SENDER = """
 import json, sys
 from pibridge.supervisor.dispatch import execute
-from pibridge.task import Request
+from pibridge.request import Request
 
 for text in json.load(sys.stdin):
     execute(Request(text, verify=sys.argv[1]))

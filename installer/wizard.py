@@ -15,9 +15,9 @@ from pibridge.installer.changes import Change, Kind, Plan
 from pibridge.installer.hosts import HOSTS, Host
 from pibridge.installer.local import ladder, offers
 from pibridge.pi import catalog, runtime
+from pibridge.request import MAX_REWORK
 from pibridge.system import paths
 from pibridge.system.text import printable
-from pibridge.task import MAX_REWORK
 
 _TICKING = "(space ticks, enter confirms)"
 

@@ -5,7 +5,7 @@ import re
 
 from msgspec import Struct
 
-from pibridge.task import Mode
+from pibridge.request import Mode
 
 # An exact version only: a range would mean other code on every machine.
 PINNED_PACKAGE = r"npm:((?:@[a-z0-9][\w.-]*/)?[a-z0-9][\w.-]*)@(\d+\.\d+\.\d+(?:-[\w.-]+)?)"

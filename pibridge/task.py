@@ -4,109 +4,23 @@ import os
 from typing import Literal, NamedTuple
 
 from msgspec import field
-from msgspec.structs import asdict, replace
 
 from pibridge.change import Change, Commits, FileChange, Part, Place, Unsaved
 from pibridge.errors import UsageError
+from pibridge.request import Check, Plan, Request
 from pibridge.status import LIVE, Status
 from pibridge.value import Value
 
-Mode = Literal["implement", "explore"]
-MergeMode = Literal["apply", "commit", "hold"]
-Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
 Job = Literal["work", "merge", "undo", "commit"]
 Reader = Literal["cli", "mcp"]
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
-MAX_REWORK = 3
 SIDE_JOBS = ("undo", "commit")  # if one is refused, the task keeps its status
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
 RUNNER = "pibridge.runner"  # the module, which a runner's command line has before the task's id
-
-
-class Request(Value):
-    """What the caller asked for. None leaves the choice to the profile or the configuration."""
-
-    task: str
-    workdir: str = "."
-    mode: Mode | None = None
-    model: str | None = None
-    thinking: Thinking | None = None
-    files: tuple[str, ...] = ()
-    constraints: str | None = None
-    verify: str | None = None
-    scope: tuple[str, ...] = ()
-    rework: int | None = None
-    escalate: bool = True
-    merge: MergeMode = "apply"
-    edit_tests: bool = False
-    after: tuple[str, ...] = ()
-    profile: str | None = None
-    max_cost: float | None = None
-    timeout_ms: int | None = None
-    include_context: bool = True
-    title: str | None = None
-    suite: str | None = None
-
-    @property
-    def shown_title(self) -> str:
-        """With no title, the start of the text: short enough for the subject of a commit."""
-        if given := " ".join((self.title or "").split()):
-            return given
-        line = " ".join(self.task[:1000].strip().partition("\n")[0].split())
-        return line if len(line) <= 72 else line[:71] + "…"
-
-
-class Check(Value):
-    """A verify command, and its directory below the repository root."""
-
-    command: str
-    directory: str = ""
-
-
-class Plan(Value):
-    """A request resolved at dispatch. A worker is judged by this, and cannot reach it.
-
-    Paths are relative to `root`, with forward slashes. Models are `provider/id`.
-    """
-
-    root: str
-    mode: Mode
-    model: str
-    timeout: float
-    pi: tuple[str, ...]
-    spellings: tuple[str, ...] = ()  # other ways to write `root`, such as ~/project
-    directory: str = ""
-    branch: str | None = None
-    check: Check | None = None
-    scope: tuple[str, ...] = ()
-    files: tuple[str, ...] = ()
-    brief: tuple[str, ...] = ()
-    protect: tuple[str, ...] = ()
-    setup: str | None = None
-    setup_inputs: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    collect: tuple[str, ...] = ()
-    throwaway: bool = False  # it needs a worktree, though only its answer and outputs are kept
-    ladder: tuple[str, ...] = ()
-    fallback: tuple[str, ...] = ()
-    rework: int = 0
-    repository: str | None = None  # the git directory with its refs, which may outlast `root`
-    suite: Check | None = None
-
-    @property
-    def has_worktree(self) -> bool:
-        return self.mode == "implement" or self.throwaway
-
-    @property
-    def place(self) -> Place:
-        return Place(self.root, self.branch, self.spellings)
-
-    def at(self, place: Place | None) -> "Plan":
-        return replace(self, **asdict(place)) if place else self
 
 
 class Usage(Value):

@@ -8,10 +8,11 @@ from pibridge.config import Settings
 from pibridge.errors import PibridgeError
 from pibridge.installer.doctor.findings import Finding, from_error
 from pibridge.report import figures
+from pibridge.request import Request
 from pibridge.status import Status
 from pibridge.supervisor import dispatch, reading, scratch
 from pibridge.system.text import one_line
-from pibridge.task import Request, Task
+from pibridge.task import Task
 
 _TASK = "Use the write tool to create the file hello.txt with the content: hello"
 _CHECK = "git grep -qi --untracked hello -- hello.txt"

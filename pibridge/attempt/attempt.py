@@ -18,11 +18,12 @@ from pibridge.protection.rules import Findings, Rules
 from pibridge.repo import refs, scope, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
+from pibridge.request import Check
 from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import listing, storable
-from pibridge.task import Check, Outcome, Result
+from pibridge.task import Outcome, Result
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.leasing import leased
 from pibridge.workspace.workspace import Prepared, Workspace, capture

@@ -10,7 +10,8 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from pibridge.attempt import checkout_paths, verdicts
-from pibridge.task import Check, EntryKind, Verdict
+from pibridge.request import Check
+from pibridge.task import EntryKind, Verdict
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.workspace import CheckRun, Workspace
 

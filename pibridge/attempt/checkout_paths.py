@@ -14,8 +14,8 @@ from pathlib import Path
 from pibridge.errors import SetupError
 from pibridge.protection.executed import Executed
 from pibridge.repo import trees
+from pibridge.request import Check
 from pibridge.system import shell
-from pibridge.task import Check
 from pibridge.workspace import python
 from pibridge.workspace.workspace import Workspace
 

@@ -7,7 +7,8 @@ from pibridge.attempt.checker import Memory
 from pibridge.change import Base, Change, Unsaved
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
-from pibridge.task import Plan, Request, Usage
+from pibridge.request import Plan, Request
+from pibridge.task import Usage
 from pibridge.value import Value
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.workspace import Workspace

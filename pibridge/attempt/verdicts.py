@@ -5,9 +5,10 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from pibridge.request import Check
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line, without_noise
-from pibridge.task import Check, Outcome, Verdict
+from pibridge.task import Outcome, Verdict
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
 _LINES_COMPARED = 20

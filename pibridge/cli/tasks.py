@@ -8,9 +8,9 @@ import click
 from pibridge.cli import options, output, waiting
 from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
 from pibridge.report import steps
+from pibridge.request import MergeMode, Mode, Request, Thinking
 from pibridge.runner.spare import forked
 from pibridge.supervisor import control, dispatch, reading
-from pibridge.task import MergeMode, Mode, Request, Thinking
 from pibridge.views import Subject, TaskView, tasks_of
 
 

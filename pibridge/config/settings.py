@@ -12,8 +12,8 @@ from pibridge.config import legacy
 from pibridge.config.values import convert, parse_duration, read_toml
 from pibridge.errors import UsageError
 from pibridge.profile import Profile
+from pibridge.request import MAX_REWORK
 from pibridge.system import paths
-from pibridge.task import MAX_REWORK
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
 

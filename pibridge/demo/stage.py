@@ -16,8 +16,8 @@ from pibridge.demo.model import ScriptedModel, provider, write_agent_dir
 from pibridge.errors import UsageError
 from pibridge.pi import catalog, runtime
 from pibridge.repo.git import Git, require_git
+from pibridge.request import Request
 from pibridge.supervisor import dispatch, scratch
-from pibridge.task import Request
 from pibridge.views import Subject, TaskView
 
 _PYTHON = Path(sys.executable)

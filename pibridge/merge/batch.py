@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple, Protocol
 
 from pibridge.change import Change
 from pibridge.group import MAX_ITEMS
+from pibridge.request import Check
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.task import SIDE_JOBS, Check, Outcome, Task
+from pibridge.task import SIDE_JOBS, Outcome, Task
 
 LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5

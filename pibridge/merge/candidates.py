@@ -14,10 +14,11 @@ from pibridge.merge import batch, ledger, restoring, suites
 from pibridge.merge.batch import Member, Requirement
 from pibridge.merge.merger import Merger
 from pibridge.merge.suites import SuiteRun
+from pibridge.request import Check
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.task import Check, Outcome, Verdict
+from pibridge.task import Outcome, Verdict
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions, fingerprint
 from pibridge.workspace.leasing import leased

@@ -14,9 +14,10 @@ from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
 from pibridge.repo.traces import Trace
 from pibridge.repo.trees import Blob, Delta
+from pibridge.request import Check
 from pibridge.state.store import Store
 from pibridge.system.text import storable
-from pibridge.task import Check, Task
+from pibridge.task import Task
 from pibridge.views import Presence
 
 Traces = dict[str, Trace]  # by path

@@ -11,8 +11,8 @@ from pibridge.protection.rules import Rules
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Blob
+from pibridge.request import Check
 from pibridge.system.text import storable
-from pibridge.task import Check
 
 
 class Restored(NamedTuple):

@@ -13,10 +13,11 @@ from pibridge.pi import catalog, own_setup, prompt, symptoms
 from pibridge.pi.endpoint import Endpoint, is_about_tools
 from pibridge.pi.lines import Record, text_of
 from pibridge.pi.rpc import Rpc
+from pibridge.request import Thinking
 from pibridge.status import Status
 from pibridge.system.text import head, one_line, tail
 from pibridge.system.waits import Stopwatch
-from pibridge.task import EntryKind, Outcome, Thinking, Usage
+from pibridge.task import EntryKind, Outcome, Usage
 
 MAX_ANSWER_CHARACTERS = 100_000
 _COMMANDS_KEPT = 20

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from pibridge.pi import catalog, packages
 from pibridge.profile import Profile
+from pibridge.request import Mode
 from pibridge.system import files, paths
-from pibridge.task import Mode
 
 
 class Extras(NamedTuple):

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from pibridge.pi import extras_agent
-from pibridge.task import Mode
+from pibridge.request import Mode
 
 _READING = ("read", "grep", "find", "ls")
 _TOOLS: dict[Mode, tuple[str, ...]] = {

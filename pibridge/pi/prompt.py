@@ -5,9 +5,10 @@ import posixpath
 import re
 from collections.abc import Iterable
 
+from pibridge.request import Plan, Request
 from pibridge.status import Status
 from pibridge.system.text import listing, tail
-from pibridge.task import Outcome, Plan, Request
+from pibridge.task import Outcome
 
 GIVE_UP = "GIVE UP:"
 QUESTION = "QUESTION:"

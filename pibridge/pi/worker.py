@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pibridge.pi import catalog
 from pibridge.pi.extras import Extras
-from pibridge.task import Mode, Plan, Thinking
+from pibridge.request import Mode, Plan, Thinking
 
 TOOLS: dict[Mode, tuple[str, ...]] = {
     "implement": ("read", "bash", "edit", "write"),

@@ -12,8 +12,8 @@ from pibridge.protection import conventions, scripts
 from pibridge.protection.candidates import Call
 from pibridge.protection.definitions import Definition, Definitions
 from pibridge.protection.listing import Listing, joined
+from pibridge.request import Check
 from pibridge.system.shell import move_paths, simple_commands
-from pibridge.task import Check
 
 _MOST_SCRIPTS = 5000  # a large project's verify reaches a few hundred
 _MOST_DIRECTORIES = 64  # that one script may be in

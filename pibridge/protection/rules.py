@@ -15,7 +15,7 @@ from pibridge.protection.outline import Key
 from pibridge.repo import trees
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Blob, Delta
-from pibridge.task import Check, Plan
+from pibridge.request import Check, Plan
 
 
 class Findings(NamedTuple):

@@ -15,13 +15,14 @@ from pibridge.merge import ledger
 from pibridge.recovery import leftovers
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
+from pibridge.request import Plan, Request
 from pibridge.state import copies, database
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store, decoded
 from pibridge.status import Status
 from pibridge.system import files, holders, paths, processes
-from pibridge.task import UNKNOWN_MODEL, Attempt, Plan, Request, Run, Task, result_ref
+from pibridge.task import UNKNOWN_MODEL, Attempt, Run, Task, result_ref
 
 T = TypeVar("T")
 

@@ -1,7 +1,8 @@
 """Which model tries next, if any. Decisions only."""
 
+from pibridge.request import Plan
 from pibridge.status import Status
-from pibridge.task import Outcome, Plan, Rung
+from pibridge.task import Outcome, Rung
 
 # The work fell short: the next model on the ladder tries, and that uses up one rework.
 REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}

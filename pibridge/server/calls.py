@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from pibridge.errors import PibridgeError, Refused, Stalled, StoreBusy, UsageError
 from pibridge.report import figures, groups, messages, replies, steps, tables
 from pibridge.report.tasks import REPLY_CHARACTERS
+from pibridge.request import Request
 from pibridge.server import parsing, tools, workdir
 from pibridge.server.threads import in_thread
 from pibridge.server.watch import Watch
@@ -20,7 +21,6 @@ from pibridge.supervisor import control, diffs, dispatch, reading, templates
 from pibridge.supervisor.choosing import Choice
 from pibridge.system import waits
 from pibridge.system.text import head, one_line
-from pibridge.task import Request
 from pibridge.views import GroupView, Progress, Subject, is_wait_over, tasks_of
 
 T = TypeVar("T")

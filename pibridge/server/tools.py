@@ -6,8 +6,8 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from pibridge.config import Settings
+from pibridge.request import MAX_REWORK, MergeMode, Mode, Thinking
 from pibridge.system.text import listing, one_line
-from pibridge.task import MAX_REWORK, MergeMode, Mode, Thinking
 
 INSTRUCTIONS = (
     "Delegate to cheaper models when a task is bounded, a command can check it, and briefing takes "

@@ -11,6 +11,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from pibridge.change import Change, Commits, Place, Unsaved
+from pibridge.request import Plan
 from pibridge.state import transcript
 from pibridge.state.slots import Slots
 from pibridge.state.store import MergeRecord, Store
@@ -20,7 +21,6 @@ from pibridge.task import (
     Attempt,
     Level,
     Outcome,
-    Plan,
     Reader,
     Result,
     Run,

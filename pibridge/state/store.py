@@ -10,12 +10,13 @@ import msgspec
 from pibridge.change import Dependency
 from pibridge.errors import StoreError, UsageError
 from pibridge.group import Group, is_group
+from pibridge.request import Check
 from pibridge.state import copies, database
 from pibridge.state.database import Database
 from pibridge.status import LIVE, Status
 from pibridge.system import paths
 from pibridge.system.text import listing
-from pibridge.task import Check, Task, Verdict
+from pibridge.task import Task, Verdict
 from pibridge.value import Value
 
 _IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))

@@ -18,6 +18,7 @@ from pibridge.errors import Refused
 from pibridge.group import PREFIX, Group
 from pibridge.recovery import endings
 from pibridge.repo.checkout import Checkout
+from pibridge.request import Plan, Request
 from pibridge.state import slots
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
@@ -26,16 +27,7 @@ from pibridge.state.store import Store
 from pibridge.supervisor import ended, members, planning, starting, templates
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
-from pibridge.task import (
-    UNKNOWN_MODEL,
-    Membership,
-    Outcome,
-    Plan,
-    Request,
-    Run,
-    Task,
-    refuse_recursion,
-)
+from pibridge.task import UNKNOWN_MODEL, Membership, Outcome, Run, Task, refuse_recursion
 from pibridge.views import GroupView, Subject, TaskView
 
 

@@ -18,6 +18,7 @@ from pibridge.repo import scope
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.repo.traces import Trace
+from pibridge.request import Check
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
@@ -26,7 +27,7 @@ from pibridge.supervisor import choosing, ended, members, planning, starting, te
 from pibridge.supervisor.choosing import Choice
 from pibridge.system.launch import Spare
 from pibridge.system.text import listing
-from pibridge.task import Check, Run, Task, refuse_recursion
+from pibridge.task import Run, Task, refuse_recursion
 from pibridge.views import Subject
 
 _ALL = Choice()

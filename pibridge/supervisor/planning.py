@@ -15,9 +15,9 @@ from pibridge.pi import catalog, extras
 from pibridge.profile import Profile
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import require_git
+from pibridge.request import MAX_REWORK, Check, Plan, Request
 from pibridge.system import paths
 from pibridge.system.text import listing, storable
-from pibridge.task import MAX_REWORK, Check, Plan, Request
 
 MAX_TEXT_BYTES = 1_000_000
 MAX_COMMAND_BYTES = 100_000  # Linux takes no longer argument

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from pibridge.errors import UsageError
 from pibridge.group import MAX_ITEMS
 from pibridge.repo import scope
+from pibridge.request import Request
 from pibridge.supervisor.planning import refuse_bad_text
 from pibridge.system import quoting
-from pibridge.task import Request
 
 MAX_ITEM_BYTES = 10_000
 MAX_CHARACTERS = 20_000_000  # of all members' texts together

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import SetupError
+from pibridge.request import Check
 from pibridge.system import files, processes, shell
 from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
-from pibridge.task import MARK, PORT, Check
+from pibridge.task import MARK, PORT
 from pibridge.workspace import launch, ports, sandbox
 from pibridge.workspace.launch import Stage
 

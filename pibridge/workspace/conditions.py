@@ -6,7 +6,8 @@ import re
 from pathlib import Path
 
 from pibridge.change import Dependency
-from pibridge.task import Level, Plan
+from pibridge.request import Plan
+from pibridge.task import Level
 from pibridge.value import Value
 from pibridge.workspace import python
 from pibridge.workspace.survey import MOST_FILES_LOOKED_AT, Survey, is_incidental

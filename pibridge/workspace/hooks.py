@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from pibridge.repo.checkout import Checkout
+from pibridge.request import Check
 from pibridge.system.text import head
-from pibridge.task import Check
 from pibridge.workspace import git_dir, names
 from pibridge.workspace.workspace import Workspace
 

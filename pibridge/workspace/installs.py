@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from pibridge.change import Dependency
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
-from pibridge.task import Check
+from pibridge.request import Check
 from pibridge.workspace import names, python
 
 # By lockfile: how a workspace installs, and what the user is told to run.

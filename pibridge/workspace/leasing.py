@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pibridge.change import Base
 from pibridge.errors import PibridgeError
 from pibridge.repo.checkout import Checkout
+from pibridge.request import Plan
 from pibridge.system.background import in_background, result_of
-from pibridge.task import Plan
 from pibridge.workspace import pool
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions

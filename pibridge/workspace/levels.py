@@ -12,10 +12,11 @@ from typing import NamedTuple
 from pibridge.config import Settings, parse_duration
 from pibridge.errors import SetupError
 from pibridge.pi import runtime
+from pibridge.request import Plan
 from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
 from pibridge.system.waits import Stopwatch
-from pibridge.task import Level, Plan
+from pibridge.task import Level
 from pibridge.workspace import outside, overlay, sandbox
 from pibridge.workspace.conditions import Conditions
 

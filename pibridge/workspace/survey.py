@@ -15,9 +15,9 @@ from typing import NamedTuple
 from pibridge.repo import snapshot
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.trees import SUBMODULE
+from pibridge.request import Plan
 from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
-from pibridge.task import Plan
 from pibridge.workspace import names, python, secrets
 
 MOST_FILES_LOOKED_AT = 300_000  # in one ignored folder

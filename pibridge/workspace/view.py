@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.worktree import Worktree
-from pibridge.task import Plan
+from pibridge.request import Plan
 from pibridge.workspace import names, outside, python, sandbox
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.sandbox import Mount

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pibridge.errors import GitError, GitMissing
 from pibridge.repo.git import Git
+from pibridge.request import Plan
 from pibridge.system import paths
 from pibridge.system.text import is_a_word
-from pibridge.task import Plan
 from pibridge.workspace import secrets
 
 

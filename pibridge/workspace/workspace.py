@@ -15,9 +15,10 @@ from pibridge.errors import SetupError
 from pibridge.repo import snapshot, trees
 from pibridge.repo.git import nul_separated
 from pibridge.repo.worktree import Worktree
+from pibridge.request import Check, Plan
 from pibridge.system import processes, shell
 from pibridge.system.text import Redactor, storable, tail, uncoloured
-from pibridge.task import Check, Plan, Verdict
+from pibridge.task import Verdict
 from pibridge.workspace import (
     commands,
     git_dir,

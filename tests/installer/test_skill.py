@@ -9,9 +9,9 @@ from installing import SKILL, put, succeed
 
 from pibridge.config import Settings
 from pibridge.installer import records, skill
+from pibridge.request import MergeMode, Mode
 from pibridge.server.tools import TOOLS
 from pibridge.status import Status
-from pibridge.task import MergeMode, Mode
 
 TEXT = skill.packaged().decode()
 WORDS = set(re.findall(r"`(\w+)`", TEXT))

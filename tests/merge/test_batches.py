@@ -11,8 +11,9 @@ from queues import line_up, queue_stopped
 from pibridge.demo.model import bash
 from pibridge.merge import batch
 from pibridge.merge.batch import Member
+from pibridge.request import Check, Plan, Request
 from pibridge.status import Status
-from pibridge.task import Check, Outcome, Plan, Request, Run, Task
+from pibridge.task import Outcome, Run, Task
 
 
 @pytest.mark.real_pi

@@ -9,7 +9,7 @@ from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
 from pibridge.repo.snapshot import snapshot
-from pibridge.task import Check, Plan
+from pibridge.request import Check, Plan
 
 POM = "<project><dependencies>{}</dependencies><properties>{}</properties></project>"
 RUST = "fn add() {{ {} }}\n#[cfg(test)]\nmod tests {{ {} }}\n"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pibridge.demo.model import edit, write
 from pibridge.protection.executed import Executed
-from pibridge.task import Check
+from pibridge.request import Check
 
 CHORE = """#!/usr/bin/env python
 import configparser, pathlib, subprocess, sys, tomllib

@@ -8,8 +8,8 @@ from pibridge.protection.executed import Executed
 from pibridge.protection.rules import Rules
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import snapshot
+from pibridge.request import Check, Plan
 from pibridge.system import shell
-from pibridge.task import Check, Plan
 
 TEXTS = {
     "scripts/check.py": "",

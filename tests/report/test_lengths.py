@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from pibridge.change import Base, Change, FileChange
 from pibridge.report import replies, steps, tables
+from pibridge.request import Check, Plan, Request
 from pibridge.status import Status
-from pibridge.task import Attempt, Check, Plan, Request, Run, Task, Verdict
+from pibridge.task import Attempt, Run, Task, Verdict
 from pibridge.views import TaskView
 
 texts = st.builds(

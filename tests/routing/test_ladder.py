@@ -3,9 +3,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from pibridge.request import Plan
 from pibridge.routing import ladder
 from pibridge.status import Status
-from pibridge.task import Outcome, Plan
+from pibridge.task import Outcome
 
 FALLS_BACK = {Status.UNREACHABLE, Status.DEGRADED}
 models = st.sampled_from("abcde")

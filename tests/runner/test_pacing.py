@@ -2,9 +2,10 @@
 
 import pytest
 
+from pibridge.request import Check, Plan, Request
 from pibridge.runner import pacing
 from pibridge.status import Status
-from pibridge.task import Attempt, Check, Membership, Plan, Request, Run, Task, Verdict
+from pibridge.task import Attempt, Membership, Run, Task, Verdict
 
 ITEMS = ["a", "1", "src/dates.py", "src/io/money.py", "user_accounts"]
 

@@ -3,11 +3,12 @@
 import pytest
 
 from pibridge.report import steps
+from pibridge.request import Plan, Request
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import MergeRecord, Store
 from pibridge.state.transitions import ENDED, TRANSITIONS, IllegalTransition
 from pibridge.status import Status
-from pibridge.task import Plan, Request, Run, Task
+from pibridge.task import Run, Task
 from pibridge.views import TaskView
 
 PLAN = Plan("/", "implement", "mock/weak", 1, ())

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pibridge.demo.model import write
 from pibridge.errors import UsageError
 from pibridge.repo import scope
+from pibridge.request import Request
 from pibridge.supervisor import templates
-from pibridge.task import Request
 
 HOSTILE = 'it\'s "$(touch x)" `touch x` ; {} \\ #\n* $HOME'
 

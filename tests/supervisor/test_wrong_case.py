@@ -11,9 +11,9 @@ import pytest
 from other_platforms import pretend_platform
 
 from pibridge.config import Settings
+from pibridge.request import Request
 from pibridge.supervisor import planning, reading
 from pibridge.system import paths
-from pibridge.task import Request
 
 F_GETPATH = 50
 

@@ -1,0 +1,96 @@
+"""What a caller asks for, and the plan that it is resolved into."""
+
+from typing import Literal
+
+from msgspec.structs import asdict, replace
+
+from pibridge.change import Place
+from pibridge.value import Value
+
+Mode = Literal["implement", "explore"]
+MergeMode = Literal["apply", "commit", "hold"]
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
+
+MAX_REWORK = 3
+
+
+class Request(Value):
+    """What the caller asked for. None leaves the choice to the profile or the configuration."""
+
+    task: str
+    workdir: str = "."
+    mode: Mode | None = None
+    model: str | None = None
+    thinking: Thinking | None = None
+    files: tuple[str, ...] = ()
+    constraints: str | None = None
+    verify: str | None = None
+    scope: tuple[str, ...] = ()
+    rework: int | None = None
+    escalate: bool = True
+    merge: MergeMode = "apply"
+    edit_tests: bool = False
+    after: tuple[str, ...] = ()
+    profile: str | None = None
+    max_cost: float | None = None
+    timeout_ms: int | None = None
+    include_context: bool = True
+    title: str | None = None
+    suite: str | None = None
+
+    @property
+    def shown_title(self) -> str:
+        """With no title, the start of the text: short enough for the subject of a commit."""
+        if given := " ".join((self.title or "").split()):
+            return given
+        line = " ".join(self.task[:1000].strip().partition("\n")[0].split())
+        return line if len(line) <= 72 else line[:71] + "…"
+
+
+class Check(Value):
+    """A verify command, and its directory below the repository root."""
+
+    command: str
+    directory: str = ""
+
+
+class Plan(Value):
+    """A request resolved at dispatch. A worker is judged by this, and cannot reach it.
+
+    Paths are relative to `root`, with forward slashes. Models are `provider/id`.
+    """
+
+    root: str
+    mode: Mode
+    model: str
+    timeout: float
+    pi: tuple[str, ...]
+    spellings: tuple[str, ...] = ()  # other ways to write `root`, such as ~/project
+    directory: str = ""
+    branch: str | None = None
+    check: Check | None = None
+    scope: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    brief: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    setup: str | None = None
+    setup_inputs: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    collect: tuple[str, ...] = ()
+    throwaway: bool = False  # it needs a worktree, though only its answer and outputs are kept
+    ladder: tuple[str, ...] = ()
+    fallback: tuple[str, ...] = ()
+    rework: int = 0
+    repository: str | None = None  # the git directory with its refs, which may outlast `root`
+    suite: Check | None = None
+
+    @property
+    def has_worktree(self) -> bool:
+        return self.mode == "implement" or self.throwaway
+
+    @property
+    def place(self) -> Place:
+        return Place(self.root, self.branch, self.spellings)
+
+    def at(self, place: Place | None) -> "Plan":
+        return replace(self, **asdict(place)) if place else self
