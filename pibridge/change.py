@@ -54,6 +54,7 @@ class Change(Value):
     protected: tuple[str, ...] = ()
     conflicted: tuple[str, ...] = ()  # files that were handed to the worker with conflict markers
     dependencies: tuple[Dependency, ...] = ()
+    mixed: tuple[str, ...] = ()  # files in which joining its rounds took in others' lines
 
     @property
     def paths(self) -> set[str]:
@@ -97,4 +98,5 @@ class Commits(Value):
     branch: str | None = None  # a new one
     made: tuple[Made, ...] = ()
     notes: tuple[str, ...] = ()
+    on: str | None = None  # the branch that has them; None for a detached HEAD
     unchecked: tuple[str, ...] = ()  # tasks that have no verify command

@@ -177,6 +177,9 @@ class Task(Value):
     told: tuple[Reader, ...] = ()  # those who know how this run ended
     earlier: Change | None = None  # the rounds that were merged before the latest began
     whole: Change | None = None  # those and the latest, as one
+    unfinished: tuple[Change, ...] = ()  # earlier follow-ups of which files were left out
+    follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
+    mixed: tuple[str, ...] = ()  # files that were merged again with others' lines in them
     is_round_merged: bool = False  # but for `left_out`. An older release has only the status
     left_out: tuple[str, ...] = ()  # files of its result that were not merged, or were taken back
     gone: tuple[str, ...] = ()  # merged files that the checkout had lost when this run began
@@ -271,8 +274,12 @@ class Task(Value):
 
     @property
     def is_held_and_passed(self) -> bool:
-        was_merged = (self.run.before if self.live else self.status) is Status.UNDONE
-        return self.has_open_round and (was_merged or self.attempts[-1].status is Status.VERIFIED)
+        return self.has_open_round and self.attempts[-1].status is Status.VERIFIED
+
+    @property
+    def is_on_its_own_branch(self) -> bool:
+        """Whether it is held, and `commit --branch` has taken it."""
+        return bool(self.commit_branch) and self.is_held_and_passed
 
     @property
     def was_merged_otherwise(self) -> bool:

@@ -25,6 +25,8 @@ class Presence(Value):
     state: Literal["uncommitted", "edited", "committed", "partly_gone", "gone", "unknown"]
     gone: tuple[str, ...] = ()
     is_elsewhere: bool = False  # the checkout is on another branch than the task is for
+    has_commit: bool = False  # the one that pibridge made is still on its branch
+    is_clean: bool = False  # its files are as HEAD has them
 
 
 class TaskView(Value):
@@ -64,7 +66,9 @@ class TaskView(Value):
     def needs_attention(self) -> bool:
         """Whether it waits for a person. Whoever cancelled or committed it has dealt with it."""
         task = self.task
-        return self.is_stopped or (task.status in _WAITS_FOR_A_PERSON and not task.commit_branch)
+        return self.is_stopped or (
+            task.status in _WAITS_FOR_A_PERSON and not task.is_on_its_own_branch
+        )
 
 
 class GroupView(Value):

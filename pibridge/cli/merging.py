@@ -74,6 +74,7 @@ def commit_command(
         output.show_tasks(reading.with_presence(reading.look(ids)), as_json, as_list=len(ids) > 1)
     else:
         output.show(messages.report(done))
+        output.say_where([lead] if lead else [])
 
 
 @click.command("try")

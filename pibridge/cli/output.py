@@ -11,7 +11,8 @@ import msgspec
 from pibridge.report import data, replies, steps
 from pibridge.report.colours import colour_of
 from pibridge.status import Status
-from pibridge.system.text import printable
+from pibridge.system import paths
+from pibridge.system.text import listing, printable
 from pibridge.views import GroupView, Subject, tasks_of
 
 # A person can scroll, and has `--json` for the rest.
@@ -38,6 +39,14 @@ def show_kept(sentences: Sequence[str], beside_json: bool = False) -> None:
         click.echo(printable(sentence), err=beside_json)
 
 
+def say_where(subjects: Sequence[Subject]) -> None:
+    """To a user who is in another checkout, "the checkout" would mislead."""
+    here = (folder := paths.current_dir()) and paths.enclosing_checkout(folder)
+    roots = {view.task.plan.root for view in tasks_of(subjects) if view.task.files}
+    if here and (others := sorted(roots - {str(here)})):
+        click.echo(f"pibridge: That is in {printable(listing(others))}, not here.", err=True)
+
+
 def with_coloured_status(line: str, subject: Subject) -> str:
     start, word, rest = line.partition(replies.status(subject))
     return start + click.style(word, fg=colour_of(subject), bold=True) + rest
@@ -62,3 +71,4 @@ def show_tasks(
     if rest := [subject for subject in subjects if subject.id not in texts]:
         texts[""] = replies.no_news(rest, steps.CLI, now)
     show("\n\n".join(texts.values()))
+    say_where(subjects)

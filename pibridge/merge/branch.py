@@ -13,7 +13,6 @@ from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
 from pibridge.repo.snapshot import copy_index
 from pibridge.repo.traces import Trace
-from pibridge.repo.trees import Blob, Delta
 from pibridge.system import files
 from pibridge.system.text import listing
 
@@ -106,7 +105,7 @@ class PendingCommit(NamedTuple):
 
     def is_on_branch(self) -> bool:
         tips = {self._branch, "HEAD"}  # since a crash, the branch may have been left or renamed
-        return any(self.checkout.descends(tip, self.commit.id) for tip in tips)
+        return any(self.checkout.among([self.commit.id], tip) for tip in tips)
 
     def publish_index(self) -> None:
         if self._holds_lock():
@@ -147,15 +146,5 @@ def _with_change(git: Git, staged: str, commit: Commit) -> str:
             f"The change clashes with what is staged in {listing(merged.conflicts)}. "
             "Commit or unstage that first."
         )
-    kept = {d.path: _preferring(git, entries[d.path], d) for d in edited if d.path in entries}
+    kept = {d.path: trees.forced(git, d.old, entries.get(d.path), d.new, "ours") for d in edited}
     return trees.edited(git, merged.tree, kept)
-
-
-def _preferring(git: Git, staged: Blob, change: Delta) -> Blob:
-    if not change.old or not change.new:
-        return staged
-    blobs = (git.run("cat-file", "blob", one.id).stdout for one in (change.old, staged, change.new))
-    base, ours, theirs = blobs
-    if (merged := trees.merge_contents(git, base, ours, theirs, "--ours")) is None:
-        return staged
-    return staged._replace(id=git.text("hash-object", "-w", "--stdin", input=merged))

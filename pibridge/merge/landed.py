@@ -4,9 +4,13 @@ The store knows what was written. Since then the user may have committed, stashe
 and only the files can tell.
 """
 
+import math
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pibridge.errors import PibridgeError, Refused
 from pibridge.repo import snapshot, traces, trees
@@ -41,6 +45,7 @@ class Step(NamedTuple):
     check: Check | None
     deltas: list[Delta]  # those that count
     ignored: list[Delta]
+    was_there: bool = False  # the checkout had these changes already, so the merge wrote nothing
 
     @property
     def paths(self) -> set[str]:
@@ -60,16 +65,29 @@ class Step(NamedTuple):
 def steps(store: Store, git: Git, tasks: Sequence[Task]) -> dict[str, list[Step]]:
     """Each task's, oldest first."""
     merges = store.numbered_merges([task.id for task in tasks])
-    pairs = [(one.before, one.after) for one in merges.values()]
+    pairs = [p for one in merges.values() for p in ((one.before, one.after), one.source) if p]
     if pairs and not git.has(*(tree for pair in pairs for tree in pair)):
         raise TreesLost
+    deltas = dict(zip(pairs, trees.each_deltas(git, pairs), strict=True))
     found: dict[str, list[Step]] = {task.id: [] for task in tasks}
-    by_id = {task.id: task for task in tasks}
-    for (number, one), deltas in zip(merges.items(), trees.each_deltas(git, pairs), strict=True):
-        step = Step(one.task, number, one.before, one.after, one.check, deltas, [])
-        place, taken_back = len(found[one.task]), by_id[one.task].taken_back
-        found[one.task].append(step.without({p for p, count in taken_back if place < count}))
+    taken_back, places = {task.id: task.taken_back for task in tasks}, Counter[str]()
+    for number, one in merges.items():
+        pair, place = (one.before, one.after), places[one.task]
+        made = [Step(one.task, number, *pair, one.check, deltas[pair], [])]
+        if one.source:
+            own = Step(one.task, number, *one.source, one.check, deltas[one.source], [], True)
+            made.append(own.without(made[0].paths))
+        void = {path for path, count in taken_back[one.task] if place < count}
+        found[one.task] += (step.without(void) for step in made)
+        places[one.task] += 1
     return found
+
+
+def unmerged_step(git: Git, task: Task) -> Step:
+    """Its latest round, as a step that comes after all merges."""
+    assert task.change
+    pair = task.change.base.tree, task.change.tree
+    return Step(task.id, math.inf, *pair, task.check, trees.deltas(git, *pair), [])
 
 
 def traces_in(
@@ -88,8 +106,30 @@ def traces_in(
 
 
 def traces_on_disk(checkout: Checkout, merged: Mapping[str, Sequence[Step]]) -> dict[str, Traces]:
+    return traces_in(checkout.git, _on_disk(checkout, merged), merged)
+
+
+def _on_disk(checkout: Checkout, merged: Mapping[str, Sequence[Step]]) -> dict[str, Blob]:
     paths = {d.path for of_task in merged.values() for step in of_task for d in step.deltas}
-    return traces_in(checkout.git, snapshot.of_files(checkout, paths), merged)
+    return snapshot.of_files(checkout, paths)
+
+
+def traces_of(store: Store, git: Git, task: Task, tree: str) -> Traces:
+    found = traces_in(git, trees.entries(git, tree), steps(store, git, [task]))
+    return still_gone(task.gone, found[task.id])
+
+
+def still_gone(paths: Iterable[str], found: Traces) -> Traces:
+    """What is known to have been gone has not come back by being edited."""
+    return found | {path: Trace.GONE for path in paths if found.get(path) is Trace.EDITED}
+
+
+def gone_from(store: Store, git: Git, task: Task, tree: str) -> tuple[str, ...]:
+    """The files of its earlier merges whose changes `tree` lacks."""
+    with suppress(TreesLost):
+        if task.times_merged:
+            return tuple(sorted(paths_with(Trace.GONE, traces_of(store, git, task, tree))))
+    return ()
 
 
 def paths_with(trace: Trace, found: Traces) -> set[str]:
@@ -108,7 +148,7 @@ def by_checkout(tasks: Iterable[Task]) -> dict[str, list[Task]]:
 
 
 def presences(store: Store, tasks: Sequence[Task]) -> dict[str, Presence]:
-    """Of tasks that have merged something. No report fails because git cannot say."""
+    """Of what each has merged, or else of its change. No report fails because git cannot say."""
     found = {task.id: Presence("unknown") for task in tasks}
     for root, together in by_checkout(tasks).items():
         with suppress(PibridgeError, OSError):
@@ -119,18 +159,36 @@ def presences(store: Store, tasks: Sequence[Task]) -> dict[str, Presence]:
 def _presences(store: Store, checkout: Checkout, tasks: Sequence[Task]) -> dict[str, Presence]:
     git, branch = checkout.git, checkout.branch()
     merged = steps(store, git, tasks)
-    on_disk = traces_on_disk(checkout, merged)
-    in_head = traces_in(git, trees.entries(git, checkout.head_tree()), merged)
+    merged |= {t.id: [unmerged_step(git, t)] for t in tasks if t.change and not t.times_merged}
+    files, committed = _on_disk(checkout, merged), trees.entries(git, checkout.head_tree())
+    on_disk, in_head = traces_in(git, files, merged), traces_in(git, committed, merged)
+    kept = _commits_kept(checkout, tasks)
 
     def presence(task: Task) -> Presence:
-        here, committed = on_disk[task.id], set(in_head[task.id].values())
-        is_elsewhere = branch != task.plan.branch
-        if gone := tuple(sorted(paths_with(Trace.GONE, here))):
-            return Presence("gone" if is_gone(here) else "partly_gone", gone, is_elsewhere)
-        if committed <= {Trace.THERE}:
-            return Presence("committed")
-        if task.commit and Trace.GONE not in committed and checkout.descends("HEAD", task.commit):
-            return Presence("committed")
-        return Presence("edited" if Trace.EDITED in here.values() else "uncommitted")
+        here, in_commits = on_disk[task.id], set(in_head[task.id].values())
+        paths = (delta.path for step in merged[task.id] for delta in step.deltas)
+        found = Presence(
+            "edited" if Trace.EDITED in here.values() else "uncommitted",
+            gone=tuple(sorted(paths_with(Trace.GONE, here))),
+            is_elsewhere=branch != task.plan.branch,
+            has_commit=task.commit in kept,
+            is_clean=all(files.get(path) == committed.get(path) for path in paths),
+        )
+        if not here:  # an older release merged what the checkout had already
+            return replace(found, state="unknown")
+        if found.gone:
+            return replace(found, state="gone" if is_gone(here) else "partly_gone")
+        is_built_on = found.has_commit and not task.commit_branch and Trace.GONE not in in_commits
+        is_committed = is_built_on or in_commits == {Trace.THERE}
+        return replace(found, state="committed") if is_committed else found
 
     return {task.id: presence(task) for task in tasks}
+
+
+def _commits_kept(checkout: Checkout, tasks: Sequence[Task]) -> set[str]:
+    """Those of their commits that are still on the branches where they were made."""
+    by_tip: dict[str, set[str]] = {}
+    for task in tasks:
+        tip = f"refs/heads/{task.commit_branch}" if task.commit_branch else "HEAD"
+        by_tip.setdefault(tip, set()).update(filter(None, [task.commit]))
+    return {one for tip, commits in by_tip.items() for one in checkout.among(commits, tip)}

@@ -63,6 +63,8 @@ def around(
     # Where the checkout has the earlier rounds, the last alone is merged: it may rewrite them.
     there = found.keys() - landed.paths_with(Trace.GONE, found)
     deltas = _by_path(git, task.result)
+    for older in task.unfinished:
+        deltas |= {p: one for p, one in _by_path(git, older).items() if p in there}
     deltas |= {p: one for p, one in _by_path(git, latest).items() if p in there or p not in deltas}
     wanted, unwanted = ([deltas[p] for p in paths if p in deltas] for paths in (chosen, rest))
     after = {d.path: d.old for d in unwanted} | {d.path: d.new for d in wanted}

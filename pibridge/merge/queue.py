@@ -24,7 +24,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from pibridge.attempt.resolution import markers_left
 from pibridge.errors import GitError, Refused, Stalled
-from pibridge.merge import batch, blame, candidates, commits, ledger, line, receipts
+from pibridge.merge import batch, blame, candidates, commits, landed, ledger, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
 from pibridge.merge.journal import InTheWay, Moved, NotWritten, Unsafe
@@ -34,7 +34,7 @@ from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
 from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.system.text import listing
+from pibridge.system.text import listing, storable
 from pibridge.task import Outcome, Task
 from pibridge.workspace.conditions import environment
 
@@ -166,14 +166,16 @@ def _write(
     if gone := [one.task.id for one in members if one.task.run.mark not in still_waiting]:
         raise _RidersFailed(*gone)
     items = []
-    for (task, change, before, after), outcome in zip(members, passed, strict=True):
+    for member, outcome in zip(members, passed, strict=True):
+        task, change, before, after = member
         if (before, after) != (change.base.tree, change.tree):
             refs.keep_for_undo(merger.checkout, task.id, change.base, before, after)
         items.append(
             receipts.Item(
                 task=task.id,
                 mark=task.run.mark,
-                merge=MergeRecord(task.id, before, after, task.check),
+                merge=_as_merged(merger, member),
+                paths=landed.gone_from(merger.live.store, merger.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,
@@ -187,6 +189,15 @@ def _write(
         if riders := [one.task.id for one in members[1:] if _writes(merger, one, error.paths)]:
             raise _RidersFailed(*riders) from None
         raise
+
+
+def _as_merged(merger: Merger, member: Member) -> MergeRecord:
+    task, change, before, after = member
+    if (source := (change.base.tree, change.tree)) != (before, after):
+        written = trees.deltas(merger.checkout.git, before, after)
+        if not change.paths <= {storable(delta.path) for delta in written}:
+            return MergeRecord(task.id, before, after, task.check, source)
+    return MergeRecord(task.id, before, after, task.check)
 
 
 def _writes(merger: Merger, member: Member, paths: Container[str]) -> bool:

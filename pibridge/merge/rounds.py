@@ -15,6 +15,7 @@ from pibridge.merge import landed, ledger
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
+from pibridge.repo.trees import Delta
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
@@ -25,6 +26,10 @@ from pibridge.task import Task
 class _Span(NamedTuple):
     before: str
     after: str
+    mixed: tuple[str, ...] = ()
+
+    def deltas(self, git: Git) -> list[Delta]:
+        return trees.deltas(git, self.before, self.after)
 
 
 def are_missing(task: Task) -> bool:
@@ -41,15 +46,19 @@ def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
     if not are_missing(task):
         return
     with suppress(landed.TreesLost):
-        steps = landed.steps(store, checkout.git, [task])[task.id][: _earlier_merges(task)]
+        steps = landed.steps(store, checkout.git, [task])[task.id]
+        numbers = sorted({step.number for step in steps})[: _earlier_merges(task)]
+        steps = [step for step in steps if step.number in numbers]
         if not (spans := [_Span(step.before, step.result(checkout.git)) for step in steps]):
             return
-        span = spans[0]
+        span, mixed = spans[0], set[str]()
         for later in spans[1:]:
             span = _joined(checkout.git, span, later, ())
+            mixed.update(span.mixed)
         commit = checkout.git.whole_commit(span.before, checkout.head(), "pibridge base")
         now = Base(commit, span.before, store.last_merge(), last_entry=ledger.last_entry(checkout))
         earlier = refs.save(checkout, task.id, None, now, span.after, task.title)
+        earlier = replace(earlier, mixed=tuple(sorted(mixed)))
         joined = whole(replace(task, earlier=earlier), task.change)
         Record(store, task).rounds_rebuilt(earlier, joined)
 
@@ -72,6 +81,7 @@ def whole(task: Task, latest: Change | None) -> Change | None:
         protected=tuple(dict.fromkeys([*earlier.protected, *latest.protected])),
         dependencies=tuple(dict.fromkeys([*earlier.dependencies, *latest.dependencies])),
         conflicted=latest.conflicted,
+        mixed=tuple(dict.fromkeys([*earlier.mixed, *span.mixed])),
     )
 
 
@@ -81,14 +91,23 @@ def _joined(git: Git, earlier: _Span, later: _Span, missing: Collection[str]) ->
     `missing` are files of the earlier round that the later did not start with. Its own version of
     one replaces the earlier.
     """
-    changed = {delta.path for delta in trees.deltas(git, *later)}
+    changed = {delta.path for delta in later.deltas(git)}
     if not any(storable(path) in missing for path in changed):
         moved = trees.merge(git, later.before, earlier.after, later.after)
         if not moved.conflicts:
             return _Span(earlier.before, moved.tree)
     reverted = trees.merge(git, earlier.after, later.before, earlier.before)
-    without, olds = trees.entries(git, reverted.tree), trees.deltas(git, *earlier)
-    separable = changed - set(reverted.conflicts)
-    before = {d.path: without.get(d.path) if d.path in separable else d.old for d in olds}
+    without, olds = trees.entries(git, reverted.tree), earlier.deltas(git)
+    before = {d.path: without.get(d.path) if d.path in changed else d.old for d in olds}
     after = {d.path: d.new for d in olds if d.path not in changed}
-    return _Span(trees.edited(git, later.before, before), trees.edited(git, later.after, after))
+    # Others have edited its lines, or the next ones, and there the two cannot be told apart.
+    mixed = [d for d in olds if d.path in changed and d.path in reverted.conflicts]
+    between = trees.entries(git, later.before)
+    before |= {
+        d.path: trees.forced(git, d.new, between.get(d.path), d.old, "theirs") for d in mixed
+    }
+    return _Span(
+        trees.edited(git, later.before, before),
+        trees.edited(git, later.after, after),
+        tuple(storable(delta.path) for delta in mixed),
+    )

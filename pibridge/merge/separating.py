@@ -46,12 +46,21 @@ class Heap:
 
     def add_held(self, task: Task) -> None:
         """Its change that has passed and is not merged, which comes after all that are."""
-        change = task.change
-        assert change
-        deltas = trees.deltas(self._git, change.base.tree, change.tree)
-        held = Step(task.id, math.inf, change.base.tree, change.tree, task.check, deltas, [])
-        replaced = change.paths.intersection(task.gone)
+        held = landed.unmerged_step(self._git, task)
+        replaced = held.paths.intersection(task.gone)
         self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
+
+    def refuse_mixed(self) -> None:
+        for task in self._tasks.values():
+            doubtful = {
+                *task.mixed,
+                *set(task.gone).intersection(task.result.mixed if task.result else ()),
+            }
+            if mixed := sorted({p for step in self._steps[task.id] for p in step.paths & doubtful}):
+                raise Refused(
+                    f"In {listing(mixed)}, {task.id} was merged again together with lines that "
+                    "others wrote between its rounds. Commit that with git."
+                )
 
     def as_one(self) -> list[Layer]:
         steps = (step for of_task in self._steps.values() for step in of_task)
@@ -65,22 +74,39 @@ class Heap:
         """In the order of merging. A task waits for a later one that its follow-up builds on."""
         counting = ([step for step in steps if step.deltas] for steps in self._steps.values())
         left, layers = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
-        top, waiting = self._onto, list[tuple[list[Step], _Clash]]()
+        top = self._onto
         while left:
-            steps = left.pop(0)
-            try:
-                layer = self._layer(top, steps)
-            except _Clash as clash:
-                if len(steps) == 1 and not waiting:
-                    raise self._inseparable(clash) from None
-                waiting.append((steps, clash))
-                continue
-            if layer:
-                layers.append(layer)
-                top, left, waiting = layer.tree, [*(steps for steps, _ in waiting), *left], []
-        if waiting:
-            raise self._inseparable(waiting[0][1])
+            waiting: list[tuple[list[Step], _Clash]] = []
+            for steps in left:
+                try:
+                    if layer := self._layer(top, steps):
+                        layers.append(layer)
+                        top = layer.tree
+                except _Clash as clash:
+                    if len(steps) == 1 and not waiting:
+                        raise self._inseparable(clash) from None
+                    waiting.append((steps, clash))
+            if len(waiting) == len(left):
+                raise self._inseparable(waiting[0][1])
+            left = [steps for steps, _ in waiting]
         return layers
+
+    def changed_since(self, tree: str) -> list[str]:
+        """The merged files whose lines in `tree` are no longer those of the checkout."""
+        merged = {path for steps in self.merged.values() for step in steps for path in step.paths}
+        held = {
+            p
+            for steps in self._steps.values()
+            for s in steps
+            if s.number == math.inf
+            for p in s.paths
+        }
+        deltas = trees.deltas(self._git, self._onto, tree)
+        whole = Step("", 0, self._onto, tree, None, deltas, [])
+        found = landed.traces_on_disk(self._checkout, {"": [whole]})[""]
+        return sorted(
+            path for path in merged - held if found.get(path, Trace.THERE) is not Trace.THERE
+        )
 
     def work_beneath(self, task_id: str, tree: str) -> str:
         """Names the uncommitted work that the task was verified with, and that `tree` lacks."""
@@ -123,10 +149,15 @@ class Heap:
         task_id = clash.step.task
         if work := self._named(clash.paths, task_id):
             return Refused(f"{task_id} builds on {work}")
+        names = listing(map(storable, clash.paths))
+        if clash.step.number == math.inf:
+            return Refused(
+                f"The lines of {task_id} clash with those of the commits before it, in {names}. "
+                "Continue it, which has the worker resolve that on the checkout."
+            )
         return Refused(
-            f"The lines of {task_id} clash with those of the commits before it, in "
-            f"{listing(map(storable, clash.paths))}. If it is committed already, leave it out. If "
-            "not, merge it and commit that."
+            f"Commits have changed the lines of {task_id} in {names}, and nothing there is "
+            "uncommitted. Leave it out, and commit any other files of it with git."
         )
 
     def _named(self, paths: Sequence[str], but_for: str) -> str:

@@ -60,6 +60,7 @@ def _make_and_place(merger: Merger, order: Commits, tasks: Sequence[Task]) -> No
     for task in tasks:
         if order.branch and task.is_held_and_passed:
             heap.add_held(task)
+    heap.refuse_mixed()
     _refuse_if_gone(checkout, order, heap)
     layers = heap.as_one() if order.message else heap.one_each()
     tip, made = parent, []
@@ -74,8 +75,8 @@ def _make_and_place(merger: Merger, order: Commits, tasks: Sequence[Task]) -> No
         if members := [member for layer in layers for member in layer.members]:
             _verify(checks, heap, members, batch.requirements([one.task for one in members], ()))
     unchecked = tuple(task.id for layer in layers for task in layer.tasks if not task.check)
-    notes = tuple(_notes(order, tasks, layers, target))
-    done = replace(order, made=tuple(made), notes=notes, unchecked=unchecked)
+    notes = tuple(_notes(order, tasks, heap, layers))
+    done = replace(order, made=tuple(made), notes=notes, on=target, unchecked=unchecked)
     new = None
     if tip and layers:
         new = Commit(tip, parent, onto, layers[-1].tree, target, is_new=bool(order.branch))
@@ -97,6 +98,8 @@ def _verify(
         if (verdict := outcome.verdict) and not verdict.passed and not outcome.suite:
             if work := heap.work_beneath(one.task, members[-1].after):
                 said += f" It had passed together with {work}"
+            else:
+                said += " Merge what it needs, or continue it, and then commit."
             output = tail(verdict.output.strip(), _OUTPUT_CHARACTERS) or verdicts.last_line(verdict)
             raise Refused(f"{said}\n{output}")
         raise Refused(f"{said} {outcome.reason}")
@@ -116,7 +119,10 @@ def _after_hooks(checks: CandidateChecks, layer: Layer, parent: str | None, mess
             f"{ran.change}\n{output}".rstrip()
         )
     if ran.message is None:
-        raise Refused(f"A hook refused the commit of {whose}.\n{output}".rstrip())
+        raise Refused(
+            f"A hook refused the commit of {whose}. Mend the cause, or continue the task and ask "
+            f"for that.\n{output}".rstrip()
+        )
     return ran.message
 
 
@@ -151,9 +157,9 @@ def _place(
 
 def _refuse_if_taken_up(merger: Merger, order: Commits, seen: Sequence[Task]) -> None:
     """Only the task that leads is live, so the others can be continued or undone meanwhile."""
-    marks = {task.id: task.run.mark for task in seen}
+    marks = {task.id: (task.run.mark, task.status) for task in seen}
     stored = merger.live.store.get_all(order.tasks)
-    idle = {t.id for t in stored if not t.live and t.run.mark == marks[t.id]}
+    idle = {t.id for t in stored if not t.live and (t.run.mark, t.status) == marks[t.id]}
     if busy := [key for key in order.tasks if key not in idle and key != merger.task.id]:
         raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")
 
@@ -171,7 +177,7 @@ def _refuse_if_gone(checkout: Checkout, order: Commits, heap: Heap) -> None:
 
 
 def _notes(
-    order: Commits, tasks: Sequence[Task], layers: Sequence[Layer], branch: str | None
+    order: Commits, tasks: Sequence[Task], heap: Heap, layers: Sequence[Layer]
 ) -> Iterator[str]:
     members = [member for layer in layers for member in layer.members]
     committed = {member.task.id for member in members}
@@ -180,5 +186,8 @@ def _notes(
     is_whole = {t.id for t in tasks if order.branch and t.is_held_and_passed}
     if partial := [t.id for t in tasks if t.id in committed - is_whole and t.unmerged]:
         yield f"Only what was merged is committed, of {listing(partial)}."
-    if members and not branch:
-        yield "HEAD is detached. Keep the commits with `git switch -c NAME`."
+    if layers and (changed := heap.changed_since(layers[-1].tree)):
+        yield (
+            f"Lines in {listing(changed)} were edited or removed after the merge. They are "
+            "committed as the worker wrote them, without those edits: look before you push."
+        )

@@ -34,7 +34,7 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
     if staying and staying == merged:
         raise Refused(f"It has not merged {listing(task.run.paths)}.")
     steps, target = [step.without(staying) for step in steps], now
-    for step in reversed(steps):
+    for step in reversed([step for step in steps if step.deltas and not step.was_there]):
         reverted = trees.merge(git, step.result(git), target, step.before)
         if reverted.conflicts:  # as they also do where the user has taken all its rounds out
             found = landed.traces_in(git, trees.entries(git, now), {task.id: steps})[task.id]
@@ -53,8 +53,10 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
 
 
 def _what_stays(task: Task, checkout: Checkout, steps: Sequence[Step], now: str) -> Iterator[str]:
-    if task.commit:
+    if task.commit and checkout.among([task.commit], "HEAD"):
         yield f"Its commit {task.commit[:12]} stays; the undoing is uncommitted."
+    if before := sorted({path for step in steps if step.was_there for path in step.paths}):
+        yield f"{listing(before)} had that change before the merge, and so keeps it."
     if added := {delta.path for step in steps for delta in step.deltas if not delta.old}:
         unseen = added - trees.entries(checkout.git, now).keys()
         if ignored := [path for path in sorted(unseen) if (checkout.root / path).is_file()]:

@@ -1,6 +1,7 @@
 """The user's checkout. Nothing here writes its files, index or HEAD."""
 
 import time
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -79,9 +80,15 @@ class Checkout(NamedTuple):
         git = self.git
         return git.text("rev-parse", f"{commit}^{{tree}}") if commit else git.text("mktree")
 
-    def descends(self, tip: str, ancestor: str) -> bool:
-        ancestry = ("merge-base", "--is-ancestor", ancestor, tip)
-        return not self.git.run(*ancestry, accept=(0, 1, 128)).returncode
+    def among(self, commits: Collection[str], tip: str) -> set[str]:
+        """Those commits, by their ids, that `tip` leads to."""
+        if not commits:
+            return set()
+        end, *found = self.git.resolve_all(tip, *commits)
+        if not end or not (known := set(filter(None, found))):
+            return set()
+        question = "".join(f"{line}\n" for line in (*known, f"^{end}")).encode()
+        return known.difference(self.git.text("rev-list", "--stdin", input=question).split())
 
     def branch_in_the_way(self, name: str) -> str | None:
         """The branch that has this name, or that git would have to keep in the same place."""

@@ -175,6 +175,23 @@ def merge_contents(
         return None if done.returncode else done.stdout
 
 
+def forced(
+    git: Git,
+    base: Blob | None,
+    ours: Blob | None,
+    theirs: Blob | None,
+    side: Literal["ours", "theirs"],
+) -> Blob | None:
+    """One file merged, with that side's lines where they clash; or else that side's file."""
+    winner = ours if side == "ours" else theirs
+    if not (base and ours and theirs and winner):
+        return winner
+    old, one, other = (git.run("cat-file", "blob", b.id).stdout for b in (base, ours, theirs))
+    if (merged := merge_contents(git, old, one, other, f"--{side}")) is None:
+        return winner
+    return winner._replace(id=git.text("hash-object", "-w", "--stdin", input=merged))
+
+
 def _plain_drivers(git: Git) -> Iterable[str]:
     """A driver such as `merge=ours` would report a clean merge and drop the task's edit."""
     named = ("config", "-z", "--name-only", "--get-regexp", r"^merge\..*\.driver$")

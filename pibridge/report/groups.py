@@ -142,14 +142,14 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
 
 def _presences(view: GroupView) -> Iterator[Part]:
     """Merged members that are simply in the checkout go without saying."""
+    merged = [one for one in view.members if one.task.times_merged]
     for state, words in _PRESENCES.items():
-        if found := [
-            one.task for one in view.members if one.presence and one.presence.state == state
-        ]:
+        if found := [one.task for one in merged if one.presence and one.presence.state == state]:
             yield Part(f"{len(found)} {words}: {_names(found)}", weight=20)
     if partial := [one.task for one in view.members if one.task.left_out]:
         yield Part(f"{len(partial)} merged in part: {_names(partial)}", weight=20)
-    for fold in _folded((one.task for one in view.members), lambda task: task.commit_branch):
+    committed = (one.task for one in view.members if one.presence and one.presence.has_commit)
+    for fold in _folded(committed, lambda task: task.commit_branch):
         if branch := fold[0].commit_branch:
             yield Part(f"{len(fold)} committed on the branch {one_line(branch, 100)}.", weight=20)
 

@@ -30,6 +30,7 @@ def _paragraphs(task: Task) -> Iterator[str]:
     yield subject(task)
     if (request := task.request.task.strip()) != task.title:
         yield _quoted(request)
+    yield from (_quoted(f"Follow-up: {asked}") for asked in task.follow_ups)
     if task.check and not _fits_a_trailer(task.check.command):
         yield f"Verified with:\n{_quoted(task.check.command)}"
 
@@ -58,10 +59,13 @@ def report(done: Commits, most: int | None = None) -> str:
     shown = done.made[:most]
     lines = [f"{one.commit[:12]} {one.subject} ({_whose(one.tasks)})" for one in shown]
     lines += [f"… and {more} more" for more in [len(done.made) - len(shown)] if more]
-    where = f"the new branch {done.branch}" if done.branch else "this branch"
+    where = f"the new branch {done.on}" if done.branch else done.on or "the detached HEAD"
     first = f"{figures.count(len(done.made), 'commit')} on {where}" if shown else "No new commit"
     first += ", each verified as it stands." if shown and not done.unchecked else "."
-    first += " Nothing was pushed." * bool(shown and done.branch)
+    if done.branch:
+        first += " Nothing was pushed." if shown else " No branch was made."
+    if shown and not done.on:
+        lines.append("Note: HEAD is detached. Keep the commits with `git switch -c NAME`.")
     if done.unchecked:
         lines.append(f"Warning: not verified, for want of a command: {listing(done.unchecked)}.")
     return printable("\n".join([first, *lines, *(f"Note: {note}" for note in done.notes)]))

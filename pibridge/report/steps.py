@@ -109,9 +109,10 @@ _OF_MERGED = {
     "edited": "{it} was merged, and its lines have been edited since. {diff} shows it as it was.",
     "committed": "{it} is committed on this branch.",
     "partly_gone": "{it} is partly gone from the checkout: {gone}. {merge} brings that back.",
-    "gone": "{it} is gone from the checkout, perhaps stashed or reverted. {merge} brings it back.",
+    "gone": "{it} is gone from the checkout, as after a stash. {merge} brings it back.",
     "unknown": "{it} was merged, and git cannot say whether it is still there.",
 }
+_EDITED_AND_CLEAN = "{it} was merged and then edited. Nothing in its files is uncommitted."
 _ELSEWHERE = "{it} is gone from the checkout, which is on another branch. {merge_here} brings it."
 _STILL_THERE = "What it merged earlier is still in the checkout; {undo} takes that back."
 _GROUP_STEPS = {
@@ -140,14 +141,14 @@ def next_step(view: TaskView, voice: Voice) -> str:
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
     presence = view.presence or Presence("unknown")
-    step = _ELSEWHERE if presence.state == "gone" and presence.is_elsewhere else ""
-    step = step or _OF_MERGED[presence.state]
+    step = _of_merged(presence)
     if task.status is Status.MERGED:
         step += " {merge} takes the rest." * bool(task.left_out and not presence.gone)
-    elif not task.times_merged:
-        step = _of_unmerged(task)
+    elif task.times_merged:
+        earlier = _STILL_THERE if presence.state == "uncommitted" else step
+        step = f"{_of_unmerged(task, presence)} {earlier}"
     else:
-        step = f"{_of_unmerged(task)} {_STILL_THERE if presence.state == 'uncommitted' else step}"
+        step = _of_unmerged(task, presence)
     return step.format(
         it="It" if task.status is Status.MERGED else "Its earlier change",
         gone=listing(presence.gone, 3),
@@ -156,8 +157,20 @@ def next_step(view: TaskView, voice: Voice) -> str:
     )
 
 
-def _of_unmerged(task: Task) -> str:
-    if task.commit_branch:
+def _of_merged(presence: Presence) -> str:
+    if presence.state == "gone" and presence.is_elsewhere:
+        return _ELSEWHERE
+    if presence.state == "edited" and presence.is_clean:
+        return _EDITED_AND_CLEAN
+    return _OF_MERGED[presence.state]
+
+
+def _of_unmerged(task: Task, presence: Presence) -> str:
+    if not task.times_merged and presence.state == "committed":
+        return "Its change is committed on this branch."
+    if not task.times_merged and presence.state == "uncommitted":
+        return "Its change is in the checkout, though pibridge did not put it there."
+    if task.is_on_its_own_branch and presence.has_commit:
         return "It is on its own branch, and not in the checkout. {merge} puts it there."
     if task.status is Status.DEGRADED and task.context_full:
         return "Split the task, or give the model a larger context; or {resume_with_model}."
@@ -188,7 +201,7 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     stopped = (one.task for one in view.members if one.task.status in _CUT_SHORT)
     if count := sum(task.worker_finished for task in stopped):
         said.append(f"{count} had passed, and {{merge}} on the group takes those.")
-    if any(one.presence and one.presence.gone for one in view.members):
+    if any(one.task.times_merged and one.presence and one.presence.gone for one in view.members):
         said.append("{merge} brings back what is gone.")
     if view.live:
         said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")

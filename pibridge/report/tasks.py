@@ -49,7 +49,7 @@ def _parts(view: TaskView, whole: bool) -> Iterator[Part]:
         return
     if is_blind(task):
         yield Part(BLIND, weight=20)
-    yield Part(indented(task.reason).lstrip(), weight=20 if task.asks else 4)
+    yield Part(indented(_reason(view)).lstrip(), weight=20 if task.asks else 4)
     if view.kept_in:
         yield Part(f"The worker's edits are in no ref. They are kept in: {view.kept_in}", weight=20)
     yield Part(_files(task), weight=3)
@@ -81,6 +81,15 @@ def _parts(view: TaskView, whole: bool) -> Iterator[Part]:
         )
         is_long = len(answer.splitlines()) > 1
         yield Part(f"{label}:\n{indented(answer)}" if is_long else f"{label}: {answer}")
+
+
+def _reason(view: TaskView) -> str:
+    """A refusal is about a moment that may have passed."""
+    task = view.task
+    if not task.was_refused:
+        return task.reason
+    is_past = task.run.job == "commit" and view.presence and view.presence.state == "committed"
+    return task.own_reason if is_past else f"When last asked: {task.reason}"
 
 
 def is_blind(task: Task) -> bool:
@@ -126,10 +135,11 @@ def _trail(task: Task) -> str:
 
 def _notes(view: TaskView) -> Iterator[str]:
     task = view.task
-    if task.commit and task.commit_branch:
-        yield f"Committed as {task.commit[:12]} on the branch {task.commit_branch}."
-    elif task.commit and view.presence and view.presence.state == "committed":
-        yield f"Committed as {task.commit[:12]}."
+    if task.commit and view.presence and view.presence.has_commit:
+        where = f" on the branch {task.commit_branch}" * bool(task.commit_branch)
+        yield f"Committed as {task.commit[:12]}{where}."
+    if mixed := task.result and task.result.mixed:
+        yield f"In {listing(mixed, 3)}, its diff has lines that others wrote between its rounds."
     if task.times_merged > 1 and task.status is Status.MERGED and not task.is_round_merged:
         yield "An older release merged it in parts. Files and diff show the last; undo takes all."
     yield from remarks(task)
@@ -139,7 +149,7 @@ def remarks(task: Task) -> Iterator[str]:
     """The notes that several tasks may have in common."""
     if task.unsettled:
         yield "A merge may be half written. The next look finishes it or takes it back, if it can."
-    if task.plan.suite and task.status is Status.VERIFIED and not task.commit_branch:
+    if task.plan.suite and task.status is Status.VERIFIED and not task.is_on_its_own_branch:
         yield "The suite has not been run. It is, when you merge."
     yield from task.merge_notes
     yield from task.notes

@@ -18,14 +18,14 @@ def choose(live: LiveTask, checkout: Checkout, *, rebase: bool) -> Start:
     `rebase` moves that change onto the checkout as it is now, with markers where they conflict.
     """
     change = live.task.change
-    if not change:
-        return _with_what_is_gone(live, checkout, _fresh(live, checkout))
-    if not rebase or checkout.not_ready(live.task.plan.branch):
+    if change and (not rebase or checkout.not_ready(live.task.plan.branch)):
         return Start(change.base, change.tree, change.conflicted)
-    fresh = _fresh(live, checkout)
+    fresh = _with_what_is_gone(live, checkout, _fresh(live, checkout))
+    if not change:
+        return fresh
     base = replace(fresh.base, origin=change.base.first)
-    moved = trees.merge(checkout.git, change.base.tree, base.tree, change.tree)
-    conflicted = tuple(dict.fromkeys([*change.conflicted, *moved.conflicts]))
+    moved = trees.merge(checkout.git, change.base.tree, fresh.tree, change.tree)
+    conflicted = tuple(dict.fromkeys([*change.conflicted, *fresh.conflicted, *moved.conflicts]))
     return Start(base, moved.tree, conflicted, fresh.notes)
 
 
@@ -37,12 +37,13 @@ def _with_what_is_gone(live: LiveTask, checkout: Checkout, fresh: Start) -> Star
     task, git = live.task, checkout.git
     if not task.earlier or not git.has(task.earlier.commit):
         return fresh
-    merged = landed.steps(live.store, git, [task])
-    found = landed.traces_in(git, trees.entries(git, fresh.tree), merged)[task.id]
+    found = landed.traces_of(live.store, git, task, fresh.tree)
     live.record.note_gone(landed.paths_with(Trace.GONE, found))
-    if not landed.is_gone(found):
+    brought_already = task.change.paths.intersection(task.gone) if task.change else set()
+    if not landed.is_gone(found) or not (wanted := found.keys() - brought_already):
         return fresh
-    before, after = parts.around(git, task, found, found, ())
+    earlier_rounds = replace(task, change=None, whole=None)
+    before, after = parts.around(git, earlier_rounds, found, wanted, ())
     tree, conflicts = trees.merge(git, before, fresh.tree, after)
     return replace(fresh, tree=tree, conflicted=conflicts)
 

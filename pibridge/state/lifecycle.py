@@ -17,6 +17,7 @@ from pibridge.state.slots import Slots
 from pibridge.state.store import MergeRecord, Store
 from pibridge.state.transitions import Event, require_allowed
 from pibridge.status import Status
+from pibridge.system.text import head
 from pibridge.task import (
     Attempt,
     Level,
@@ -32,6 +33,7 @@ from pibridge.task import (
 )
 from pibridge.views import Progress
 
+_MOST_FOLLOW_UPS, _FOLLOW_UP_CHARACTERS = 10, 500
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 
 
@@ -63,14 +65,18 @@ class Record:
         with self._store.transaction():
             self._reopen(Event.CONTINUE, Status.QUEUED, run)
             self._set(plan=plan, verdict=None, merge_notes=(), commit_branch=None)
+            asked = (*task.follow_ups, head(run.message.strip(), _FOLLOW_UP_CHARACTERS))
+            self._set(follow_ups=asked[-_MOST_FOLLOW_UPS:])
             if self.task.is_round_merged:
-                result = task.result
+                result, latest = task.result, task.change
+                if task.earlier and latest and not latest.paths.isdisjoint(task.left_out):
+                    self._set(unfinished=(*task.unfinished, latest))
                 self._set(earlier=result, whole=result, change=failed, is_round_merged=False)
 
     def ask_to_merge(self, run: Run, plan: Plan, gone: tuple[str, ...] = ()) -> None:
         with self._store.transaction():
             self._reopen(Event.ASK_TO_MERGE, Status.MERGING, run)
-            self._set(plan=plan, merge_notes=(), gone=gone)
+            self._set(plan=plan, merge_notes=(), gone=gone, commit_branch=None)
 
     def ask_to_undo_or_commit(self, run: Run) -> None:
         task = self.task
@@ -191,13 +197,15 @@ class Record:
         notes: tuple[str, ...],
         commit: str | None,
         suite: SuiteResult | None = None,
+        gone: tuple[str, ...] = (),
     ) -> None:
+        """`gone` are files of its earlier merges that the checkout had lost before this one."""
         with self._store.transaction():
             self._end(Event.MERGE, Status.MERGED)
             self._store.add_merge(self.task.plan.root, merge)
             self._edit(
                 lambda t: replace(
-                    _with_landing(t),
+                    _with_landing(_leaving_out(t, gone)),
                     verdict=verdict,
                     suite=suite,
                     merge_notes=notes,
@@ -316,8 +324,6 @@ class Record:
 
 
 def _with_landing(task: Task) -> Task:
-    """What the checkout had lost, and has not got back by this merge, counts as left out."""
-    task = _leaving_out(task, task.gone)
     rest = set(task.left_out) - (task.landing.paths if task.landing else set())
     return replace(
         task,
@@ -331,10 +337,18 @@ def _with_landing(task: Task) -> Task:
 def _leaving_out(task: Task, paths: tuple[str, ...]) -> Task:
     counts = dict(task.taken_back) | dict.fromkeys(paths, task.times_merged)
     left_out = tuple(sorted({*task.left_out, *paths}))
-    return replace(task, taken_back=tuple(counts.items()), left_out=left_out)
+    return replace(
+        _if_merged_again(task, paths), taken_back=tuple(counts.items()), left_out=left_out
+    )
+
+
+def _if_merged_again(task: Task, paths: Iterable[str]) -> Task:
+    """These files would come from the task's ref, where some may have others' lines in them."""
+    mixed = set(paths).intersection(task.result.mixed if task.result else ())
+    return replace(task, mixed=tuple(sorted({*task.mixed, *mixed})))
 
 
 def _as_one_round(task: Task, change: Change | None) -> Task:
-    return replace(
-        task, change=change, earlier=None, whole=None, is_round_merged=False, left_out=(), gone=()
-    )
+    task = replace(_if_merged_again(task, change.paths if change else ()), change=change)
+    rounds = replace(task, earlier=None, whole=None, unfinished=(), is_round_merged=False)
+    return replace(rounds, left_out=(), gone=())

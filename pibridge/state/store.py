@@ -36,6 +36,7 @@ class MergeRecord(Value):
     before: str
     after: str
     check: Check | None = None
+    source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
 
 
 def id_prefix(written: str) -> str:

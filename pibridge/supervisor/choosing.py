@@ -1,7 +1,7 @@
 """Which of a task's files a request names."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from pibridge.repo import scope
 from pibridge.supervisor import planning
 from pibridge.system.text import listing, storable
 from pibridge.task import Task
+from pibridge.workspace import names
 
 
 class Choice(NamedTuple):
@@ -31,20 +32,33 @@ def files_of(task: Task) -> set[FileChange]:
 
 
 def paths(choice: Choice, tasks: Sequence[Task]) -> set[str]:
-    """Both ends of a rename go together. An entry that fits no file is refused."""
+    """An entry that fits no file is refused.
+
+    Both ends of a rename go together, as do a folder and the file that takes its place.
+    """
     if len(choice.only) + len(choice.without) > planning.MAX_PATHS:
         raise UsageError(f"That is over {planning.MAX_PATHS:,} paths. Name their folders.")
     files = {file for task in tasks for file in files_of(task)}
 
+    by_path = {path: file for file in files for path in file.paths}
+
+    def places(file: FileChange) -> set[str]:
+        return {
+            [path, *filter(by_path.__contains__, names.parents(path))][-1] for path in file.paths
+        }
+
     def named(entries: Iterable[str]) -> set[FileChange]:
-        return {file for entry in entries for file in _fitting(entry, files, tasks[0], choice)}
+        fitting = (file for entry in entries for file in _fitting(entry, by_path, tasks[0], choice))
+        taken = {place for file in fitting for place in places(file)}
+        return {file for file in files if not taken.isdisjoint(places(file))}
 
     chosen = (named(choice.only) if choice.only else files) - named(choice.without)
     return {path for file in chosen for path in file.paths}
 
 
-def _fitting(written: str, files: set[FileChange], task: Task, choice: Choice) -> set[FileChange]:
-    by_path = {path: file for file in files for path in file.paths}
+def _fitting(
+    written: str, by_path: Mapping[str, FileChange], task: Task, choice: Choice
+) -> set[FileChange]:
     for entry in _readings(written, task, choice.start):
         if entry in by_path:
             return {by_path[entry]}

@@ -34,7 +34,9 @@ def commit(
     reading.refuse_bad_count(prefixes)
     settings = load_settings()
     planning.refuse_unusable_settings(settings)
-    if message is not None:
+    if message is not None and not message.strip():
+        raise UsageError("The message is empty. Give one, or leave it out for a commit of each.")
+    if message:
         planning.refuse_bad_text("message", message)
     with Store() as store:
         named = (t for one in prefixes for t in _tasks(store, one, settings, branch is not None))
@@ -83,7 +85,8 @@ def _problem(task: Task, takes_held: bool) -> str | None:
 
 
 def _refuse_bad_name(checkout: Checkout, name: str) -> None:
-    planning.refuse_bad_text("branch's name", name, _LONGEST_NAME)
+    if name.strip():
+        planning.refuse_bad_text("branch's name", name, _LONGEST_NAME)
     is_ref = not checkout.git.run(
         "check-ref-format", f"refs/heads/{name}", accept=(0, 1)
     ).returncode

@@ -24,7 +24,7 @@ from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
-from pibridge.supervisor import ended, members, planning, starting, templates
+from pibridge.supervisor import members, planning, starting, templates
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
 from pibridge.task import UNKNOWN_MODEL, Membership, Outcome, Run, Task, refuse_recursion
@@ -94,6 +94,8 @@ def resume(
     prefix: str, message: str, model: str | None = None, spare: Spare | None = None
 ) -> Subject:
     """Follow up an ended task, with its conversation and its changes."""
+    from pibridge.supervisor import ended  # slow to import, and a new task does without
+
     refuse_recursion()
     planning.refuse_bad_text("message", message)
     settings = load_settings()

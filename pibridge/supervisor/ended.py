@@ -9,8 +9,10 @@ from msgspec.structs import replace
 from pibridge.config import Settings
 from pibridge.errors import PibridgeError, Refused
 from pibridge.group import Group
-from pibridge.recovery import endings, stopping
+from pibridge.merge import landed
+from pibridge.recovery import endings, saving, stopping
 from pibridge.repo.checkout import Checkout
+from pibridge.repo.traces import Trace
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
@@ -37,8 +39,6 @@ def ready(
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
     else:
         tasks = [task]
-    from pibridge.recovery import saving
-
     for task in tasks:
         if os.path.isdir(task.plan.root) or not (task.change or task.unsaved):
             planning.allowed_workdir(_nearest_folder(task), settings)
@@ -58,12 +58,18 @@ def _nearest_folder(task: Task) -> str:
 
 def _follow_their_changes(store: Store, merged: Sequence[Task]) -> None:
     """A task whose change the user has taken along to another branch is for that branch now."""
-    from pibridge.merge import landed
-
     for root, tasks in landed.by_checkout(merged).items():
         with suppress(PibridgeError):
             branch = (checkout := Checkout.at(root)).branch()
             if branch and (behind := [task for task in tasks if task.plan.branch != branch]):
                 found = landed.traces_on_disk(checkout, landed.steps(store, checkout.git, behind))
-                for task in (task for task in behind if not landed.is_gone(found[task.id])):
+                for task in (t for t in behind if _came_along(checkout, t, found[t.id])):
                     Record(store, task).moved_to(replace(task.plan.place, branch=branch))
+
+
+def _came_along(checkout: Checkout, task: Task, found: landed.Traces) -> bool:
+    """Lines that merely differ are edits to the task's only on a branch that grew from its own."""
+    if Trace.THERE in found.values() or Trace.EDITED not in found.values():
+        return Trace.THERE in found.values()
+    tip = checkout.git.resolve(f"refs/heads/{task.plan.branch}")
+    return bool(tip and checkout.among([tip], "HEAD"))

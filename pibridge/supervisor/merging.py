@@ -70,8 +70,7 @@ def merge(
         group, tasks = ended.ready(store, prefix, settings, "Wait for it to end.", applies)
         if group and verify:
             templates.refuse_unquotable(verify, settings.verify_shell)
-        moved = [replace(task, plan=task.plan.at(place)) for task in tasks]
-        wanted = {one.task.id: one for one in _wanted(store, moved, choice, bool(group))}
+        wanted = {one.task.id: one for one in _wanted(store, tasks, place, choice, bool(group))}
 
         def ask(record: Record, run: Run) -> None:
             home, (task, part, gone) = record.task.plan.place, wanted[record.task.id]
@@ -157,7 +156,11 @@ def _place(store: Store, prefix: str, here: Here, settings: Settings) -> Place:
     return place
 
 
-def _wanted(store: Store, tasks: list[Task], choice: Choice, is_group: bool) -> Iterator[_Wanted]:
+def _wanted(
+    store: Store, at_home: list[Task], place: Place | None, choice: Choice, is_group: bool
+) -> Iterator[_Wanted]:
+    tasks = [replace(task, plan=task.plan.at(place)) for task in at_home]
+    moved = {task.id for task in at_home if place and place != task.plan.place}
     is_chosen = choice.is_partial and any(task.files for task in tasks)
     chosen = choosing.paths(choice, tasks) if is_chosen else None
     for root, together in landed.by_checkout(tasks).items():
@@ -167,15 +170,14 @@ def _wanted(store: Store, tasks: list[Task], choice: Choice, is_group: bool) -> 
                 checkout = Checkout.at(root)
                 found = landed.traces_on_disk(checkout, landed.steps(store, checkout.git, merged))
         for task in together:
+            traces = found.get(task.id, {})
+            # In a new place, other lines are not edits to the task's: it has never been there.
+            traces = landed.still_gone(traces if task.id in moved else task.gone, traces)
             with suppress(*[_NothingToMerge] * is_group):
-                yield retried(
-                    functools.partial(_of, task, found.get(task.id, {}), chosen, is_group)
-                )
+                yield retried(functools.partial(_of, task, traces, chosen, is_group))
 
 
 def _of(task: Task, found: Traces, named: set[str] | None, is_group: bool) -> _Wanted:
-    # What was gone at the last try has not come back by being edited.
-    found = found | {path: Trace.GONE for path in task.gone if found.get(path) is Trace.EDITED}
     if not (due := _due(task, found, is_group)):
         edited = sorted(landed.paths_with(Trace.EDITED, found))
         since = f" It has been edited since, in {listing(edited)}." * bool(edited)

@@ -90,12 +90,21 @@ def with_presence(subjects: Sequence[Subject], *, just_merged: bool = False) -> 
 
     That takes git, so a caller that has waited for the merge is spared the look.
     """
-    tasks = [view.task for view in tasks_of(subjects) if view.task.times_merged and not view.live]
+    ended = (view.task for view in tasks_of(subjects) if not view.live)
+    # A lone task's report says where an undone change is. A group's only counts those.
+    lone = {subject.id for subject in subjects}
+    tasks = [
+        task
+        for task in ended
+        if task.times_merged
+        or task.commit_branch
+        or (task.status is Status.UNDONE and task.id in lone)
+    ]
     chosen = {key for subject in subjects for key in subject.chosen if just_merged}
     found = {
-        task.id: Presence("committed" if task.commit else "uncommitted")
+        task.id: Presence("committed", has_commit=True) if task.commit else Presence("uncommitted")
         for task in tasks
-        if task.id in chosen and task.status is Status.MERGED
+        if task.id in chosen and task.status is Status.MERGED and task.times_merged == 1
     }
     if unknown := [task for task in tasks if task.id not in found]:
         from pibridge.merge import landed

@@ -18,7 +18,9 @@ from pibridge.workspace.workspace import Workspace
 
 _HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 _MESSAGE, _SIGNER, _KEPT = ".git/pibridge-message", ".git/pibridge-signer", ".git/pibridge-commit"
-_COMMIT = Check(f"git commit --quiet --allow-empty --gpg-sign --file={_MESSAGE}")
+_COMMIT = Check(
+    f"git commit --quiet --allow-empty --gpg-sign --cleanup=whitespace --file={_MESSAGE}"
+)
 _DIFF = "git --no-pager diff --no-ext-diff --no-color"
 _CHANGE_CHARACTERS = 3000
 

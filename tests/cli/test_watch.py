@@ -125,7 +125,7 @@ async def test_part_of_a_task_is_merged_here_and_committed(in_process):
         await screen.shows("It is in the checkout")
         await screen.press("k")
         await screen.types("Name a new branch", "")
-        await screen.shows("1 commit on this branch")
+        await screen.shows("1 commit on other")
     assert history(world, "main..other") == [("Add a", ["[b]", "a", "c"])]
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY
-from review_kit import LINES, added, adds, follow_up, line, presence, refusal, task
+from review_kit import LINES, added, follow_up, line, presence, refusal, task
 
 from pibridge.demo.model import bash, edit, write
 
@@ -137,34 +137,33 @@ def test_a_task_moves_to_a_linked_worktree_and_outlives_it(reviewer):
     assert world.git("status", "--short") == " M NOTES.md\n M calc.py\n?? more"
 
 
-def test_the_rounds_of_a_task_are_one_commit_on_its_base(reviewer):
+def test_a_folder_and_the_file_that_takes_its_place_go_together(world):
+    world.commit({"d/one": "", "d/two": ""})
+    task_id = task(world, bash("rm -r d; echo file > d; echo other > other"), hold=True)
+    assert world.json("merge", task_id, "--only", "d")["left_out"] == ["other"]
+    assert world.read("d") == "file\n"
+    assert world.json("undo", task_id, "d/one")["status"] == "undone"
+    assert world.git("status", "--short") == ""
+
+
+def test_other_lines_on_another_branch_are_not_taken_for_edits_to_the_tasks(reviewer):
     world = reviewer
-    task_id = task(world, line(10, "a"), write("temporary", ""))
-    base = world.git("rev-parse", f"pibridge/{task_id}^")
-    world.write({"big.txt": world.read("big.txt") + "mine\n"})
-    adds(world, "another")
-    result = follow_up(world, task_id, edit("big.txt", "a\n", "b\n"), bash("mv temporary final"))
-    assert [file["path"] for file in result["files"]] == ["big.txt", "final"]
-    assert world.git("rev-parse", f"{result['ref']}^") == base
-    assert added(world, "show", result["ref"]) == ["b"]
-    assert "+b\n" in world.cli("diff", task_id).stdout
-
-    follow_up(world, task_id, write("another", "built on\n"))
-    assert added(world, "show", result["ref"]) == ["built on", "b"]
-    world.json("undo", task_id)
-    assert (added(world, "diff"), world.read("another")) == (["mine"], "another\n")
-    assert world.json("merge", task_id)["status"] == "merged"
-    assert (added(world, "diff"), world.read("another")) == (["b", "mine"], "built on\n")
+    world.git("switch", "-qc", "release")
+    world.commit({"big.txt": LINES.replace("line 10\n", "release\n")})
+    world.git("switch", "-q", "main")
+    task_id = task(world, line(10, "ten"), write("new", ""))
+    world.commit({})
+    world.git("switch", "-q", "release")
+    assert "Switch back" in refusal(world, "merge", task_id)
+    assert "clash with the checkout's in big.txt" in refusal(world, "merge", task_id, "--here")
 
 
-def test_a_follow_up_gets_a_stashed_change_back_but_not_what_was_left_out(reviewer):
+def test_a_change_that_the_checkout_had_already_can_be_committed_and_is_not_undone(reviewer):
     world = reviewer
-    task_id = task(world, line(10, "a"), write("unwanted", "unwanted\n"), hold=True)
-    world.json("merge", task_id, "--only", "big.txt")
-    world.git("stash", "-q")
-    assert world.json("continue", task_id, world.script(edit("big.txt", "a\n", "b\n")))["files"]
-    assert "not in your directory: unwanted" in world.asked[-1].texts("user")[-1]
-    assert world.json("merge", task_id, "--only", "big.txt")["left_out"] == ["unwanted"]
-    assert added(world, "show", f"pibridge/{task_id}") == ["b", "unwanted"]
-    assert world.cli("commit", task_id).returncode == 0
-    assert (added(world, "show"), world.git("status", "--short")) == (["b"], "")
+    task_id = task(world, line(10, "ten"), write("new", "new\n"), hold=True)
+    world.write({"new": "new\n"})
+    world.json("merge", task_id)
+    world.json("commit", task_id, "--branch", "both")
+    assert added(world, "show", "both") == ["ten", "new"]
+    assert "new had that change before" in world.cli("undo", task_id).stdout
+    assert world.git("status", "--short") == "?? new"

@@ -74,13 +74,34 @@ def test_a_follow_up_is_committed_after_what_it_builds_on_and_without_what_is_co
 
 def test_later_edits_to_a_tasks_own_lines_stay_the_users_whether_staged_or_not(reviewer):
     world = reviewer
-    task_id = task(world, line(10, "ten"))
+    task_id = task(world, line(10, "ten"), line(30, "thirty"))
     world.write({"big.txt": LINES.replace("line 10\nline 11\n", "ten\nstaged\n")})
     world.git("add", "big.txt")
-    world.write({"big.txt": world.read("big.txt").replace("ten\n", "ten, edited\n")})
-    assert world.cli("commit", task_id).returncode == 0
+    edited = world.read("big.txt").replace("ten\n", "ten, edited\n")
+    world.write({"big.txt": edited.replace("line 30\n", "thirty\n")})
+    assert "Lines in big.txt were edited or removed" in world.cli("commit", task_id).stdout
     changes = [added(world, *command) for command in (["show"], ["diff", "--cached"], ["diff"])]
-    assert changes == [["ten"], ["staged"], ["ten, edited"]]
+    assert changes == [["ten", "thirty"], ["staged"], ["ten, edited"]]
+
+
+def test_the_report_on_a_held_task_follows_its_branch(reviewer):
+    world = reviewer
+    task_id = adds(world, "a", hold=True)
+    assert "Lines in" not in world.cli("commit", task_id, "--branch", "pr").stdout
+    assert "on its own branch" in world.cli("result", task_id).stdout
+    world.git("switch", "-q", "pr")
+    assert "committed on this branch" in world.cli("result", task_id).stdout
+    world.git("switch", "-q", "main")
+    world.git("branch", "-qD", "pr")
+    assert "branch" not in world.cli("result", task_id).stdout
+
+
+def test_from_another_worktree_the_branch_and_the_checkout_are_named(reviewer):
+    world, linked = reviewer, reviewer.folder / "linked"
+    task_id = adds(world, "a")
+    world.git("worktree", "add", "-q", linked)
+    done = world.cli("commit", task_id, cwd=linked)
+    assert "1 commit on main" in done.stdout and f"in {world.repo}, not here" in done.stderr
 
 
 def test_what_is_not_there_to_be_committed_is_refused(reviewer):
@@ -137,7 +158,8 @@ def test_hooks_see_the_commit_in_a_workspace_and_may_change_only_the_message(eit
     world.name_the_user()
     world.commit({".gitignore": "tools/\n"})
     world.write({"tools/dep": "a dependency\n", "NOTES.md": "mine\n"})
-    task_id = task(world, FIX, title="Fix add")
+    world.git("config", "commit.cleanup", "strip")
+    task_id = task(world, FIX, title="#12 Fix add")
 
     hook(world, "pre-commit", "echo it is not tidy; touch litter; exit 1")
     assert "it is not tidy" in refusal(world, "commit", task_id)
@@ -153,6 +175,7 @@ def test_hooks_see_the_commit_in_a_workspace_and_may_change_only_the_message(eit
     assert world.cli("commit", task_id, "--branch", "fix").returncode == 0
     assert seen.read_text().splitlines() == ["calc.py", "fix", "notes", "a dependency"]
     assert world.git("show", "-s", "--format=%B", "fix").endswith(f"{task_id}\nChange-Id: 1")
+    assert history(world, "main..fix") == [("#12 Fix add", ["    return a + b"])]
     assert not (world.repo / "litter").exists()
 
 

@@ -29,6 +29,6 @@ async def test_several_tasks_from_held_to_committed(reviewer):
         assert "gone from the checkout" in await h.call("pi_result", taskId=both)
         await h.call("pi_merge", taskId=both, only=[], branch="", commit=False)
         await h.call("pi_merge", taskId=both, undo=True, only="a")
-        assert "1 commit on this branch" in await h.call("pi_merge", taskId=both, commit=True)
+        assert "1 commit on other" in await h.call("pi_merge", taskId=both, commit=True)
     assert history(world, "main..pr") == [("Both", ["a", "c"])]
     assert history(world, "main..other") == [("Add a", ["b"])]
