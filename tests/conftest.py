@@ -19,6 +19,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ALL_REAL = ("all_real", "thorough", "hosts")
+IS_FURTHER_CASE = pytest.StashKey[bool]()  # of a test whose first cases are in the quick set
 
 
 def pytest_addoption(parser):
@@ -41,6 +42,10 @@ def pytest_collection_modifyitems(items):
             is_surplus = seen[item.function] > cases.args[0]
         if is_surplus or "equip" in item.fixturenames:
             item.add_marker("thorough")
+    quick = {item.function for item in items if not is_marked(item, *ALL_REAL)}
+    for item in items:
+        is_further_case = item.function in quick and not is_marked(item, "all_real", "hosts")
+        item.stash[IS_FURTHER_CASE] = is_further_case and is_marked(item, "thorough")
 
 
 def is_marked(item, *names):
@@ -68,7 +73,10 @@ def machines(tmp_path_factory):
 
 @pytest.fixture
 def machine(request, machines):
-    if request.config.getoption("--all-real") or is_marked(request.node, *ALL_REAL):
+    is_all_real = request.config.getoption("--all-real")
+    if request.node.stash[IS_FURTHER_CASE] and not is_all_real:
+        return machines["real_pi"]
+    if is_all_real or is_marked(request.node, *ALL_REAL):
         return machines["all_real"]
     return machines["real_pi" if is_marked(request.node, "real_pi") else "replayed"]
 
