@@ -134,9 +134,23 @@ def one_group(size):
             assert (task["status"], world.read(f"parts/{item}")) == expected, task
         assert not world.stored("SELECT * FROM tickets")
         figures = seconds / size, runs(world).total() / size, resident[0], proportional[0]
+        review(world, tasks[0]["group"], size - len(failing))
     said = "{}: {:.2f} s and {:.2f} runs per member; at most {:.0f} MB resident, {:.0f} MB PSS"
     print(said.format(size, *figures))
     return figures
+
+
+def review(world, group, merged):
+    """A report that looks for each member's change, and then a commit of each."""
+    world.name_the_user()
+    started = time.monotonic()
+    assert sum(task["presence"] == "uncommitted" for task in world.json("result", group)) == merged
+    reported = time.monotonic()
+    world.json("commit", group, timeout=3600)
+    each = (time.monotonic() - reported) / merged
+    assert int(world.git("rev-list", "--count", "HEAD")) == 2 + merged
+    assert world.git("status", "--short") == ""
+    print(f"{merged} merged: `result` {reported - started:.2f} s; `commit` {each:.2f} s for each")
 
 
 def scale():

@@ -42,20 +42,19 @@ class Heap:
         self._store, self._checkout, self._git, self._onto = store, checkout, checkout.git, onto
         self._tasks = {task.id: task for task in tasks}
         self.merged = landed.steps(store, checkout.git, tasks)
-        self._steps = dict(self.merged)
+        self._steps, self._held_paths = dict(self.merged), set[str]()
 
     def add_held(self, task: Task) -> None:
         """Its change that has passed and is not merged, which comes after all that are."""
         held = landed.unmerged_step(self._git, task)
+        self._held_paths |= held.paths
         replaced = held.paths.intersection(task.gone)
         self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
 
     def refuse_mixed(self) -> None:
         for task in self._tasks.values():
-            doubtful = {
-                *task.mixed,
-                *set(task.gone).intersection(task.result.mixed if task.result else ()),
-            }
+            in_its_ref = task.result.mixed if task.result else ()
+            doubtful = set(task.gone).intersection(in_its_ref).union(task.mixed)
             if mixed := sorted({p for step in self._steps[task.id] for p in step.paths & doubtful}):
                 raise Refused(
                     f"In {listing(mixed)}, {task.id} was merged again together with lines that "
@@ -93,20 +92,11 @@ class Heap:
 
     def changed_since(self, tree: str) -> list[str]:
         """The merged files whose lines in `tree` are no longer those of the checkout."""
-        merged = {path for steps in self.merged.values() for step in steps for path in step.paths}
-        held = {
-            p
-            for steps in self._steps.values()
-            for s in steps
-            if s.number == math.inf
-            for p in s.paths
-        }
-        deltas = trees.deltas(self._git, self._onto, tree)
-        whole = Step("", 0, self._onto, tree, None, deltas, [])
+        whole = Step("", 0, self._onto, tree, None, trees.deltas(self._git, self._onto, tree), [])
         found = landed.traces_on_disk(self._checkout, {"": [whole]})[""]
-        return sorted(
-            path for path in merged - held if found.get(path, Trace.THERE) is not Trace.THERE
-        )
+        merged = {path for steps in self.merged.values() for step in steps for path in step.paths}
+        differing = found.keys() - landed.paths_with(Trace.THERE, found)
+        return sorted(differing & (merged - self._held_paths))
 
     def work_beneath(self, task_id: str, tree: str) -> str:
         """Names the uncommitted work that the task was verified with, and that `tree` lacks."""

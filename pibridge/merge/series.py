@@ -157,18 +157,24 @@ def _place(
 
 def _refuse_if_taken_up(merger: Merger, order: Commits, seen: Sequence[Task]) -> None:
     """Only the task that leads is live, so the others can be continued or undone meanwhile."""
-    marks = {task.id: (task.run.mark, task.status) for task in seen}
-    stored = merger.live.store.get_all(order.tasks)
-    idle = {t.id for t in stored if not t.live and (t.run.mark, t.status) == marks[t.id]}
+    stored = {task.id: task for task in merger.live.store.get_all(order.tasks)}
+    idle = {
+        task.id
+        for task in seen
+        if (now := stored.get(task.id))
+        and not now.live
+        and (now.run.mark, now.status) == (task.run.mark, task.status)
+        and (now.times_merged or (order.branch and now.is_held_and_passed))
+    }
     if busy := [key for key in order.tasks if key not in idle and key != merger.task.id]:
         raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")
 
 
 def _refuse_if_gone(checkout: Checkout, order: Commits, heap: Heap) -> None:
     """On this branch, the files would then seem to revert the commit."""
-    for task_id, found in (
-        {} if order.branch else landed.traces_on_disk(checkout, heap.merged).items()
-    ):
+    if order.branch:
+        return
+    for task_id, found in landed.traces_on_disk(checkout, heap.merged).items():
         if gone := sorted(landed.paths_with(Trace.GONE, found)):
             raise Refused(
                 f"The change of {task_id} is gone from the checkout, in {listing(gone)}. Merge "

@@ -103,7 +103,9 @@ class Call:
             raise Refused(head("\n".join(refusals), REPLY_CHARACTERS))
         subjects = await self._wait(await in_thread(_looked_at_again, subjects))
         reply = await in_thread(_reply, subjects, False, not given.undo)
-        return head("\n\n".join([*refusals[:_MOST_REFUSALS], reply]), REPLY_CHARACTERS)
+        if more := len(refusals[_MOST_REFUSALS:]):
+            refusals[_MOST_REFUSALS:] = [f"{more} more were refused."]
+        return head("\n\n".join([*refusals, reply]), REPLY_CHARACTERS)
 
     async def _commit(self, ids: list[str], message: str | None, branch: str | None) -> str:
         from pibridge.supervisor import committing

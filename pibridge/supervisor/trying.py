@@ -1,7 +1,8 @@
 """`pibridge try`: a shell or a command in a task's tree, with the user's set-up around it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, repeat
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from pibridge.state import ports
 from pibridge.state.store import Store
 from pibridge.supervisor import planning
 from pibridge.system import processes, shell, terminal
-from pibridge.task import MARK, PORT, Task, refuse_recursion
+from pibridge.task import MARK, PORT, refuse_recursion
 from pibridge.workspace import leasing, levels
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.workspace import Workspace
@@ -43,18 +44,15 @@ def try_out(prefix: str, command: Sequence[str], say: Callable[[str], None]) -> 
     if not checkout.git.has(change.commit):
         raise Refused(f"The repository no longer has the change of {task.id}.")
     variables = {MARK: f"try-{os.urandom(6).hex()}", PORT: ports.any_free()}
-    conditions = replace(
-        levels.establish(task.plan, settings, variables), merged_dependencies=merged
-    )
+    conditions = levels.establish(task.plan, settings, variables)
+    conditions = replace(conditions, merged_dependencies=merged)
+    where = "shown at the checkout's path" if conditions.bwrap else "with no sandbox"
+    notices = chain([_NOTICE.format(id=task.id, where=where)], repeat(_AGAIN))
+    words = _words(command, settings.verify_shell)
+    lease = leasing.leased(checkout, task.plan, change.base, conditions, Observer(lambda: None))
     try:
-        with leasing.leased(
-            checkout, task.plan, change.base, conditions, Observer(lambda: None)
-        ) as place:
-            words = _words(command, settings.verify_shell)
-            notices = iter([_notice(task, place), _AGAIN])
-            return place.persisting(
-                lambda: _run(place, change.tree, words, lambda: say(next(notices, _AGAIN)), say)
-            )
+        with lease as place:
+            return place.persisting(lambda: _run(place, change.tree, words, notices, say))
     finally:
         leasing.wait_for_tidying()
 
@@ -67,16 +65,11 @@ def _words(command: Sequence[str], verify_shell: str | None) -> Sequence[str] | 
     return terminal.attached(words, is_shell=False)
 
 
-def _notice(task: Task, place: Workspace) -> str:
-    where = "shown at the checkout's path" if place.conditions.bwrap else "with no sandbox"
-    return _NOTICE.format(id=task.id, where=where)
-
-
 def _run(
     place: Workspace,
     tree: str,
     words: Sequence[str] | str,
-    announce: Callable[[], None],
+    notices: Iterator[str],
     say: Callable[[str], None],
 ) -> int:
     prepared = place.prepare(tree, head=place.base.commit)
@@ -86,7 +79,7 @@ def _run(
         say(str(place.setup_error(failed.exit_code, failed.output)))
     env = place.environment(prepared.stage, activate=True)
     with prepared.stage.launch(words, place.plan.directory, env) as launched:
-        announce()
+        say(next(notices))
         status = processes.run_attached(
             launched.command, launched.folder, launched.env, launched.watch
         )
