@@ -231,15 +231,18 @@ def adopt_orphans() -> None:
 
 def end_adopted() -> None:
     """Kill what `adopt_orphans` caught. Our own git commands share our session, and are spared."""
-    while sys.platform == "linux" and (strays := list(_in_other_sessions())) and kill(strays):
+    while (strays := _in_other_sessions()) and kill(strays):
         pass
 
 
-def _in_other_sessions() -> Iterable[psutil.Process]:
-    for process in psutil.Process().children(recursive=True):
-        with suppress(OSError):
-            if sys.platform != "win32" and os.getsid(process.pid) != os.getsid(0):
-                yield from filter(_running, [process])
+def _in_other_sessions() -> list[psutil.Process]:
+    found: list[psutil.Process] = []
+    if sys.platform == "linux":
+        for process in filter(_running, psutil.Process().children(recursive=True)):
+            with suppress(OSError):
+                if os.getsid(process.pid) != os.getsid(0):
+                    found.append(process)
+    return found
 
 
 def restore_signals() -> None:
