@@ -36,7 +36,9 @@ def test_gitpython_starts_every_git_process(world):
 
 
 def test_commands_that_need_no_git_do_not_import_it(world):
-    task_id = world.exec(world.script(FIX))["id"]
+    # The report on a merged task does need git, to look for its change.
+    task_id = world.exec(world.script(FIX), "--merge", "hold")["id"]
+    assert world.exec(world.script(FIX))["status"] == "merged"
     for command in (["status"], ["result", task_id], ["log", task_id], ["stats"], ["--help"]):
         done = world.run(PIBRIDGE, *command, env={"PYTHONPROFILEIMPORTTIME": "1"})
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

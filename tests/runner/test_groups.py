@@ -188,7 +188,8 @@ def test_a_group_that_is_continued_in_mid_run_leaves_no_ticket_in_the_way(world)
 
 def test_a_groups_answer_never_goes_to_a_different_question(world):
     steps = {"a": [say("QUESTION: Spaces?")], "b": [say("QUESTION: Drop the table?")]}
-    group = run_group(world, "ab", **steps)[0]["group"]
+    group = start_group(world, "ab", **steps)
+    reaches(world, group, a="needs_input", b="needs_input")
     assert "its own id" in world.cli("continue", group, "Yes").stderr
 
 

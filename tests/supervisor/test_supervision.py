@@ -95,7 +95,8 @@ def test_continue_has_the_conversation_and_the_changes_in_another_worktree(eithe
 def test_a_merged_task_can_be_continued_and_then_undone_whole(world):
     task_id = world.exec(world.script(FIX))["id"]
     more = world.json("continue", task_id, world.script(write("more.txt", "x")))
-    assert (more["status"], [file["path"] for file in more["files"]]) == ("merged", ["more.txt"])
+    assert more["status"] == "merged"
+    assert [file["path"] for file in more["files"]] == ["calc.py", "more.txt"]
     world.json("undo", task_id)
     assert world.git("status", "--porcelain") == ""
     assert world.json("merge", task_id)["status"] == "merged"
