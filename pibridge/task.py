@@ -261,10 +261,13 @@ class Task(Value):
         return self.result.files if self.result else ()
 
     @property
+    def is_round_closed(self) -> bool:
+        return self.is_round_merged or self.status is Status.MERGED
+
+    @property
     def has_open_round(self) -> bool:
         """Whether its latest round has changes, and none of them has been merged."""
-        is_merged = self.is_round_merged or self.status is Status.MERGED
-        return bool(self.change and self.change.files) and not is_merged
+        return bool(self.change and self.change.files) and not self.is_round_closed
 
     @property
     def worker_finished(self) -> bool:

@@ -47,8 +47,7 @@ def make(task: Task, found: Traces, chosen: set[str], rest: set[str]) -> Part | 
         return None
     git = (checkout := Checkout.at(task.plan.root)).git
     before, after = around(git, task, found, chosen, rest)
-    commit = git.whole_commit(before, git.resolve(f"{latest.base.commit}^"), "pibridge base")
-    base = replace(latest.base, commit=commit, tree=before)
+    base = refs.base_like(git, latest.base, before)
     change = refs.save_aside(checkout, task.id, base, after, task.title)
     conflicted = tuple(path for path in latest.conflicted if storable(path) in chosen)
     return Part(replace(change, conflicted=conflicted), tuple(sorted(rest)))

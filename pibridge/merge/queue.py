@@ -175,7 +175,7 @@ def _write(
                 task=task.id,
                 mark=task.run.mark,
                 merge=_as_merged(merger, member),
-                paths=landed.gone_from(merger.live.store, merger.checkout.git, task, before),
+                gone=landed.gone_from(merger.live.store, merger.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,

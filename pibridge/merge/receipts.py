@@ -35,9 +35,8 @@ class Item(Value):
     commit: str | None = None
     suite: SuiteResult | None = None
     commits: Commits | None = None
-    paths: tuple[
-        str, ...
-    ] = ()  # the only ones that were undone; with `merge`, those that were gone
+    paths: tuple[str, ...] = ()  # the only ones that were undone
+    gone: tuple[str, ...] = ()  # files of its earlier merges that the checkout had lost
 
 
 class _Receipt(Value):
@@ -93,9 +92,9 @@ def _record(record: Record, item: Item, closed: journal.Closed) -> None:
             record.not_merged(None, (note,))
     elif item.commits:
         record.committed(item.commit, item.commits)
-    elif item.paths and not item.merge:
+    elif item.paths:
         record.partly_undone(item.paths, item.notes)
     elif not item.merge:
         record.undone(item.notes)
     elif record.task.status is not Status.MERGED:
-        record.merged(item.merge, item.verdict, item.notes, item.commit, item.suite, item.paths)
+        record.merged(item.merge, item.verdict, item.notes, item.commit, item.suite, item.gone)

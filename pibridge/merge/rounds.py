@@ -73,9 +73,7 @@ def whole(task: Task, latest: Change | None) -> Change | None:
     spans = _Span(earlier.base.tree, earlier.tree), _Span(latest.base.tree, latest.tree)
     base, span = earlier.base, _joined(git, *spans, {*task.left_out, *task.gone})
     if span.before != base.tree:
-        parent = git.resolve(f"{latest.base.commit}^")
-        commit = git.whole_commit(span.before, parent, "pibridge base")
-        base = replace(latest.base, commit=commit, tree=span.before)
+        base = refs.base_like(git, latest.base, span.before)
     return replace(
         refs.save(checkout, task.id, None, base, span.after, task.title),
         protected=tuple(dict.fromkeys([*earlier.protected, *latest.protected])),

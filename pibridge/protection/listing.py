@@ -1,7 +1,6 @@
 """The files of a tree, listed once and read in batches."""
 
 import fnmatch
-import io
 import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -62,13 +61,8 @@ class TreeListing(Listing):
 
     @cached_property
     def _blobs(self) -> dict[str, trees.Blob]:
-        blobs = {}
-        for entry in self._git.fields("ls-tree", "-r", "-z", "--full-tree", self._tree):
-            header, _, path = entry.partition("\t")
-            mode, kind, blob_id = header.split()
-            if kind == "blob":
-                blobs[path] = trees.Blob(mode, blob_id)
-        return blobs
+        entries = trees.entries(self._git, self._tree)
+        return {path: blob for path, blob in entries.items() if blob.mode != trees.SUBMODULE}
 
     @cached_property
     def _folders(self) -> dict[str, set[str]]:
@@ -86,14 +80,10 @@ class TreeListing(Listing):
     def read_small(self, paths: Iterable[str]) -> dict[str, str]:
         ids = {path: blob.id for path in paths if (blob := self._blobs.get(self.target(path)))}
         if unread := set(ids.values()) - self._texts.keys() - self._too_large:
-            listed = self._git.text("cat-file", "--batch-check", input="\n".join(unread).encode())
-            rows = [row for row in map(str.split, listed.splitlines()) if row[1] == "blob"]
-            small = [blob_id for blob_id, _, size in rows if int(size) <= _LARGEST_GUESS]
+            sizes = trees.sizes(self._git, unread)
+            small = [blob_id for blob_id, size in sizes.items() if size <= _LARGEST_GUESS]
             self._too_large |= unread.difference(small)
-            batch = self._git.run("cat-file", "--batch", input="\n".join(small).encode())
-            stream = io.BytesIO(batch.stdout)
-            for blob_id in small:
-                content = stream.read(int(stream.readline().split()[2]) + 1)[:-1]
+            for blob_id, content in trees.contents(self._git, small).items():
                 self._texts[blob_id] = content.decode("utf-8-sig", "surrogateescape")
         return {path: self._texts[id_] for path, id_ in ids.items() if id_ in self._texts}
 

@@ -9,6 +9,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pibridge.change import Base, Change
 from pibridge.repo import pruning, trees
 from pibridge.repo.checkout import Checkout, own_dir
@@ -55,6 +57,12 @@ def save(
     except OSError:  # a full disk must not keep the edits from being saved in the repository
         paths.task_patch(task_id).unlink(missing_ok=True)
     return Change(base, commit, tree, trees.file_changes(git, base.tree, tree))
+
+
+def base_like(git: Git, base: Base, tree: str) -> Base:
+    """With other files, on the same parent and after the same merges."""
+    commit = git.whole_commit(tree, git.resolve(f"{base.commit}^"), "pibridge base")
+    return replace(base, commit=commit, tree=tree)
 
 
 def save_aside(checkout: Checkout, task_id: str, base: Base, tree: str, title: str) -> Change:

@@ -80,15 +80,8 @@ def _net(versions: Iterable[tuple[set[bytes], set[bytes]]]) -> tuple[set[bytes],
 
 def _read(git: Git, ids: Iterable[str]) -> dict[str, bytes]:
     """Those that the repository has, the smallest first, as far as the limit allows."""
-    if not (question := "".join(f"{name}\n" for name in set(ids)).encode()):
+    if not (distinct := set(ids)):
         return {}
-    listed = git.text("cat-file", "--batch-check", input=question).split("\n")
-    sizes = sorted((int(w[2]), w[0]) for w in map(str.split, listed) if w[1] == "blob")
+    by_size = sorted((size, name) for name, size in trees.sizes(git, distinct).items())
     room = MOST_BYTES
-    wanted = [(size, name) for size, name in sizes if (room := room - size) >= 0]
-    question = "".join(f"{name}\n" for _, name in wanted).encode()
-    output, at, found = git.run("cat-file", "--batch", input=question).stdout, 0, {}
-    for size, name in wanted:
-        at = output.index(b"\n", at) + 1
-        found[name], at = output[at : at + size], at + size + 1
-    return found
+    return trees.contents(git, [name for size, name in by_size if (room := room - size) >= 0])

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import io
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -103,6 +104,18 @@ def read(git: Git, name: str) -> str | None:
     """The text of a blob, named by its id or as `tree:path`, or None if there is no such blob."""
     done = git.run("cat-file", "blob", name, accept=(0, 128))
     return None if done.returncode else done.stdout.decode("utf-8-sig", "surrogateescape")
+
+
+def sizes(git: Git, ids: Iterable[str]) -> dict[str, int]:
+    """Of those that are blobs, and that the repository has."""
+    listed = git.text("cat-file", "--batch-check", input="\n".join(ids).encode())
+    return {row[0]: int(row[2]) for row in map(str.split, listed.splitlines()) if row[1] == "blob"}
+
+
+def contents(git: Git, ids: Sequence[str]) -> dict[str, bytes]:
+    """Of blobs that the repository has, with one process."""
+    stream = io.BytesIO(git.run("cat-file", "--batch", input="\n".join(ids).encode()).stdout)
+    return {name: stream.read(int(stream.readline().split()[2]) + 1)[:-1] for name in ids}
 
 
 def digest(path: Path, algorithm: str = "sha256") -> str | None:

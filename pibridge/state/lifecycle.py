@@ -58,31 +58,28 @@ class Record:
     def ask_to_continue(self, run: Run, plan: Plan) -> None:
         """What was merged is part of the checkout, so a follow-up of that is a new round."""
         task = self.task
-        # What a `merge` has failed to bring into the checkout is the worker's to mend.
-        failed = (
-            task.landing if task.run.job == "merge" and task.status is not Status.MERGED else None
-        )
+        asked = (*task.follow_ups, head(run.message.strip(), _FOLLOW_UP_CHARACTERS))
+        last = asked[-_MOST_FOLLOW_UPS:]
         with self._store.transaction():
-            self._reopen(Event.CONTINUE, Status.QUEUED, run)
-            self._set(plan=plan, verdict=None, merge_notes=(), commit_branch=None)
-            asked = (*task.follow_ups, head(run.message.strip(), _FOLLOW_UP_CHARACTERS))
-            self._set(follow_ups=asked[-_MOST_FOLLOW_UPS:])
-            if self.task.is_round_merged:
-                result, latest = task.result, task.change
-                if task.earlier and latest and not latest.paths.isdisjoint(task.left_out):
-                    self._set(unfinished=(*task.unfinished, latest))
-                self._set(earlier=result, whole=result, change=failed, is_round_merged=False)
+            if task.is_round_closed:
+                self._edit(_with_new_round)
+            self._reopen(Event.CONTINUE, Status.QUEUED, run, is_round_merged=False)
+            self._set(plan=plan, verdict=None, merge_notes=(), commit_branch=None, follow_ups=last)
 
     def ask_to_merge(self, run: Run, plan: Plan, gone: tuple[str, ...] = ()) -> None:
         with self._store.transaction():
-            self._reopen(Event.ASK_TO_MERGE, Status.MERGING, run)
+            self._reopen(
+                Event.ASK_TO_MERGE, Status.MERGING, run, is_round_merged=self.task.is_round_closed
+            )
             self._set(plan=plan, merge_notes=(), gone=gone, commit_branch=None)
 
     def ask_to_undo_or_commit(self, run: Run) -> None:
         task = self.task
         # Its check stays the one that it was merged with.
         run = replace(run, failure=Outcome(task.status, task.own_reason), check=task.run.check)
-        self._reopen(Event.ASK_TO_MERGE, Status.MERGING, run)
+        self._reopen(
+            Event.ASK_TO_MERGE, Status.MERGING, run, is_round_merged=self.task.is_round_closed
+        )
 
     def runner_launched(self, pid: int, at: float, is_detached: bool) -> None:
         run = replace(self.task.run, pid=pid, launched=at)
@@ -273,13 +270,16 @@ class Record:
 
         self._edit(edit)
 
-    def _reopen(self, event: Event, status: Status, run: Run) -> None:
+    def _reopen(self, event: Event, status: Status, run: Run, *, is_round_merged: bool) -> None:
         with self._store.transaction():
-            is_merged = self.task.is_round_merged or self.task.status is Status.MERGED
             self._move(event, status)
-            now = time.time()
             self._set(
-                run=run, reason="", ended=None, resumed=now, told=(), is_round_merged=is_merged
+                run=run,
+                reason="",
+                ended=None,
+                resumed=time.time(),
+                told=(),
+                is_round_merged=is_round_merged,
             )
             transcript.set_progress(self.task.id, Progress())
 
@@ -321,6 +321,16 @@ class Record:
         """Of the row as it is stored now: another process may have written it meanwhile."""
         with self._store.transaction():
             self.task = self._store.write_task(edit(self._store.get(self.task.id)))
+
+
+def _with_new_round(task: Task) -> Task:
+    # What a `merge` has failed to bring into the checkout is the worker's to mend.
+    has_failed = task.run.job == "merge" and task.status is not Status.MERGED
+    unfinished, latest = task.unfinished, task.change
+    if task.earlier and latest and not latest.paths.isdisjoint(task.left_out):
+        unfinished += (latest,)
+    change, result = task.landing if has_failed else None, task.result
+    return replace(task, earlier=result, whole=result, change=change, unfinished=unfinished)
 
 
 def _with_landing(task: Task) -> Task:
