@@ -18,7 +18,6 @@ class Group(Value):
     chosen: tuple[str, ...]  # the members that the last request applied to, in the order to take
     resumed: float  # when that request was made
     seconds: float = 0.0  # the time that earlier requests took
-    max_cost: float | None = None
     spent_before: float = 0.0  # by earlier requests, which the cost limit does not count
 
 

@@ -44,6 +44,11 @@ class Usage(Value):
         return self.input_tokens + self.output_tokens
 
 
+class Budget(NamedTuple):
+    dollars: float  # that may still be spent
+    reason: str  # for the task's ending, once they are gone
+
+
 class Verdict(Value):
     """One run of a check. `exit_code` is None when it ran out of time."""
 
@@ -151,6 +156,7 @@ class Run(Value):
     is_done: bool = False  # for a job that leaves the task's status as it was
     stays: str = ""  # why it does not go to the cluster
     gave_up_on: str = ""  # a machine from which the attempt before it was never fetched
+    spent_before: float = 0.0  # by the task's earlier runs, which the cost limit does not count
 
 
 class Task(Value):

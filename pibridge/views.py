@@ -29,6 +29,13 @@ class Presence(Value):
     is_clean: bool = False  # its files are as HEAD has them
 
 
+class Day(Value):
+    """What all tasks have cost today, in dollars."""
+
+    cost: float
+    limit: float | None
+
+
 class TaskView(Value):
     """A task as its readers see it."""
 

@@ -102,8 +102,10 @@ class Worker:
         cost = sum(count * self.model["cost"][side] for side, count in usage.items()) / 1e6
         self.remember("assistant", "".join(delta.get("content", "") for delta in deltas))
         usage["cost"] = {"total": cost}
-        emit("message_end", message=self.messages[-1] | {"usage": usage})
-        return next((d["tool_calls"][0]["function"] for d in deltas if "tool_calls" in d), None)
+        call = next((d["tool_calls"][0]["function"] for d in deltas if "tool_calls" in d), None)
+        ending = {"stopReason": "toolUse"} if call else {}
+        emit("message_end", message=self.messages[-1] | {"usage": usage} | ending)
+        return call
 
     def use(self, tool, arguments):
         emit("tool_execution_start", toolName=tool, args=arguments)

@@ -36,7 +36,7 @@ class Order(Value, kw_only=True):
     conditions: Conditions
     model: str
     message: str  # what there is to say beyond the task itself
-    budget: float | None
+    max_turns: int
     has_fallback: bool  # whether another model would take over from one that cannot be reached
     afresh: bool  # whether to start with an empty conversation
     runs_on_base: bool  # whether to find out if the check passed before the change

@@ -29,6 +29,7 @@ from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.vocabulary import Vocabulary
 from pibridge.workspace.workspace import Prepared, Workspace, capture
 
+_NOTHING = Usage()
 _MOST_GUARDED = 200  # the guard's list travels in one variable
 _BLAMED_ON_THE_WORKER = (Status.UNREACHABLE, Status.DEGRADED, Status.GAVE_UP, Status.ERROR)
 
@@ -97,7 +98,9 @@ def in_workspace(
         workspace.worker_starts(order.task_id)
     while True:
         began = provision.clock(worktree.own_dir)
-        turn, called_an_outsider = _take_turn(order, channel, _place(order, workspace, prepared))
+        turn, called_an_outsider = _take_turn(
+            order, channel, _place(order, workspace, prepared), spent
+        )
         spent += turn.usage
         if not called_an_outsider:
             written = workspace.provisioner.written_since(began)
@@ -105,8 +108,8 @@ def in_workspace(
         workspace.at_own_path = True
         so_far = retried(lambda: workspace.hold(capture(worktree, base, collected)))
         prepared = workspace.prepare_for_worker(so_far)
-        budget = order.budget and order.budget - turn.usage.cost
-        order = replace(order, message=prompt.moved(), budget=budget, afresh=False)
+        turns_left = max(order.max_turns - turn.requests, 1)
+        order = replace(order, message=prompt.moved(), max_turns=turns_left, afresh=False)
 
 
 def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
@@ -143,7 +146,9 @@ def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
     )
 
 
-def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, bool]:
+def _take_turn(
+    order: Order, channel: Channel, place: _Place, spent: Usage = _NOTHING
+) -> tuple[Turn, bool]:
     """The turn, and whether it was stopped for calling an outsider. Nothing is left running."""
     plan, history, known = order.plan, session.session_file(order.task_id), place.vocabulary
     if order.afresh:
@@ -171,7 +176,7 @@ def _take_turn(order: Order, channel: Channel, place: _Place) -> tuple[Turn, boo
         redactor = Redactor(added.secrets, every_secret, known.has_word)
         with place.launch(command, added, access) as launched:
             session.begin(history, place.top / plan.directory)
-            listener = _Listener(channel, place, redactor, launched.watch)
+            listener = _Listener(channel, place, redactor, launched.watch, spent)
             try:
                 with Rpc(launched.command, launched.folder, launched.env) as rpc:
                     turn = _converse(order, place, rpc, listener)
@@ -221,7 +226,7 @@ def _ended(turn: Turn, channel: Channel) -> Turn:
 
 def _converse(order: Order, place: _Place, rpc: Rpc, listener: "_Listener") -> Turn:
     opening = open_session(rpc, order.model, order.request.thinking, listener.raise_if_cancelled)
-    limits = Limits(order.plan.timeout, order.budget, order.has_fallback)
+    limits = Limits(order.plan.timeout, order.max_turns, order.has_fallback)
     conversation = Conversation(order.task_id, rpc, listener, opening, limits)
     if order.profile.command:
         return conversation.run_command(order.profile.command)
@@ -235,10 +240,16 @@ class _Listener:
     """Stands between the worker and the channel: paths are translated, and secrets kept in."""
 
     def __init__(
-        self, channel: Channel, place: _Place, redactor: Redactor, watch: Callable[[], None]
+        self,
+        channel: Channel,
+        place: _Place,
+        redactor: Redactor,
+        watch: Callable[[], None],
+        spent: Usage,
     ) -> None:
+        self._spent = spent  # by the attempt, before this turn
         self._channel, self._place, self._redactor, self._watch = channel, place, redactor, watch
-        self.heard, self.spent_by_others = channel.heard, channel.spent_by_others
+        self.heard, self.budget = channel.heard, channel.budget
         self.called_an_outsider = False
 
     def raise_if_cancelled(self) -> None:
@@ -259,4 +270,4 @@ class _Listener:
         self._channel.log(kind, self.clean(text))
 
     def progress(self, activity: str, usage: Usage | None = None) -> None:
-        self._channel.progress(self.clean(activity), usage)
+        self._channel.progress(self.clean(activity), usage and self._spent + usage)

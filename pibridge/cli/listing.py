@@ -40,6 +40,8 @@ def status_command(
         output.show("Nothing waits for you." if attention else "No tasks in that time.")
     else:
         output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
+    for line in () if as_json or group or is_filtered else tables.today(reading.spent_today()):
+        output.show(line)
     output.show_kept(reading.kept_aside(views), as_json)
 
 

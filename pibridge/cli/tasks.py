@@ -65,7 +65,9 @@ from pibridge.views import TaskView
     default="auto",
     help="Default: auto, here first and then on the cluster.",
 )
-@click.option("--max-cost", type=float, metavar="USD", help="Stop once it has cost more in all.")
+@click.option(
+    "--max-cost", type=float, metavar="USD", help="Stop at this cost in all. Default: 5 a task."
+)
 @click.option("--timeout", type=DURATION, help="For each attempt. Default: 10m.")
 @click.option(
     "--context/--no-context",

@@ -1,5 +1,6 @@
 """An attempt on another machine, as its runner sees it. It is ordered once, and never again."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -17,7 +18,7 @@ from pibridge.pi import session
 from pibridge.repo.checkout import Checkout
 from pibridge.status import FAILED, Status
 from pibridge.system import files, paths, waits
-from pibridge.task import Outcome, Result, Usage
+from pibridge.task import Budget, Outcome, Result, Usage
 from pibridge.workspace.conditions import Conditions
 
 _STOPPING_SECONDS = 6
@@ -32,6 +33,7 @@ def send(visit: Visit, checkout: Checkout, order: Order, start: Start, channel: 
         note = session.folder_note(history)
         folder = os.fsdecode(note.read_bytes()) if note.exists() else order.plan.root
     (relay := Relay(visit, order, channel)).pass_on(channel.steering())
+    relay.send_budget()
     # The machine has conditions of its own, and ours name this one's programs and folders.
     conditions = Conditions(order.conditions.verify_timeout, {})
     visit.order(checkout.git, messages.Work(replace(order, conditions=conditions), start, folder))
@@ -46,12 +48,21 @@ class Relay:
         self._sent = self._heard = 0
         self._unsent: list[str] = []
         self._is_listening, self._usage = True, Usage()
+        self._allowed: Budget | None = None
 
     def pass_on(self, steering: Iterable[str]) -> None:
         self._unsent += steering
         while self._unsent:
             self._visit.put(messages.numbered("steer", self._sent), self._unsent[0].encode())
             self._sent, self._unsent = self._sent + 1, self._unsent[1:]
+
+    def send_budget(self) -> None:
+        """For the whole attempt. It changes as other tasks spend."""
+        left = self._channel.budget()
+        allowed = Budget(round(left.dollars + self._usage.cost, 9), left.reason)
+        if self._is_listening and allowed != self._allowed:
+            self._visit.put(messages.BUDGET, json.dumps(allowed).encode())
+            self._allowed = allowed
 
     def until_done(self) -> Worked:
         """Raises `OutOfReach`, or `Cancelled` if the machine did not stop in time."""
@@ -80,8 +91,8 @@ class Relay:
         raise Cancelled(f"{self._visit.name} has not said that it has stopped.")
 
     def _next(self) -> Worked | None:
-        spent = 0.0 if self._order.budget is None else self._channel.spent_by_others()
-        for event in self._visit.events(spent):
+        self.send_budget()
+        for event in self._visit.events():
             if isinstance(event, Worked):
                 return event
             self._tell(event)

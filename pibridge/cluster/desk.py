@@ -14,11 +14,9 @@ import msgspec
 from distributed import Reschedule, Status, get_worker
 
 from pibridge.cluster import engine, housekeeping, messages, mirrors, results, spool
-from pibridge.cluster.journal import SPENT
 from pibridge.cluster.spool import Spool
 from pibridge.errors import MachineGone, NothingThere, PibridgeError, SetupError
 from pibridge.machine import Machine
-from pibridge.system import files
 
 _UNCLAIMED_SECONDS = 10
 _POLL_SECONDS = 0.5
@@ -84,11 +82,9 @@ class Desk:
             file.seek(offset)
             return file.read(size)
 
-    def poll(self, job: str, offset: int, spent: float) -> tuple[bytes, bool]:
+    def poll(self, job: str, offset: int) -> tuple[bytes, bool]:
         """The journal from `offset` on, as soon as there is any, and whether the job has ended."""
         found = _asked(job)
-        if spent:
-            files.write_atomically(found.file(SPENT), repr(spent).encode())
         if has_ended := not found.is_running:
             results.salvage(found)
         else:

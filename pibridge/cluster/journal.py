@@ -1,5 +1,6 @@
 """An attempt's channel on a machine that has no store for it. It never waits for the user's."""
 
+import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -14,10 +15,10 @@ from pibridge.errors import Cancelled
 from pibridge.state import transcript
 from pibridge.system import files
 from pibridge.system.text import head
-from pibridge.task import EntryKind, Usage, Verdict
+from pibridge.task import Budget, EntryKind, Usage, Verdict
 from pibridge.workspace.workspace import Workspace
 
-PLACE, SPENT = "place", "spent"
+PLACE = "place"
 _NOT_FOR_READERS = {"type", "kind", "status", "level", "tree", "folder", "check"}
 
 
@@ -27,7 +28,7 @@ class Journal:
         self._spool, self._inward, self._outward = spool, inward, outward
         self._verdicts: dict[str, Verdict] = {}
         self._steers, self._logged = 0, 0
-        self._doing = messages.Doing("", None)
+        self._doing, self._cost = messages.Doing("", None), 0.0
 
     def write(self, event: Event) -> None:
         self._spool.write(msgspec.convert(self._cleaned(msgspec.to_builtins(event)), Event))
@@ -53,9 +54,10 @@ class Journal:
     def heard(self) -> None:
         self.write(messages.Heard(self._steers))
 
-    def spent_by_others(self) -> float:
-        file = self._spool.file(SPENT)
-        return float(file.read_bytes()) if file.exists() else 0.0
+    def budget(self) -> Budget:
+        """By the user's last word, which stands while they are out of reach."""
+        allowed = Budget(*json.loads(self._spool.file(messages.BUDGET).read_bytes()))
+        return allowed._replace(dollars=allowed.dollars - self._cost)
 
     def log(self, kind: EntryKind, text: str) -> None:
         text = head(self._outward(text), transcript.MAX_ENTRY_CHARACTERS)
@@ -64,6 +66,7 @@ class Journal:
             self._spool.write(messages.Logged(kind, text))
 
     def progress(self, activity: str, usage: Usage | None = None) -> None:
+        self._cost = usage.cost if usage else self._cost
         if (doing := messages.Doing(activity, usage)) != self._doing:
             self._doing = doing
             self.write(doing)

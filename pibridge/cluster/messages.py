@@ -9,7 +9,7 @@ from pibridge.task import EntryKind, Level, Result, Usage, Verdict
 from pibridge.value import Value
 
 # The files of a job that a runner writes, and then those that it reads.
-CONVERSATION, CANCEL = "conversation", "cancel"
+CONVERSATION, CANCEL, BUDGET = "conversation", "cancel", "budget"
 SESSION, RESULT = "session", "result"
 
 

@@ -59,9 +59,9 @@ class Visit:
                 if isinstance(event, messages.Worked):
                     raise JobEnded(event.result.outcome.reason)
 
-    def events(self, spent_by_others: float = 0.0) -> list[Event]:
+    def events(self) -> list[Event]:
         """Those that are new, if any come within a moment. A failed command raises."""
-        lines, has_ended = self._call("poll", self.offset, spent_by_others)
+        lines, has_ended = self._call("poll", self.offset)
         if has_ended and not lines:
             raise JobEnded("The job had ended before it was given its work.")
         self.offset += len(lines)

@@ -23,6 +23,7 @@ from pibridge.request import MAX_REWORK
 from pibridge.system import paths
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
+Dollars = Annotated[float, Meta(gt=0)]  # TOML's `inf` is no limit
 
 _LOCAL_SERVERS = r"(ollama|llama[._-]?(cpp|server)|lm[ _-]?studio)([_-].*)?"
 _CLOUD = r"[:_-]cloud(/|$)"
@@ -40,6 +41,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     max_workers: Count = 8
     max_verify: Count = 2
     max_waiting: Count = 100
+    max_cost: Dollars = 5.0
+    daily_cost: Dollars = 50.0
+    max_turns: Annotated[int, Meta(ge=1)] = 150
     timeout: str | int = "10m"
     verify_timeout: str | int = "10m"
     verify_shell: str | None = None

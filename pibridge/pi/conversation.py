@@ -17,7 +17,7 @@ from pibridge.pi.rpc import Rpc
 from pibridge.status import Status
 from pibridge.system.text import head, one_line, tail
 from pibridge.system.waits import Stopwatch
-from pibridge.task import EntryKind, Outcome, Usage
+from pibridge.task import Budget, EntryKind, Outcome, Usage
 
 MAX_ANSWER_CHARACTERS = 100_000
 _COMMANDS_KEPT = 20
@@ -42,8 +42,8 @@ class Listener(Protocol):
     def heard(self) -> None:
         """The model has been given every message so far. Any others are for the next attempt."""
 
-    def spent_by_others(self) -> float:
-        """In dollars, by the tasks that share this one's cost limit."""
+    def budget(self) -> Budget:
+        """What is left after the usage that `progress` was last given."""
 
     def log(self, kind: EntryKind, text: str) -> None: ...
 
@@ -59,11 +59,12 @@ class Turn(NamedTuple):
     warnings: tuple[str, ...] = ()
     called_tools: bool = False
     earlier_answers: tuple[str, ...] = ()  # given before it was steered
+    requests: int = 0  # that the model answered, its subagents' included
 
 
 class Limits(NamedTuple):
     seconds: float
-    dollars: float | None
+    requests: int
     has_fallback: bool  # whether another model would take over from one that cannot be reached
 
 
@@ -87,7 +88,8 @@ class Conversation:
         self._shown: list[str] = []
         self._usage = Usage()
         self._has_children = self._lacks_usage = False
-        self._calls: list[int] = []
+        self._requests = 0
+        self._calls = symptoms.Calls()
         self._commands: list[str] = []
         self._written: dict[str, None] = {}
 
@@ -128,8 +130,9 @@ class Conversation:
             commands=tuple(self._commands),
             written=tuple(self._written),
             warnings=tuple(warnings),
-            called_tools=bool(self._calls),
+            called_tools=bool(self._calls.count),
             earlier_answers=tuple(self._earlier_answers),
+            requests=self._requests,
         )
 
     def _send(self, message: str) -> None:
@@ -202,8 +205,9 @@ class Conversation:
                 self._on_call(record["toolName"], record.get("args"))
             case "tool_execution_end":
                 kind: EntryKind = "error" if record.get("isError") else "result"
-                self._listener.log(kind, tail(text_of(record.get("result") or {}), 2000))
+                self._listener.log(kind, said := tail(text_of(record.get("result") or {}), 2000))
                 self._listener.progress("thinking")
+                self._stop_if_stuck(self._calls.ended(said if kind == "error" else None))
             case "auto_retry_start":
                 self._on_retry(record)
             case "extension_ui_request":
@@ -223,9 +227,11 @@ class Conversation:
     def _on_display(self, record: Record) -> None:
         if record.get("statusKey") == "pibridge:child":  # from child.js
             news, self._has_children = json.loads(record["statusText"]), True
-            self._count(news.get("usage") or {})
             if "tool" in news:
                 self._on_call(news["tool"], news.get("arguments"))
+            else:
+                self._count_request(wants_another=True)  # the worker has yet to hear from it
+                self._count(news.get("usage") or {})
         elif record["method"] in ("notify", "select"):
             parts = [record.get("title"), record.get("message"), *record.get("options", ())]
             lines = [str(part) for part in parts if part]
@@ -243,6 +249,7 @@ class Conversation:
         if message.get("stopReason") == "error":
             self._listener.log("error", str(message.get("errorMessage")))
         elif message.get("stopReason") != "aborted":
+            self._count_request(message.get("stopReason") == "toolUse")
             used = usage_of(message.get("usage") or {}, 0)
             self._lacks_usage |= not used.tokens
             if self._endpoint.has_cut_the_prompt(used):
@@ -265,11 +272,17 @@ class Conversation:
             self._commands = [*self._commands, head(subject, 300)][-_COMMANDS_KEPT:]
         elif tool in ("write", "edit"):
             self._written[head(subject, 1000)] = None
-        remembered = symptoms.LOOP_REPEATS * symptoms.LONGEST_CYCLE
-        self._calls = [*self._calls, hash((tool, spelled))][-remembered:]
-        if symptoms.is_looping(self._calls):
-            repeated = one_line(f"{tool} {subject}", 100)
-            self._ending = Outcome(Status.DEGRADED, f"The model kept repeating `{repeated}`.")
+        self._stop_if_stuck(self._calls.started(tool, subject, spelled))
+
+    def _stop_if_stuck(self, sign: str | None) -> None:
+        if sign:
+            self._ending = self._ending or Outcome(Status.DEGRADED, sign)
+
+    def _count_request(self, wants_another: bool) -> None:
+        self._requests += 1
+        if wants_another and self._requests >= self._limits.requests:
+            reason = f"The worker was not done after {self._requests} requests (`max_turns`)."
+            self._ending = Outcome(Status.OVER_BUDGET, reason)
 
     def _on_retry(self, record: Record) -> None:
         """Pi is about to wait and ask again, and goes on doing so until it is told to stop."""
@@ -290,11 +303,8 @@ class Conversation:
             return
         self._usage += self._as_usage(usage, usage.get("cost", {}).get("total", 0))
         self._listener.progress("thinking", self._usage)
-        if self._limits.dollars is not None:
-            others = self._listener.spent_by_others()
-            if self._usage.cost + others > self._limits.dollars:
-                reason = f"The {'group' if others else 'task'} cost more than its limit."
-                self._ending = Outcome(Status.OVER_BUDGET, reason)
+        if self._usage.cost and (left := self._listener.budget()).dollars < 0:
+            self._ending = Outcome(Status.OVER_BUDGET, left.reason)
 
     def _as_usage(self, tokens: Record, cost: float) -> Usage:
         usage = usage_of(tokens, cost)

@@ -1,10 +1,16 @@
 """Telling from the outside that a model is not working."""
 
 import re
+from collections import Counter, deque
 from collections.abc import Sequence
+
+from pibridge.system.text import one_line, tail
 
 LOOP_REPEATS = 12
 LONGEST_CYCLE = 4
+FAILURES_IN_A_ROW = 15
+FAILURES, AMONG_CALLS = 30, 60  # as when each edit is followed by the same failing test
+REWRITES = 20  # of one whole file
 TEMPLATE_ADVICE = (
     "Its chat template must list the tools and have the format in which the server expects calls: "
     "use a build of the model that is marked for tools, or correct the template (for llama.cpp, "
@@ -65,3 +71,37 @@ def is_looping(calls: Sequence[int]) -> bool:
         list(calls[-period:]) * LOOP_REPEATS == list(calls[-period * LOOP_REPEATS :])
         for period in range(1, min(LONGEST_CYCLE, len(calls)) + 1)
     )
+
+
+class Calls:
+    """A worker's tool calls so far. Each method returns the sign that it is stuck, if any."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._latest: deque[int] = deque(maxlen=LOOP_REPEATS * LONGEST_CYCLE)
+        self._failed: deque[bool] = deque(maxlen=AMONG_CALLS)
+        self._writes = Counter[str]()
+
+    def started(self, tool: str, subject: str, arguments: str) -> str | None:
+        self.count += 1
+        self._latest.append(hash((tool, arguments)))
+        if is_looping(list(self._latest)):
+            return f"The model kept repeating `{one_line(f'{tool} {subject}', 100)}`."
+        if tool == "write":
+            self._writes[subject] += 1
+            if self._writes[subject] >= REWRITES:
+                return (
+                    f"The model kept guessing: it wrote {one_line(subject, 100)} {REWRITES} times."
+                )
+        return None
+
+    def ended(self, error: str | None) -> str | None:
+        self._failed.append(error is not None)
+        if sum(list(self._failed)[-FAILURES_IN_A_ROW:]) == FAILURES_IN_A_ROW:
+            failed = f"{FAILURES_IN_A_ROW} in a row"
+        elif sum(self._failed) >= FAILURES:
+            failed = f"{FAILURES} of the last {len(self._failed)}"
+        else:
+            return None
+        last = one_line(tail(error or "", 200), 200)
+        return f"The model's calls kept failing, {failed}. The last said: {last}"

@@ -22,7 +22,6 @@ from pibridge.workspace import entries
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")
 _GROUP_DIED = Outcome(Status.INTERRUPTED, "The group's runner died before this member's turn.")
-OVER_BUDGET = Outcome(Status.OVER_BUDGET, "The group had cost its limit before this one's turn.")
 _ENDED = Outcome(Status.CANCELLED)
 
 

@@ -21,6 +21,7 @@ from pibridge.state import copies, database
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.outcomes import Outcomes
+from pibridge.state.spending import Spending
 from pibridge.state.store import MergeRecord, Store, decoded
 from pibridge.status import Status
 from pibridge.system import files, holders, paths, processes
@@ -58,7 +59,7 @@ def recover(store: Store) -> list[Task]:
         found |= {task.id: task for task in _records(damaged, "tasks", Task)}
         groups |= {group.id: group for group in _records(damaged, "groups", Group)}
         merges += _records(damaged, "landings", MergeRecord)
-        _copy_outcomes(damaged, store)
+        _copy_history(damaged, store)
     for root in {task.plan.root for task in found.values() if task.times_merged}:
         with suppress(GitError):
             merges += ledger.merges(Checkout.at(root))
@@ -78,12 +79,15 @@ def _records(damaged: Path, table: str, kind: type[T]) -> Iterator[T]:
             yield decoded(record, kind)
 
 
-def _copy_outcomes(damaged: Path, store: Store) -> None:
+def _copy_history(damaged: Path, store: Store) -> None:
     rows = list(database.readable_rows(damaged, "outcomes", "task, root, record"))
     with store.transaction():
         for task_id, root, record in rows:
             with suppress(StoreDamaged):
                 Outcomes(store).put(str(task_id), str(root), decoded(record, Past))
+        for day, dollars in database.readable_rows(damaged, "spending", "day, dollars"):
+            if isinstance(dollars, float):
+                Spending(store).add(dollars, str(day))
 
 
 def _add(store: Store, tasks: Iterable[Task], merges: list[MergeRecord]) -> list[Task]:

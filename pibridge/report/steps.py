@@ -103,7 +103,9 @@ _STEPS = {
     Status.UNREACHABLE: "Check the endpoint and its key, then {resume}; or {resume_with_model}.",
     Status.GAVE_UP: "Give it what it lacks with {resume}, or do the task yourself.",
     Status.TIMEOUT: "Its work so far is kept. Let it go on with {resume}, or split the task.",
-    Status.OVER_BUDGET: "Its work so far is kept. {resume} allows the same amount again.",
+    Status.OVER_BUDGET: (
+        "Its work so far is kept. {resume} allows the same amount again, within the day's limit."
+    ),
     Status.SETUP_FAILED: "No model is to blame. Mend the set-up, then {retry}.",
     Status.ERROR: "Mend the cause, then {retry}.",
     Status.CANCELLED: "Its work so far is kept. Go on with {resume}, or drop it with {discard}.",

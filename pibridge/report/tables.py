@@ -1,5 +1,6 @@
 """Many tasks at a glance: the status listing."""
 
+import math
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from pibridge.report import figures, groups, replies
 from pibridge.report.tasks import REPLY_CHARACTERS
 from pibridge.system.text import head, one_line
-from pibridge.views import GroupView, Subject
+from pibridge.views import Day, GroupView, Subject
 
 _ENDED_FOR_HOSTS = 15
 
@@ -81,6 +82,12 @@ def status_for_host(subjects: Sequence[Subject], now: float) -> str:
     if rest := len(subjects) - len(lines):
         lines.append(f"{rest} more are not shown; `pibridge status` in a terminal lists them all.")
     return "\n".join(lines)
+
+
+def today(day: Day) -> list[str]:
+    """A line, if anything has been spent."""
+    limit = f" of ${day.limit:g} (daily_cost)" if day.limit and day.limit < math.inf else ""
+    return [f"Today, all tasks: {figures.dollars(day.cost)}{limit}."] if day.cost else []
 
 
 def aligned(rows: Sequence[Sequence[str]], width: int) -> list[str]:

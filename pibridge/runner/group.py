@@ -17,10 +17,10 @@ from pibridge.config import Settings, load_settings
 from pibridge.errors import Cancelled, Stalled, StoreFull
 from pibridge.group import Group
 from pibridge.recovery import endings, stopping, upkeep
-from pibridge.runner import pacing, routes, waiting
+from pibridge.runner import budget, pacing, routes, waiting
 from pibridge.runner.spare import forked
 from pibridge.state import slots, transcript
-from pibridge.state.groups import Groups, spent
+from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
@@ -112,7 +112,7 @@ class _Runner:
         if unstarted[0].is_a_try and (lost := list(filter(store.is_cancelled, unstarted))):
             return self._end(store, lost, Outcome(Status.CANCELLED))
         self._earlier = self._earlier or waiting.Earlier(unstarted[-1])
-        started, limit = len(self._live()) - len(unstarted), self._group.max_cost
+        started = len(self._live()) - len(unstarted)
         try:
             awaited = self._earlier.awaited(store)
         except Cancelled as failed:
@@ -122,8 +122,9 @@ class _Runner:
             self._others = [waiting.runner_of(store, awaited)]
             self._wait = self._wait if awaited.live else self._new_wait()  # a person takes time
             return False
-        if limit and spent(self._members.values()) - self._group.spent_before >= limit:
-            return self._end(store, unstarted, endings.OVER_BUDGET)
+        following = unstarted[0]
+        if (left := budget.left(store, self._settings, following, following.model)).dollars <= 0:
+            return self._end(store, unstarted, Outcome(Status.OVER_BUDGET, left.reason))
         if reason := pacing.reason_to_pause(self._doubt, started):
             return self._end(store, unstarted, Outcome(Status.BLOCKED, reason))
         if started and pacing.keep_clashing(list(self._members.values())):

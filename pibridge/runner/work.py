@@ -18,12 +18,11 @@ from pibridge.recovery import endings
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.routing import ladder
-from pibridge.runner import conditions, routes, starts, waiting
+from pibridge.runner import budget, conditions, routes, starts, waiting
 from pibridge.runner.channel import StoreChannel
-from pibridge.state.groups import Groups
 from pibridge.state.live import LiveTask
 from pibridge.status import FAILED, Status
-from pibridge.task import Outcome, Result, Rung, Task
+from pibridge.task import Budget, Outcome, Result, Rung, Task
 from pibridge.workspace.conditions import Conditions
 
 if TYPE_CHECKING:
@@ -41,17 +40,9 @@ class _Shared(NamedTuple):
     settings: Settings
     conditions: Callable[[], Conditions]  # found out once the task has waited its turn
     checkout: Checkout | None  # None for a task that only explores
-    spent_before: float  # by earlier runs of the task, which the cost limit does not count
 
-    def budget(self) -> float | None:
-        """What is left for this task and those that share its limit."""
-        task = self.live.task
-        limit = task.request.max_cost
-        return None if limit is None else limit - (task.usage.cost - self.spent_before)
-
-    def is_spent(self) -> bool:
-        budget = self.budget()
-        return budget is not None and budget <= self.live.spent_by_others()
+    def budget(self, model: str) -> Budget:
+        return budget.left(self.live.store, self.settings, self.live.task, model)
 
 
 def work(live: LiveTask, settings: Settings) -> Outcome | Rung:
@@ -70,8 +61,8 @@ def work(live: LiveTask, settings: Settings) -> Outcome | Rung:
             outcome, was_parked = _merge(shared), None
         if not (following := ladder.after(plan, rung, outcome)):
             return outcome
-        if shared.is_spent():
-            return Outcome(Status.OVER_BUDGET, f"{outcome.reason} The cost limit allows no more.")
+        if (left := shared.budget(following.model)).dollars <= 0:
+            return Outcome(Status.OVER_BUDGET, f"{outcome.reason} {left.reason}")
         live.record.judge_attempt(outcome)
         message = _next_message(live.task, outcome, following.model)
         rung, origin = following, starts.after(outcome)
@@ -79,13 +70,11 @@ def work(live: LiveTask, settings: Settings) -> Outcome | Rung:
 
 def _set_up(live: LiveTask, settings: Settings) -> _Shared:
     task = live.task
-    group = Groups(live.store).get(task.group) if task.run.grouped else None
     return _Shared(
         live=live,
         settings=settings,
         conditions=functools.cache(lambda: conditions.establish(live, settings)),
         checkout=Checkout.at(task.plan.root) if task.plan.has_worktree else None,
-        spent_before=group.spent_before if group else task.usage.cost,
     )
 
 
@@ -129,17 +118,17 @@ def _takes_over_edits(task: Task, model: str) -> bool:
 def _attempt(shared: _Shared, rung: Rung, message: str, origin: starts.Origin) -> Outcome:
     live, model = shared.live, rung.model
     with _placed(shared, model, origin) as elsewhere:
-        if live.task.run.grouped and shared.is_spent():  # by the others, while this one waited
+        if (left := shared.budget(model)).dollars <= 0:  # by others, perhaps while it waited
             if elsewhere:
                 elsewhere.ready.visit.end()
-            return endings.OVER_BUDGET
+            return Outcome(Status.OVER_BUDGET, left.reason)
         level = elsewhere.ready.level if elsewhere else shared.conditions().level
         machine, started = elsewhere and elsewhere.ready.visit.name, time.monotonic()
         live.record.start_attempt(model, level, origin == "nothing", machine)
         live.log("attempt", f"{len(live.task.attempts)}: {model}{f' on {machine}' * bool(machine)}")
         live.progress("starting")
         order = _order(shared, rung, message)
-        with StoreChannel(live, shared.settings.max_verify, order.runs_on_base) as channel:
+        with StoreChannel(live, shared.settings, order) as channel:
             if elsewhere:
                 from pibridge.runner import remote
 
@@ -193,7 +182,7 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
         conditions=replace(shared.conditions(), merged_dependencies=merged),
         model=rung.model,
         message=message,
-        budget=shared.budget(),
+        max_turns=shared.settings.max_turns,
         has_fallback=ladder.has_fallback(task.plan, rung),
         afresh=was_full or starts_over,
         runs_on_base=_runs_on_base(task),

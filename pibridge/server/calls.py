@@ -228,7 +228,8 @@ def _listing(folder: str | None) -> str:
         listed = f"{heading}\n{tables.status_for_host(subjects, time.time())}"
     else:
         listed = "No tasks in any repository."
-    return "\n".join([listed, *reading.kept_aside(tasks_of(subjects))[:_MOST_KEPT]])
+    kept = reading.kept_aside(tasks_of(subjects))[:_MOST_KEPT]
+    return "\n".join([listed, *tables.today(reading.spent_today()), *kept])
 
 
 def _page(name: str, path: str, offset: int) -> str:

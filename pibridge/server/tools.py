@@ -74,7 +74,7 @@ class Execute(Arguments):
     profile: Annotated[str, _about("Extra tools for the worker.")] = ""
     where: Annotated[Where, _about("auto: here first, then on the cluster if any.")] = "auto"
     max_cost: (
-        Annotated[float, _about("USD, for a group in all. Omit for no limit.")] | UnsetType
+        Annotated[float, _about("USD, for a group in all. Default: 5 a task.")] | UnsetType
     ) = UNSET
     timeout_ms: Annotated[int, _about("Per attempt. Default 600000.", ge=1000)] | UnsetType = UNSET
     include_context: Annotated[bool, _about("Pass on the repository's brief.")] = True

@@ -36,6 +36,7 @@ MIGRATIONS = (
            record BLOB NOT NULL, PRIMARY KEY (created, task))""",
         "CREATE INDEX outcomes_by_root ON outcomes (root, created)",
     ),
+    ("CREATE TABLE spending (day TEXT PRIMARY KEY, dollars REAL NOT NULL)",),
 )
 
 

@@ -15,6 +15,7 @@ from pibridge.request import Plan
 from pibridge.state import rounds, transcript
 from pibridge.state.groups import Groups
 from pibridge.state.slots import Slots
+from pibridge.state.spending import Spending
 from pibridge.state.store import MergeRecord, Store
 from pibridge.state.transitions import Event, require_allowed
 from pibridge.status import Status
@@ -143,6 +144,7 @@ class Record:
     def collected(self, answer: str, usage: Usage, reason: str, *, is_complete: bool) -> None:
         """What another machine has made of an attempt whose run had ended here."""
         with self._store.transaction():
+            Spending(self._store).add(usage.cost - self.task.attempts[-1].usage.cost)
             self._edit_last_attempt(lambda a: replace(a, usage=usage, came_late=is_complete))
             self._set(answer=answer, reason=reason, away=None)
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from pibridge.errors import Cancelled
 from pibridge.state import slots, transcript
-from pibridge.state.groups import Groups, spent
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
+from pibridge.state.spending import Spending
 from pibridge.state.store import Store
 from pibridge.system import holders, waits
 from pibridge.system.text import Redactor
@@ -55,11 +55,6 @@ class LiveTask:
         stored = self.store.get(self.task.id)
         return not stored.live or stored.run.mark != self.task.run.mark
 
-    def spent_by_others(self) -> float:
-        """In dollars, by the other members, in a run that was asked of the task's group."""
-        members = Groups(self.store).members(self.task.group) if self.task.run.grouped else []
-        return spent(task for task in members if task.id != self.task.id)
-
     def raise_if_cancelled(self, *, at_once: bool = False) -> None:
         """Cheap enough for any loop: unless `at_once`, it asks the store only now and then.
 
@@ -76,6 +71,9 @@ class LiveTask:
         transcript.append(self.task.id, kind, self._redactor(text))
 
     def progress(self, activity: str, usage: Usage | None = None) -> None:
+        """`usage` is all that the attempt under way has used so far."""
+        if usage:
+            Spending(self.store).add(usage.cost - self._usage.cost)
         self._usage, self._activity = usage or self._usage, activity
         self._show(activity)
 

@@ -80,7 +80,7 @@ def trouble() -> StoreError | None:
         if (verdict := database.read_only("PRAGMA quick_check(1)")[0][0]) != "ok":
             return database.damaged(verdict)
         if database.read_only("PRAGMA user_version")[0][0] == len(database.MIGRATIONS):
-            database.read_only("SELECT 1 FROM tickets, inbox LIMIT 1")
+            database.read_only("SELECT 1 FROM tickets, inbox, spending LIMIT 1")
             for table, kind in kinds.items():
                 for (record,) in database.read_only(f"SELECT record FROM {table}"):
                     decoded(record, kind)

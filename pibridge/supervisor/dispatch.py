@@ -116,7 +116,6 @@ def start_group(
                 run=starting.new_run("work", group_id),
                 chosen=tuple(ids),
                 resumed=now,
-                max_cost=template.max_cost,
             )
             return starting.launch_group(store, group, spare)
 

@@ -171,7 +171,7 @@ def _refuse_bad_values(request: Request) -> None:
     if request.max_cost is not None and not 0 < request.max_cost < math.inf:
         raise UsageError(
             f"The cost limit is {request.max_cost:g}. "
-            "Give more than 0 dollars, or leave it out for no limit."
+            "Give more than 0 dollars, or leave it out for `max_cost` of config.toml."
         )
     if request.timeout_ms is not None and request.timeout_ms <= 0:
         raise UsageError("The timeout must be more than 0.")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pibridge.config import load_settings
 from pibridge.errors import StoreError, UsageError
 from pibridge.group import Group
 from pibridge.recovery import endings, kept, stopping
@@ -16,11 +17,12 @@ from pibridge.state import transcript
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
+from pibridge.state.spending import Spending
 from pibridge.state.store import Store
 from pibridge.status import LIVE, Status
 from pibridge.system import paths, waits
 from pibridge.task import Entry, Reader, Task
-from pibridge.views import GroupView, Presence, Progress, Subject, TaskView, tasks_of
+from pibridge.views import Day, GroupView, Presence, Progress, Subject, TaskView, tasks_of
 
 MAX_IDS = 250
 _POLL_SECONDS = 0.01
@@ -54,6 +56,14 @@ def listing(root: str | None) -> list[Subject]:
         folded = {group.id: _group_view(group, by_id) for group in groups}
     subjects = (folded.get(view.task.group or "", view) for view in views)
     return list({subject.id: subject for subject in subjects}.values())
+
+
+def spent_today() -> Day:
+    limit = None
+    with suppress(UsageError):  # a mistake in the settings must not hide the tasks
+        limit = load_settings().daily_cost
+    with Store() as store:
+        return Day(Spending(store).today(), limit)
 
 
 def kept_aside(views: Iterable[TaskView]) -> list[str]:

@@ -64,7 +64,8 @@ def again(
         seconds = as_stored(store, group).elapsed(now) if group else 0.0
         for task in seen:
             record = _unchanged(store, task)
-            ask(record, replace(new_run(job, task.id), before=task.status, grouped=bool(group)))
+            run = replace(new_run(job, task.id), before=task.status, grouped=bool(group))
+            ask(record, replace(run, spent_before=task.usage.cost))
         if not group:
             return launch(record, spare)
         if job == "work":  # which may cost as much again

@@ -11,8 +11,8 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from pibridge.system.waits import Stopwatch
 from pibridge.task import MARK
 
 OUTPUT_BYTES = 16_000
+_scoring = threading.Lock()
 
 
 class Finished(NamedTuple):
@@ -44,15 +45,16 @@ class Child:
         stderr: int = subprocess.STDOUT,
     ) -> None:
         self.mark = f"{env.get(MARK, '')}/{os.urandom(6).hex()}"
-        self.process = subprocess.Popen(
-            command,
-            cwd=cwd,
-            env={**env, MARK: self.mark, "PWD": str(cwd)},
-            stdin=stdin,
-            stdout=subprocess.PIPE,
-            stderr=stderr,
-            start_new_session=True,
-        )
+        with _first_to_be_killed():
+            self.process = subprocess.Popen(
+                command,
+                cwd=cwd,
+                env={**env, MARK: self.mark, "PWD": str(cwd)},
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                start_new_session=True,
+            )
         # So that whoever finds our own process dead can end this one, mark or no mark.
         run = self.mark.partition("/")[0]
         self._note = _notes(run) / f"{run}.{self.process.pid}.child" if run else None
@@ -67,6 +69,21 @@ class Child:
         end_marked(self.mark)
         if self._note:
             self._note.unlink(missing_ok=True)
+
+
+@contextmanager
+def _first_to_be_killed() -> Iterator[None]:
+    """When memory runs out, Linux ends what is started meanwhile before any other program.
+
+    A child inherits our score. Setting its own afterwards would miss what it has started by then.
+    """
+    score = Path("/proc/self/oom_score_adj")
+    with _scoring, ExitStack() as stack:
+        with suppress(OSError):
+            usual = score.read_bytes()
+            score.write_bytes(b"1000")
+            stack.callback(score.write_bytes, usual)
+        yield
 
 
 class Tail:

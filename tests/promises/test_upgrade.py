@@ -46,7 +46,7 @@ def test_held_merged_running_and_interrupted_tasks_survive(either_world, release
 
     saved = world.json("result", killed)
     assert (saved["status"], [f["path"] for f in saved["files"]]) == ("interrupted", ["calc.py"])
-    assert world.stored("PRAGMA user_version") == [(3,)]
+    assert world.stored("PRAGMA user_version") == [(4,)]
     slow.open()
     assert world.result(running)["status"] == "merged"
     assert [world.json("merge", one)["status"] for one in (killed, held)] == ["merged"] * 2

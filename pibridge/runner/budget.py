@@ -1,0 +1,33 @@
+"""How much a task may still spend: under its own limit or its group's, and under the day's."""
+
+import math
+
+from pibridge.config import Settings
+from pibridge.state.groups import Groups, spent
+from pibridge.state.spending import Spending
+from pibridge.state.store import Store
+from pibridge.task import Budget, Task
+
+_UNLIMITED = Budget(math.inf, "")
+
+
+def left(store: Store, settings: Settings, task: Task, model: str) -> Budget:
+    """The tightest of the limits. Attempts that are under way count with what they have cost."""
+    return min(_of_the_task(store, settings, task), of_the_day(store, settings, model))
+
+
+def of_the_day(store: Store, settings: Settings, model: str) -> Budget:
+    if settings.is_local(model):
+        return _UNLIMITED
+    reason = f"Today's tasks have cost ${settings.daily_cost:g}, which is the limit (`daily_cost`)."
+    return Budget(settings.daily_cost - Spending(store).today(), reason)
+
+
+def _of_the_task(store: Store, settings: Settings, task: Task) -> Budget:
+    asked = task.request.max_cost
+    if asked and task.run.grouped and (group := Groups(store).get(task.group)):
+        cost = spent(store.get_all(group.members)) - group.spent_before
+        return Budget(asked - cost, f"The group has cost its limit of ${asked:g}.")
+    limit, source = asked or settings.max_cost, "" if asked else " (`max_cost`)"
+    cost = spent([task]) - task.run.spent_before
+    return Budget(limit - cost, f"The task has cost its limit of ${limit:g}{source}.")
