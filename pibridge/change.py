@@ -22,6 +22,22 @@ class FileChange(Value):
         return (self.old_path, self.path) if self.old_path else (self.path,)
 
 
+FindingKind = Literal["reverted_work", "deleted_file", "unignored_file", "secret", "bulk"]
+
+
+class Finding(Value):
+    """Something wrong with a change that no check shows. A serious one keeps it from merging."""
+
+    kind: FindingKind
+    severity: Literal["serious", "minor"]
+    path: str
+    line: int | None
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.message}"
+
+
 class Base(Value):
     """A snapshot of the checkout, and the number of the last merge that it includes."""
 
@@ -55,6 +71,11 @@ class Change(Value):
     conflicted: tuple[str, ...] = ()  # files that were handed to the worker with conflict markers
     dependencies: tuple[Dependency, ...] = ()
     mixed: tuple[str, ...] = ()  # files in which joining its rounds took in others' lines
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def serious(self) -> tuple[Finding, ...]:
+        return tuple(one for one in self.findings if one.severity == "serious")
 
     @property
     def paths(self) -> set[str]:

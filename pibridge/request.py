@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec.structs import asdict, replace
 
-from pibridge.change import Place
+from pibridge.change import FindingKind, Place
 from pibridge.value import Value
 
 Mode = Literal["implement", "explore"]
@@ -122,6 +122,7 @@ class Plan(Value):
     elsewhere: tuple[str, ...] = ()  # those of its models that only other machines have
     cluster_setup: str | None = None
     confined: bool = False  # whoever reads its answer may see only what git does not ignore
+    allow: tuple[FindingKind, ...] = ()
 
     @property
     def has_worktree(self) -> bool:

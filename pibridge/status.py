@@ -13,6 +13,7 @@ class Status(StrEnum):
     ANSWERED = "answered"
     UNVERIFIED = "unverified"
     TESTS_CHANGED = "tests_changed"
+    FLAGGED = "flagged"
     CONFLICT = "conflict"
     BLOCKED = "blocked"
     NEEDS_INPUT = "needs_input"
@@ -37,7 +38,14 @@ STEERABLE = frozenset({Status.QUEUED, Status.RUNNING})
 SUCCESS = frozenset({Status.MERGED, Status.VERIFIED, Status.ANSWERED})
 # Not merged, for a reason that someone must look into. `verified` waits too, but is a success.
 HELD = frozenset(
-    {Status.UNVERIFIED, Status.TESTS_CHANGED, Status.CONFLICT, Status.BLOCKED, Status.NEEDS_INPUT}
+    {
+        Status.UNVERIFIED,
+        Status.TESTS_CHANGED,
+        Status.FLAGGED,
+        Status.CONFLICT,
+        Status.BLOCKED,
+        Status.NEEDS_INPUT,
+    }
 )
 TAKEN_BACK = frozenset({Status.UNDONE, Status.DISCARDED})
 FAILED = frozenset(Status) - LIVE - SUCCESS - HELD - TAKEN_BACK

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import field
 
-from pibridge.change import Away, Change, Commits, FileChange, Part, Place, Unsaved
+from pibridge.change import Away, Change, Commits, FileChange, Finding, Part, Place, Unsaved
 from pibridge.errors import UsageError
 from pibridge.request import Check, Plan, Request
 from pibridge.status import LIVE, Status
@@ -104,6 +104,7 @@ class Result(Value):
     outputs: tuple[str, ...] = ()
     sight: Sight = Sight()
     is_workers_ending: bool = False  # the outcome is how the worker stopped, and no judgement
+    bulk: tuple[Finding, ...] = ()  # another machine names what it left out of the change
 
 
 class Attempt(Value):
@@ -299,6 +300,10 @@ class Task(Value):
         return self.result.files if self.result else ()
 
     @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.change.findings if self.change else ()
+
+    @property
     def is_round_closed(self) -> bool:
         return self.is_round_merged or self.status is Status.MERGED
 
@@ -310,7 +315,7 @@ class Task(Value):
     @property
     def worker_finished(self) -> bool:
         """Whether what is left to do is to verify and to merge."""
-        finished = (Status.VERIFIED, Status.SETUP_FAILED)
+        finished = (Status.VERIFIED, Status.FLAGGED, Status.SETUP_FAILED)
         if not self.change or not self.change.files:
             return False
         return self.attempts[-1].status in finished or self.attempts[-1].came_late

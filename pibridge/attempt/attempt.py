@@ -1,5 +1,6 @@
 """One attempt, from a prepared worktree to a judgement. Nothing the worker says counts."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
@@ -12,9 +13,12 @@ from pibridge.attempt.judgement import Judgement
 from pibridge.attempt.order import Channel, Delivery, Order, Start
 from pibridge.change import Change, Unsaved
 from pibridge.errors import Cancelled, SetupError
+from pibridge.findings import inspection
+from pibridge.pi import session
 from pibridge.pi.conversation import MAX_ANSWER_CHARACTERS, Turn
-from pibridge.protection.rules import Findings, Rules
+from pibridge.protection.rules import ProtectedEdits, Rules
 from pibridge.repo import trees
+from pibridge.repo.bulk import Bulk
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.request import Check
@@ -23,10 +27,11 @@ from pibridge.system import shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import head
 from pibridge.task import Outcome, Result, Sight
+from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.installs import Installer
 from pibridge.workspace.leasing import leased
-from pibridge.workspace.workspace import Prepared, Workspace, capture
+from pibridge.workspace.workspace import Prepared, Workspace
 
 
 def explore(order: Order, channel: Channel) -> Result:
@@ -71,30 +76,31 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
-        change, findings = retried(lambda: _save(workspace, order, start, result_of(rules)))
+        change, edits, bulk = retried(lambda: _save(workspace, order, start, result_of(rules)))
         dependencies, to_install = judgement.added_dependencies(workspace.installs(change.tree))
-        channel.saved(change := replace(change, dependencies=dependencies))
+        channel.saved(change := replace(change, dependencies=dependencies, findings=bulk.findings))
         workspace.saved(change.tree)
 
         if settings is not None and settings != worktree.shared_settings():
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
             return _result(turn, Outcome(Status.ERROR, reason), notes, kept)
-        lost = dropped.find(workspace, written, turn, change)
+        lost = dropped.find(workspace, written, turn, change, bulk)
         notes += [
             *start.notes,
             *lost.notes(),
             *to_install,
-            *evidence.remarks(change, findings, check),
+            *evidence.remarks(change, edits, check),
         ]
-        if outcome := evidence.judge(turn, order, checkout, start, change):
-            if kept and outcome.status is Status.NO_CHANGES:
-                outcome = Outcome(
-                    Status.NO_CHANGES, "The worker wrote only its output.", final=True
-                )
-            return _result(turn, lost.explain(outcome), notes, kept)
-        outcome, sight = _verify(lambda: checker, change, findings, order, channel)
-        outcome = evidence.explain(outcome, turn, start, change)
-        return replace(_result(turn, lost.explain(outcome), notes, kept), sight=sight)
+        sight = Sight()
+        if not (outcome := evidence.judge(turn, order, checkout, start, change)):
+            outcome, sight = _verify(lambda: checker, change, edits, order, channel)
+            outcome = evidence.explain(outcome, turn, start, change)
+        elif kept and outcome.status is Status.NO_CHANGES:
+            outcome = Outcome(Status.NO_CHANGES, "The worker wrote only its output.", final=True)
+        if not order.conditions.is_guest:  # only the user's own machine knows what is theirs
+            outcome = _inspect(outcome, lambda: checker, checkout, change, order, channel)
+        result = _result(turn, lost.explain(outcome), notes, kept)
+        return replace(result, sight=sight, bulk=bulk.findings)
 
 
 def take_over(
@@ -107,42 +113,47 @@ def take_over(
     theirs, rules = made.result, Rules(checkout.git, start.base.tree, order.plan)
     ending = theirs.outcome if theirs.is_workers_ending else None
     turn = Turn(ending, theirs.answer, theirs.usage, theirs.commands)
-    change, findings = evidence.save(checkout, order, start, made.tree, rules)
+    change, edits = evidence.save(checkout, order, start, made.tree, rules)
     installs = Installer(checkout, None, ()).needed(start.base.tree, made.tree)
     dependencies, to_install = judgement.added_dependencies(installs)
-    channel.saved(change := replace(change, dependencies=dependencies))
-    notes = [*start.notes, *to_install, *evidence.remarks(change, findings, order.plan.check)]
+    bulk = tuple(one for one in theirs.bulk if one.severity == "minor")
+    channel.saved(change := replace(change, dependencies=dependencies, findings=bulk))
+    notes = [*start.notes, *to_install, *evidence.remarks(change, edits, order.plan.check)]
     notes += theirs.outcome.notes
 
-    if outcome := evidence.judge(turn, order, checkout, start, change):
-        return _result(turn, dropped.repeat(theirs.outcome, outcome), notes)
-    if theirs.outcome.verdict and theirs.outcome.status in made.trusted:
-        return replace(_result(turn, theirs.outcome, notes), sight=theirs.sight)
     with ExitStack() as stack:
 
+        @functools.cache
         def lease_checker() -> Checker:
             workspace = stack.enter_context(_leased(order, checkout, start, channel))
-            _hold_put_back(workspace, change, findings)
+            _hold_put_back(workspace, change, edits)
             return Checker(workspace, channel, channel.log)
 
-        outcome, sight = _verify(lease_checker, change, findings, order, channel)
-    outcome = evidence.explain(dropped.repeat(theirs.outcome, outcome), turn, start, change)
+        if outcome := evidence.judge(turn, order, checkout, start, change):
+            outcome, sight = dropped.repeat(theirs.outcome, outcome), Sight()
+        elif theirs.outcome.verdict and theirs.outcome.status in made.trusted:
+            outcome, sight = theirs.outcome, theirs.sight
+        else:
+            outcome, sight = _verify(lease_checker, change, edits, order, channel)
+            outcome = evidence.explain(dropped.repeat(theirs.outcome, outcome), turn, start, change)
+        outcome = _inspect(outcome, lease_checker, checkout, change, order, channel)
     return replace(_result(turn, outcome, notes), sight=sight)
 
 
 def _save(
     workspace: Workspace, order: Order, start: Start, rules: Rules
-) -> tuple[Change, Findings]:
-    tree = capture(workspace.worktree, start.base.tree, order.plan.collect)
-    change, findings = evidence.save(workspace.worktree.checkout, order, start, tree, rules)
-    _hold_put_back(workspace, change, findings)
-    return change, findings
+) -> tuple[Change, ProtectedEdits, Bulk]:
+    asked = session.asked(order.task_id, order.request)
+    tree, bulk = capture(workspace.worktree, start.base.tree, order.plan, asked)
+    change, edits = evidence.save(workspace.worktree.checkout, order, start, tree, rules)
+    _hold_put_back(workspace, change, edits)
+    return change, edits, bulk
 
 
-def _hold_put_back(workspace: Workspace, change: Change, findings: Findings) -> None:
-    if findings.put_back:  # it has blobs of its own, and is verified later
+def _hold_put_back(workspace: Workspace, change: Change, edits: ProtectedEdits) -> None:
+    if edits.put_back:  # it has blobs of its own, and is verified later
         git = workspace.worktree.checkout.git
-        workspace.hold(trees.edited(git, change.tree, findings.put_back))
+        workspace.hold(trees.edited(git, change.tree, edits.put_back))
 
 
 def _leased(
@@ -166,7 +177,7 @@ def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> 
 def _verify(
     lease_checker: Callable[[], Checker],
     change: Change,
-    findings: Findings,
+    edits: ProtectedEdits,
     order: Order,
     channel: Channel,
 ) -> Judgement:
@@ -174,11 +185,39 @@ def _verify(
         with channel.verify_slot():
             checker = lease_checker()
             checker.workspace.survey_again()
-            return judgement.judge(checker, order, change, findings)
+            return judgement.judge(checker, order, change, edits)
     except Cancelled:
         return Judgement(Outcome(Status.CANCELLED))
     except SetupError as error:
         return Judgement(Outcome(Status.SETUP_FAILED, str(error)))
+
+
+def _inspect(
+    outcome: Outcome,
+    lease_checker: Callable[[], Checker],
+    checkout: Checkout,
+    change: Change,
+    order: Order,
+    channel: Channel,
+) -> Outcome:
+    """A change that passed, or has no check to pass, is held if it has a serious finding."""
+    if outcome.status not in (Status.VERIFIED, Status.UNVERIFIED):
+        return outcome
+
+    def passes(tree: str) -> bool:
+        if not order.plan.check:
+            return True
+        with channel.verify_slot():
+            verdict = lease_checker().verdict(tree, order.plan.check, "with the user's lines kept")
+        return verdict.exit_code in (0, None)  # running out of time shows nothing
+
+    asked = session.asked(order.task_id, order.request)
+    found = retried(
+        lambda: inspection.inspected(checkout, order.plan, change, order.earlier, asked, passes)
+    )
+    if found != change:
+        channel.saved(found)
+    return inspection.flagged(found, outcome)
 
 
 def _result(

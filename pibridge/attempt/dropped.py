@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from pibridge.change import Change
 from pibridge.pi.conversation import Turn
+from pibridge.repo.bulk import Bulk
 from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.text import listing, storable
@@ -29,6 +30,7 @@ class Dropped(NamedTuple):
     in_dependencies: list[str]
     others: list[str]  # by commands: first those that they name, then those that the user has
     submodules: list[str]
+    bulk: Bulk
 
     def notes(self) -> Iterable[str]:
         if self.in_dependencies:
@@ -41,13 +43,13 @@ class Dropped(NamedTuple):
     def explain(self, outcome: Outcome) -> Outcome:
         """A failure may follow from this, so its reason, which the next worker reads, names it."""
         every = dict.fromkeys([*self.on_purpose, *self.others[:8], *self.in_dependencies])
-        if not every or outcome.status not in _MAY_FOLLOW:
+        if outcome.status not in _MAY_FOLLOW:
             return outcome
-        reason = (
-            f"{outcome.reason}{_WROTE}{listing(every, 10)} was dropped: only files that git does "
-            "not ignore count as its work."
-        )
-        return replace(outcome, reason=reason)
+        said = [f"{_WROTE}{one.path} is too much. {one.message}" for one in self.bulk.findings[:3]]
+        if every:
+            why = "only files that git does not ignore count as its work"
+            said.append(f"{_WROTE}{listing(every, 10)} was dropped: {why}.")
+        return replace(outcome, reason="".join([outcome.reason, *said]))
 
 
 def repeat(explained: Outcome, outcome: Outcome) -> Outcome:
@@ -56,9 +58,11 @@ def repeat(explained: Outcome, outcome: Outcome) -> Outcome:
     return replace(outcome, reason=outcome.reason + said)
 
 
-def find(workspace: Workspace, written: Iterable[Path], turn: Turn, change: Change) -> Dropped:
+def find(
+    workspace: Workspace, written: Iterable[Path], turn: Turn, change: Change, bulk: Bulk
+) -> Dropped:
     """`written` are the files that the worker wrote, and that were in no tree."""
-    recorded = {*(file.path for file in change.files), *workspace.plan.collect}
+    recorded = {*(file.path for file in change.files), *workspace.plan.collect, *bulk.names}
     worktree, survey = workspace.worktree, workspace.survey
     root, home = worktree.checkout.root, outside.name_for(Path.home().resolve())
     at_home = worktree.own_dir / "outside" / home
@@ -86,4 +90,4 @@ def find(workspace: Workspace, written: Iterable[Path], turn: Turn, change: Chan
     theirs = {*survey.environments, *survey.submodules}
     in_dependencies = [n for n in in_worktree if "node_modules/" in n or names.is_within(n, theirs)]
     submodules = [s for s in survey.submodules if any(names.is_within(n, {s}) for n in in_worktree)]
-    return Dropped(on_purpose, in_dependencies, others, submodules)
+    return Dropped(on_purpose, in_dependencies, others, submodules, bulk)

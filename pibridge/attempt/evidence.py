@@ -7,7 +7,7 @@ from pibridge.attempt.order import Order, Start
 from pibridge.change import Change
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
-from pibridge.protection.rules import Findings, Rules
+from pibridge.protection.rules import ProtectedEdits, Rules
 from pibridge.repo import refs, scope
 from pibridge.repo.checkout import Checkout
 from pibridge.request import Check, Plan
@@ -23,16 +23,18 @@ _AS_TEXT = Outcome(
 
 def save(
     checkout: Checkout, order: Order, start: Start, tree: str, rules: Rules
-) -> tuple[Change, Findings]:
+) -> tuple[Change, ProtectedEdits]:
     """Put what the worker left in the task's refs."""
     change = refs.save(checkout, order.task_id, order.number, start.base, tree, order.title)
     return examined(change, start.conflicted, rules)
 
 
-def examined(change: Change, conflicted: tuple[str, ...], rules: Rules) -> tuple[Change, Findings]:
-    findings = rules.examine(change.tree)
-    protected = tuple(map(storable, findings.put_back))
-    return replace(change, protected=protected, conflicted=conflicted), findings
+def examined(
+    change: Change, conflicted: tuple[str, ...], rules: Rules
+) -> tuple[Change, ProtectedEdits]:
+    edits = rules.examine(change.tree)
+    protected = tuple(map(storable, edits.put_back))
+    return replace(change, protected=protected, conflicted=conflicted), edits
 
 
 def judge_answer(turn: Turn, order: Order) -> Outcome:
@@ -80,12 +82,12 @@ def explain(outcome: Outcome, turn: Turn, start: Start, change: Change) -> Outco
     return outcome
 
 
-def remarks(change: Change, findings: Findings, check: Check | None) -> list[str]:
+def remarks(change: Change, edits: ProtectedEdits, check: Check | None) -> list[str]:
     said = []
     if change.conflicted:
         names = listing(change.conflicted, 3)
         said.append(f"It met newer edits in {names}: check that they survive.")
-    if check and findings.own_checks:
-        names = listing(findings.own_checks, 3)
+    if check and edits.own_checks:
+        names = listing(edits.own_checks, 3)
         said.append(f"The worker wrote checks that verify may run: {names}.")
     return said

@@ -8,7 +8,7 @@ from pibridge.attempt import fault, sight, verdicts
 from pibridge.attempt.checker import Checker
 from pibridge.attempt.order import Order
 from pibridge.change import Change, Dependency
-from pibridge.protection.rules import Findings
+from pibridge.protection.rules import ProtectedEdits
 from pibridge.repo import trees
 from pibridge.status import Status
 from pibridge.system.text import listing
@@ -24,7 +24,7 @@ class Judgement(NamedTuple):
     sight: Sight = Sight()
 
 
-def judge(checker: Checker, order: Order, change: Change, findings: Findings) -> Judgement:
+def judge(checker: Checker, order: Order, change: Change, edits: ProtectedEdits) -> Judgement:
     check, may_edit_tests = order.plan.check, order.request.edit_tests
     assert check
     run = checker.run(change.tree, check)
@@ -36,16 +36,16 @@ def judge(checker: Checker, order: Order, change: Change, findings: Findings) ->
         if now and now.flaky and not (before and before.flaky):
             run = checker.run(change.tree, check, "again, since the check is flaky")
     outcome = _with_remarks(verdicts.meaning(run.verdict, {f.path for f in change.files}), run)
-    if outcome.status is Status.VERIFIED and findings.put_back and not may_edit_tests:
+    if outcome.status is Status.VERIFIED and edits.put_back and not may_edit_tests:
         git = checker.workspace.worktree.checkout.git
-        restored = trees.edited(git, change.tree, findings.put_back)  # the workspace holds it
+        restored = trees.edited(git, change.tree, edits.put_back)  # the workspace holds it
         without = checker.run(restored, check, "with protected files put back").verdict
         if not without.passed:
             outcome = verdicts.needs_its_own_tests(run.verdict, change.protected, without)
     if outcome.status is not Status.VERIFIED:
         before = checker.known(change.base.tree, check)
         return Judgement(outcome, Sight(before.passed if before else None))
-    tests = {*findings.put_back, *findings.own_checks}
+    tests = {*edits.put_back, *edits.own_checks}
     if _should_limit_setup(checker, run.prepared):
         advice = "`setup` is slow, and runs for each tree. Set `setup_inputs` in .pibridge.toml."
         outcome = replace(outcome, notes=(*outcome.notes, advice))

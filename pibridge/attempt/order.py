@@ -40,6 +40,7 @@ class Order(Value, kw_only=True):
     has_fallback: bool  # whether another model would take over from one that cannot be reached
     afresh: bool  # whether to start with an empty conversation
     runs_on_base: bool  # whether to find out if the check passed before the change
+    earlier: Change | None = None  # what the task has merged already
 
 
 class Delivery(Value):

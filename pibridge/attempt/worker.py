@@ -23,11 +23,12 @@ from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Usage
 from pibridge.workspace import launch, levels, provision, survey
 from pibridge.workspace.around_pi import PiAccess, Placement
+from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.launch import Launch
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.vocabulary import Vocabulary
-from pibridge.workspace.workspace import Prepared, Workspace, capture
+from pibridge.workspace.workspace import Prepared, Workspace
 
 _NOTHING = Usage()
 _MOST_GUARDED = 200  # the guard's list travels in one variable
@@ -92,7 +93,8 @@ def in_workspace(
 ) -> tuple[Turn, list[Path]]:
     """Also returns the files that the worker wrote beside those of its tree."""
     worktree, spent = workspace.worktree, Usage()
-    base, collected = workspace.base.tree, order.plan.collect
+    base, plan = workspace.base.tree, order.plan
+    asked = session.asked(order.task_id, order.request)
     if place:
         channel.worker_starts(place, workspace)
         workspace.worker_starts(order.task_id)
@@ -106,7 +108,7 @@ def in_workspace(
             written = workspace.provisioner.written_since(began)
             return _ended(turn._replace(usage=spent), channel), written
         workspace.at_own_path = True
-        so_far = retried(lambda: workspace.hold(capture(worktree, base, collected)))
+        so_far = retried(lambda: workspace.hold(capture(worktree, base, plan, asked).tree))
         prepared = workspace.prepare_for_worker(so_far)
         turns_left = max(order.max_turns - turn.requests, 1)
         order = replace(order, message=prompt.moved(), max_turns=turns_left, afresh=False)

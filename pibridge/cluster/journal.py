@@ -19,7 +19,7 @@ from pibridge.task import Budget, EntryKind, Usage, Verdict
 from pibridge.workspace.workspace import Workspace
 
 PLACE = "place"
-_NOT_FOR_READERS = {"type", "kind", "status", "level", "tree", "folder", "check"}
+_NOT_FOR_READERS = {"type", "kind", "status", "level", "tree", "folder", "check", "severity"}
 
 
 class Journal:

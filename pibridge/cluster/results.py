@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pibridge.change import Unsaved
 from pibridge.cluster import messages, packs
@@ -19,7 +20,7 @@ from pibridge.system import files, paths, processes
 from pibridge.system.locks import locked
 from pibridge.task import Outcome, Result, result_ref
 from pibridge.workspace import entries, overlay, own_path
-from pibridge.workspace.workspace import capture
+from pibridge.workspace.capture import capture
 
 _DIED = Outcome(Status.INTERRUPTED, "The attempt's process died before it was done.")
 
@@ -47,7 +48,8 @@ def _tree(spool: Spool, checkout: Checkout, place: Unsaved) -> str | None:
         if entry.may_hold_edits and entry.is_of(spool.job) and entry.holds(Path(place.worktree)):
             overlay.sweep(Path(place.worktree))
             worktree = Worktree(checkout, entry.folder, Path(place.worktree))
-            tree = capture(worktree, place.base.tree, ())
+            plan = replace(spool.terms.plan, root=str(checkout.root))
+            tree = capture(worktree, place.base.tree, plan, lambda: "").tree
             refs.save(checkout, spool.job, None, place.base, tree, "salvaged")
             entry.mark_expendable()
     return checkout.git.resolve(f"{result_ref(spool.job)}^{{tree}}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
+from pibridge.change import FindingKind
 from pibridge.config.values import convert, read_toml
 from pibridge.errors import UsageError
 
@@ -21,6 +22,7 @@ class Project(Struct, frozen=True, forbid_unknown_fields=True):
     exclude: tuple[str, ...] = ()
     protect: tuple[str, ...] = ()
     brief: tuple[str, ...] = ()
+    allow: tuple[FindingKind, ...] = ()
 
 
 def load_project(root: Path) -> Project:

@@ -73,7 +73,7 @@ def explain(
         fields = [
             field.type
             for field in msgspec.structs.fields(kind)
-            if f".{field.encode_name}`" == place
+            if field.encode_name == re.sub(r"^\.|(\[\d+\])?`$", "", place)
         ]
         problem += f". Use one of: {', '.join(_choices(fields[0]))}" if fields else ""
     problem = problem.replace("Object missing", "missing").replace(" | null", "")

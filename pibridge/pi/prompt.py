@@ -128,6 +128,11 @@ def rework(failure: Outcome) -> str:
     parts = ["# Not accepted", *_facts(failure)]
     if failure.status is Status.OUT_OF_SCOPE:
         parts.append("Put those back: delete a new file, or use `git show HEAD:path > path`.")
+    if failure.status is Status.FLAGGED:
+        parts.append(
+            "HEAD has the user's own version of every file. Bring one back with `git restore "
+            "--source=HEAD -- path`, and then make only the edit that the task needs."
+        )
     return "\n".join([*parts, "Your changes so far are in place. Correct them."])
 
 

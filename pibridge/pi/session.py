@@ -1,5 +1,6 @@
 """A task's conversation, which Pi keeps in a file and resumes from attempt to attempt."""
 
+import functools
 import json
 import os
 import time
@@ -10,9 +11,11 @@ from typing import Any
 
 from pibridge.pi import prompt
 from pibridge.pi.lines import text_of
+from pibridge.request import Request
 from pibridge.system import files, paths
+from pibridge.system.secret_values import is_a_word
 from pibridge.system.shell import move_paths
-from pibridge.system.text import Redactor, is_a_word
+from pibridge.system.text import Redactor
 
 # The fields by which Pi finds its way through the file, and those that hold no text.
 _STRUCTURE = {
@@ -36,12 +39,21 @@ def begin(session: Path, folder: Path) -> None:
 
 def set_aside(session: Path) -> list[str]:
     """Make way for an empty conversation. Returns what the user added to the task in the old."""
-    said = []
-    for entry in _entries(session):
-        if (message := entry.get("message") or {}).get("role") == "user":
-            said.append(prompt.follow_ups_in(text_of(message)))
+    said = _follow_ups(session)
     with suppress(FileNotFoundError):
         session.rename(session.with_name(f"session-{time.time_ns()}.jsonl"))
+    return said
+
+
+def asked(task_id: str, request: Request) -> Callable[[], str]:
+    """All that the user has asked of the task. It is read only if it is needed."""
+    first = [request.task, request.constraints or ""]
+    return functools.cache(lambda: "\n".join([*first, *_follow_ups(session_file(task_id))]))
+
+
+def _follow_ups(session: Path) -> list[str]:
+    messages = (entry.get("message") or {} for entry in _entries(session))
+    said = (prompt.follow_ups_in(text_of(one)) for one in messages if one.get("role") == "user")
     return list(filter(None, said))
 
 

@@ -18,7 +18,7 @@ from pibridge.repo.trees import Blob, Delta
 from pibridge.request import Check, Plan
 
 
-class Findings(NamedTuple):
+class ProtectedEdits(NamedTuple):
     put_back: dict[str, Blob | None]  # each protected file, as it would be without the task
     own_checks: list[str]  # scripts and tests that verify runs and the worker wrote
 
@@ -44,13 +44,13 @@ class Rules:
         self._tests = GitIgnoreSpec.from_lines([*conventions.TESTS, *more])
         self._runners = GitIgnoreSpec.from_lines(conventions.RUNNERS)
 
-    def examine(self, after: str) -> Findings:
+    def examine(self, after: str) -> ProtectedEdits:
         changes = trees.deltas(self._git, self._before, after)
         tasks = self._task_definitions(after)
         judged = ((c, self._judged_as(c, tasks.get(c.path, set()))) for c in changes)
         put_back = {change.path: blob for change, blob in judged if blob != change.new}
         own = [c.path for c in changes if c.new and c.path not in put_back and self._is_run(c)]
-        return Findings(put_back, own)
+        return ProtectedEdits(put_back, own)
 
     def _task_definitions(self, after: str) -> dict[str, set[Key]]:
         """The later tree is asked too, since a new file or key may take precedence."""

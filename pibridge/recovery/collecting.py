@@ -6,6 +6,8 @@ Nothing is merged by that. The task keeps its status, and `merge` or `continue` 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
+from msgspec.structs import replace
+
 from pibridge.attempt import evidence
 from pibridge.cluster import attempts, messages, recall
 from pibridge.cluster.link import Link
@@ -124,6 +126,7 @@ def _keep(record: Record, visit: Visit, worked: messages.Worked) -> None:
         change = refs.save(checkout, task.id, number, base, worked.tree, task.title)
         rules = Rules(checkout.git, base.tree, task.plan)
         change, _ = evidence.examined(change, task.away.conflicted, rules)
+        change = replace(change, findings=tuple(f for f in result.bulk if f.severity == "minor"))
         record.change_saved(change, rounds.whole(task, change))
         problem = problem or evidence.out_of_scope(task.plan, change)
     usage = result.usage if result.usage != Usage() else task.attempts[-1].usage

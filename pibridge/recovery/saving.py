@@ -7,7 +7,9 @@ from msgspec.structs import replace
 from pibridge.change import Base, Change
 from pibridge.errors import GitError, PibridgeError, Refused, StoreError
 from pibridge.merge import rounds
+from pibridge.pi import session
 from pibridge.repo import refs, trees
+from pibridge.repo.bulk import Bulk
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.repo.worktree import Worktree
@@ -16,7 +18,8 @@ from pibridge.state.store import Store
 from pibridge.system import files, paths, waits
 from pibridge.system.locks import locked, try_lock
 from pibridge.task import Task
-from pibridge.workspace import entries, overlay, workspace
+from pibridge.workspace import entries, overlay
+from pibridge.workspace.capture import capture
 
 _ANOTHER_CLONE = "{} is another clone than the task started in, or the task's refs were deleted."
 _BY_HAND = "Move the old one back, if there is one, or take the edits by hand."
@@ -95,12 +98,15 @@ def _saved(task: Task, base: Base) -> Change | None:
         raise GitError(_ANOTHER_CLONE.format(checkout.root))
 
     def save() -> Change | None:
-        if entry:
+        tree, bulk = checkout.git.resolve(f"{refs.attempt_ref(task.id, number)}^{{tree}}"), Bulk()
+        if entry:  # or it was cleared, so they were saved, though the store did not hear of it
             worktree = Worktree(checkout, entry.folder, Path(place.worktree))
-            tree: str | None = workspace.capture(worktree, base.tree, task.plan.collect)
-        else:  # it was cleared, so they were saved, though the store did not hear of it
-            tree = checkout.git.resolve(f"{refs.attempt_ref(task.id, number)}^{{tree}}")
-        return refs.save(checkout, task.id, number, base, tree, task.title) if tree else None
+            asked = session.asked(task.id, task.request)
+            tree, bulk = capture(worktree, base.tree, task.plan, asked)
+        if not tree:
+            return None
+        saved = refs.save(checkout, task.id, number, base, tree, task.title)
+        return replace(saved, findings=bulk.findings)
 
     if not (change := retried(save)):
         return task.change

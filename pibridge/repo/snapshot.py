@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pibridge.errors import SetupError
 from pibridge.repo import trees
-from pibridge.repo.checkout import Checkout
+from pibridge.repo.checkout import KEPT_OUT, Checkout
 from pibridge.repo.git import Git, nul_separated, retried
 from pibridge.system import files, paths
 from pibridge.system.text import listing, storable
@@ -82,21 +82,31 @@ def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str
 
 def untracked_files(checkout: Checkout, *pathspecs: str) -> list[str]:
     """Those that a snapshot would have, found without storing any."""
-    left_out = _standard_and(_own_folders(checkout))
+    left_out = _standard_and(_never_in_a_snapshot(checkout))
     listed = checkout.git.fields("ls-files", "-zo", *left_out, "--", *pathspecs)
     return list(_sized(checkout.root, [name for name in listed if not name.endswith("/")]))
 
 
-def _own_folders(checkout: Checkout) -> list[str]:
-    return [
-        exactly(folder.relative_to(checkout.root).as_posix())
-        for folder in (paths.state_dir(), paths.data_dir())
-        if folder.is_relative_to(checkout.root)
-    ]
+def keep_out(checkout: Checkout, secrets: Iterable[str]) -> None:
+    """From now on these files count as ignored while untracked, whatever .gitignore says."""
+    with open(checkout.own_dir / KEPT_OUT, "ab", opener=files.private_opener) as note:
+        known = kept_out(checkout)
+        note.write(nul_separated(one for one in map(exactly, secrets) if one not in known))
+
+
+def kept_out(checkout: Checkout) -> list[str]:
+    """As ignore patterns."""
+    note = checkout.git_dir / "pibridge" / KEPT_OUT
+    return os.fsdecode(note.read_bytes()).split("\0")[:-1] if note.exists() else []
+
+
+def _never_in_a_snapshot(checkout: Checkout) -> list[str]:
+    own = (f for f in (paths.state_dir(), paths.data_dir()) if f.is_relative_to(checkout.root))
+    return [*(exactly(f.relative_to(checkout.root).as_posix()) for f in own), *kept_out(checkout)]
 
 
 def _snapshot(checkout: Checkout) -> Snapshot:
-    own = _own_folders(checkout)
+    own = _never_in_a_snapshot(checkout)
     with files.scratch() as scratch:
         copy_index(checkout.git_dir / "index", scratch / "index")
         git = checkout.git.with_index(scratch / "index")
@@ -119,49 +129,78 @@ def _snapshot(checkout: Checkout) -> Snapshot:
         return Snapshot(_write_with(git, sizes), tuple(_notes(sizes, unreadable)))
 
 
-def evidence(
-    git: Git, index: Path, is_provided: Callable[[str], bool], collected: Sequence[str]
-) -> str:
+class Touched(NamedTuple):
+    """What differs in a worktree, before git has stored any of it."""
+
+    deleted: list[str]
+    modified: dict[str, trees.Blob]  # as they were. Some may only have a new time
+    added: dict[str, int]  # with their sizes
+
+
+def touched(git: Git, is_provided: Callable[[str], bool], collected: Sequence[str]) -> Touched:
+    options = ("-z", "--no-abbrev", "--no-renames", "--ignore-submodules=dirty")
+    but_for = [f":(exclude,literal){name}" for name in collected]
+    changes = trees.parse(git.fields("diff-files", *options, "--", *but_for))
+    left_out = _standard_and(map(exactly, collected))
+    while True:
+        listed = git.fields("ls-files", "-zo", *left_out)
+        untracked = [name for name in listed if not is_provided(name.rstrip("/"))]
+        # Git will not look inside a repository that the worker made, as `cargo new` does.
+        if not (nested := [name for name in untracked if name.endswith("/")]):
+            break
+        for folder in nested:
+            files.remove(git.cwd / folder / ".git")
+    return Touched(
+        deleted=[one.path for one in changes if not one.new],
+        modified={one.path: one.old for one in changes if one.new and one.old},
+        added=_sizes(git.cwd, _without_generated(untracked)),
+    )
+
+
+def evidence(git: Git, index: Path, deleted: Collection[str], written: Collection[str]) -> str:
     """The tree of a worktree, judged through an index that the worker could not reach."""
     with files.scratch() as scratch:
         copy_index(index, scratch / "index")
         git = git.with_index(scratch / "index")
-        but_for = [f":(exclude,literal){name}" for name in collected]
-        git.run("add", "--update", "--sparse", "--", *but_for)
-        left_out = _standard_and(map(exactly, collected))
-        while True:
-            listed = git.fields("ls-files", "-zo", *left_out)
-            untracked = [name for name in listed if not is_provided(name.rstrip("/"))]
-            # Git will not look inside a repository that the worker made, as `cargo new` does.
-            nested = [name for name in untracked if name.endswith("/")]
-            if not nested:
-                added = _sized(git.cwd, untracked)
-                for path in (git.cwd / name for name in _unreadable(git.cwd, added)):
-                    path.chmod(path.stat().st_mode | stat.S_IRUSR)  # it is the worker's own
-                return _write_with(git, added)
-            for folder in nested:
-                files.remove(git.cwd / folder / ".git")
+        if deleted:
+            git.run("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(deleted))
+        return _write_with(git, written)
+
+
+def make_readable(folder: Path, names: Iterable[str]) -> None:
+    for path in (folder / name for name in _unreadable(folder, names)):
+        path.chmod(path.stat().st_mode | stat.S_IRUSR)
 
 
 def _standard_and(patterns: Iterable[str]) -> list[str]:
     return ["--exclude-standard", *excluding([*LITTER, *patterns])]
 
 
-def _sized(folder: Path, untracked: list[str]) -> dict[str, int]:
-    """The untracked files that belong in a tree, with their sizes."""
+def _without_generated(untracked: list[str]) -> list[str]:
     generated = tuple(
         name.rpartition("/")[0] + "/"
         for name in untracked
         if "/" in name and name.rpartition("/")[2] in GENERATED_FOLDER_MARKS
     )
-    untracked, sizes = [name for name in untracked if not name.startswith(generated)], {}
-    for name in untracked[: MAX_UNTRACKED_FILES + 1]:
+    return [name for name in untracked if not name.startswith(generated)]
+
+
+def _sizes(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    sizes = {}
+    for name in names:
         try:
-            sizes[name] = os.lstat(folder / name).st_size
+            sizes[name] = os.lstat(f"{folder}/{name}").st_size
         except PermissionError:
             sizes[name] = 0
         except (FileNotFoundError, NotADirectoryError):
             continue
+    return sizes
+
+
+def _sized(folder: Path, untracked: list[str]) -> dict[str, int]:
+    """The user's untracked files that belong in a tree, with their sizes."""
+    untracked = _without_generated(untracked)
+    sizes = _sizes(folder, untracked[: MAX_UNTRACKED_FILES + 1])
     if len(untracked) > MAX_UNTRACKED_FILES or sum(sizes.values()) > MAX_UNTRACKED_BYTES:
         raise SetupError(
             f"{folder} has more than {MAX_UNTRACKED_FILES:,} untracked files or 2 GB of them; the "

@@ -1,7 +1,7 @@
 """One worktree of the pool, as git sees it."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 from pibridge.errors import GitError, SetupError
@@ -95,11 +95,9 @@ class Worktree:
         files.remove(self.path / ".git")
         (self.path / ".git").write_bytes((self.own_dir / "link").read_bytes())
 
-    def capture(
-        self, base: str, is_provided: Callable[[str], bool], collected: Sequence[str]
-    ) -> str:
-        """The tree on disk, without what we put there and without a profile's outputs."""
-        tree = snapshot.evidence(self.git, self.index, is_provided, collected)
+    def capture(self, base: str, deleted: Collection[str], written: Collection[str]) -> str:
+        """The tree of the last reset, with these files as they are on disk."""
+        tree = snapshot.evidence(self.git, self.index, deleted, written)
         changes = trees.deltas(self.checkout.git, base, tree)
         untouched = {change.path: change.old for change in changes if self._is_untouched(change)}
         return trees.edited(self.checkout.git, tree, untouched) if untouched else tree

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import asdict
+
 from pibridge.report import figures, routes
 from pibridge.report.tasks import placing
 from pibridge.task import SuiteResult, Task, Usage, result_ref
@@ -35,6 +37,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         ],
         "verify": _verify(task),
         "suite": _suite(task),
+        "findings": [asdict(finding) for finding in task.findings],
         "attempts": [
             {
                 "model": one.model,

@@ -88,6 +88,10 @@ _STEPS = {
         "Nothing was merged. Read those edits with {diff}. If they are right, {merge_with_tests}; "
         "if not, {resume}."
     ),
+    Status.FLAGGED: (
+        "Nothing was merged. Read the change with {diff}. To have it put right, {resume}; to "
+        "accept it as it is, {merge}."
+    ),
     Status.CONFLICT: "Nothing was merged. {resume} has the worker resolve it on today's checkout.",
     Status.BLOCKED: "Nothing was merged, and no model is to blame. Once that is settled, {merge}.",
     Status.NEEDS_INPUT: "Its work so far is kept. Answer with {resume}.",
@@ -129,6 +133,7 @@ _GROUP_STEPS = {
     Status.VERIFIED: "Review what is held with {diff}, then {merge}.",
     Status.UNVERIFIED: "Nothing checked those. Review them with {diff}, then {merge_with_verify}.",
     Status.TESTS_CHANGED: "If the edits to tests are right, {merge_with_tests}.",
+    Status.FLAGGED: "Correct what is flagged with {answer}, or accept it with {accept}, by its id.",
     Status.BLOCKED: "No model is to blame for what is blocked. Once that is settled, {merge}.",
 }
 _PAUSED = (
@@ -230,7 +235,8 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
         said.append("{merge} brings back what is gone.")
     if view.live:
         said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")
-    return " ".join(said).format(answer=voice.resume.format(id="ID"), **words)
+    of_one = voice.about("ID")
+    return " ".join(said).format(answer=of_one["resume"], accept=of_one["merge"], **words)
 
 
 def _of_tries(view: GroupView, voice: Voice) -> str | None:

@@ -1,6 +1,7 @@
 """The report on one task, fitted to a number of characters."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from pibridge.report import figures, routes, steps
 from pibridge.report.fitting import Part, fitted, indented
@@ -12,6 +13,7 @@ from pibridge.views import TaskView
 
 # The most that a host is sent.
 SUCCESS_CHARACTERS, FAILURE_CHARACTERS, REPLY_CHARACTERS = 800, 3000, 10_000
+_MOST_FINDINGS = 10
 BLIND = (
     "Warning: verify does not test this change. It still passes with the changed files made "
     "unusable."
@@ -181,6 +183,9 @@ def remarks(task: Task) -> Iterator[str]:
         yield "The suite has not been run. It is, when you merge."
     yield from routes.notes(task.plan.route)
     yield from placing(task)
+    unsaid = [one for one in task.findings if f"- {one}" not in task.reason]
+    shown = (one for one in unsaid if one.severity == "minor" or task.status is not Status.FLAGGED)
+    yield from (f"Finding ({one.kind}): {one}" for one in islice(shown, _MOST_FINDINGS))
     yield from task.merge_notes
     yield from task.notes
     if task.request.verify and task.request.verify.strip() and not task.plan.check:

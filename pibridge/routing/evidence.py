@@ -8,7 +8,9 @@ from pibridge.status import Status
 from pibridge.task import Attempt
 
 PASSED = frozenset({Status.VERIFIED, Status.CONFLICT})  # a conflict is found only after a pass
-_WRONG = frozenset({Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.TESTS_CHANGED})
+_WRONG = frozenset(
+    {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.TESTS_CHANGED, Status.FLAGGED}
+)
 _BROKEN_OFF = frozenset({Status.NO_CHANGES, Status.GAVE_UP, Status.DEGRADED, Status.TIMEOUT})
 
 _UNPRICED_SHARE = 0.1  # of a second of the top model, for a second of one that has no price

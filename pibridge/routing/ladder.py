@@ -5,7 +5,13 @@ from pibridge.status import Status
 from pibridge.task import Outcome, Rung
 
 # The work fell short: the next model on the ladder tries, and that uses up one rework.
-REWORKED = {Status.VERIFY_FAILED, Status.OUT_OF_SCOPE, Status.NO_CHANGES, Status.CONFLICT}
+REWORKED = {
+    Status.VERIFY_FAILED,
+    Status.OUT_OF_SCOPE,
+    Status.NO_CHANGES,
+    Status.CONFLICT,
+    Status.FLAGGED,
+}
 
 
 def first(plan: Plan) -> Rung:

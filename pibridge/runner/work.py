@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from pibridge.runner.placement import Elsewhere
 
 _PASSED = Outcome(Status.VERIFIED)
+_HAD_PASSED = (Status.CONFLICT, Status.FLAGGED)
 # A group's members have one template, so a few runs on the base say whether its check is any good.
 _MEMBERS_RUN_ON_BASE = 3
 
@@ -103,7 +104,7 @@ def _first_message(task: Task) -> str:
 def _next_message(task: Task, failure: Outcome, model: str) -> str:
     is_rework = failure.status in ladder.REWORKED
     news = [prompt.rework(failure) if is_rework else prompt.handover(failure)]
-    if _takes_over_edits(task, model) and failure.status is not Status.CONFLICT:
+    if _takes_over_edits(task, model) and failure.status not in _HAD_PASSED:
         news.append(prompt.how_to_discard())
     return "\n\n".join(news)
 
@@ -186,6 +187,7 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
         has_fallback=ladder.has_fallback(task.plan, rung),
         afresh=was_full or starts_over,
         runs_on_base=_runs_on_base(task),
+        earlier=task.earlier,
     )
 
 

@@ -281,6 +281,12 @@ class Record:
         not_done = "Not undone." if run.job == "undo" else "Not committed."
         self._end(Event.RETURN, run.before or Status.MERGED, f"{not_done} {reason}")
 
+    def flag(self, change: Change, reason: str) -> None:
+        """For an ended task, whose change is inspected only as someone asks to merge it."""
+        with self._store.transaction():
+            self._move(Event.FLAG, Status.FLAGGED)
+            self._set(change=change, reason=reason)
+
     def discard(self) -> None:
         with self._store.transaction():
             self._close_open_attempt(Status.CANCELLED, Usage())

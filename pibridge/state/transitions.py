@@ -19,6 +19,7 @@ class Event(Enum):
     JOIN_MERGE_QUEUE = auto()
     FINISH = auto()
     RETURN = auto()
+    FLAG = auto()
     DISCARD = auto()
     MERGE = auto()
     UNDO = auto()
@@ -47,6 +48,7 @@ TRANSITIONS = {
     # A run ends unmerged. A commit, or an undo that leaves anything, returns to the old status.
     Event.FINISH: Transition(LIVE, ENDED - _MERGED - _UNDONE - _DISCARDED),
     Event.RETURN: Transition(_MERGING, ENDED),
+    Event.FLAG: Transition(ENDED - _MERGED - _UNDONE - _DISCARDED, {Status.FLAGGED}),
     Event.DISCARD: Transition(ANY - _MERGED, _DISCARDED),
     # The checkout was written. After a crash the store may hear of that late, and must accept it.
     Event.MERGE: Transition(ANY - _MERGED, _MERGED),

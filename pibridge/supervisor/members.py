@@ -28,17 +28,21 @@ def to_retry(members: Sequence[Task]) -> list[Task]:
 
 
 def one_if_tries(tasks: Sequence[Task]) -> list[Task]:
-    """The try that is merged, or else the first that passed."""
+    """The try that is merged, or else the first that passed with the fewest findings."""
     if not any(task.is_a_try for task in tasks):
         return list(tasks)
     left = (task for task in tasks if not task.lost_to)
-    return sorted(left, key=lambda task: (task.status is not Status.VERIFIED, task.ended or 0))[:1]
+    return sorted(
+        left, key=lambda t: (t.status is not Status.VERIFIED, len(t.findings), t.ended or 0)
+    )[:1]
 
 
 def to_merge(members: Sequence[Task], has_new_check: bool, edit_tests: bool) -> list[Task]:
     """Those that may pass as they are. A conflict needs a look, and so a `merge` of its own."""
 
     def applies(task: Task) -> bool:
+        if task.change and task.change.serious and not task.is_round_closed:
+            return False  # accepting that takes its own id
         match task.status:
             case Status.VERIFIED | Status.UNVERIFIED | Status.UNDONE | Status.MERGED:
                 return True  # of a merged one, there may be a rest, or it may be gone

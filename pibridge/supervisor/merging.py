@@ -27,8 +27,8 @@ from pibridge.supervisor import choosing, ended, members, planning, starting, te
 from pibridge.supervisor.choosing import Choice
 from pibridge.system.launch import Spare
 from pibridge.system.text import listing
-from pibridge.task import Run, Task, refuse_recursion
-from pibridge.views import Subject
+from pibridge.task import Outcome, Run, Task, refuse_recursion
+from pibridge.views import Subject, TaskView
 
 _ALL = Choice()
 
@@ -73,6 +73,9 @@ def merge(
         if group and verify and any(task.item for task in tasks):
             templates.refuse_unquotable(verify, settings.verify_shell)
         wanted = {one.task.id: one for one in _wanted(store, tasks, place, choice, bool(group))}
+        wanted = {key: one for key, one in wanted.items() if not _is_flagged_now(store, one.task)}
+        if not wanted and not group:
+            return TaskView(store.get(tasks[0].id))
 
         def ask(record: Record, run: Run) -> None:
             home, (task, part, gone) = record.task.plan.place, wanted[record.task.id]
@@ -201,6 +204,26 @@ def _of(task: Task, found: Traces, named: set[str] | None, is_group: bool) -> _W
         raise Refused(problem)
     gone = tuple(sorted(landed.paths_with(Trace.GONE, found)))
     return _Wanted(task, parts.make(task, found, chosen, due - chosen), gone)
+
+
+def _is_flagged_now(store: Store, task: Task) -> bool:
+    """A change that never passed has not been inspected. The user can accept only what they saw."""
+    change = task.change
+    if not change or change.serious or not task.has_open_round or task.status is Status.UNDONE:
+        return False
+    if task.attempts[-1].status in (Status.VERIFIED, Status.UNVERIFIED):
+        return False
+    from pibridge.findings import inspection
+    from pibridge.pi import session
+
+    checkout, asked = Checkout.at(task.plan.root), session.asked(task.id, task.request)
+    found = retried(lambda: inspection.inspected(checkout, task.plan, change, task.earlier, asked))
+    if not found.serious:
+        return False
+    with store.transaction():
+        reason = inspection.flagged(found, Outcome(task.status)).reason
+        starting.unchanged(store, task).flag(found, reason)
+    return True
 
 
 def _due(task: Task, found: Traces, is_group: bool) -> set[str]:

@@ -70,6 +70,7 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         files=_all_from_root("files", request.files, root, directory),
         brief=project.brief if request.include_context else (),
         protect=project.protect,
+        allow=project.allow,
         setup=project.setup,
         cluster_setup=project.cluster_setup,
         setup_inputs=project.setup_inputs,

@@ -63,7 +63,7 @@ def again(
         now = time.time()
         seconds = as_stored(store, group).elapsed(now) if group else 0.0
         for task in seen:
-            record = _unchanged(store, task)
+            record = unchanged(store, task)
             run = replace(new_run(job, task.id), before=task.status, grouped=bool(group))
             ask(record, replace(run, spent_before=task.usage.cost))
         if not group:
@@ -75,7 +75,7 @@ def again(
         return launch_group(store, renewed, spare)
 
 
-def _unchanged(store: Store, seen: Task) -> Record:
+def unchanged(store: Store, seen: Task) -> Record:
     """The record of a task that nobody has acted on since it was `seen`."""
     task = store.get(seen.id)
     if (task.run.mark, task.status) != (seen.run.mark, seen.status):

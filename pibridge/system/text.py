@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Callable, Container, Iterable, Mapping
 
+from pibridge.system import secret_values
+
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 # What differs between two runs that fail for one reason: times, addresses and made-up names.
@@ -12,7 +14,7 @@ _NOISE = (
     r"\d+(\.\d+)? ?(m?s|sec\w*)\b|\d+\.\d+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d{4,}|(?<=[:_-])\d+"
     r"|(?<=line )\d+|/tmp/\S+"
 )
-SECRET_NAME = r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|COOKIE"
+MASK = "[redacted "  # then the secret's name, and a bracket
 _SHORTEST_SECRET = 8
 _SHORTEST_FILE_SECRET = 6
 
@@ -57,11 +59,6 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def is_a_word(value: str) -> bool:
-    """As `postgres` and `test_password` are, and no generated key is."""
-    return bool(re.fullmatch(r"[A-Za-z]?[a-z]{1,11}([_-][a-z]{1,11})?", value))
-
-
 class Redactor:
     """Replaces the values of secret-looking variables, and any others given, with their names."""
 
@@ -70,21 +67,24 @@ class Redactor:
         more: Mapping[str, str] | None = None,
         from_files: Iterable[tuple[str, str]] = (),
         is_ordinary: Callable[[str], bool] = lambda value: False,
+        env: Mapping[str, str] = os.environ,
     ) -> None:
         """`more` is by name. `from_files` holds values, each with a name that others may share.
         `is_ordinary` spares a value, and is asked only about those that turn up."""
         self._is_ordinary = functools.cache(is_ordinary)
-        named = {k: v for k, v in os.environ.items() if re.search(SECRET_NAME, k, re.IGNORECASE)}
         # A variable such as SSH_KEY_FILE names a secret without being one.
-        found = [
-            (v, k) for k, v in named.items() if len(v) >= _SHORTEST_SECRET and not os.path.exists(v)
-        ]
-        found += [(v, k) for k, v in (more or {}).items() if len(v) >= _SHORTEST_SECRET]
+        named = [(v, k) for k, v in env.items() if secret_values.may_be_secret(k, v)]
+        named = [(v, k) for v, k in named if not os.path.exists(v)]
+        named += [*secret_values.in_variables(env), *((v, k) for k, v in (more or {}).items())]
+        found = [(v, k) for v, k in named if len(v) >= _SHORTEST_SECRET]
         found += [(v, k) for v, k in from_files if len(v) >= _SHORTEST_FILE_SECRET]
-        self.secrets = sorted(found, key=lambda pair: -len(pair[0]))
+        self.secrets = sorted(dict.fromkeys(found), key=lambda pair: -len(pair[0]))
 
     def __call__(self, text: str, only: Container[str] | None = None) -> str:
+        return storable(self.masked(text, only))
+
+    def masked(self, text: str, only: Container[str] | None = None) -> str:
         for value, name in self.secrets:
             if value in text and (only is None or value in only) and not self._is_ordinary(value):
-                text = text.replace(value, f"[redacted {name}]")
-        return storable(text)
+                text = text.replace(value, f"{MASK}{name}]")
+        return text

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from pibridge.repo import snapshot
 from pibridge.repo.worktree import Worktree
 from pibridge.system import files
 from pibridge.value import Value
@@ -45,6 +46,7 @@ class _Prepared(Value):
     outside_copies: tuple[str, ...] = ()
     submodules: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    unignored_secrets: tuple[str, ...] = ()
     nested: tuple[str, ...] = ()  # the ignored entries inside folders that a worker may move
     kept: Kept | None = None
 
@@ -80,6 +82,7 @@ class Provisioner(NamedTuple):
             outside_copies=tuple(outside),
             submodules=tuple(survey.submodules),
             secrets=tuple(survey.secrets),
+            unignored_secrets=tuple(survey.unignored_secrets),
             nested=tuple(name for name in survey.entries if "/" in name),
             kept=before.kept,
         )
@@ -173,8 +176,12 @@ class Provisioner(NamedTuple):
         self.withhold(state.secrets)
         self.worktree.relink()
 
-    def capture(self, base: str, collected: Sequence[str]) -> str:
-        """The tree on disk, without what we put there and without a profile's outputs."""
+    def secrets_files(self) -> list[str]:
+        """The user's, as they were when the worktree was filled."""
+        return [*(state := self._load()).secrets, *state.unignored_secrets]
+
+    def touched(self, collected: Sequence[str]) -> snapshot.Touched:
+        """What differs on disk, without what we put there and without a profile's outputs."""
         worktree, state = self.worktree, self._load()
         provided = set(state.provided)
 
@@ -184,7 +191,9 @@ class Provisioner(NamedTuple):
             """A copy has its original's time. It is no change, un-ignored or moved."""
             if names.is_within(name, provided):
                 return True
-            ours, theirs = (_status(top / name) for top in (worktree.path, worktree.checkout.root))
+            ours, theirs = (
+                _status(f"{top}/{name}") for top in (worktree.path, worktree.checkout.root)
+            )
             if not ours or theirs:
                 return bool(ours and theirs and ours.st_mtime_ns == theirs.st_mtime_ns)
             is_backdated = ours.st_mtime_ns < ours.st_ctime_ns
@@ -193,7 +202,7 @@ class Provisioner(NamedTuple):
         overlay.sweep(worktree.path)
         # Or `git add` would run git in them, with settings that the worker may have written.
         _remove_below(worktree.path, (f"{name}/.git" for name in state.submodules))
-        return worktree.capture(base, is_provided, collected)
+        return snapshot.touched(worktree.git, is_provided, collected)
 
     def modified(self) -> list[str]:
         """The tracked files that a command has changed."""
@@ -298,7 +307,7 @@ def _remove_below(top: Path, doomed: Iterable[str]) -> None:
             files.remove(path)
 
 
-def _status(path: Path) -> os.stat_result | None:
+def _status(path: str) -> os.stat_result | None:
     with suppress(OSError):
-        return path.lstat()
+        return os.lstat(path)
     return None

@@ -2,11 +2,11 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pibridge.system.text import SECRET_NAME
+from pibridge.system import secret_values
 
 PATTERNS = (
     *(".env*", "*.env", ".dev.vars", ".netrc", ".npmrc", ".pypirc", "*.tfvars"),
@@ -15,6 +15,10 @@ PATTERNS = (
     *("*-credentials.json", "service-account*.json", "client_secret*.json"),
 )
 is_named_like_one = re.compile("|".join(map(fnmatch.translate, PATTERNS))).match
+# Of the files that are named like one, such as .env.example and credentials.py.
+is_template_or_code = re.compile(
+    r"\.(example|sample|template|dist|md|rst|pyi?|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|[ch]|cpp)$"
+).search
 # Other people's packages are full of certificates and keys for their tests.
 _IN_A_DEPENDENCY = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.git)/")
 _MOST_BYTES = 200_000
@@ -33,15 +37,28 @@ def holds_secrets(root: Path, name: str) -> bool:
 
 
 def values(root: Path, name: str) -> Iterator[tuple[str, str]]:
-    """Each value to mask, with the name that stands in its place."""
-    text = _text(root / name)
+    """Each value that may be a secret, with the name that stands in its place."""
+    for key, value in settings(_text(root / name)):
+        is_named = re.search(secret_values.SECRET_NAME, key, re.IGNORECASE)
+        if is_named or not key or not _ORDINARY.fullmatch(value):
+            yield from ((part.strip(), key or name) for part in re.split(r"\n|\\n", value))
+        yield from ((secret, key or name) for secret in secret_values.within(value))
+
+
+def sure_values(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Of those, the ones that surely are."""
+    for name in names:
+        for key, value in settings(_text(root / name)):
+            found = secret_values.surely(key, value) if key else [value]
+            yield from ((secret, key or name) for secret in found)
+
+
+def settings(text: str) -> Iterator[tuple[str, str]]:
+    """Keys and values, in any of the usual formats. A key's lines, or a lone token, have no key."""
     for key, *spellings in _SETTING.findall(text):
-        value = spellings[0] or spellings[1] or re.split(r"\s+#", spellings[2])[0].strip()
-        if re.search(SECRET_NAME, key, re.IGNORECASE) or not _ORDINARY.fullmatch(value):
-            yield from ((part.strip(), key) for part in re.split(r"\n|\\n", value))
-        yield from ((password, key) for password in re.findall(r"://[^/:@]*:([^/@]+)@", value))
-    # The lines of a key, or a token that is alone in its file.
-    yield from ((line, name) for line in re.findall(r"(?m)^[\w+/.~-]{8,}={0,2}$", text))
+        yield key, spellings[0] or spellings[1] or re.split(r"\s+#", spellings[2])[0].strip()
+    yield from re.findall(r"(?m)(?:^|\s)(password)[ \t]+([^\s=:]\S*)\s*$", text)  # as in .netrc
+    yield from (("", line) for line in re.findall(r"(?m)^[\w+/.~-]{8,}={0,2}$", text))
 
 
 def _text(path: Path) -> str:

@@ -7,7 +7,6 @@ A list of forbidden paths would not do for a worker that answers to strangers: P
 import functools
 import os
 import posixpath
-import re
 import shutil
 import stat
 from collections.abc import Callable, Iterator
@@ -23,10 +22,6 @@ from pibridge.workspace import secrets
 
 LARGEST_FILE = 20_000_000
 MOST_FILES, MOST_BYTES = 200_000, 2_000_000_000
-# Of the tracked files that are named like secrets, such as .env.example and credentials.py.
-_HARMLESS = re.compile(
-    r"\.(example|sample|template|dist|md|rst|pyi?|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|[ch]|cpp)$"
-)
 
 
 @contextmanager
@@ -63,7 +58,7 @@ def _names(checkout: Checkout, directory: str) -> Iterator[str]:
             submodule = Checkout.around(path)
             if submodule.root == Path(path):
                 yield from (f"{name}/{inner}" for inner in _names(submodule, ""))
-        elif not _seems_secret(name) or _HARMLESS.search(name):
+        elif not _seems_secret(name) or secrets.is_template_or_code(name):
             names.append(name)
     # What git-crypt encrypts, under whichever key, lies in the clear in the checkout.
     asked = nul_separated(f"./{name}" for name in names)

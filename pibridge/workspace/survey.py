@@ -52,6 +52,7 @@ class Survey(NamedTuple):
     environments: list[str]  # Python's, the likeliest first
     submodules: list[str]
     sockets: list[str]
+    unignored_secrets: list[str]  # they are untracked, and so in the snapshot
 
     @property
     def withheld(self) -> list[str]:
@@ -75,8 +76,8 @@ class Survey(NamedTuple):
 def survey(checkout: Checkout, plan: Plan) -> Survey:
     root = checkout.root
     untracked = in_background(lambda: _listed(checkout, "-zo"))
-    ignored = _ignored(checkout)
-    made_by_tools, empty = _among_untracked(root, result_of(untracked), set(ignored))
+    ignored = ignored_entries(checkout)
+    made_by_tools, empty, loose = _among_untracked(root, result_of(untracked), set(ignored))
     submodules = _submodules(checkout)
     own = (paths.state_dir(), paths.data_dir(), *paths.worktrees_dirs())
     # A profile's output is collected from these, and must not be an earlier run's.
@@ -111,12 +112,13 @@ def survey(checkout: Checkout, plan: Plan) -> Survey:
         environments=environments,
         submodules=submodules,
         sockets=[name for name in notable if (root / name).is_socket()],
+        unignored_secrets=[name for name in loose if _is_a_secrets_file(root, name)],
     )
 
 
 def off_limits(checkout: Checkout, plan: Plan) -> list[str]:
     """What a worker that explores the checkout itself must not read. No folder is searched."""
-    ignored = _ignored(checkout)
+    ignored = ignored_entries(checkout)
     included = set(_matching(checkout, _worktreeinclude(checkout.root), ignored))
     named = (name for name in ignored if secrets.is_named_like_one(name.rpartition("/")[2]))
     secret = [n for n in named if n not in included and secrets.holds_secrets(checkout.root, n)]
@@ -178,11 +180,12 @@ def files_of(root: Path, name: str) -> Iterator[tuple[str, str, os.stat_result]]
 
 
 def _listed(checkout: Checkout, flags: str) -> list[str]:
-    options = ("--directory", "--exclude-standard", *snapshot.excluding(snapshot.LITTER))
+    patterns = (*snapshot.LITTER, *snapshot.kept_out(checkout))
+    options = ("--directory", "--exclude-standard", *snapshot.excluding(patterns))
     return [name.rstrip("/") for name in checkout.git.fields("ls-files", flags, *options)]
 
 
-def _ignored(checkout: Checkout) -> list[str]:
+def ignored_entries(checkout: Checkout) -> list[str]:
     """Git also lists a folder that merely holds nothing else, and a task may add files there."""
     listed = _listed(checkout, "-zoi")
     holders = names.all_parents(listed)
@@ -191,22 +194,33 @@ def _ignored(checkout: Checkout) -> list[str]:
 
 def _among_untracked(
     root: Path, untracked: Iterable[str], ignored: set[str]
-) -> tuple[list[str], list[str]]:
-    """The folders that a snapshot leaves out: those that tools made, and the empty ones."""
-    made, empty = [], []
-    left = [name for name in untracked if files.is_real_dir(root / name)]
+) -> tuple[list[str], list[str], list[str]]:
+    """The folders that a snapshot leaves out: those that tools made, and the empty ones. Then the
+    files that it has."""
+    made, empty, loose, left = [], [], [], list(untracked)
     while left:
-        folder = left.pop()
+        if not files.is_real_dir(root / (name := left.pop())):
+            loose.append(name)
+            continue
         with suppress(OSError):
-            entries = list(os.scandir(root / folder))
+            entries = list(os.scandir(root / name))
             if any(entry.name in (".git", *snapshot.GENERATED_FOLDER_MARKS) for entry in entries):
-                made.append(folder)
+                made.append(name)
                 continue
             if not entries:
-                empty.append(folder)
-            below = (f"{folder}/{e.name}" for e in entries if files.is_real_dir(e))
-            left += [name for name in below if name not in ignored]
-    return made, empty
+                empty.append(name)
+            for entry in entries:
+                if (below := f"{name}/{entry.name}") not in ignored:
+                    (left if files.is_real_dir(entry) else loose).append(below)
+    return made, empty, loose
+
+
+def _is_a_secrets_file(root: Path, name: str) -> bool:
+    """For one that git does not ignore, which may well be source code."""
+    is_named = secrets.is_named_like_one(name.rpartition("/")[2])
+    return bool(is_named and not secrets.is_template_or_code(name)) and secrets.holds_secrets(
+        root, name
+    )
 
 
 def _submodules(checkout: Checkout) -> list[str]:

@@ -11,7 +11,7 @@ from pibridge.errors import GitError, GitMissing
 from pibridge.repo.git import Git
 from pibridge.request import Plan
 from pibridge.system import paths
-from pibridge.system.text import is_a_word
+from pibridge.system.secret_values import is_a_word
 from pibridge.workspace import secrets
 
 

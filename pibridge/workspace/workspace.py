@@ -67,16 +67,6 @@ class CheckRun(NamedTuple):
     tests: Tests = Tests()
 
 
-def capture(worktree: Worktree, base: str, collected: Sequence[str]) -> str:
-    """The tree that a worker left, with the checkout's path where it wrote the worktree's."""
-    provisioner, root = Provisioner(worktree), str(worktree.checkout.root)
-    tree = provisioner.capture(base, collected)
-    changed = [d.path for d in trees.deltas(worktree.checkout.git, base, tree) if d.new]
-    if own_path.repoint(worktree.path, changed, [str(worktree.path)], root):
-        return provisioner.capture(base, collected)
-    return tree
-
-
 class Workspace:
     def __init__(
         self,
@@ -379,7 +369,9 @@ class Workspace:
         return hashlib.sha256(listed).hexdigest()
 
     def _redactor(self) -> Redactor:
-        return Redactor({}, self.secret_values(self.survey.secrets), self.vocabulary.has_word)
+        known = self.secret_values(self.survey.secrets)
+        known += secrets.sure_values(self.worktree.checkout.root, self.survey.unignored_secrets)
+        return Redactor({}, known, self.vocabulary.has_word)
 
     def cleaned(self, done: processes.Finished) -> processes.Finished:
         output = self._redactor()(self.outward(uncoloured(done.output)))

@@ -1,0 +1,252 @@
+"""Finding where a change would destroy work that only the user has.
+
+A worker that runs `git reset --hard origin/main` and then makes its fix leaves files that are an
+older version plus the fix. One that mends the user's draft leaves most of the draft in place.
+"""
+
+import difflib
+import functools
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from pibridge.change import Change, Finding, FindingKind
+from pibridge.findings import intent
+from pibridge.repo import trees
+from pibridge.repo.git import Git
+from pibridge.repo.trees import Blob, Delta
+from pibridge.system.text import storable
+
+MOST_COMMITS = 100
+_MOST_PATHSPECS = 500
+_LARGEST_COMPARED = 1_000_000  # line by line. Larger files count only if they are the same
+_MOST_LINES_ALIGNED = 5000  # that differ, since aligning them takes quadratic time
+_FEW_LINES = 5
+
+Lines = list[bytes]
+
+
+class Loss(NamedTuple):
+    finding: Finding
+    path: str
+    # If only a few lines went back, that may be the very fix: this is the file with them kept.
+    with_lines_kept: Blob | None = None
+
+
+class _Version(NamedTuple):
+    blob: Blob | None
+    is_head: bool
+
+
+class _History(NamedTuple):
+    older: dict[str, list[_Version]]  # newest first, back to what a remote has
+    reaches_a_remote: bool
+
+
+class _Hunk(NamedTuple):
+    start: int  # in the older version
+    end: int
+    lines: Lines  # that stand there instead
+
+    def clashes_with(self, other: "_Hunk") -> bool:
+        if self.start == self.end:  # new lines: has the other written its own there?
+            has_grown = len(other.lines) > other.end - other.start
+            return has_grown and other.start <= self.start <= other.end
+        return max(self.start, other.start) < min(self.end, other.end)
+
+    @property
+    def size(self) -> int:
+        return max(sum(bool(line.strip()) for line in self.lines), self.end - self.start)
+
+
+def find(git: Git, change: Change, earlier: Change | None, asked: Callable[[], str]) -> list[Loss]:
+    """`earlier` is what the same task has merged before, which is not the user's work."""
+    renamed = {file.old_path for file in change.files}
+    deltas = _as_the_user_had_them(git, change, earlier)
+    if not (deltas := [one for one in deltas if one.old and storable(one.path) not in renamed]):
+        return []
+    history = _history(git, change.base.commit, [one.path for one in deltas])
+    if not (deltas := [one for one in deltas if one.path in history.older]):
+        return []
+    inspector = _Inspector(git, change, history, deltas, asked)
+    return list(filter(None, map(inspector.loss_in, deltas)))
+
+
+def _as_the_user_had_them(git: Git, change: Change, earlier: Change | None) -> list[Delta]:
+    deltas = trees.deltas(git, change.base.tree, change.tree)
+    if not earlier or not git.has(earlier.base.tree, earlier.tree):
+        return deltas
+    own = {(d.path, d.new): d.old for d in trees.deltas(git, earlier.base.tree, earlier.tree)}
+    undone = (one._replace(old=own.get((one.path, one.old), one.old)) for one in deltas)
+    return [one for one in undone if one.old != one.new]
+
+
+def _history(git: Git, base: str, paths: Sequence[str]) -> _History:
+    """The base is a commit on top of HEAD, so its own changes are the uncommitted ones."""
+    walk = (f"-{MOST_COMMITS + 1}", "--first-parent", "--sparse", base, "--not", "--remotes")
+    form = ("--format=%x01%P", "--raw", "-z", "--no-abbrev", "--no-renames", "--no-show-signature")
+    only = [f":(literal){path}" for path in paths] if len(paths) <= _MOST_PATHSPECS else []
+    git = git.using("log.showRoot=false", "log.follow=false", "diff.relative=false")
+    output = os.fsdecode(git.run("log", *form, *walk, "--", *only).stdout)
+    commits = re.findall(r"\x01([\w ]*)\0\n?((?::[^\0]*\0[^\0]*\0)*)", output)
+    if not commits or not commits[0][0]:  # there is no commit yet
+        return _History({path: [_Version(None, True)] for path in paths if commits}, False)
+    older: dict[str, list[_Version]] = {}
+    for age, (_, raw) in enumerate(commits):
+        for delta in trees.parse(raw.split("\0")[:-1]):
+            older.setdefault(delta.path, []).append(_Version(delta.old, age == 0))
+    return _History(older, bool(commits[-1][0]) and len(commits) <= MOST_COMMITS)
+
+
+class _Inspector:
+    def __init__(
+        self,
+        git: Git,
+        change: Change,
+        history: _History,
+        deltas: Sequence[Delta],
+        asked: Callable[[], str],
+    ) -> None:
+        self._git, self._change, self._asked = git, change, asked
+        self._older = {one.path: list(_candidates(history, one)) for one in deltas}
+        blobs = (
+            blob
+            for one in deltas
+            if self._older[one.path]
+            for blob in (one.old, one.new, *(version.blob for version in self._older[one.path]))
+        )
+        ids = {blob.id for blob in blobs if blob}
+        sizes = trees.sizes(git, ids) if ids else {}
+        small = [name for name, size in sizes.items() if size <= _LARGEST_COMPARED]
+        self._contents = trees.contents(git, small) if small else {}
+
+    def loss_in(self, delta: Delta) -> Loss | None:
+        for version in reversed(self._older[delta.path]):  # the oldest loses the most
+            if not delta.new:
+                return self._deleted(delta, version)
+            if loss := (self._reverted if version.blob else self._overwritten)(delta, version):
+                return loss
+        return None
+
+    def _deleted(self, delta: Delta, version: _Version) -> Loss | None:
+        lost = _gained(self._lines(version.blob), self._lines(delta.old))
+        if self._have_moved(lost) or intent.asks_to_delete(self._asked(), delta.path):
+            return None
+        if version.blob:
+            what = f"a file with the user's {_state(version)} edits"
+        else:
+            what = f"the user's {'untracked' if version.is_head else 'unpushed'} file"
+        return _loss("deleted_file", delta.path, None, f"It deletes {what}.")
+
+    def _overwritten(self, delta: Delta, version: _Version) -> Loss | None:
+        users, new = (_telling(self._lines(blob)) for blob in (delta.old, delta.new))
+        is_wiped = len(users) > _FEW_LINES or (users and delta.new and self._is_empty(delta.new))
+        if not version.is_head or not is_wiped or users & new or self._have_moved([*users]):
+            return None
+        if intent.names(self._asked(), delta.path):
+            return None
+        message = "It replaces all that was in the user's untracked file."
+        return _loss("deleted_file", delta.path, None, message)
+
+    def _reverted(self, delta: Delta, version: _Version) -> Loss | None:
+        assert delta.old and delta.new and version.blob
+        older, users, new = map(self._lines, (version.blob, delta.old, delta.new))
+        message = f"It puts the user's {_state(version)} work back to an older version."
+        if version.blob.id == delta.old.id:  # they changed only its mode
+            return None
+        if not all(one.id in self._contents for one in (version.blob, delta.old, delta.new)):
+            is_same = delta.new.id == version.blob.id
+            if not is_same or intent.asks_to_take_out(self._asked(), delta.path, ()):
+                return None
+            return _loss("reverted_work", delta.path, None, message)
+        if not _lacks_their_work(older, users, new):
+            return None
+        theirs, ours = _hunks(older, users), _hunks(older, new)
+        undone = [hunk for hunk in theirs if not any(map(hunk.clashes_with, ours))]
+        size, lost = sum(one.size for one in undone), [n for one in undone for n in one.lines]
+        if not size or 2 * size < sum(one.size for one in theirs) or self._have_moved(lost):
+            return None
+        if intent.asks_to_take_out(self._asked(), delta.path, map(os.fsdecode, lost)):
+            return None
+        loss = _loss("reverted_work", delta.path, undone[0].start + 1, message)
+        if size > _FEW_LINES:
+            return loss
+        kept = b"".join(_applied(older, [*undone, *ours])).decode(errors="surrogateescape")
+        return loss._replace(with_lines_kept=delta.new._replace(id=trees.store(self._git, kept)))
+
+    def _lines(self, blob: Blob | None) -> Lines:
+        return self._contents.get(blob.id, b"").splitlines(keepends=True) if blob else []
+
+    def _is_empty(self, blob: Blob) -> bool:
+        return not self._contents.get(blob.id, b"large").strip()
+
+    def _have_moved(self, lines: Lines) -> bool:
+        wanted = _telling(lines)
+        return bool(wanted) and 2 * len(wanted & self._added_anywhere) > len(wanted)
+
+    @functools.cached_property
+    def _added_anywhere(self) -> set[bytes]:
+        sides = self._change.base.tree, self._change.tree
+        patch = self._git.run("diff-tree", "-r", "--unified=0", "--no-renames", *sides).stdout
+        return _telling(re.findall(rb"(?m)^\+(.*)", patch))
+
+
+def _candidates(history: _History, delta: Delta) -> Iterator[_Version]:
+    """With no remote to go by, every commit is unpushed, and ordinary work undoes parts of some.
+    Then only a file that is exactly as it once was counts."""
+    for version in history.older[delta.path]:
+        is_same = delta.new and version.blob and delta.new.id == version.blob.id
+        if version.is_head or history.reaches_a_remote or is_same:
+            yield version
+
+
+def _loss(kind: FindingKind, path: str, line: int | None, message: str) -> Loss:
+    return Loss(Finding(kind, "serious", storable(path), line, message), path)
+
+
+def _state(version: _Version) -> str:
+    return "uncommitted" if version.is_head else "unpushed"
+
+
+def _telling(lines: Lines) -> set[bytes]:
+    """Without blank lines and lone brackets, which any file has."""
+    return {line.strip() for line in lines if re.search(rb"[\w\x80-\xff]", line)}
+
+
+def _gained(before: Lines, after: Lines) -> Lines:
+    return list((Counter(filter(bytes.strip, after)) - Counter(before)).elements())
+
+
+def _lacks_their_work(older: Lines, users: Lines, new: Lines) -> bool:
+    """A quick look: are nearly all of the user's lines gone, or those that they took out back?"""
+    if added := Counter(_gained(older, users)):
+        return 10 * (added & Counter(_gained(new, users))).total() >= 9 * added.total()
+    if removed := Counter(_gained(users, older)):
+        return 10 * (removed & Counter(_gained(users, new))).total() >= 9 * removed.total()
+    return new == older  # they only moved lines
+
+
+def _hunks(old: Lines, new: Lines) -> list[_Hunk]:
+    start = _alike_at_first(old, new)
+    tail = _alike_at_first(old[start:][::-1], new[start:][::-1])
+    old, new = old[start : len(old) - tail], new[start : len(new) - tail]
+    if max(len(old), len(new)) > _MOST_LINES_ALIGNED:
+        return [_Hunk(start, start + len(old), new)]
+    steps = difflib.SequenceMatcher(None, old, new).get_opcodes()
+    return [_Hunk(start + i, start + j, new[k:m]) for tag, i, j, k, m in steps if tag != "equal"]
+
+
+def _alike_at_first(one: Lines, other: Lines) -> int:
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((at for at, (a, b) in pairs if a != b), min(len(one), len(other)))
+
+
+def _applied(lines: Lines, hunks: list[_Hunk]) -> Iterator[bytes]:
+    at = 0
+    for hunk in sorted(hunks):
+        yield from lines[at : hunk.start]
+        yield from hunk.lines
+        at = max(at, hunk.end)
+    yield from lines[at:]

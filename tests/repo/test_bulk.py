@@ -1,0 +1,77 @@
+"""Huge files and heaps of files stay out of git, and the rest of the change goes on."""
+
+import pytest
+from group_kit import run_group
+from harness import FIX, FIXED, Gate
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pibridge.demo.model import bash, write
+from pibridge.repo import bulk
+from pibridge.system import files
+
+HEAP = "mkdir -p tool/out; cd tool/out; seq -f 'f%g.txt' {} | xargs touch"
+
+
+@pytest.mark.real_pi
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        ("truncate -s 2G core.img", "core.img"),
+        ("head -c 600M /dev/zero > dump.sql", "dump.sql"),
+        ("truncate -s 60M NOTES.md", "NOTES.md"),
+        (HEAP.format(21_000), "tool/out"),
+        pytest.param(HEAP.format(200_000), "tool/out", marks=pytest.mark.thorough),
+    ],
+    ids=["2 GB", "600 MB", "grown", "21,000 files", "200,000 files"],
+)
+def test_bulk_is_left_out_and_named(world, command, path):
+    task = world.exec(world.script(write("tool/main.py", "x"), bash(command), FIX))
+    assert task["status"] == "merged" and world.read("calc.py") == FIXED
+    assert [file["path"] for file in task["files"]] == ["calc.py", "tool/main.py"]
+    assert [(f["kind"], f["severity"], f["path"]) for f in task["findings"]] == [
+        ("bulk", "minor", path)
+    ]
+    assert f"{path}: Left out" in world.cli("result", task["id"]).stdout
+    sizes = world.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)").split()
+    assert max(map(int, sizes)) < 1000 and files.disk_use(world.repo / ".git") < 200_000
+
+
+def test_it_is_left_out_when_a_dead_runners_work_is_saved(world):
+    task_id = world.start(world.script(bash("truncate -s 2G core.img"), FIX, gate := Gate()))
+    gate.wait()
+    world.runner(task_id).kill()
+    assert [finding["path"] for finding in world.result(task_id)["findings"]] == ["core.img"]
+    assert world.json("merge", task_id)["status"] == "merged"
+
+
+def test_the_worker_hears_of_it_if_the_check_needs_it(world):
+    task = world.exec(world.script(bash("truncate -s 51M data"), FIX), "--rework=1", verify="ls data")
+    assert task["status"] == "verify_failed"
+    assert "data is too much. Left out, since it gained 53 MB" in world.asked[-1].texts("user")[-1]
+
+
+def test_a_large_file_may_be_edited_and_a_project_may_allow_bulk(world):
+    world.commit({"large.csv": b"1,2\n" * 13_000_000})
+    assert world.exec(world.script(bash("echo 3,4 >> large.csv"), FIX))["findings"] == []
+    world.write({".pibridge.toml": 'allow = ["bulk"]'})
+    assert world.exec(world.script(bash("truncate -s 51M data")))["files"][0]["path"] == "data"
+
+
+def test_a_group_names_it_once(world):
+    steps = {name: [bash(f"touch {name}; truncate -s 1G core")] for name in "abc"}
+    report = world.cli("result", run_group(world, "abc", **steps)[0]["group"]).stdout
+    assert report.count("core: Left out") == 1 and "(3 tasks)" in report
+
+
+@settings(max_examples=30)
+@given(
+    form=st.sampled_from(["{}", "f{}.py", "src/{:x}.o", "out/{0}/{0}.py", "src/gen/{:x}/a.js"]),
+    size=st.sampled_from([0, 1_000_000]),
+    wanted=st.sets(st.sampled_from(["fix.py", "src/fix.py", "src/new/a.py", "README"]), min_size=1),
+)
+def test_the_work_beside_a_heap_is_spared(monkeypatch, form, size, wanted):
+    monkeypatch.setattr(bulk, "MAX_NEW_FILES", 500)
+    heap = dict.fromkeys(map(form.format, range(400 if size else 2000)), size)
+    left_out = bulk.find(heap | dict.fromkeys(wanted, 9), {}, {"", "src"}.__contains__).names
+    assert not left_out & wanted and len(left_out) > 0.6 * len(heap)
