@@ -29,7 +29,7 @@ DISPATCH = "Python's start, imports, dispatch"
 STAGES = {
     "Sandbox self-test, snapshot, workspace": r"^runner",
     "Pi": r"guard\.js",
-    "Evidence, and the reset before verify": r"add --update --sparse -- ?$",
+    "Evidence, and the reset before verify": r"diff-files",
     "Verify": r"^(?!\S*nice ).*test_calc",
     "Checking what verify wrote; the merge; the report": r"",
 }

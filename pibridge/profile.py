@@ -5,6 +5,7 @@ import re
 
 from msgspec import Struct
 
+from pibridge.reach import Reach
 from pibridge.request import Mode
 
 # An exact version only: a range would mean other code on every machine.
@@ -51,6 +52,13 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     collect: tuple[str, ...] = ()
     command: str | None = None
     mcp: dict[str, McpServer] = {}
+    network: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    worker_variables: tuple[str, ...] = ()
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.network, self.readable, self.worker_variables)
 
     def __post_init__(self) -> None:
         for package in self.packages:

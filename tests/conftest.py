@@ -3,6 +3,7 @@ import sys
 from collections import Counter
 from contextlib import nullcontext
 
+import accounts
 import pytest
 from harness import World
 from hypothesis import HealthCheck, settings
@@ -108,6 +109,28 @@ def each_level(request, world):
 def each_sandbox(request, world):
     world.at_level(request.param)
     return world
+
+
+ACCOUNTS = ["overlay-login-ordinary", "copy-login-root", "copy-keys-ordinary"]
+IN_FULL = [pytest.mark.thorough, pytest.mark.all_real]
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("overlay-keys-root", marks=pytest.mark.real_pi),
+        *(pytest.param(name, marks=IN_FULL) for name in ACCOUNTS),
+    ]
+)
+def each_account(request, world):
+    """With real Pi. Each pair of a level, a kind of Pi and a kind of user occurs once."""
+    level, pi, user = request.param.split("-")
+    world.at_level(level)
+    accounts.become(world, user)
+    if pi == "login":
+        accounts.log_in(world)
+    yield world
+    keys = {asked.key for asked in world.asked}
+    assert keys == {accounts.ACCESS_TOKEN if pi == "login" else "scripted"}
 
 
 @pytest.fixture

@@ -103,6 +103,7 @@ class World:
     def __init__(self, folder, programs, compile_cache, preloaded=None):
         self.folder, self.programs, self.preloaded = folder, programs, preloaded
         self.home, self.repo = folder / "home", folder / "repo"
+        self.signals = folder / "signals"
         self.agent = self.home / ".pi" / "agent"
         self.config = self.home / ".config" / "pibridge" / "config.toml"
         self.state = self.home / ".local" / "state" / "pibridge" / "state"
@@ -135,6 +136,7 @@ class World:
         }
         write_agent_dir(self.agent, self.providers)
         self.repo.mkdir()
+        self.signals.mkdir()
         self.git("init", "-q", "-b", "main")
         self.commit({"calc.py": BUGGY, "test_calc.py": TEST, "NOTES.md": "notes\n"})
         return self
@@ -216,14 +218,19 @@ class World:
 
     def pause(self, name):
         """A shell command that waits until the test calls `resume`."""
-        flag = self.folder / name
+        flag = self.signals / name
         return f"touch {flag}.reached; until [ -e {flag} ]; do sleep .05; done"
 
+    def pause_worker(self, name):
+        """The same for a worker, whose temporary folders are its own."""
+        self.configure(writable=[str(self.signals)])
+        return self.pause(name)
+
     def paused(self, name):
-        until((self.folder / f"{name}.reached").exists)
+        until((self.signals / f"{name}.reached").exists)
 
     def resume(self, name):
-        (self.folder / name).touch()
+        (self.signals / name).touch()
 
     def require(self, program):
         """Put a program of this machine on the world's PATH."""

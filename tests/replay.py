@@ -2,7 +2,7 @@
 
 Pi takes most of a second to start. This speaks the part of its protocol that a plain task uses,
 asks the same scripted model, and really carries out `write`, `edit` and `bash`. It has no guard,
-retries or packages: tests of those are marked `real_pi`.
+masking, retries or packages: tests of those are marked `real_pi`.
 """
 
 import json
@@ -10,6 +10,8 @@ import os
 import select
 import socket
 import sys
+
+CONFINE = json.loads(os.environ.get("PIBRIDGE_CONFINE", "{}"))
 
 
 def option(name):
@@ -31,8 +33,23 @@ def known_models():
     }
 
 
+def open_view():
+    """As confine.js does."""
+    if "relay" in CONFINE:
+        os.chdir(os.path.dirname(CONFINE["socket"]))
+        words = [*CONFINE["relay"], "hold", CONFINE["socket"]]
+        CONFINE["view"] = f"/proc/{os.posix_spawn(words[0], words, {})}/cwd"
+        while os.readlink(CONFINE["view"]) != "/":
+            select.select([], [], [], 0.002)
+
+
+def in_sandbox(path):
+    return CONFINE.get("view", "") + os.path.abspath(path)
+
+
 class Worker:
     def __init__(self):
+        open_view()
         self.models = known_models()
         self.model = self.models.get(option("--model"))
         self.session, self.messages, self.prompts, self.unread = option("--session"), [], [], b""
@@ -122,7 +139,11 @@ class Worker:
 
         with tempfile.TemporaryFile() as output:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            shell = subprocess.Popen(["bash", "-c", command], start_new_session=True, **streams)
+            relay = CONFINE.get("relay")
+            enter = [*relay, "run", CONFINE["socket"], os.getcwd()] if relay else []
+            env = {name: os.environ[name] for name in CONFINE["shown"]} | CONFINE["variables"]
+            words = [*enter, "bash", "-c", command]
+            shell = subprocess.Popen(words, env=env, start_new_session=True, **streams)
             while shell.poll() is None:
                 if select.select([0], [], [], 0.003)[0]:
                     self.take_commands()
@@ -131,14 +152,14 @@ class Worker:
 
 
 def write(path, content):
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with open(path, "w", newline="") as file:
+    os.makedirs(os.path.dirname(in_sandbox(path)), exist_ok=True)
+    with open(in_sandbox(path), "w", newline="") as file:
         file.write(content)
     return "Written."
 
 
 def edit(path, edits):
-    with open(path, newline="") as file:
+    with open(in_sandbox(path), newline="") as file:
         text = file.read()
     for one in edits:
         before, after = text.split(one["oldText"])

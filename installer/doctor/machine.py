@@ -10,7 +10,7 @@ from pibridge.config.settings import settings_file
 from pibridge.errors import PibridgeError, StoreBusy
 from pibridge.installer.doctor import chat, cluster, models
 from pibridge.installer.doctor.findings import Finding, from_error
-from pibridge.pi import catalog, own_setup
+from pibridge.pi import catalog
 from pibridge.repo.git import require_git
 from pibridge.state.store import trouble
 from pibridge.supervisor import machines, removal
@@ -37,8 +37,6 @@ def examine(announce_trial: Callable[[str], object] | None) -> Iterator[Finding]
     yield from _search_tools()
     support = levels.self_test(paths.enclosing_checkout(Path.cwd()))
     yield _sandbox(settings, support)
-    if support.bwrap and settings.sandbox != "off" and any(map(own_setup.writes_own_files, usable)):
-        yield from _nesting(support.bwrap)
     yield from cluster.examine(settings, roster) if roster else ()
     if settings.chat is not None:
         has_sandbox = bool(support.bwrap) and settings.sandbox != "off"
@@ -89,16 +87,6 @@ def _search_tools() -> Iterator[Finding]:
         else:
             fix = "Install it, or run `pibridge runtime install`."
             yield Finding("warning", names[0], "not found, so explore tasks cannot search", fix)
-
-
-def _nesting(bwrap: str) -> Iterator[Finding]:
-    if not levels.can_nest(bwrap):
-        message = (
-            "one sandbox cannot be made inside another, so workers do not share Pi's lock on its "
-            "logins, their tools can write auth.json, and what extensions save is lost"
-        )
-        fix = f"Set max_workers = 1 if you use a subscription. Or: {levels.apparmor_remedy(bwrap)}"
-        yield Finding("warning", "logins", message, fix)
 
 
 def _sandbox(settings: Settings, support: levels.Support) -> Finding:

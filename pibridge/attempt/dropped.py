@@ -63,6 +63,7 @@ def find(
 ) -> Dropped:
     """`written` are the files that the worker wrote, and that were in no tree."""
     recorded = {*(file.path for file in change.files), *workspace.plan.collect, *bulk.names}
+    recorded.update(workspace.survey.withheld)  # the sandbox may have put a stand-in there
     worktree, survey = workspace.worktree, workspace.survey
     root, home = worktree.checkout.root, outside.name_for(Path.home().resolve())
     at_home = worktree.own_dir / "outside" / home

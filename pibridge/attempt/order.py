@@ -7,6 +7,7 @@ from pibridge.attempt.checker import Memory
 from pibridge.change import Base, Change, Unsaved
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
+from pibridge.reach import Reach
 from pibridge.request import Plan, Request
 from pibridge.status import Status
 from pibridge.task import Result, Usage
@@ -34,6 +35,7 @@ class Order(Value, kw_only=True):
     plan: Plan
     profile: Profile
     conditions: Conditions
+    reach: Reach
     model: str
     message: str  # what there is to say beyond the task itself
     max_turns: int

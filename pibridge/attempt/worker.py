@@ -1,18 +1,24 @@
 """Running the worker of one attempt: in a workspace, the user's own directory, or a showcase."""
 
+import functools
+import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge.attempt import masking
+from pibridge.attempt.masking import SecretsFiles
 from pibridge.attempt.order import Channel, Order
 from pibridge.change import Unsaved
+from pibridge.confinement import repository, tools
+from pibridge.confinement.tools import Confinement
 from pibridge.errors import Cancelled, GitError, GitMissing, PiError
 from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
-from pibridge.pi.conversation import Conversation, Limits, Turn
+from pibridge.pi.conversation import Answer, Conversation, Limits, Turn
 from pibridge.pi.opening import NotOffered, open_session
 from pibridge.pi.rpc import Rpc
 from pibridge.repo.checkout import Checkout
@@ -21,11 +27,10 @@ from pibridge.status import Status
 from pibridge.system import files, paths, processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Usage
-from pibridge.workspace import launch, levels, provision, survey
-from pibridge.workspace.around_pi import PiAccess, Placement
+from pibridge.workspace import launch, provision, sandbox, survey
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
-from pibridge.workspace.launch import Launch
+from pibridge.workspace.launch import Launch, WorkerView
 from pibridge.workspace.outsiders import OutsiderCalled
 from pibridge.workspace.vocabulary import Vocabulary
 from pibridge.workspace.workspace import Prepared, Workspace
@@ -38,53 +43,48 @@ _BLAMED_ON_THE_WORKER = (Status.UNREACHABLE, Status.DEGRADED, Status.GAVE_UP, St
 class _Place(NamedTuple):
     """Where a worker runs, and what follows from that."""
 
-    launch: Callable[[list[str], extras.Extras, PiAccess], AbstractContextManager[Launch]]
+    view: Callable[[Sequence[Path]], AbstractContextManager[WorkerView]]  # given Pi's programs
+    guard: worker.Guard
+    env: Mapping[str, str]  # for its commands
     top: Path  # where the worker sees the checkout's root
     vocabulary: Vocabulary
     news: Sequence[str] = ()  # for the worker
     inward: Callable[[str], str] = str
     outward: Callable[[str], str] = str
-    given_secrets: Sequence[tuple[str, str]] = ()
-    withheld_secrets: Sequence[tuple[str, str]] = ()
+    secrets: SecretsFiles = SecretsFiles()
 
 
 def in_checkout(order: Order, channel: Channel) -> Turn:
-    plan, conditions, root = order.plan, order.conditions, Path(order.plan.root)
-    withheld: list[str] = []
+    plan, root = order.plan, Path(order.plan.root)
+    found = survey.OffLimits([], [], [])
     with suppress(GitError, GitMissing):  # exploring needs no repository, and no git
-        withheld = survey.off_limits(Checkout.at(plan.root), plan)
-
-    @contextmanager
-    def start(command: list[str], added: extras.Extras, access: PiAccess) -> Iterator[Launch]:
-        hidden = [str(root / name) for name in withheld[:_MOST_GUARDED]]
-        guard = worker.Guard(str(root / plan.directory), None, [], hidden, bool(conditions.bwrap))
-        env = worker.environment(os.environ | conditions.variables, guard, added)
-        yield launch.for_exploring(root, conditions, command, env, access)
-
-    place = _Place(start, root, Vocabulary(plan))
+        found = survey.off_limits(Checkout.at(plan.root), plan)
+    hidden = [*found.withheld, *found.excluded]
+    place = _Place(
+        view=lambda _: nullcontext(launch.for_exploring(plan, order.conditions, hidden)),
+        guard=worker.Guard(str(root / plan.directory), None, [], _for_the_guard(root, hidden)),
+        env=os.environ | order.conditions.variables,
+        top=root,
+        vocabulary=Vocabulary(plan),
+        secrets=SecretsFiles(found.withheld, unignored=found.readable),
+    )
     return _ended(_take_turn(order, channel, place)[0], channel)
 
 
 def in_showcase(order: Order, channel: Channel, showcase: Path) -> Turn:
-    plan, conditions = order.plan, order.conditions
-
-    @contextmanager
-    def start(command: list[str], added: extras.Extras, access: PiAccess) -> Iterator[Launch]:
-        session.move_to(session.session_file(order.task_id), showcase)
-        guard = worker.Guard(
-            folder=str(showcase / plan.directory),
-            root=None,
-            checkouts=[plan.root],
-            withheld=[],
-            sandboxed=bool(conditions.bwrap),
-            showcase=str(showcase),
-        )
-        env = worker.environment(os.environ | conditions.variables, guard, added)
-        access = access._replace(written=(*access.written, showcase))
-        yield launch.for_exploring(Path(plan.root), conditions, command, env, access)
-
-    outward = shell.path_mover({str(showcase): plan.root})
-    place = _Place(start, showcase, Vocabulary(plan), outward=outward)
+    plan, own = order.plan, sandbox.written_through(showcase)
+    session.move_to(session.session_file(order.task_id), showcase)
+    view = launch.for_exploring(plan, order.conditions, ())
+    place = _Place(
+        view=lambda _: nullcontext(
+            view._replace(mounts=[*view.mounts, own], for_pi=[*view.for_pi, own])
+        ),
+        guard=worker.Guard(str(showcase / plan.directory), None, [plan.root], [], str(showcase)),
+        env=os.environ | order.conditions.variables,
+        top=showcase,
+        vocabulary=Vocabulary(plan),
+        outward=shell.path_mover({str(showcase): plan.root}),
+    )
     return _ended(_take_turn(order, channel, place)[0], channel)
 
 
@@ -116,82 +116,63 @@ def in_workspace(
 
 def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
     plan, stage, found = order.plan, prepared.stage, workspace.survey
-    roots = [plan.root, *plan.spellings] if stage.at_own_path else []
-
-    def start(
-        command: list[str], added: extras.Extras, access: PiAccess
-    ) -> AbstractContextManager[Launch]:
-        session.move_to(session.session_file(order.task_id), stage.view.path)
-        hidden = [*found.withheld, *found.excluded][:_MOST_GUARDED] if roots else []
-        guard = worker.Guard(
-            folder=str(stage.view.path / plan.directory),
-            root=str(stage.view.path) if plan.mode == "implement" else None,
-            checkouts=roots,
-            withheld=[str(Path(plan.root, name)) for name in hidden],
-            sandboxed=bool(order.conditions.bwrap) and not stage.at_own_path,
-        )
-        env = worker.environment(workspace.environment(stage, activate=True), guard, added)
-        return stage.launch(command, plan.directory, env, access)
-
+    roots, top = [plan.root, *plan.spellings] if stage.at_own_path else [], stage.view.path
+    session.move_to(session.session_file(order.task_id), top)
+    repository.disarm(workspace.worktree, has_sandbox=bool(order.conditions.bwrap))
+    hidden = _for_the_guard(Path(plan.root), [*found.withheld, *found.excluded] if roots else [])
+    writable = str(top) if plan.mode == "implement" else None
+    env = workspace.environment(stage, activate=True)
+    included = sorted({*found.secrets} - {*found.withheld})
     news = [prompt.withheld(found.withheld)] if found.withheld else []
     if prepared.failed_installs:
         news.append(prompt.not_installed(why for _, why in prepared.failed_installs))
     return _Place(
-        launch=start,
-        top=stage.view.path,
+        view=lambda programs: stage.for_a_worker(plan.directory, env, programs),
+        guard=worker.Guard(str(top / plan.directory), writable, roots, hidden),
+        env=env,
+        top=top,
         vocabulary=workspace.vocabulary,
         news=news,
-        inward=lambda text: shell.move_paths(text, roots, str(stage.view.path)),
+        inward=lambda text: shell.move_paths(text, roots, str(top)),
         outward=workspace.outward,
-        given_secrets=workspace.secret_values(sorted({*found.secrets} - {*found.withheld})),
-        withheld_secrets=workspace.secret_values(found.withheld),
+        secrets=SecretsFiles(found.withheld, included, found.unignored_secrets),
     )
+
+
+def _for_the_guard(root: Path, hidden: Sequence[str]) -> list[str]:
+    return [str(root / name) for name in hidden[:_MOST_GUARDED]]
 
 
 def _take_turn(
     order: Order, channel: Channel, place: _Place, spent: Usage = _NOTHING
 ) -> tuple[Turn, bool]:
     """The turn, and whether it was stopped for calling an outsider. Nothing is left running."""
-    plan, history, known = order.plan, session.session_file(order.task_id), place.vocabulary
+    plan, history = order.plan, session.session_file(order.task_id)
     if order.afresh:
         order = replace(order, message="\n\n".join([*session.set_aside(history), order.message]))
-    placement = _placement(order)
-    saves_back = placement == "apart" or not order.conditions.bwrap
-    with extras.prepared(order.profile, plan.mode, order.model, order.task_id, saves_back) as added:
-        command = worker.command(
-            plan, order.model, order.request.thinking, history, added, placement == "apart"
+    with (
+        extras.prepared(order.profile, plan.mode, order.model, order.task_id) as added,
+        _confined(order, place, added) as (pi, confinement),
+    ):
+        masks = masking.masks(
+            order, place.secrets, place.vocabulary, added.secrets, confinement.secrets
         )
-        if plan.confined:
-            command += own_setup.public_instructions(place.top / plan.directory)
-        else:
-            command += own_setup.instructions(
-                Path(plan.root, plan.directory), Path(plan.root), place.top
-            )
-        access = PiAccess(
-            placement=placement,
-            start=catalog.start_folder(plan.pi),
-            written=(history.parent, *added.writable),
-            tools_view=history.parent.with_name("view"),
-            stand_in=added.stand_in,
-        )
-        every_secret = [*place.given_secrets, *place.withheld_secrets]
-        redactor = Redactor(added.secrets, every_secret, known.has_word)
-        with place.launch(command, added, access) as launched:
-            session.begin(history, place.top / plan.directory)
-            listener = _Listener(channel, place, redactor, launched.watch, spent)
-            try:
-                with Rpc(launched.command, launched.folder, launched.env) as rpc:
-                    turn = _converse(order, place, rpc, listener)
-            except Cancelled:
-                turn = Turn(Outcome(Status.CANCELLED))
-            except NotOffered as error:
-                turn = Turn(Outcome(Status.UNREACHABLE, str(error)))
-            except PiError as error:
-                turn = Turn(Outcome(Status.ERROR, str(error)))
-            finally:
-                processes.end_adopted()
-                # Withheld values never got there, and a word that equals one is the worker's own.
-                session.scrub(history, Redactor(added.secrets, place.given_secrets, known.has))
+        session.begin(history, place.top / plan.directory)
+        listener = _Listener(channel, place, masks.for_logs, pi.watch, spent)
+        answer = functools.partial(confinement.answer, masks.for_the_model)
+        try:
+            with Rpc(pi.command, pi.folder, pi.env) as rpc:
+                confinement.start()  # while Pi loads
+                turn = _converse(order, place, rpc, listener, answer)
+        except Cancelled:
+            turn = Turn(Outcome(Status.CANCELLED))
+        except NotOffered as error:
+            turn = Turn(Outcome(Status.UNREACHABLE, str(error)))
+        except PiError as error:
+            turn = Turn(Outcome(Status.ERROR, str(error)))
+        finally:
+            processes.end_adopted()
+            session.scrub(history, masks.for_the_conversation)
     ending = turn.ending and _unless_a_disk_is_full(turn.ending, history)
     turn = turn._replace(
         ending=ending and replace(ending, reason=listener.clean(ending.reason)),
@@ -199,10 +180,51 @@ def _take_turn(
         earlier_answers=tuple(map(listener.clean, turn.earlier_answers)),
         commands=tuple(map(listener.clean, turn.commands)),
         written=tuple(map(place.outward, turn.written)),
-        warnings=tuple(map(listener.clean, turn.warnings)),
+        warnings=tuple(map(listener.clean, (*confinement.refusals.notes(), *turn.warnings))),
         usage=turn.usage + Usage(incomplete=added.uncounted),
     )
     return turn, listener.called_an_outsider
+
+
+@contextmanager
+def _confined(
+    order: Order, place: _Place, added: extras.Extras
+) -> Iterator[tuple[Launch, Confinement]]:
+    """How to start Pi, and what confines its tools."""
+    plan, history = order.plan, session.session_file(order.task_id)
+    command = worker.command(plan, order.model, order.request.thinking, history, added)
+    if plan.confined:
+        command += own_setup.public_instructions(place.top / plan.directory)
+    else:
+        workdir = Path(plan.root, plan.directory)
+        command += own_setup.instructions(workdir, Path(plan.root), place.top)
+    # Pi and its packages keep these, so they are in Pi's sandbox, and no tool may read them out.
+    own = [history.parent, *added.folders]
+    guard = place.guard._replace(withheld=[*place.guard.withheld, *map(str, own)])
+    env = worker.environment(place.env, guard, added)
+    needs = _needs(order, added, env, catalog.environment(place.env)["PATH"])
+    with place.view(needs.programs) as view, tools.confined(view, needs) as confinement:
+        told = confinement.for_pi() | {"online": added.online, "own": list(map(str, own))}
+        env["PIBRIDGE_CONFINE"], start = json.dumps(told), catalog.start_folder(plan.pi)
+        wrapped = confinement.around_pi(command, start, own)
+        yield Launch(wrapped, start, env, view.watch), confinement
+
+
+def _needs(order: Order, added: extras.Extras, env: Mapping[str, str], path: str) -> tools.Needs:
+    plan = order.plan
+    programs = [*map(Path, plan.pi), *added.programs, *tools.OWN_PROGRAMS]
+    asked = [session.asked(order.task_id, order.request)(), prompt.follow_ups_in(order.message)]
+    checks = [check.command for check in (plan.check, plan.suite) if check]
+    return tools.Needs(
+        reach=order.reach,
+        env=dict(env),
+        path=path,
+        programs=[*programs, *(program.resolve() for program in programs)],
+        texts=[*asked, *checks, *plan.files],
+        servers=added.servers,
+        folder=paths.turn_dir(order.task_id),
+        readable=[paths.task_dir(order.task_id) / "output"],
+    )
 
 
 def _unless_a_disk_is_full(ending: Outcome, history: Path) -> Outcome:
@@ -214,22 +236,21 @@ def _unless_a_disk_is_full(ending: Outcome, history: Path) -> Outcome:
     return ending
 
 
-def _placement(order: Order) -> Placement:
-    bwrap = order.conditions.bwrap
-    if not bwrap or not own_setup.writes_own_files(order.model):
-        return "inside"
-    return "apart" if levels.can_nest(bwrap) else "shut_in"
-
-
 def _ended(turn: Turn, channel: Channel) -> Turn:
     channel.worker_ended(turn.usage)
     return turn
 
 
-def _converse(order: Order, place: _Place, rpc: Rpc, listener: "_Listener") -> Turn:
+def _converse(
+    order: Order,
+    place: _Place,
+    rpc: Rpc,
+    listener: "_Listener",
+    answer: Answer,
+) -> Turn:
     opening = open_session(rpc, order.model, order.request.thinking, listener.raise_if_cancelled)
     limits = Limits(order.plan.timeout, order.max_turns, order.has_fallback)
-    conversation = Conversation(order.task_id, rpc, listener, opening, limits)
+    conversation = Conversation(order.task_id, rpc, listener, opening, limits, answer)
     if order.profile.command:
         return conversation.run_command(order.profile.command)
     instructions = order.profile.instructions

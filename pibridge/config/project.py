@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from pibridge.change import FindingKind
 from pibridge.config.values import convert, read_toml
 from pibridge.errors import UsageError
+from pibridge.reach import Reach
+from pibridge.system import paths
 
 PROJECT_FILE = ".pibridge.toml"
 
@@ -28,7 +30,12 @@ class Project(Struct, frozen=True, forbid_unknown_fields=True):
 def load_project(root: Path) -> Project:
     """Read from the user's checkout: a worker could have edited the copy in a worktree."""
     path = root / PROJECT_FILE
-    project = convert(read_toml(path), Project, path) if path.exists() else Project()
+    written = read_toml(path) if path.exists() else {}
+    if key := next((key for key in Reach.__struct_fields__ if key in written), None):
+        raise UsageError(
+            f"{path}: a repository cannot set `{key}`. Move it to {paths.config_file()}."
+        )
+    project = convert(written, Project, path)
     patterns = {
         key: tuple(_pattern(written, key, path) for written in getattr(project, key))
         for key in ("setup_inputs", "exclude", "protect")

@@ -19,6 +19,7 @@ from pibridge.config.values import (
 )
 from pibridge.errors import UsageError
 from pibridge.profile import Profile
+from pibridge.reach import Reach
 from pibridge.request import MAX_REWORK
 from pibridge.system import paths
 
@@ -49,6 +50,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     verify_shell: str | None = None
     sandbox: Literal["auto", "require", "off"] = "auto"
     writable: tuple[str, ...] = ()
+    network: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    worker_variables: tuple[str, ...] = ()
     allowed_roots: tuple[str, ...] = ()
     cluster: str | None = None
     cluster_authoritative: bool = False
@@ -73,6 +77,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         is_known = bool(re.fullmatch(_LOCAL_SERVERS, provider, re.IGNORECASE))
         # Ollama also passes requests on to its own cloud.
         return provider.startswith("local-") or (is_known and not re.search(_CLOUD, model))
+
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.network, self.readable, self.worker_variables)
 
     @property
     def join_file(self) -> Path | None:
@@ -132,6 +140,8 @@ def _refuse_bad_values(settings: Settings, source: object) -> None:
     for key, folders in places.items():
         for folder in folders:
             refuse_relative_path(source, key, folder)
+    if mistake := settings.reach.mistake():
+        raise bad(*mistake)
     named = [
         *((f"models.{alias}", alias) for alias in settings.models),
         *((f"routing.{key}", key) for key in settings.routing),
@@ -149,6 +159,8 @@ def _refuse_bad_values(settings: Settings, source: object) -> None:
 def _profile(name: str, table: dict[str, Any]) -> Profile:
     profile = convert(table, Profile, paths.config_file(), f"profiles.{name}")
     where = f"{paths.config_file()}: bad value for `profiles.{name}"
+    if mistake := profile.reach.mistake():
+        raise UsageError(f"{where}.{mistake[0]}`: {mistake[1]}")
     for server in profile.mcp:
         if not re.fullmatch(r"[A-Za-z0-9_-]+", server):
             raise UsageError(f"{where}.mcp`: name {server!r} with letters, digits, _ and - only.")

@@ -1,19 +1,23 @@
-// For a Pi that sees the user's real files (see workspace/around_pi.py): whatever a tool or a
-// profile's server does happens in the sandbox. Programs are started there, and the paths that a
-// tool opens within Pi's own process are led there.
+// Whatever a tool or a profile's server does happens in the tools' sandbox (see confinement/).
+// Programs are started there. What a tool does within Pi's own process is led there, or refused.
 import { AsyncLocalStorage } from "node:async_hooks";
 import programs from "node:child_process";
+import dns from "node:dns";
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
+import net from "node:net";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { Agent } from "@earendil-works/pi-agent-core";
 import { AgentSession, ModelRuntime } from "@earendil-works/pi-coding-agent";
 
-const { enter, view, common, pis } = JSON.parse(process.env.PIBRIDGE_CONFINE);
+// From confinement/tools.py. Without a sandbox there is no `relay`, and only variables are withheld.
+const { shown, variables, relay, socket, tree, isOffline, online, own } = JSON.parse(process.env.PIBRIDGE_CONFINE);
+const holder = relay && programs.spawn(relay[0], [...relay.slice(1), "hold", socket], { cwd: dirname(socket), stdio: "ignore" });
+const view = holder && `/proc/${holder.pid}/cwd`; // the sandbox's root, once that has been made
 const { existsSync, lstatSync, readlinkSync } = fs;
-const confined = new AsyncLocalStorage();
-const SERVER = "PIBRIDGE_SERVER=1"; // from extras_mcp.py. A server starts outside any tool call.
+const confined = new AsyncLocalStorage(); // the name of the tool at work, or false for Pi itself
+const SERVER = "PIBRIDGE_SERVER"; // from extras_mcp.py. A server starts outside any tool call.
 const packages = JSON.parse(process.env.PIBRIDGE_PACKAGES ?? "[]");
 
 // Replace a function. `change` is given the original, bound, and the arguments.
@@ -29,7 +33,27 @@ function around(owner, name, change) {
 // Files
 
 const within = (folders, path) => folders.some((folder) => `${path}/`.startsWith(`${folder}/`));
-const inView = (path) => (within(common, path) && !within(pis, path) ? path : view + path);
+
+let isReady = false;
+function waitForView() {
+  try {
+    while (!(isReady ||= readlinkSync(view) === "/")) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+  } catch {
+    stop("The sandbox of Pi's tools did not start. Run `pibridge doctor`.");
+  }
+}
+
+// Pi's `own` folders are on its side. Tools get a copy of the stand-in for its agent folder.
+function inView(path) {
+  waitForView();
+  const folder = own.find((one) => within([one], path));
+  return folder ? folder + path.slice(folder.length).replace(/^\/agent(?=\/|$)/, "/agent-for-tools") : view + path;
+}
+
+function outOfView(path) {
+  if (within([view], path)) return path.slice(view.length) || "/";
+  return within(own, path) ? path.replace("/agent-for-tools", "/agent") : path;
+}
 
 function linkAt(path) {
   try {
@@ -48,18 +72,27 @@ function physical(path, followsLast, hops = 0) {
   return target ? physical(resolve(parent, target), true, hops + 1) : here;
 }
 
-function led(given, followsLast) {
-  if (typeof given !== "string" && !(given instanceof URL) && !Buffer.isBuffer(given)) return given;
-  const path = resolve(given instanceof URL ? fileURLToPath(given) : String(given));
-  if (within(["/dev", "/proc"], path) || !given.toString()) return given;
-  const found = inView(physical(path, followsLast));
-  return found === path ? given : found + (String(given).endsWith("/") ? "/" : "");
+function pathIn(given) {
+  const isPath = typeof given === "string" || given instanceof URL || Buffer.isBuffer(given);
+  return isPath && String(given) && outOfView(resolve(given instanceof URL ? fileURLToPath(given) : String(given)));
+}
+
+// Pi compiles a package's modules as they are imported, which may be during a tool call.
+const COMPILED = /\/jiti\/[^/]+\.[cm]?js$/;
+
+// Pi's own sandbox has the task's files without the ignored ones, so Pi too is led to that tree.
+function led(given, followsLast, isATools = confined.getStore()) {
+  const path = pathIn(given);
+  if (!path || COMPILED.test(path) || !(isATools || (tree && within([tree], path)))) return given;
+  const found = physical(path, followsLast);
+  if (!isATools && !within([tree], found)) return found;
+  return inView(found) + (String(given).endsWith("/") ? "/" : "");
 }
 
 // By function, a letter for each leading argument: a path whose last link is followed, is not, or no path.
 const PATHS = {
   f: `access appendFile chmod chown createReadStream createWriteStream exists open opendir readdir
-      readFile realpath stat statfs truncate utimes watch writeFile`,
+      readFile stat statfs truncate utimes watch writeFile`,
   n: "lchown lstat lutimes mkdir mkdtemp readlink rm rmdir unlink",
   ff: "copyFile",
   nf: "cp",
@@ -67,35 +100,64 @@ const PATHS = {
   "-n": "symlink",
 };
 
-const GIVE_PATHS = ["mkdir", "mkdtemp", "readdir", "realpath"];
+const GIVE_PATHS = ["mkdir", "mkdtemp", "readdir"];
 
 function plain(result) {
-  if (typeof result === "string") return result.startsWith(`${view}/`) ? result.slice(view.length) : result;
+  if (typeof result === "string") return outOfView(result);
   for (const entry of Array.isArray(result) ? result : []) {
-    if (entry.parentPath) entry.parentPath = plain(entry.parentPath);
+    if (entry.parentPath) entry.parentPath = outOfView(entry.parentPath);
   }
   return result;
 }
 
-function withPlainPaths(original, given) {
+function mapResult(original, given, change) {
   const done = typeof given.at(-1) === "function" && given.pop();
-  const result = done ? original(...given, (error, value) => done(error, plain(value))) : original(...given);
-  return result instanceof Promise ? result.then(plain) : plain(result);
+  const result = done ? original(...given, (error, value) => done(error, change(value))) : original(...given);
+  return result instanceof Promise ? result.then(change) : change(result);
 }
 
 function confineFiles() {
+  const spellings = (name) => [[fs, name], [fs, `${name}Sync`], [fs.promises, name]];
+  // To resolve the view's path would lead out of it. `led` has resolved the rest.
+  spellings("realpath").forEach(([owner, spelling], at) => {
+    const access = Reflect.get(...spellings("access")[at]);
+    const change = (original, [given, ...rest]) => {
+      const path = led(given, true);
+      if (path === given) return original(given, ...rest);
+      return mapResult(access, [path, ...rest.filter((one) => typeof one === "function")], () => pathIn(path));
+    };
+    if (owner[spelling].native) around(owner[spelling], "native", change);
+    around(owner, spelling, change);
+  });
   for (const [kinds, names] of Object.entries(PATHS)) {
     const lead = (one, at) => ("fn".includes(kinds[at]) ? led(one, kinds[at] === "f") : one);
     for (const name of names.split(/\s+/)) {
-      const change = (original, given) => {
-        if (!confined.getStore()) return original(...given);
-        return GIVE_PATHS.includes(name) ? withPlainPaths(original, given.map(lead)) : original(...given.map(lead));
-      };
-      for (const [owner, spelling] of [[fs, name], [fs, `${name}Sync`], [fs.promises, name]]) {
+      const change = (original, given) =>
+        GIVE_PATHS.includes(name) ? mapResult(original, given.map(lead), plain) : original(...given.map(lead));
+      for (const [owner, spelling] of spellings(name)) {
         if (owner[spelling]) around(owner, spelling, change);
       }
     }
   }
+}
+
+// Connections
+
+// Looking a name up is the one step of connecting that can wait for pibridge's answer.
+function confineConnections() {
+  around(net.Socket.prototype, "connect", (original, given) => {
+    const tool = confined.getStore();
+    if (!tool || online.includes(tool)) return original(...given);
+    const [options, done] = Array.isArray(given[0]) ? given[0] : net._normalizeArgs(given);
+    if (options.path) return original({ ...options, path: led(options.path, true) }, done ?? undefined);
+    const host = options.host || "localhost";
+    const lookup = async (_name, wanted, found) => {
+      const refusal = await globalThis[Symbol.for("pibridge.ask")]({ host, port: Number(options.port) });
+      if (refusal === null) (options.lookup ?? dns.lookup)(host, wanted, found);
+      else found(Object.assign(new Error(refusal), { code: "EACCES" }));
+    };
+    return original({ ...options, host: net.isIP(host) ? "pibridge.invalid" : host, lookup }, done ?? undefined);
+  });
 }
 
 // Programs
@@ -110,26 +172,39 @@ function startsForATool() {
   return packages.some((path) => stack.includes(path) || stack.includes(pathToFileURL(path).href));
 }
 
-function inSandbox(file, words, cwd, path) {
-  const folder = resolve(cwd instanceof URL ? fileURLToPath(cwd) : cwd || ".");
-  const places = file.includes("/") ? [""] : (path ?? "/usr/bin:/bin").split(":");
-  const exists = places.some((place) => existsSync(led(resolve(folder, place, file), true)));
-  // Callers tell by ENOENT that a program is not installed.
-  return exists ? [...enter, "--chdir", folder, "--", file, ...words] : [join(view, "missing", basename(file))];
+// A variable that Pi or an extension has set for itself may be a key, so only known ones are passed.
+function forTools(env) {
+  const meant = env[SERVER]?.split(",") ?? [];
+  const pairs = Object.entries(env);
+  const kept = pairs.filter(([name, value]) => name === "PWD" || shown.includes(name) || process.env[name] !== value);
+  return Object.fromEntries([...kept, ...Object.entries(variables), ...pairs.filter(([name]) => meant.includes(name))]);
 }
 
-function waitingInSandbox(original, file, words, { shell, cwd, argv0, ...options } = {}) {
+function inSandbox(file, words, cwd, path) {
+  const folder = pathIn(cwd || ".");
+  const places = file.includes("/") ? [""] : (path ?? "/usr/bin:/bin").split(":");
+  const exists = places.some((place) => existsSync(led(resolve(folder, place, file), true, true)));
+  // Callers tell by ENOENT that a program is not installed.
+  return exists ? [...relay, "run", socket, folder, file, ...words] : [join("/dev/missing", basename(file))];
+}
+
+function waitingInSandbox(original, file, words, given = {}) {
+  const { shell, cwd, argv0, ...options } = { ...given, env: forTools(given.env ?? process.env) };
+  if (!view) return original(file, words, { ...given, env: options.env });
   if (shell) [file, words] = [shell === true ? "/bin/sh" : shell, ["-c", [file, ...words].join(" ")]];
-  const [program, ...rest] = inSandbox(file, words, cwd, (options.env ?? process.env).PATH);
+  const [program, ...rest] = inSandbox(file, words, cwd, options.env.PATH);
   return original(program, rest, options);
 }
 
 function confinePrograms() {
   around(programs.ChildProcess.prototype, "spawn", (original, [options]) => {
-    if (!startsForATool() && !options.envPairs?.includes(SERVER)) return original(options);
-    const path = options.envPairs?.find((pair) => pair.startsWith("PATH="))?.slice(5);
-    const args = inSandbox(options.file, options.args.slice(1), options.cwd, path);
-    return original({ ...options, file: args[0], args, cwd: undefined });
+    const given = Object.fromEntries((options.envPairs ?? []).map((pair) => pair.split(/(?<!^)=(.*)/s)));
+    if (!startsForATool() && !given[SERVER]) return original(options);
+    const env = forTools(given);
+    const envPairs = Object.entries(env).map((pair) => pair.join("="));
+    if (!view) return original({ ...options, envPairs });
+    const args = inSandbox(options.file, options.args.slice(1), options.cwd, env.PATH);
+    return original({ ...options, envPairs, file: args[0], args, cwd: undefined });
   });
   const { execFileSync } = programs;
   around(programs, "execSync", (original, [command, options]) =>
@@ -155,9 +230,9 @@ function confineTool(tool) {
   if (!tool || wrapped.has(tool.execute)) return;
   around(tool, "execute", async (original, given) => {
     try {
-      return await confined.run(true, original, ...given);
+      return await confined.run(tool.name, original, ...given);
     } catch (error) {
-      throw error?.message?.includes(view) ? new Error(error.message.replaceAll(view, "")) : error;
+      throw view && error?.message?.includes(view) ? new Error(error.message.replaceAll(view, "")) : error;
     }
   });
   wrapped.add(tool.execute);
@@ -183,7 +258,7 @@ function confineTools() {
   }
   // A profile's command is its package's code, as a tool is.
   around(AgentSession.prototype, "prompt", (original, given) =>
-    given[0].startsWith("/") ? confined.run(true, original, ...given) : original(...given),
+    given[0].startsWith("/") ? confined.run("command", original, ...given) : original(...given),
   );
 }
 
@@ -199,8 +274,15 @@ function freeModels(runtime) {
   }
 }
 
+function stop(reason) {
+  console.error(reason);
+  process.exit(1);
+}
+
 export default function confine(pi) {
-  confineFiles();
+  holder?.unref();
+  if (view) confineFiles();
+  if (isOffline) confineConnections();
   confinePrograms();
   confineTools();
   freeModels(ModelRuntime);
@@ -209,8 +291,7 @@ export default function confine(pi) {
   // If a later Pi runs its tools in some other way, none may run unconfined.
   pi.on("tool_call", ({ toolCallId }) => {
     if (!seenCalls.delete(toolCallId) && !confined.getStore()) {
-      console.error("pibridge cannot confine this Pi's tools. Upgrade pibridge, or run `pibridge runtime install`.");
-      process.exit(1);
+      stop("pibridge cannot confine this Pi's tools. Upgrade pibridge, or run `pibridge runtime install`.");
     }
   });
 }

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -13,7 +14,7 @@ from pibridge.pi import images, own_setup, prompt, symptoms
 from pibridge.pi.endpoint import Endpoint, is_about_tools
 from pibridge.pi.lines import Record, text_of
 from pibridge.pi.opening import Opening, session_usage, usage_of
-from pibridge.pi.rpc import Rpc
+from pibridge.pi.rpc import QUESTION, Rpc
 from pibridge.status import Status
 from pibridge.system.text import head, one_line, tail
 from pibridge.system.waits import Stopwatch
@@ -50,6 +51,10 @@ class Listener(Protocol):
     def progress(self, activity: str, usage: Usage | None = None) -> None: ...
 
 
+# For a question from review.js: what it is about, and the texts that came with it.
+Answer = Callable[[Record, list[str]], object]
+
+
 class Turn(NamedTuple):
     ending: Outcome | None  # None when the worker simply finished
     answer: str = ""
@@ -70,8 +75,15 @@ class Limits(NamedTuple):
 
 class Conversation:
     def __init__(
-        self, task_id: str, rpc: Rpc, listener: Listener, opening: Opening, limits: Limits
+        self,
+        task_id: str,
+        rpc: Rpc,
+        listener: Listener,
+        opening: Opening,
+        limits: Limits,
+        answer: Answer,
     ) -> None:
+        self._answer = answer
         self._task_id = task_id
         self._rpc, self._listener, self._opening, self._limits = rpc, listener, opening, limits
         self._watch = Stopwatch()
@@ -210,6 +222,9 @@ class Conversation:
                 self._stop_if_stuck(self._calls.ended(said if kind == "error" else None))
             case "auto_retry_start":
                 self._on_retry(record)
+            case "extension_ui_request" if record.get("title") == QUESTION:
+                about, *texts = record["options"]
+                self._rpc.answer(record, self._answer(json.loads(about), texts))
             case "extension_ui_request":
                 self._on_display(record)
             case "extension_error":

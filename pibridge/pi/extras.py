@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,14 +12,20 @@ from pibridge.profile import Profile
 from pibridge.request import Mode
 from pibridge.system import files, paths
 
+_OF_THE_WEB_PACKAGE = ("web_search", "source_check", "fetch_content", "get_search_content")
+
 
 class Extras(NamedTuple):
     arguments: tuple[str, ...] = ("--no-mcp",)
     tools: tuple[str, ...] = ()  # allowed beyond the mode's own
     env: Mapping[str, str] = {}
     secrets: Mapping[str, str] = {}  # by name; kept out of the store and the logs
-    writable: tuple[Path, ...] = ()  # in the sandbox
-    stand_in: Path | None = None  # for Pi's agent folder
+    folders: tuple[
+        Path, ...
+    ] = ()  # for what its packages keep, with the stand-in for Pi's agent folder
+    programs: tuple[Path, ...] = ()  # its packages
+    servers: tuple[str, ...] = ()  # their URLs, commands and arguments
+    online: tuple[str, ...] = ()  # tools that keep off the user's own network by themselves
     uncounted: bool = False  # whether Pi's usage figures may leave some of the work out
 
 
@@ -42,13 +48,8 @@ def lacks(name: str | None, profile: Profile) -> list[str]:
 
 
 @contextmanager
-def prepared(
-    profile: Profile, mode: Mode, model: str, task_id: str, saves_back: bool
-) -> Iterator[Extras]:
-    """The extras, for as long as the worker runs. What its packages store goes when it ends.
-
-    `saves_back` keeps what Pi saved of the user's own files. Not where tools could have done it.
-    """
+def prepared(profile: Profile, mode: Mode, model: str, task_id: str) -> Iterator[Extras]:
+    """The extras, for as long as the worker runs. What its packages store goes when it ends."""
     if not (profile.packages or profile.mcp or profile.tools or packages.users_pi_has_adapter()):
         yield Extras(uncounted=bool(profile.command))
         return
@@ -58,7 +59,7 @@ def prepared(
     files.remove(folder)
     try:
         added = _assemble(profile, mode, model, files.private_dir(folder))
-        with extras_agent.saving_back(folder / "agent") if saves_back else nullcontext():
+        with extras_agent.saving_back(folder / "agent"):
             yield added
     finally:
         files.remove(folder)
@@ -88,6 +89,7 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
         settings["subagents"] = extras_subagents.SETTINGS
         loads += catalog.extension("subagents")
     extras_agent.write_json(agent / "settings.json", settings)
+    extras_agent.copy_for_tools(agent, folder / "agent-for-tools")
 
     counted = {packages.ADAPTER, packages.SUBAGENTS, packages.WEB}
     return Extras(
@@ -96,7 +98,9 @@ def _assemble(profile: Profile, mode: Mode, model: str, folder: Path) -> Extras:
         env,
         extras_mcp.secrets(profile.mcp),
         (folder,),
-        agent,
+        tuple(locations),
+        tuple(extras_mcp.addresses(profile.mcp)),
+        _OF_THE_WEB_PACKAGE if packages.WEB in names else (),
         # Any other package may call models by itself, and Pi would not know.
         uncounted=bool(profile.command) or not counted.issuperset(names),
     )

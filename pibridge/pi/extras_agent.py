@@ -7,6 +7,7 @@ packages write lands in the stand-in, and the user's own MCP servers are not in 
 import json
 import os
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
@@ -43,6 +44,17 @@ def mirror(agent: Path, withheld: Collection[str]) -> dict[str, Any]:
             kept = (entry for entry in entries if _name(_source(entry), own) not in withheld)
             settings[key] = [_anchored(entry, own) for entry in kept]
     return settings
+
+
+def copy_for_tools(agent: Path, copy: Path) -> None:
+    """For the packages' own code, while it runs a tool: what Pi saves in `agent` is kept.
+
+    A link leads into the tools' sandbox. So Pi's logins stay hidden, and only settings are copied.
+    """
+    shutil.copytree(agent, copy, symlinks=True)
+    for link in copy.glob("*.json"):
+        if link.is_symlink() and link.name not in ("auth.json", "models.json"):
+            files.write_atomically(link, link.read_bytes())
 
 
 @contextmanager

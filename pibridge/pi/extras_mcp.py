@@ -54,7 +54,8 @@ def configure(agent: Path, servers: Servers, through_adapter: bool) -> dict[str,
         if server.url:
             return {"url": _filled(server.url), "headers": by_reference(server.headers)}
         command, *arguments = map(_path, [server.command or "", *server.args])
-        env = by_reference(server.env) | {"PIBRIDGE_SERVER": "1"}  # confine.js knows it by this
+        # By this, confine.js knows a server, and the variables that are meant for it.
+        env = by_reference(server.env) | {"PIBRIDGE_SERVER": ",".join(["1", *server.env])}
         return {"command": command, "args": arguments, "env": env}
 
     on_demand = {} if through_adapter else {"exposure": "deferred"}
@@ -78,6 +79,12 @@ def secrets(servers: Servers) -> dict[str, str]:
     # ${HOME} and ${USER} are no secrets, and a conversation without its paths cannot be resumed.
     state = str(paths.state_dir())
     return {k: v for k, v in found.items() if v not in state and not os.path.exists(v)}
+
+
+def addresses(servers: Servers) -> list[str]:
+    """Their URLs, and the words that start them."""
+    words = ([one.url] if one.url else [one.command or "", *one.args] for one in servers.values())
+    return [_path(word) for some in words for word in some]
 
 
 def _filled(text: str) -> str:

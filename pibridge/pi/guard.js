@@ -3,50 +3,11 @@ import { existsSync, lstatSync, readlinkSync, realpathSync } from "node:fs";
 import { homedir } from "node:os";
 import { basename, delimiter, dirname, isAbsolute, join, relative, resolve, sep } from "node:path";
 import { fileURLToPath } from "node:url";
+import { keepEncodings } from "./encoding.js";
+import { reviewResults } from "./review.js";
 
 // `Guard` in worker.py says what these are.
-const { folder, root, checkouts, withheld, sandboxed, showcase, bashSeconds, variables } = JSON.parse(
-  process.env.PIBRIDGE_GUARD,
-);
-
-const always = () => true;
-const unless = (reading) => (words) => words.length > 0 && !words.some((word) => reading.test(word));
-const names = (words) => words.filter((word) => !word.startsWith("-"));
-
-// Git commands that change a repository's branches or settings, and when they do. A worker has a git
-// directory of its own, but without a sandbox a `cd` can take it to the user's.
-const SHARED = {
-  stash: (words) => !["list", "show"].includes(words[0]),
-  branch: unless(/^(-[alrv]+|--(list|all|show-current|contains|merged|remotes))$/),
-  tag: unless(/^(-l|-n\d*|--list|--contains|--points-at)$/),
-  config: (words) =>
-    unless(/^(-l|--list|--get.*|get|list)$/)(words) &&
-    (names(words).length > 1 || words.some((word) => /^(-e|--(unset|remove|rename|edit).*)$/.test(word))),
-  checkout: (words, cwd) =>
-    words.some((word) => /^(-[bB]|--orphan|--track)/.test(word)) ||
-    (!words.includes("--") && !names(words).every((name) => existsSync(resolve(cwd, name)))),
-  remote: unless(/^(-v|show|get-url)$/),
-  worktree: unless(/^list$/),
-  submodule: unless(/^(status|summary)$/),
-  reflog: (words) => ["expire", "delete", "drop"].includes(words[0]),
-  "symbolic-ref": (words) => names(words).length > 1,
-  ...Object.fromEntries(
-    "switch rebase push pull fetch gc prune repack maintenance notes replace update-ref filter-branch sparse-checkout"
-      .split(" ")
-      .map((name) => [name, always]),
-  ),
-};
-const GIT_CALL =
-  /(?:^|[\n;&|(`{]|\b(?:then|do|else|env|command|xargs|exec|time)\s|-c\s+["'])\s*(?:\w+=\S*\s+)*(?:\S*\/)?git((?:[ \t]+[^\s;&|()`<>]+)+)/g;
-
-function sharedGitWrite(command, cwd) {
-  for (const [, rest] of command.matchAll(GIT_CALL)) {
-    const words = rest.replace(/\s\d$/, "").replace(/["']/g, "").trim().split(/\s+/);
-    while (words[0]?.startsWith("-")) words.splice(0, /^(-[cC]|--git-dir|--work-tree)$/.test(words[0]) ? 2 : 1);
-    if (sandboxed && words[0] !== "push") continue;
-    if (Object.hasOwn(SHARED, words[0]) && SHARED[words[0]](words.slice(1), cwd)) return words[0];
-  }
-}
+const { folder, root, checkouts, withheld, showcase, bashSeconds, variables } = JSON.parse(process.env.PIBRIDGE_GUARD);
 
 function isInside(top, path) {
   const way = relative(top, path);
@@ -117,7 +78,7 @@ function rootSpelledLike(found) {
   return path.replaceAll("\\", found.match(new RegExp(SEPARATOR, "g"))?.at(-1) ?? "\\");
 }
 
-function guardShell(input, cwd) {
+function guardShell(input) {
   input.timeout ??= bashSeconds;
   const folders = [root, ...checkouts].sort((one, other) => other.length - one.length);
   const choices = folders.map(spellings).join("|");
@@ -128,10 +89,6 @@ function guardShell(input, cwd) {
     return `That path is the user's own checkout. Use paths relative to ${root}.`;
   }
   input.command = moved;
-  const refused = sharedGitWrite(moved, cwd);
-  if (refused) {
-    return `This \`git ${refused}\` could change the user's repository. Just edit files; to restore one, use \`git show HEAD:path > path\`.`;
-  }
 }
 
 const WRITERS = { write: guardWrite, edit: guardWrite, bash: guardShell, powershell: guardShell };
@@ -149,6 +106,8 @@ function enterProject() {
 
 export default function guard(pi) {
   enterProject();
+  keepEncodings();
+  reviewResults(pi);
   pi.on("tool_call", ({ toolName, input }, { cwd }) => {
     let reason;
     if (READERS.includes(toolName)) reason = (showcase ? guardShowcase : guardRead)(input, cwd);

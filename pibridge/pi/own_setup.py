@@ -1,7 +1,6 @@
 """What of the user's own Pi set-up a worker needs, to work as `pi -p` would in the checkout."""
 
 import json
-import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,23 +10,8 @@ from typing import Any
 from pibridge.errors import UsageError
 from pibridge.system import files, paths
 
-# Their libraries refresh tokens in the home folder, or Pi stores what it finds out about them.
-_KEEP_FILES = ("amazon-bedrock", "google-vertex", "llama.cpp")
 _REFRESH_SECONDS = 20
 _CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
-
-
-def writes_own_files(model: str) -> bool:
-    """Whether Pi has a login to refresh, a key command or extensions."""
-    agent = paths.pi_agent_dir()
-    settings = _read(agent / "settings.json")
-    keys = _text(agent / "auth.json") + _text(agent / "models.json")
-    return (
-        model.partition("/")[0] in _KEEP_FILES
-        or bool(re.search(r'"oauth"|:\s*"!', keys))
-        or bool(settings.get("packages") or settings.get("extensions"))
-        or any(agent.glob("extensions/*"))
-    )
 
 
 def wait_for_refresh() -> None:

@@ -18,6 +18,7 @@ from pibridge.system.text import one_line, tail, uncoloured
 from pibridge.system.waits import Stopwatch
 
 START_SECONDS = 120
+QUESTION = "pibridge:question"  # the title of a dialog that is for us, from review.js
 _DIALOGS = ("select", "confirm", "input", "editor")
 
 
@@ -50,6 +51,10 @@ class Rpc:
         self._sent += 1
         self._outgoing.put({"id": str(self._sent), "type": kind, **fields})
         return str(self._sent)
+
+    def answer(self, question: Record, value: object) -> None:
+        reply = {"type": "extension_ui_response", "id": question["id"]}
+        self._outgoing.put({**reply, "value": json.dumps(value)})
 
     def receive(self, timeout: float) -> Record | None:
         """The next record, or None if there is none within `timeout`."""
@@ -113,7 +118,8 @@ class Rpc:
         assert self._child.process.stdout
         with self._child.process.stdout as stream:
             for record in records(stream):
-                if record.get("type") == "extension_ui_request" and record["method"] in _DIALOGS:
+                is_dialog = record.get("type") == "extension_ui_request"
+                if is_dialog and record["method"] in _DIALOGS and record.get("title") != QUESTION:
                     # Nobody is there to answer, and an open dialog blocks even `abort`.
                     reply = {"type": "extension_ui_response", "id": record["id"]}
                     self._outgoing.put({**reply, "cancelled": True})

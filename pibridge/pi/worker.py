@@ -24,10 +24,9 @@ def command(
     thinking: Thinking | None,
     session: Path,
     extras: Extras,
-    confines_tools: bool,
 ) -> list[str]:
     is_discovered = catalog.is_discovered(model)  # it is chosen once Pi has found it
-    own = [*["confine"] * confines_tools, "guard", "endpoint", *["discover"] * is_discovered]
+    own = ["confine", "guard", "endpoint", *["discover"] * is_discovered]
     # Extensions stay on, since some providers come from them. The tool list hides their tools.
     return [
         *plan.pi,
@@ -48,7 +47,6 @@ class Guard(NamedTuple):
     root: str | None  # where it may write; None for a read-only task
     checkouts: Sequence[str]  # the paths of the user's checkout, where they do not lead to `root`
     withheld: Sequence[str]  # the user's files that it may not read
-    sandboxed: bool
     showcase: str | None = None  # the only folder that it may read, if there is such a rule
 
 

@@ -130,6 +130,8 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
     from pibridge.system.processes import end_run
 
     end_run(ran.run.mark)
+    with suppress(OSError):  # a runner that died has left them
+        files.remove(paths.turn_dir(ran.id))
     reserve.release_if_full()
     with waits.briefly(), ExitStack() as stack:
         task = store.get(ran.id)  # `ran` may hold a write that the store had no room for

@@ -181,6 +181,7 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
         plan=task.plan,
         profile=profile,
         conditions=replace(shared.conditions(), merged_dependencies=merged),
+        reach=shared.settings.reach + profile.reach,
         model=rung.model,
         message=message,
         max_turns=shared.settings.max_turns,

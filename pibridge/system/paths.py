@@ -76,6 +76,11 @@ def task_lock(task_id: str) -> Path:
     return task_dir(task_id) / "lock"
 
 
+def turn_dir(task_id: str) -> Path:
+    """Holds a worker's temporary folders, for as long as it runs."""
+    return task_dir(task_id) / "turn"
+
+
 def runner_log(task_id: str) -> Path:
     return task_dir(task_id) / "runner.log"
 

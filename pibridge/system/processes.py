@@ -43,6 +43,7 @@ class Child:
         *,
         stdin: int = subprocess.DEVNULL,
         stderr: int = subprocess.STDOUT,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self.mark = f"{env.get(MARK, '')}/{os.urandom(6).hex()}"
         with _first_to_be_killed():
@@ -54,6 +55,7 @@ class Child:
                 stdout=subprocess.PIPE,
                 stderr=stderr,
                 start_new_session=True,
+                pass_fds=pass_fds,
             )
         # So that whoever finds our own process dead can end this one, mark or no mark.
         run = self.mark.partition("/")[0]

@@ -75,6 +75,17 @@ def submodule_settings(worktree: Worktree) -> list[str]:
     return [str(path.relative_to(worktree.path)) for path in found]
 
 
+def settings_files(worktree: Worktree) -> list[Path]:
+    own = filter(Path.exists, (worktree.path / ".git" / name for name in _SETTINGS))
+    return [*own, *(worktree.path / name for name in submodule_settings(worktree))]
+
+
+def borrowed_folders(worktree: Worktree) -> list[Path]:
+    """Of the user's git directory, from its top."""
+    tops = {path.parent.relative_to(worktree.path / ".git") for path in settings_files(worktree)}
+    return [top / name for top in {Path(), *tops} for name in ("objects", "lfs")]
+
+
 def _copy_repository(source: Path, target: Path, seen_at: Path, skipped: tuple[str, ...]) -> None:
     (target / "objects" / "info").mkdir(parents=True)
     # Git LFS finds its own objects beside these.

@@ -69,13 +69,6 @@ def self_test(root: Path | None = None) -> Support:
     return best
 
 
-def can_nest(bwrap: str) -> bool:
-    """Whether a sandbox can be made inside another. Ubuntu's own profile for bwrap forbids it."""
-    root = Path("/")
-    inner = [*sandbox.entering(bwrap, root, []), "--", "/bin/sh", "-c", "true"]
-    return not _failure_of(sandbox.wrap_as_it_is(bwrap, [], root, inner))
-
-
 def _try_confining(bwrap: str) -> str:
     with tempfile.TemporaryDirectory(prefix="pibridge-") as folder:
         said = _run(bwrap, [], 'true >"$0/breach"; exit 0', folder)
@@ -118,14 +111,9 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
 
 
 def _run(bwrap: str, mounts: Iterable[sandbox.Mount], script: str, *arguments: str) -> str:
-    return _failure_of(
-        sandbox.wrap(bwrap, mounts, Path("/"), ["/bin/sh", "-c", script, *arguments])
-    )
-
-
-def _failure_of(command: Sequence[str]) -> str:
     """What went wrong, if anything did."""
-    exit_code, said = _try(command)
+    shell = ["/bin/sh", "-c", script, *arguments]
+    exit_code, said = _try(sandbox.wrap(bwrap, mounts, Path("/"), shell, ["--unshare-net"]))
     return "" if exit_code == 0 else said or f"exit {exit_code}"
 
 
@@ -155,15 +143,15 @@ def _try(command: Sequence[str]) -> tuple[int | None, str]:
 
 def _allow_namespaces(bwrap: str) -> str:
     if _APPARMOR.exists() and _APPARMOR.read_text(encoding="ascii").strip() == "1":
-        return apparmor_remedy(bwrap)
+        return _apparmor_remedy(bwrap)
     return (
         "Allow user namespaces: `sudo sysctl user.max_user_namespaces=15000`, and "
         "`kernel.unprivileged_userns_clone=1` where that exists. On Ubuntu 24.04 and later: "
-        f"{apparmor_remedy(bwrap)}"
+        f"{_apparmor_remedy(bwrap)}"
     )
 
 
-def apparmor_remedy(bwrap: str) -> str:
+def _apparmor_remedy(bwrap: str) -> str:
     profile = (
         f'abi <abi/4.0>, profile pibridge-bwrap "{os.path.realpath(bwrap)}" '
         "flags=(unconfined) { userns, }"

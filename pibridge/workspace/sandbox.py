@@ -21,9 +21,11 @@ BASE = (Mount(_ROOT, ("--ro-bind", "/")), Mount(Path("/dev"), ("--dev",)), _PROC
 _CONTAINED, _POWERLESS = ("--unshare-pid", "--die-with-parent"), ("--cap-drop", "ALL")
 
 
-def wrap(bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]) -> list[str]:
-    options = _options([*BASE, *mounts])
-    return [bwrap, *_CONTAINED, *_POWERLESS, *options, "--chdir", str(cwd), "--", *command]
+def wrap(
+    bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str], more: Sequence[str] = ()
+) -> list[str]:
+    options = [*_CONTAINED, *_POWERLESS, *more, *_options([*BASE, *mounts])]
+    return [bwrap, *options, "--chdir", str(cwd), "--", *command]
 
 
 def wrap_as_it_is(
@@ -32,13 +34,6 @@ def wrap_as_it_is(
     """The other way round: everything can be written, and mounts say what cannot."""
     options = _options([Mount(_ROOT, ("--dev-bind", "/")), _PROC, *mounts])
     return [bwrap, *_CONTAINED, *options, "--chdir", str(cwd), "--", *command]
-
-
-def entering(bwrap: str, view: Path, mounts: Iterable[Mount]) -> list[str]:
-    """The start of a command that goes from one sandbox into a view that is mounted in it. They
-    share their processes, so what one command leaves running is there for the next."""
-    options = _options([Mount(_ROOT, ("--dev-bind", str(view))), *mounts])
-    return [bwrap, "--die-with-parent", *_POWERLESS, *options]
 
 
 def _options(mounts: Iterable[Mount]) -> list[str]:
@@ -77,11 +72,8 @@ def temporary_folders() -> list[Path]:
 
 
 def shared(writable: Iterable[Path], guarded: Sequence[Path]) -> list[Mount]:
-    """What every command may write for real. `writable` may name a device, such as a GPU."""
-    mounts = [
-        *map(written_through, temporary_folders()),
-        *(Mount(path, ("--dev-bind-try", str(path))) for path in writable),
-    ]
+    """What a command may write for real. That may be a device, such as a GPU."""
+    mounts = [Mount(path, ("--dev-bind-try", str(path))) for path in writable]
     return [m for m in mounts if m.at.parent != m.at and not is_inside(m.at, guarded)]
 
 

@@ -21,6 +21,7 @@ from pibridge.system.background import in_background, result_of
 from pibridge.workspace import hiding, names, python, secrets
 
 MOST_FILES_LOOKED_AT = 300_000  # in one ignored folder
+_MOST_FILES_SEARCHED = 2000  # there, when only secrets are looked for
 # Never shown to a task. Python's caches lie in every folder, and are made again unasked.
 _NOT_SHOWN = re.compile(r"(^|/)(__pycache__|\.DS_Store|\.pibridge-landing-\w+)$")
 # These change whenever the user works, and decide no verdict.
@@ -116,13 +117,27 @@ def survey(checkout: Checkout, plan: Plan) -> Survey:
     )
 
 
-def off_limits(checkout: Checkout, plan: Plan) -> list[str]:
-    """What a worker that explores the checkout itself must not read. No folder is searched."""
-    ignored = ignored_entries(checkout)
-    included = set(_matching(checkout, _worktreeinclude(checkout.root), ignored))
-    named = (name for name in ignored if secrets.is_named_like_one(name.rpartition("/")[2]))
-    secret = [n for n in named if n not in included and secrets.holds_secrets(checkout.root, n)]
-    return [*secret, *_matching(checkout, plan.exclude, ignored)]
+class OffLimits(NamedTuple):
+    """For a worker that explores the checkout itself."""
+
+    withheld: list[str]
+    excluded: list[str]
+    readable: list[str]  # the secrets files that it does get
+
+
+def off_limits(checkout: Checkout, plan: Plan) -> OffLimits:
+    """Of an ignored folder, only the first files are looked at."""
+    root = checkout.root
+    untracked = in_background(lambda: _listed(checkout, "-zo"))
+    ignored, named = ignored_entries(checkout), list[str]()
+    for name in ignored:
+        stamp(root, name, notice=named.append, most_files=_MOST_FILES_SEARCHED)
+    included = set(_matching(checkout, _worktreeinclude(root), ignored))
+    found = [name for name in named if secrets.holds_secrets(root, name)]
+    withheld = [name for name in found if not names.is_within(name, included)]
+    loose = _among_untracked(root, result_of(untracked), set(ignored))[2]
+    readable = [*({*found} - {*withheld}), *(n for n in loose if _is_a_secrets_file(root, n))]
+    return OffLimits(withheld, _matching(checkout, plan.exclude, ignored), readable)
 
 
 def stamp(

@@ -141,17 +141,19 @@ def common_mounts(
     conditions: Conditions,
     arrangement: outside.Arrangement,
     *,
-    may_fill_caches: bool,
+    shared: Iterable[Path],
 ) -> list[Mount]:
-    """All but the task's own tree. The checkout is read-only until that is mounted over it."""
+    """All but the task's own tree. The checkout is read-only until that is mounted over it.
+
+    `shared` are written for real, as `writable` is.
+    """
     guarded = guarded_folders(checkout, root)
     private = [mount.at for mount in arrangement.mounts]
     programs = (p for p in sandbox.users_programs() if not sandbox.is_inside(p, [root, *private]))
-    caches = arrangement.too_large if may_fill_caches else []
     return [
         *map(sandbox.read_only, programs),
         *arrangement.mounts,
-        *sandbox.shared([*caches, *conditions.writable_paths], guarded),
+        *sandbox.shared([*shared, *conditions.writable_paths], guarded),
         *map(sandbox.read_only, guarded),
         *_without_the_join_file(root, conditions),
     ]

@@ -81,7 +81,7 @@ def test_an_owner_has_a_change_made_reads_it_merges_it_and_undoes_it(chat, world
 
 def test_a_reply_steers_a_running_task_and_an_owner_cancels_one(chat, world):
     bot = chat.start()
-    first = bot.say(f"/pi do {world.script(bash(world.pause('tool')))}", user=OWNER)
+    first = bot.say(f"/pi do {world.script(bash(world.pause_worker('tool')))}", user=OWNER)
     world.paused("tool")
     assert "Only owners" in bot.ask("/pi do nothing else", to=first)
     assert "Only owners" in bot.ask(f"/pi {world.script(WRONG)}", to=first)

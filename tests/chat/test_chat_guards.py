@@ -168,11 +168,12 @@ def test_a_question_reads_only_what_git_does_not_ignore(chat, world, level):
     ]
     allowed = [call("read", {"path": path}) for path in ("ok/说明.md", f"{repo}/new")]
     listings = [call("ls", {}), call("find", {"pattern": "*"})]
-    script = world.script(*steps, *searches, *allowed, *listings, bash("cat .env"))
-    bot, before = chat.start(), world.checkout_state()
-    answer = bot.ask(f"/pi {script}")
+    every_step = [*steps, *searches, *allowed, *listings, bash("cat .env")]
+    bot, before, results = chat.start(), world.checkout_state(), []
+    for at in range(0, len(every_step), 14):  # more failures in a row would stop the worker
+        answer = bot.ask(f"/pi {world.script(*every_step[at : at + 14])}")
+        results += world.tool_results()
 
-    results = world.tool_results()
     assert all("not among the repository's files" in one for one in results[: len(steps)])
     found, _, _, linked, new, listed, *_ = results[len(steps) :]
     assert all(f"public-{n}" in found for n in range(1, 5)) and (linked, new) == (
@@ -180,7 +181,10 @@ def test_a_question_reads_only_what_git_does_not_ignore(chat, world, level):
         "public-4",
     )
     assert "calc.py" in listed and "build" not in listed
-    assert HIDDEN not in str(world.asked[-1].body) and world.checkout_state() == before
+    assert (
+        HIDDEN not in str([asked.body for asked in world.asked])
+        and world.checkout_state() == before
+    )
     assert world.json("result", answer.task)["workspace"] == world.level
 
     world.json("continue", answer.task, world.script(*steps[:1], *allowed))

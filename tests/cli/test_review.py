@@ -74,7 +74,7 @@ def test_following_the_log_ends_with_the_task(world):
 
 def test_ctrl_c_leaves_the_task_running_and_says_how_to_stop_it(world):
     terminal = Terminal(
-        world, "exec", world.script(bash(world.pause("worker")), FIX), "--verify", VERIFY
+        world, "exec", world.script(bash(world.pause_worker("worker")), FIX), "--verify", VERIFY
     )
     terminal.answer("bash touch")
     terminal.process.send_signal(signal.SIGINT)

@@ -68,7 +68,9 @@ async def test_a_running_task_is_followed_and_steered(in_process):
         await screen.shows(task_id, r"[bold]Hm", "[red]", "$0.0001", "weak")
 
         await screen.press("c")
-        await screen.types("back with a note", in_process.script(bash(in_process.pause("worker"))))
+        await screen.types(
+            "back with a note", in_process.script(bash(in_process.pause_worker("worker")))
+        )
         await screen.shows("running", "[bash touch")
         await screen.press("s")
         await screen.types("Correct the worker", correction)

@@ -29,6 +29,7 @@ def test_a_task_is_merged_and_only_its_snapshot_travels(world, cluster):
     world.env |= {"MY_API_KEY": "users-own-key", "REGION": "was-asked-for"}
     world.configure(cluster_variables=["REGION"])
     cluster.join("a", models=["weak"], BOX_TOKEN="machines-own-key").join("b", models=["mid"])
+    world.configure(worker_variables=["BOX_TOKEN"])
     look = bash("cat NOTES.md new.txt ~/cluster.join; echo $REGION $BOX_TOKEN | tee x.scratch")
     before = world.git_state()
 
@@ -139,8 +140,8 @@ def test_it_can_be_watched_steered_and_cancelled(world, cluster):
     task = world.result(task_id)
     assert (task["status"], task["notes"], world.read("calc.py")) == ("merged", [], FIXED)
 
-    task_id = world.start(world.script(write("half.txt", ""), bash(world.pause("tool"))), *THERE)
-    world.paused("tool")
+    task_id = world.start(world.script(write("half.txt", ""), bash("sleep 600")), *THERE)
+    until(lambda: "sleep 600" in world.cli("log", task_id).stdout)
     asked = len(world.asked)
     task = world.json("cancel", task_id)
     assert (task["status"], [file["path"] for file in task["files"]]) == ("cancelled", ["half.txt"])

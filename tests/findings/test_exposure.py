@@ -25,9 +25,8 @@ def user(world):
     return world
 
 
-@pytest.mark.real_pi
 def test_an_overwritten_gitignore_is_flagged_and_never_lets_a_secret_into_a_snapshot(
-    user, each_sandbox
+    user, each_account
 ):
     task = user.exec(user.script(SCAFFOLD, FIX))
     assert task["status"] == "flagged"
@@ -56,8 +55,7 @@ def test_only_files_that_the_user_has_count(user, asked, command, status):
     assert user.exec(f"{asked} {user.script(bash(command), FIX)}")["status"] == status
 
 
-@pytest.mark.real_pi
-def test_a_secrets_value_is_never_merged_or_shown(user, each_sandbox):
+def test_a_secrets_value_is_never_merged_or_shown(user, each_account):
     user.commit({".worktreeinclude": ".env\n"})
     leak = bash("echo Our API > API.md; cat .env | tee -a API.md")
     task = user.exec(user.script(leak, FIX))

@@ -28,9 +28,8 @@ def found(task):
     return sorted((finding["kind"], finding["path"]) for finding in task["findings"])
 
 
-@pytest.mark.real_pi
-def test_a_reset_to_the_remote_is_flagged_and_can_be_accepted(each_sandbox):
-    world = with_remote(each_sandbox)
+def test_a_reset_to_the_remote_is_flagged_and_can_be_accepted(each_account):
+    world = with_remote(each_account)
     world.commit({"unpushed.txt": CHAPTER, "NOTES.md": "notes\nunpushed\n"})
     world.write({"calc.py": BUGGY + MUL, "untracked.txt": "mine\n"})
     before = world.checkout_state()

@@ -65,7 +65,7 @@ def test_undo_names_a_file_that_it_had_to_leave(world):
 
 @pytest.mark.real_pi
 def test_a_message_that_the_model_never_got_reaches_the_next_attempt_once(world):
-    task_id = world.start(world.script(bash(world.pause("tool"))))
+    task_id = world.start(world.script(bash(world.pause_worker("tool"))))
     world.paused("tool")
     world.cli("steer", task_id, "Leave the notes alone")
     until(lambda: "Leave the notes" in world.cli("log", task_id).stdout)

@@ -50,7 +50,7 @@ def test_stdio_server_is_called_and_no_other_starts(either_world):
     task = world.script(SEARCH, lookup("notes"), repeat_result)
     result = explore(world, task, "docs", env={"NOTES_PASS": SECRET})
 
-    assert world.tool_results()[-1] == f"Note on tides, opened with {SECRET}"
+    assert world.tool_results()[-1] == "Note on tides, opened with [redacted NOTES_PASS]"
     assert result["status"] == "answered"
     assert result["answer"].startswith("Note on tides, opened with [redacted ")
     assert not result["usage"]["incomplete"]
@@ -72,7 +72,10 @@ def test_http_server_serves_a_write_task_and_its_written_key_stays_out_of_the_st
         task = world.script(SEARCH, lookup("my_notes"), bash("env"), FIX)
         result = world.exec(task, "--profile", "docs")
 
-    assert world.tool_results()[1] == f"Note on tides, opened with Bearer {SECRET}"
+    assert (
+        world.tool_results()[1]
+        == "Note on tides, opened with Bearer [redacted my-notes Authorization]"
+    )
     assert result["status"] == "merged"
     assert holding(world, SECRET) == []
 
@@ -90,7 +93,7 @@ def test_composio_gets_its_key_from_the_environment(world):
         result = explore(world, task, "composio", env={"COMPOSIO_API_KEY": SECRET})
 
     assert result["status"] == "answered"
-    assert world.tool_results()[-1] == f"Note on tides, opened with {SECRET}"
+    assert world.tool_results()[-1] == "Note on tides, opened with [redacted COMPOSIO_API_KEY]"
     assert holding(world, SECRET) == []
 
 
@@ -124,7 +127,8 @@ def test_values_stay_text(world, equip, route):
         steps = [call("mcp", {"tool": "notes_lookup", "args": {"topic": "tides"}})]
     world.configure(profiles={"docs": profile})
     explore(world, world.script(*steps), "docs")
-    assert f"opened with {value}" in world.tool_results()[-1]
+    # It is masked only if it arrived whole.
+    assert "opened with [redacted notes NOTES_KEY]" in world.tool_results()[-1]
     assert not (world.folder / "ran").exists()
 
 
@@ -144,7 +148,7 @@ def test_adapter_gets_the_profiles_servers_and_no_other(either_world, equip):
 
     refusal, note = world.tool_results()
     assert "Servers cannot be added" in refusal
-    assert f"Note on tides, opened with {SECRET}" in note
+    assert "Note on tides, opened with [redacted " in note
     assert result["status"] == "answered"
     assert world.asked[0].tools == ["read", "grep", "find", "ls", "mcp"]
     assert [path.name for path in markers.iterdir()] == ["notes"]

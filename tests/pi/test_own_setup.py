@@ -136,12 +136,11 @@ def test_cancelling_in_the_middle_of_a_refresh_keeps_the_login(world, subscripti
 @pytest.mark.thorough
 def test_a_login_is_still_refreshed_where_sandboxes_cannot_be_nested(world, subscription):
     world.require_sandbox()
-    refusing = 'case "$*" in *" -- $0 "*) exit 1;; esac'
+    refusing = "grep -qaE 'bwrap|relay' /proc/1/cmdline && exit 1"
     world.add_program("bwrap", f'#!/bin/sh\n{refusing}\nexec {world.programs}/bwrap "$@"\n')
     task = world.exec(world.script(bash("touch ~/stray"), FIX), "--model", "plan/weak")
     assert (task["status"], task["sandboxed"]) == ("merged", True)
     assert stored_token(world) == 1 and not (world.home / "stray").exists()
-    assert "inside another" in world.cli("doctor").stdout
 
 
 def test_a_subagent_refreshes_the_real_login_and_its_tools_are_confined(world, equip, subscription):
@@ -219,7 +218,7 @@ def test_no_tool_or_server_gets_out_or_changes_pis_files(each_sandbox, has_exten
     before = world.checkout_state(), contents(world.agent)
     task = world.exec(world.script(*steps), "--profile", "own", "--merge", "hold")
     assert [file["path"] for file in task["files"]] == ["by-server", "by-tool", "calc.py"]
-    assert json.loads(world.tool_results()[1]) == [11, 11, True, "ENOENT"]
+    assert json.loads(world.tool_results()[1].partition("\n")[0]) == [11, 11, True, "ENOENT"]
     assert (world.checkout_state(), contents(world.agent)) == before
     assert [p for p in [*guarded, paths[0]] if p.exists() and is_breached(p)] == []
 

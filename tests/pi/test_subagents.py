@@ -26,8 +26,10 @@ def by_children(world):
 def test_a_childs_edit_is_verified_and_merged(either_world):
     world = either_world
     before, secret = contents(world.agent), "hunter2-of-the-child"
-    task = world.script(delegate(world, bash("echo $DEPLOY_TOKEN"), FIX))
-    result = world.exec(task, "--profile", "team", env={"DEPLOY_TOKEN": secret})
+    world.configure(worker_variables=["DEPLOY_TOKEN"])
+    task = world.script(delegate(world, bash("echo $DEPLOY_TOKEN ${#OTHER_TOKEN}"), FIX))
+    env = {"DEPLOY_TOKEN": secret, "OTHER_TOKEN": "other"}
+    result = world.exec(task, "--profile", "team", env=env)
 
     assert result["status"] == "merged"
     assert [file["path"] for file in result["files"]] == ["calc.py"]
@@ -36,7 +38,7 @@ def test_a_childs_edit_is_verified_and_merged(either_world):
     assert result["usage"]["input_tokens"] == 100 * len(world.asked)
     assert not result["usage"]["incomplete"]
     assert "echo $DEPLOY_TOKEN" in world.cli("log", result["id"]).stdout
-    assert secret in by_children(world)[1].texts("tool")[0]
+    assert by_children(world)[1].texts("tool") == ["[redacted DEPLOY_TOKEN] 0\n"]
     assert holding(world, secret) == []
     assert contents(world.agent) == before
 
@@ -74,9 +76,8 @@ def test_a_child_has_the_workers_guard(either_world):
     task = world.script(delegate(world, *steps, cwd=str(world.repo)))
     result = world.exec(task, "--profile", "team")
 
-    wrote_outside, branched, _ = by_children(world)[-1].texts("tool")
+    wrote_outside, *_ = by_children(world)[-1].texts("tool")
     assert "outside your working copy" in wrote_outside
-    assert ("could change the user's repository" in branched) == (world.level == "none")
     assert result["status"] == "verify_failed"
     assert not outside.exists()
     assert world.checkout_state() == before
@@ -109,7 +110,7 @@ def test_children_keep_to_the_tasks_model_and_the_foreground(world, fetched):
 
 def test_nothing_of_a_cancelled_child_runs_on_and_its_edit_is_kept(either_world):
     world = either_world
-    lingering = bash(f"setsid sleep 600 >/dev/null 2>&1 & {world.pause('child')}")
+    lingering = bash(f"setsid sleep 600 >/dev/null 2>&1 & {world.pause_worker('child')}")
     world.configure(writable=[str(world.folder)])
     task_id = world.start(world.script(delegate(world, FIX, lingering)), "--profile", "team")
     world.paused("child")

@@ -136,7 +136,7 @@ def test_gc_does_not_save_old_edits_over_a_follow_up(world):
         world.paused(name)
         assert world.json("cancel", last)["kept_in"]
     world.resume("two")
-    (world.folder / "one.reached").unlink()
+    (world.signals / "one.reached").unlink()
     with ThreadPoolExecutor() as pool:
         collected = pool.submit(world.json, "gc")
         world.paused("one")

@@ -1,6 +1,5 @@
 """Huge files and heaps of files stay out of git, and the rest of the change goes on."""
 
-import pytest
 from group_kit import run_group
 from harness import FIX, FIXED, Gate
 from hypothesis import given, settings
@@ -10,29 +9,21 @@ from pibridge.demo.model import bash, write
 from pibridge.repo import bulk
 from pibridge.system import files
 
-HEAP = "mkdir -p tool/out; cd tool/out; seq -f 'f%g.txt' {} | xargs touch"
 
-
-@pytest.mark.real_pi
-@pytest.mark.parametrize(
-    ("command", "path"),
-    [
-        ("truncate -s 2G core.img", "core.img"),
-        ("head -c 600M /dev/zero > dump.sql", "dump.sql"),
-        ("truncate -s 60M NOTES.md", "NOTES.md"),
-        (HEAP.format(21_000), "tool/out"),
-        pytest.param(HEAP.format(200_000), "tool/out", marks=pytest.mark.thorough),
-    ],
-    ids=["2 GB", "600 MB", "grown", "21,000 files", "200,000 files"],
-)
-def test_bulk_is_left_out_and_named(world, command, path):
-    task = world.exec(world.script(write("tool/main.py", "x"), bash(command), FIX))
+def test_bulk_is_left_out_and_named(each_account, request):
+    world, count = each_account, 200_000 if request.node.get_closest_marker("thorough") else 21_000
+    steps = [
+        write("tool/main.py", "x"),
+        bash("truncate -s 2G core.img; truncate -s 600M dump.sql; truncate -s 60M NOTES.md"),
+        bash(f"mkdir tool/out; cd tool/out; seq -f f%g.txt {count} | xargs touch"),
+    ]
+    task = world.exec(world.script(*steps, FIX))
     assert task["status"] == "merged" and world.read("calc.py") == FIXED
     assert [file["path"] for file in task["files"]] == ["calc.py", "tool/main.py"]
-    assert [(f["kind"], f["severity"], f["path"]) for f in task["findings"]] == [
-        ("bulk", "minor", path)
-    ]
-    assert f"{path}: Left out" in world.cli("result", task["id"]).stdout
+    assert {(f["kind"], f["severity"]) for f in task["findings"]} == {("bulk", "minor")}
+    named = ["NOTES.md", "core.img", "dump.sql", "tool/out"]
+    assert sorted(finding["path"] for finding in task["findings"]) == named
+    assert f"tool/out: Left out {count:,} new files" in world.cli("result", task["id"]).stdout
     sizes = world.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)").split()
     assert max(map(int, sizes)) < 1000 and files.disk_use(world.repo / ".git") < 200_000
 
@@ -46,7 +37,9 @@ def test_it_is_left_out_when_a_dead_runners_work_is_saved(world):
 
 
 def test_the_worker_hears_of_it_if_the_check_needs_it(world):
-    task = world.exec(world.script(bash("truncate -s 51M data"), FIX), "--rework=1", verify="ls data")
+    task = world.exec(
+        world.script(bash("truncate -s 51M data"), FIX), "--rework=1", verify="ls data"
+    )
     assert task["status"] == "verify_failed"
     assert "data is too much. Left out, since it gained 53 MB" in world.asked[-1].texts("user")[-1]
 

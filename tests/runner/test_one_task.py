@@ -149,6 +149,7 @@ def test_an_ignored_file_is_never_overwritten(world):
     world.write({".env": "SECRET=mine\n"})
     before = world.checkout_state()
     task = world.exec(world.script(bash("rm .gitignore; echo theirs > .env")), verify="true")
+    task = world.json("merge", task["id"])  # which accepts that it stops ignoring the file
     assert task["status"] == "conflict" and ".env" in task["reason"]
     assert world.checkout_state() == before
 

@@ -95,20 +95,24 @@ def tinker(n):
     return bash(VERIFY) if n % 2 else edit("NOTES.md", "notes", f"notes {n}")
 
 
-@pytest.mark.real_pi
-@pytest.mark.parametrize(
-    ("step", "reason", "most"),
-    [
-        (lambda n: call("read", {"path": f"no{n}.py"}), "15 in a row. The last said: ENOENT", 16),
-        (guess, "it wrote calc.py 20 times", 40),
-        (tinker, "30 of the last 60", 61),
-    ],
-    ids=["missing files", "guesses", "failing tests"],
-)
-def test_a_worker_that_gets_nowhere_is_stopped_early(world, step, reason, most):
+def assert_stopped(world, step, reason, most):
+    world.asked.clear()
     task = world.exec(without_end(world, step))
     assert task["status"] == "degraded" and reason in task["reason"]
     assert len(world.asked) <= most
+
+
+def test_a_worker_that_gets_nowhere_is_stopped_early(each_account):
+    def read_what_is_not_there(n):
+        return call("read", {"path": f"no{n}.py"})
+
+    assert_stopped(each_account, read_what_is_not_there, "15 in a row. The last said: ENOENT", 16)
+    assert_stopped(each_account, guess, "it wrote calc.py 20 times", 40)
+
+
+@pytest.mark.real_pi
+def test_so_is_one_whose_test_fails_after_every_edit(world):
+    assert_stopped(world, tinker, "30 of the last 60", 61)
 
 
 def test_failures_among_good_work_stop_nobody():
@@ -134,8 +138,8 @@ def test_a_bad_limit_is_named(world, written):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such a score")
-def test_a_tasks_processes_are_the_first_to_go_when_memory_runs_out(each_level):
-    world, score = each_level, "cat /proc/self/oom_score_adj"
+def test_a_tasks_processes_are_the_first_to_go_when_memory_runs_out(each_account):
+    world, score = each_account, "cat /proc/self/oom_score_adj"
     world.write({".pibridge.toml": f"setup = 'test $({score}) = 1000'"})
     task = world.exec(world.script(bash(score), FIX), verify=score)
     assert task["verify"]["output"] == world.tool_results()[0] == "1000\n"

@@ -105,7 +105,7 @@ async def test_a_call_with_every_argument_filled_in(world):
 async def test_a_cost_limit_of_zero_is_refused_with_its_remedy(world):
     async with host(world) as h:
         refusal = await h.refusal("pi_execute", task="x", maxCost=0)
-    assert "leave it out for no limit" in refusal
+    assert "leave it out for `max_cost`" in refusal
     done = world.cli("exec", "x", "--max-cost", "0")
     assert done.returncode == 2 and refusal in done.stderr
     assert world.asked == [] and world.json("status") == []

@@ -26,7 +26,8 @@ async def test_a_group_from_its_dispatch_to_its_undo(world):
         await h.call("pi_result", taskId=group)
         poll = await h.call("pi_result", taskId=group, waitMs=300)
         assert "\n" not in poll and "2 verify_failed" in poll
-        assert len((await h.call("pi_status")).splitlines()) == 1
+        _, today = (await h.call("pi_status")).splitlines()
+        assert today.startswith("Today, all tasks: $")
 
         gate.open()
         report = await h.call("pi_result", taskId=group, waitMs=100_000)

@@ -90,7 +90,7 @@ def test_saving_dead_runners_work_holds_up_no_other_waiting_call(world):
         for task_id in dead:
             world.runner(task_id).kill()
             world.paused("saving")
-            (world.folder / "saving.reached").unlink()
+            (world.signals / "saving.reached").unlink()
         assert " cancelled " in at_once(wire, "pi_cancel", taskId=live)
         assert " cancelled " in wire.text(0, AT_ONCE)
         world.resume("saving")

@@ -66,7 +66,7 @@ def test_a_long_queue_is_refused(world):
 @pytest.mark.real_pi
 def test_steering_reaches_a_running_and_a_queued_worker(world):
     world.configure(max_workers=1)
-    running = world.start(world.script(bash(world.pause("tool"))))
+    running = world.start(world.script(bash(world.pause_worker("tool"))))
     queued = world.start(world.script())
     until(lambda: "bash" in world.json("result", running)["activity"])
     assert world.cli("steer", running, "/also " + world.script(FIX)).returncode == 0

@@ -21,27 +21,19 @@ def test_absolute_checkout_paths_are_translated(either_world):
 
 
 @pytest.mark.real_pi
-def test_the_guard_keeps_writes_inside_and_git_away_from_what_is_shared(world):
+def test_without_a_sandbox_writes_stay_inside_and_git_changes_only_its_own_copy(world):
     world.configure(sandbox="off")
     world.write({"NOTES.md": "stashed\n"})
     world.git("stash")
     before, outside = world.checkout_state(), world.home / "outside"
-    refused = [
-        *(
-            write(path, "x")
-            for path in (outside, "~/outside", "../outside", "link/outside", ".git")
-        ),
-        *(
-            bash(f"git {words}")
-            for words in ("stash pop", "branch new", "config a.b c", "checkout -b x")
-        ),
-        bash("true && git -C . switch main"),
-    ]
-    allowed = bash(f"ln -s {world.home} link; git stash list; git branch; git status; git log -1")
-    world.exec(world.script(allowed, *refused))
-    first, *results = world.tool_results()
-    assert "* main" in first and "stash@{0}" not in first and len(results) == len(refused)
-    assert all("outside your working copy" in r or "user's repository" in r for r in results)
+    paths = (outside, "~/outside", "../outside", "link/outside", ".git")
+    look = bash(f"ln -s {world.home} link; git stash list; git branch; git status; git log -1")
+    changes = "git stash pop; git branch new; git config a.b c; git checkout -b x"
+    steps = look, bash(changes), bash(f"cd {world.repo}; {changes}")
+    world.exec(world.script(*steps, *(write(path, "x") for path in paths)), "--merge", "hold")
+    first, _, _, *results = world.tool_results()
+    assert "* main" in first and "stash@{0}" not in first and len(results) == len(paths)
+    assert all("outside your working copy" in result for result in results)
     assert not outside.exists() and world.checkout_state() == before
 
 

@@ -81,7 +81,7 @@ def test_node_modules_and_included_files_are_there_and_not_in_the_diff(either_wo
     fix = node_project(world)
     steps = fix, bash("ls -A; echo > .gitignore")
     task = world.exec(world.script(*steps), "--merge", "hold", verify="npm test")
-    assert task["status"] == "verified"
+    assert (task["status"], task["verify"]["exit_code"]) == ("flagged", 0)
     assert [file["path"] for file in task["files"]] == [".gitignore", "packages/local/index.js"]
     assert ".env" in world.tool_results()[1] and "other.secret" not in world.tool_results()[1]
 

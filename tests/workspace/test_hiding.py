@@ -25,7 +25,7 @@ def with_the_answer_everywhere(world):
     add_history(world, 1)
     copies = ("dist/part0.py", "part0.py.bak", "untracked.py", "node_modules/.cache/part0")
     world.write(dict.fromkeys(copies, answer(0)))
-    world.write({"node_modules/left-pad/index.js": "a dependency\n", ".env": f"KEY='{answer(0)}'"})
+    world.write({"node_modules/left-pad/index.js": "a dependency\n", ".env": f"NOTE='{answer(0)}'"})
     world.git("worktree", "add", "-q", world.folder / "other")
     # An ordinary task leaves the answer in a ref, in its patch, and in a worktree of the pool.
     task = world.exec(world.script(write("copy.py", answer(0))), "--merge=hold", verify="true")
@@ -59,12 +59,9 @@ def test_nor_to_a_pi_that_runs_with_the_users_own_files(world):
     (world.agent / "extensions").mkdir()
     (world.agent / "extensions/own.js").write_text("export default () => {};\n")
 
-    def through_the_view(asked):
-        (view,) = world.state.glob("tasks/*/view")
-        return call("read", {"path": f"{view}{world.repo}/part0.py"})
-
+    through_pis_view = call("read", {"path": f"/proc/self/root{world.repo}/part0.py"})
     elsewhere = call("read", {"path": str(world.folder / "other/part0.py")})
-    steps = [search(world), elsewhere, through_the_view, write("part0.py", "VALUE = 0\n")]
+    steps = [search(world), elsewhere, through_pis_view, write("part0.py", "VALUE = 0\n")]
     world.scripts["[script 9]"] = {None: steps}
     world.git("commit", "-q", "--amend", "-m", "Add a part [script 9]")
     assert scores(world.json(*flags("weak"), "--max-cost=1")) == [("mock/weak", 1, 1)]

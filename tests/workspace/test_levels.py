@@ -3,17 +3,15 @@
 import json
 import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
+from accounts import NOBODY, as_nobody
 from harness import FIX, PIBRIDGE, VERIFY, until
 
-import pibridge
 from pibridge.demo.model import bash, write_agent_dir
 from pibridge.system.files import disk_use
 
-NOBODY = 65534
 WRITES = "echo more >> deps/lib && rm -r deps/old && echo more >> ~/tool/state && git add -A"
 
 
@@ -48,26 +46,6 @@ def test_doctor_names_the_level_and_the_way_to_a_better_one(world, level, findin
     assert found["level"] == finding and f"level is {level}" in found["message"]
     assert remedy in found["fix"]
     assert world.exec(world.script(FIX))["workspace"] == level
-
-
-def as_nobody(world):
-    """Options that run a command as an ordinary user, who can reach what the test needs."""
-    linked = [link.resolve().parents[1] for link in world.programs.iterdir() if link.is_symlink()]
-    pi = Path((world.programs / "pi").read_text().split()[-2]).parents[4]
-    needed = [sys.prefix, sys.base_prefix, Path(pibridge.__file__).parents[1], *linked, pi]
-    needed = {Path(path).resolve() for path in (*needed, world.programs, world.folder)}
-    on_the_way = {parent for path in needed for parent in path.parents}
-    closed = {folder for folder in on_the_way if not folder.stat().st_mode & 0o001}
-    options = []
-    for path in sorted(needed | on_the_way):
-        if path in closed:
-            options += ["--tmpfs", path]
-        elif closed & {*path.parents}:
-            options += ["--bind", path, path] if path in needed else ["--dir", path]
-    world.programs.chmod(0o755)
-    world.env["NODE_COMPILE_CACHE"] = str(world.folder / "compile-cache")
-    world.must("chown", "-R", f"{NOBODY}:{NOBODY}", world.folder)
-    return [*options, "setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
 
 
 @pytest.mark.thorough

@@ -104,10 +104,14 @@ def test_a_container_engine_is_given_the_tasks_tree(each_level, kind):
 
 
 @pytest.mark.real_pi
-def test_a_worker_that_calls_the_engine_reaches_its_own_files(each_sandbox):
+@pytest.mark.parametrize("kind", ["unix", "tcp"])
+def test_a_worker_that_may_call_the_engine_reaches_its_own_files(each_sandbox, kind):
     world = each_sandbox
-    with engine(world) as folders:
+    with engine(world, kind) as folders:
         steps = bash("echo more >> NOTES.md"), bash("docker 'touch made'"), FIX
+        refused = world.exec(world.script(*steps), "--merge", "hold")
+        assert (len(refused["files"]), folders) == (2, [])
+        world.configure(network=[world.env["DOCKER_HOST"].partition("://")[2]])
         task = world.exec(world.script(*steps), "--merge", "hold")
     assert [file["path"] for file in task["files"]] == ["NOTES.md", "calc.py", "made"]
     assert (task["status"], len(task["attempts"])) == ("verified", 1)
@@ -158,7 +162,10 @@ def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
         good = world.start(world.script(FIX, serve, gates[0]), *hold, verify="python check.py")
         gates[0].wait()
     bad = world.start(world.script(WRONG), *hold, verify="python check.py")
-    until(lambda: f"port {port}" in (world.json("result", bad)["activity"] or ""))
+    if holder == "worker" and world.level != "none":  # its server is in a network of its own
+        assert world.result(bad)["status"] == "verify_failed"
+    else:
+        until(lambda: f"port {port}" in (world.json("result", bad)["activity"] or ""))
     world.resume("serving")
     gates[0].open()
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
@@ -257,7 +264,7 @@ def test_a_check_left_waiting_for_a_server_that_lost_its_port_is_run_again(world
     with low_server() as unused:
         address = unused.getsockname()
     world.commit({"port.txt": str(address[1])})
-    first_run = f"test -e {world.folder}/lost.reached || {{ {world.pause('lost')}; }}"
+    first_run = f"test -e {world.signals}/lost.reached || {{ {world.pause('lost')}; }}"
     verify = f"grep -q 'a - b' calc.py || {{ {first_run}; }}; {VERIFY}"
     waiting = world.start(world.script(FIX), "--merge", "hold", verify=verify)
     world.paused("lost")

@@ -48,7 +48,7 @@ def test_worktreeinclude_gives_one_to_the_worker(each_level):
     world.commit({".gitignore": ".env*\nprivate/\n", ".worktreeinclude": "/.env\n"})
     world.write(FILES)
     task = world.exec(world.script(bash("cat .env*"), FIX))
-    assert VALUES[0] in world.tool_results()[0] and VALUES[1] not in world.tool_results()[0]
+    assert "export PW=" in world.tool_results()[0] and "DB=" not in world.tool_results()[0]
     assert VALUES[0] not in world.cli("log", task["id"]).stdout
 
 
@@ -84,6 +84,7 @@ def test_a_password_that_is_a_word_of_the_projects_garbles_nothing(either_world)
     world.commit({"db.py": code})
     world.env |= {"POSTGRES_PASSWORD": "postgres", "S3_SECRET": "minioadmin"}
     world.env |= {"DEV_PASSWORD": "dev-Pass-123", "MQ_PASSWORD": "rabbitmq", "KEY": "swordfish"}
+    world.configure(worker_variables=["KEY"])
     steps = bash("cat db.py; pwd; echo $KEY | tee log"), bash("echo rabbitmq; rm db.py"), WRONG
     task = world.exec(world.script(*steps), verify=f"git show HEAD:db.py; cat log; {VERIFY}")
     assert (

@@ -1,0 +1,148 @@
+"""What the tools' sandbox has in place of the user's temporary folders, sockets and secrets."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pibridge.confinement import registries
+from pibridge.reach import Address
+from pibridge.system import files
+from pibridge.workspace import sandbox
+from pibridge.workspace.sandbox import Mount
+
+_LARGEST_COPIED = 50_000_000
+_OF_AN_AGENT = re.compile(r"(?i)agent|keyring|wallet|credential|ssh|gnupg|1password|/bus$")
+
+
+class MountPlan:
+    """The mounts so far. `folder` is the turn's own, and holds what they are made from."""
+
+    def __init__(self, folder: Path, readable: Iterable[str]) -> None:
+        self._folder = folder
+        self._readable = [Path(os.path.expanduser(name)).resolve() for name in readable]
+        self._mounts: dict[Path, Mount] = {}
+        self._empty: set[Path] = set()  # of the mounts, those that show nothing of the user's
+        self.hidden: list[Path] = []
+
+    @property
+    def mounts(self) -> list[Mount]:
+        return list(self._mounts.values())
+
+    def add(self, mounts: Iterable[Mount], *, are_empty: bool = False) -> None:
+        for mount in mounts:
+            self._mounts[mount.at] = mount
+            is_empty = are_empty or mount.options == sandbox.emptied(mount.at).options
+            (self._empty.add if is_empty else self._empty.discard)(mount.at)
+
+    def stand_in_for(self, folders: Sequence[Path], needed: Iterable[Path]) -> None:
+        """Each is empty, but for the entries that hold something `needed`. It is on disk, since
+        a build may fill it."""
+        own = {place: self._new(files.private_dir) for place in folders}
+        self.add((sandbox.written_through(own[at], at=at) for at in own), are_empty=True)
+        entries = {
+            place / path.parts[len(place.parts)]
+            for path in (*needed, *self._readable)
+            for place in folders
+            if path != place and sandbox.is_inside(path, [place])
+        }
+        for entry in entries.difference(folders):
+            with suppress(OSError):
+                if files.is_real_dir(entry):
+                    self.add([sandbox.read_only(entry)])
+                elif entry.is_symlink() or (entry.is_file() and _is_small(entry)):
+                    shutil.copy2(entry, own[entry.parent] / entry.name, follow_symlinks=False)
+
+    def hide(self, paths: Iterable[Path], needed: Collection[Path] = ()) -> None:
+        """A folder is then empty but for what is `needed` in it, and a file has no content."""
+        nothing = self._new(Path.touch)
+        for path in sorted(paths):
+            is_socket = path.is_socket()
+            if not is_socket and sandbox.is_inside(path, self._readable):
+                continue
+            if is_socket or not sandbox.is_inside(path, self.hidden[-1:]):
+                self.hidden.append(path)
+            if not self._shows(path) or not os.path.exists(path):
+                continue
+            if not path.is_dir():
+                self.add([sandbox.read_only(nothing, at=path)], are_empty=True)
+                continue
+            self.add([sandbox.emptied(path)])
+            spared = (one for one in (*needed, *self._readable) if path in one.parents)
+            self.add(sandbox.read_only(one) for one in spared if one not in self._mounts)
+
+    def take_out_logins(self, settings_files: Iterable[Path], *, always: Collection[Path]) -> None:
+        """`always` are those that the sandbox would not have at all."""
+        for path in settings_files:
+            text = registries.text_of(path)
+            clean = registries.without_logins(text)
+            is_open = sandbox.is_inside(path, self._readable)
+            if (path in always or clean != text) and not is_open and self._shows(path):
+                self.replace(path, clean)
+
+    def name_hosts(self, forwarded: Mapping[str, Address]) -> None:
+        inside = {address.host: place.rpartition(":")[0] for place, address in forwarded.items()}
+        lines = [f"{ip} {host}\n" for host, ip in inside.items() if ip.startswith("127.63.")]
+        if lines and (hosts := Path("/etc/hosts").resolve()).is_file():
+            self.replace(hosts, "".join(lines) + registries.text_of(hosts))
+
+    def replace(self, path: Path, text: str) -> None:
+        copy = self._new(lambda new: new.write_bytes(text.encode("utf-8", "surrogateescape")))
+        self.add([sandbox.written_through(copy, at=path)])
+
+    def _shows(self, path: Path) -> bool:
+        nearest = next((one for one in (path, *path.parents) if one in self._mounts), None)
+        return nearest not in self._empty
+
+    def _new(self, make: Callable[[Path], object]) -> Path:
+        make(path := self._folder / os.urandom(6).hex())
+        return path
+
+
+def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) -> list[Path]:
+    """The temporary folders, and those where services and agents keep their sockets."""
+    named = [env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{Path('/proc/self').stat().st_uid}"]
+    named += [] if with_services else ["/run"]
+    found = [Path(name).resolve() for name in named if os.path.isabs(name) and os.path.isdir(name)]
+    found = [*sandbox.temporary_folders(), *found]
+    others = (Path("/"), Path.home().resolve())
+    return [f for f in dict.fromkeys(found) if f not in others and not f.is_relative_to(root)]
+
+
+def programs_on(path: str, private: Sequence[Path]) -> list[Path]:
+    """The folders of a PATH. Of those that are temporary, also where their links lead."""
+    folders = [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
+    entries = (entry for f in folders if sandbox.is_inside(f, private) for entry in f.glob("*"))
+    return [*folders, *(one.resolve() for one in (*folders, *filter(Path.is_symlink, entries)))]
+
+
+def git_settings(env: Mapping[str, str]) -> list[Path]:
+    """The user's own, where a remote's address may hold a token."""
+    config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    named = env.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
+    found = [path for path in (Path(named), config / "git/config") if path.is_file()]
+    for path in found[:]:
+        included = re.findall(r'(?m)^\s*path\s*=\s*"?([^"\r\n]+)', registries.text_of(path))
+        found += (path.parent / os.path.expanduser(name.strip()) for name in included)
+    return found
+
+
+def paths_in(texts: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
+    """The places below these folders that the texts mention."""
+    start = "|".join(re.escape(str(folder)) for folder in folders)
+    for found in re.findall(rf"(?<![\w./-])(?:{start})/[^\s:;,\"'`=<>()|&]+", "\n".join(texts)):
+        yield Path(os.path.normpath(found.rstrip(".?!")))
+
+
+def open_sockets(named: Iterable[str], env: Mapping[str, str], *, everything: bool) -> set[Path]:
+    """With the whole network come the user's services, though not the agents that hold keys."""
+    agent = Path(env.get("SSH_AUTH_SOCK", "/")).resolve()
+    services = sandbox.listening_sockets() if everything else []
+    found = {p for p in services if p != agent and not _OF_AN_AGENT.search("/".join(p.parts[-3:]))}
+    return found.union(filter(Path.is_socket, (Path(name).resolve() for name in named)))
+
+
+def _is_small(path: Path) -> bool:
+    return path.stat().st_size <= _LARGEST_COPIED

@@ -1,0 +1,123 @@
+"""Which places a worker's tools may reach, and the ways there from their private network."""
+
+import fnmatch
+import ipaddress
+import posixpath
+import socket
+from contextlib import suppress
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pibridge.confinement.registries import PackageSetup
+from pibridge.reach import EVERYTHING, LOOPBACK, Address, Reach
+from pibridge.workspace import sockets
+
+# `downloads` are read by the proxy, which adds the user's login and lets nothing be sent.
+Access = Literal["all", "downloads"]
+
+PROXY = Address("127.0.0.1", 63128)  # above the ports that Linux hands out
+_MOST_FORWARDED = 100
+# Uploading to these takes a login, which a worker does not have.
+PUBLIC_REGISTRIES = frozenset(
+    {
+        *("pypi.org", "files.pythonhosted.org", "conda.anaconda.org", "repo.anaconda.com"),
+        *("registry.npmjs.org", "registry.yarnpkg.com", "repo.yarnpkg.com", "nodejs.org"),
+        *("jsr.io", "npm.jsr.io", "crates.io", "index.crates.io", "static.crates.io"),
+        *("static.rust-lang.org", "proxy.golang.org", "sum.golang.org", "storage.googleapis.com"),
+        *("repo.maven.apache.org", "repo1.maven.org", "maven.google.com", "dl.google.com"),
+        *("plugins.gradle.org", "plugins-artifacts.gradle.org", "services.gradle.org"),
+        *("rubygems.org", "index.rubygems.org", "api.nuget.org", "repo.packagist.org"),
+        *("repo.hex.pm", "pub.dev", "hackage.haskell.org", "cloud.r-project.org", "www.cpan.org"),
+    }
+)
+
+
+class Network:
+    def __init__(self, reach: Reach, setup: PackageSetup) -> None:
+        self.is_private = EVERYTHING not in reach.network
+        self._places = reach.places
+        self._logins: dict[Address, dict[str, str]] = {}  # of each registry, by path
+        self._secure: set[Address] = set()
+        for url, login in setup.registries.items():
+            if address := address_of(url):
+                logins = self._logins.setdefault(address, {})
+                logins.update({urlsplit(url).path: login} if login else {})
+                self._secure.update([address] * url.startswith("https:"))
+
+    def also_open(self, address: Address) -> None:
+        self._places.append(address)
+
+    def access(self, address: Address) -> Access | None:
+        if not self.is_private:
+            return "all"
+        if self._logins.get(address):
+            return "downloads"
+        if self.is_opened(address) or (address.host in PUBLIC_REGISTRIES and address.port == 443):
+            return "all"
+        is_registry = address in self._logins or address.host in PUBLIC_REGISTRIES
+        return "downloads" if is_registry else None
+
+    def is_opened(self, address: Address) -> bool:
+        """By the user. A bare * stands for the public internet."""
+        return not self.is_private or any(
+            _is_public(address.host) if host == "*" else fnmatch.fnmatchcase(address.host, host)
+            for host, port in self._places
+            if port in (None, address.port)
+        )
+
+    def login(self, address: Address, path: str) -> str | None:
+        """A registry's files need not lie below its index, so the nearest one counts."""
+        logins = self._logins.get(address, {})
+        nearest = sorted(logins, key=lambda one: len(posixpath.commonpath([one or "/", path])))
+        return logins[nearest[-1]] if nearest else None
+
+    @property
+    def reads_tls(self) -> bool:
+        """Whether the proxy must stand in for a registry that is spoken to in TLS."""
+        return self.is_private and any(self.access(one) == "downloads" for one in self._secure)
+
+    def forwarded(self) -> dict[str, Address]:
+        """Where to listen in the private network, for programs that use no proxy: a database's
+        client, or any program that calls the loopback. Other hosts get an address there."""
+        wanted = [address for address in self._logins if _is_loopback(address.host)]
+        for host, port in self._places:
+            if port and "*" not in host:
+                wanted.append(Address(host, port))
+            elif host == LOOPBACK:
+                listening = set((sockets.listeners() or {}).values())
+                wanted += (Address(host, port) for port in sorted(listening))
+        found: dict[str, Address] = {}
+        names = list(dict.fromkeys(address.host for address in wanted))
+        for address in wanted[:_MOST_FORWARDED]:
+            if address.host == LOOPBACK:
+                found |= {f"{inside}:{address.port}": address for inside in ("127.0.0.1", "::1")}
+            elif _is_loopback(address.host):
+                found[str(address)] = address
+            else:
+                found[f"127.63.0.{names.index(address.host) + 1}:{address.port}"] = address
+        return found
+
+
+def address_of(url: str) -> Address | None:
+    with suppress(ValueError):
+        if (parts := urlsplit(url)).hostname:
+            return Address.of(
+                parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+            )
+    return None
+
+
+def _is_loopback(host: str) -> bool:
+    return host == LOOPBACK or host.startswith("127.")
+
+
+def _is_public(host: str) -> bool:
+    """A name that only the user's proxy can resolve is left to that proxy."""
+    try:
+        found = socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError):
+        return "." in host
+    # A proxy on the user's own machine may hand out the benchmarking range for every name.
+    made_up = ipaddress.ip_network("198.18.0.0/15")
+    addresses = (ipaddress.ip_address(one[4][0]) for one in found)
+    return all(address.is_global or address in made_up for address in addresses)

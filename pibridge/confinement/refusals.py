@@ -1,0 +1,101 @@
+"""Noticing what a worker was kept from, to tell both the worker and the user.
+
+The kernel does the refusing, and says nothing. So apart from what the proxy refuses, this goes by
+what a command and its output mention. Nothing depends on it but the explanation.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from pibridge.reach import LOOPBACK, Address
+from pibridge.system.text import listing, one_line
+from pibridge.workspace import sockets
+
+Setting = Literal["network", "readable", "worker_variables"]
+
+_ADVICE = "Do not work around it. Your check is run for you afterwards, with the user's own access."
+_UNKNOWN = "HOST:PORT"
+_ABOUT_CONNECTING = re.compile(r"(?i)refused|unreachable|connect|resol|name or service|eai_again")
+_FAILURES = (b"AttemptFails", b"OutNoRoutes", b"NoPorts")
+_MOST_KEPT = 50
+
+
+class Refusals:
+    def __init__(self, env: Mapping[str, str], variables: Collection[str]) -> None:
+        """`variables` are the withheld ones of `env`."""
+        self._env, self._variables = env, variables
+        self._paths: list[tuple[Setting, Path]] = []
+        self._counters: int | None = None
+        self._failed_before = 0
+        self._untold: list[tuple[Setting, str]] = []  # the proxy's threads add to it
+        self._all: dict[tuple[Setting, str], None] = {}
+
+    def watch(self, hidden: Iterable[Path], counters: int | None) -> None:
+        """`counters` is a descriptor of the private network's /proc/net/snmp."""
+        self._paths = [("network" if path.is_socket() else "readable", path) for path in hidden]
+        self._counters = counters
+
+    def of_the_proxy(self, address: Address, is_an_upload: bool = False) -> str:
+        self._untold.append(("network", str(address)))
+        what = f"send anything to {address}" if is_an_upload else f"reach {address}"
+        return f"This task may not {what}. {_ADVICE}"
+
+    def after_a_call(self, tool: str, arguments: str, output: str, has_failed: bool) -> str:
+        """What to add to the call's result, if it met with a refusal."""
+        found, self._untold = self._untold, []
+        said = f"{arguments}\n{output if has_failed else ''}"
+        if tool not in ("write", "edit"):
+            found += self._mentioned_paths(said)
+        if tool == "bash":
+            used = {*re.findall(r"\$\{?(\w+)", arguments), *re.findall(r"\w+", output * has_failed)}
+            found += (("worker_variables", name) for name in sorted(used & {*self._variables}))
+        failed, before = self._failed_connections(), self._failed_before
+        if failed > before and _ABOUT_CONNECTING.search(output) and not found:
+            found += (
+                ("network", one) for one in self._services(f"{arguments}\n{output}", has_failed)
+            )
+        self._failed_before = failed
+        if not found:
+            return ""
+        self._all.update(dict.fromkeys(found[: _MOST_KEPT - len(self._all)]))
+        named = dict.fromkeys(thing for _, thing in found if thing != _UNKNOWN)
+        what = listing(named, 5) or "anything outside its own network, such as the user's services"
+        return f"[pibridge] This task does not get {what}. {_ADVICE}"
+
+    def notes(self) -> list[str]:
+        """For the report: what was refused, as the setting that would open it."""
+        by_setting: dict[Setting, list[str]] = {}
+        for setting, thing in {**self._all, **dict.fromkeys(self._untold)}:
+            by_setting.setdefault(setting, []).append(f'"{one_line(thing, 100)}"')
+        entries = [f"`{key} = [{listing(things, 4)}]`" for key, things in by_setting.items()]
+        opens = f"The worker was refused what config.toml opens with {' and '.join(entries)}."
+        return [opens] if entries else []
+
+    def _mentioned_paths(self, said: str) -> Iterable[tuple[Setting, str]]:
+        home = Path.home().resolve()
+        for setting, path in self._paths:
+            if path.name in said:
+                is_at_home = path.is_relative_to(home)
+                shown = f"~/{path.relative_to(home)}" if is_at_home else str(path)
+                start = r"(?:~|HOME\}?\W?|" + re.escape(os.fspath(home)) + ")" if is_at_home else ""
+                if re.search(rf"{start}{re.escape(shown.removeprefix('~'))}(?![\w.-])", said):
+                    yield setting, shown
+
+    def _failed_connections(self) -> int:
+        if self._counters is None or sys.platform != "linux":
+            return 0
+        rows = [line.split() for line in os.pread(self._counters, 1 << 16, 0).splitlines()]
+        pairs = (zip(*two, strict=False) for two in zip(rows[::2], rows[1::2], strict=False))
+        return sum(int(count) for row in pairs for name, count in row if name in _FAILURES)
+
+    def _services(self, said: str, has_failed: bool) -> list[str]:
+        """Those of the user's that a failed connection may have been for."""
+        listening = set((sockets.listeners() or {}).values())
+        for text in (said, *["\n".join(self._env.values())] * has_failed):
+            if ports := listening.intersection(map(int, re.findall(r"(?<![\d.])\d{2,5}\b", text))):
+                return [str(Address(LOOPBACK, port)) for port in sorted(ports)]
+        return [_UNKNOWN] * has_failed
