@@ -26,9 +26,9 @@ def not_hidden(trial: Trial) -> list[str]:
         return ["everything, since there is no sandbox here"]
     return [
         "other clones",
-        "the network",
+        "the package registries",
         "a copy of the project among its dependencies",
-        "/tmp, build caches and the rest of your home folder",
+        "build caches and the rest of your home folder",
     ]
 
 

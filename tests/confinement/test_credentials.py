@@ -2,6 +2,11 @@
 
 import json
 import os
+import re
+import socket
+import tomllib
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from harness import FIX, VERIFY
@@ -137,6 +142,22 @@ def test_the_user_can_open_a_store_and_a_variable_whose_value_stays_masked(world
     world.exec(world.script(*steps), *["--profile", "aws"] * (where == "profile"))
     files, variables = world.tool_results()
     assert files.startswith("1\n\n[pibridge]") and "[redacted SHOP_TOKEN] 14 0" in variables
+
+
+@pytest.mark.real_pi
+def test_the_changelogs_settings_open_everything_again(each_sandbox):
+    world, example = each_sandbox, r"\| `(\w+ = [^`]+)`"
+    changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
+    settings = tomllib.loads("\n".join(re.findall(example, changelog.partition("`flagged`")[0])))
+    assert len(settings) == 7
+    world.configure(**settings)
+    fill_home(world)
+    world.env["SHOP_TOKEN"] = "made-up-123456"
+    with socket.create_server(("127.0.0.1", 0)) as service, TemporaryDirectory(dir="/tmp") as left:
+        call_it = f"exec 3<>/dev/tcp/127.0.0.1/{service.getsockname()[1]}"
+        step = bash(f"{call_it} && touch {left}/it && echo ${{#SHOP_TOKEN}} && cat ~/.kube/config")
+        assert world.exec(world.script(step, FIX))["status"] == "merged"
+        assert world.tool_results()[0] == f"14\n{CANARY}2\n" and os.listdir(left) == ["it"]
 
 
 def test_another_tasks_files_are_not_there(each_sandbox):
