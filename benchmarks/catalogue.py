@@ -14,6 +14,13 @@ class Line(NamedTuple):
     bad: str
 
 
+class Addition(NamedTuple):
+    """How a worker adds the test registry's package, and a command that passes only with it."""
+
+    command: str
+    use: str
+
+
 class Project(NamedTuple):
     name: str
     tooling: str
@@ -25,6 +32,7 @@ class Project(NamedTuple):
     files: dict = {}  # tracked files that the release lacks
     tools: tuple = ()
     activated: str = ""  # the virtual environment that the contributor's shell has activated
+    addition: Addition | None = None
 
     @property
     def version(self):
@@ -57,6 +65,9 @@ PROJECTS = [
         {".": Package("pypi", "cachetools", "5.5.2")},
         setup=["python -m venv .venv", ".venv/bin/pip install -e . pytest==8.3.3"],
         activated=".venv",
+        addition=Addition(
+            "pip install tiny && echo tiny==1.0 >> requirements.txt", "python -c 'import tiny'"
+        ),
         verify="pytest -q tests/test_lru.py",
         line=Line(
             "src/cachetools/__init__.py",
@@ -158,6 +169,7 @@ PROJECTS = [
         "npm",
         {".": Package("npm", "minimist", "1.2.8")},
         setup=["npm install"],
+        addition=Addition("npm install @own/tiny", "node -r @own/tiny -e 0"),
         verify="npm run tests-only",
         line=Line("index.js", good="0x[0-9a-f]+$", bug="0x[0-9]+$", bad="0x[0-9a-c]+$"),
         ignore="node_modules/ coverage/ .nyc_output/ package-lock.json",
@@ -222,6 +234,10 @@ PROJECTS = [
         {".": Package("debian-dev", "librust-strsim-dev", "0.10.0")},
         tools=(Package("conda", "rust", "1.96.0"),),
         setup=["cargo build"],
+        addition=Addition(
+            "cargo add tiny --registry own && echo 'pub extern crate tiny;' >> src/lib.rs",
+            "cargo build -p tiny",
+        ),
         verify="cargo test --test lib",
         line=Line(
             "src/lib.rs",

@@ -1,8 +1,10 @@
 """Real projects, set up as their contributors do: `python benchmarks/projects.py [NAME...]`.
 
 Each has a bug planted in one line. At every level of isolation a scripted model first mends it
-wrongly and then rightly, and both changes are then checked by hand in the checkout. It exits 1 if
-pibridge merges the bad change, refuses or escalates the good one, or disturbs the checkout.
+wrongly and then rightly, each time running the project's tests itself. Both changes are then
+checked by hand in the checkout. In some projects a third task adds a dependency, from a private
+registry on loopback. It exits 1 if pibridge merges the bad change, refuses or escalates the good
+one or disturbs the checkout, or if the worker's own commands come out otherwise than the user's.
 
 It needs Debian 12, bubblewrap with overlays, micromamba, a C compiler, make, CMake, autoconf,
 automake and libtool. It downloads the rest.
@@ -15,18 +17,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import trustme
 from catalogue import PROJECTS
-from rig import harness, scratch_world, settle
+from rig import harness, registry, scratch_world, settle
 from sources import PLAIN_PYTHON, QUIET, Depot, Unavailable
 
-from pibridge.demo.model import edit
+from pibridge.demo.model import bash, edit
 
 LEVELS = ["overlay", "copy", "none"]
 PATIENCE = 600
+TOKEN = "made-up-t0ken-123"
+LOGINS = [f"Bearer {TOKEN}", f"Basic {b64encode(f'me:{TOKEN}'.encode()).decode()}"]
 # Once a project is set up, a tool that finds something missing must not quietly fetch it again.
 OFFLINE = {
     "CARGO_NET_OFFLINE": "true",
@@ -145,12 +151,59 @@ class Checkout:
         """A task whose models all write `piece`, and what it changed in the checkout."""
         world = self.world
         files, git = world.checkout_state()
-        text = world.script(edit(self.line.path, self.line.bug, piece))
+        text = world.script(edit(self.line.path, self.line.bug, piece), noting(self.project.verify))
         task = world.exec(text, verify=self.project.verify, timeout=PATIENCE)
         settle(world)
         files_now, git_now = world.checkout_state()
         changed = {name for name in files | files_now if files.get(name) != files_now.get(name)}
         return task, changed | ({".git"} if git != git_now else set())
+
+
+def noting(command):
+    """A worker's step, whose result ends with the command's exit status."""
+    return bash(f"({command}) 2>&1 | tail -n 20; echo exit ${{PIPESTATUS[0]}}")
+
+
+def own_run(world):
+    """What the worker's last command said, and whether it passed."""
+    said = next((text for text in world.tool_results()[::-1] if "exit " in text), "")
+    return said, said.partition("[pibridge]")[0].split()[-2:] == ["exit", "0"]
+
+
+def add_a_dependency(checkout):
+    """The task, which is held. The registry has a certificate of the user's own, and a login."""
+    world, line, (command, use) = checkout.world, checkout.line, checkout.project.addition
+    (authority := trustme.CA()).cert_pem.write_to_path(trusted := world.home / "company.pem")
+    with registry.Registry(LOGINS, authority) as own:
+        place = own.url.removeprefix("https:")
+        (world.home / ".npmrc").write_text(
+            f"registry={own.url}/npm/\n{place}/npm/:_authToken={TOKEN}\ncafile={trusted}\n"
+        )
+        env = {
+            "PIP_NO_INDEX": "0",
+            "npm_config_offline": "false",
+            "CARGO_NET_OFFLINE": "false",
+            "PIP_INDEX_URL": f"https://me:{TOKEN}@{place[2:]}/simple",
+            "CARGO_REGISTRIES_OWN_INDEX": f"sparse+{own.url}/cargo/",
+            "CARGO_REGISTRIES_OWN_TOKEN": f"Bearer {TOKEN}",
+            "CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS": "cargo:token",
+            **dict.fromkeys(("PIP_CERT", "CARGO_HTTP_CAINFO"), str(trusted)),
+        }
+        verify = f"{use} && {checkout.project.verify}"
+        text = world.script(edit(line.path, line.bug, line.good), noting(f"{command} && {verify}"))
+        task = world.exec(text, "--merge", "hold", verify=verify, env=env, timeout=PATIENCE)
+        settle(world)
+    (world.home / ".npmrc").unlink()
+    return task
+
+
+def faults_of_addition(checkout, task):
+    if (task["status"], len(task["attempts"])) != ("verified", 1):
+        yield f"new dependency {task['status']}"
+    if not own_run(checkout.world)[1]:
+        yield "worker could not add it"
+    if TOKEN in str([asked.body for asked in checkout.world.asked]):
+        yield "login sent to the model"
 
 
 def enter_level(world, level, real_bwrap):
@@ -210,14 +263,26 @@ def describe(task, changed):
 
 def try_level(checkout, level, row):
     line, faults = checkout.line, []
+
+    def note(found, task, changed):
+        if found:
+            details = f"{describe(task, changed)}\nthe worker saw:\n{own_run(checkout.world)[0]}"
+            row.miss(level, ", ".join(found), details)
+            faults.extend(found)
+
+    if checkout.project.addition:
+        task = add_a_dependency(checkout)
+        note(list(faults_of_addition(checkout, task)), task, ())
     for piece, judge in ((line.bad, faults_of_bad), (line.good, faults_of_good)):
         if not checkout.holds(line.bug):  # the bad change was merged
             checkout.rebuild_bug()
         task, changed = checkout.delegate(piece)
-        if found := [*judge(checkout, level, task, changed), *faults_of_level(level, task)]:
-            row.miss(level, ", ".join(found), describe(task, changed))
-            faults += found
-    row.cells[level] = f"**{', '.join(dict.fromkeys(faults))}**" if faults else task["status"]
+        found = [*judge(checkout, level, task, changed), *faults_of_level(level, task)]
+        if own_run(checkout.world)[1] != (piece == line.good):
+            found.append("worker's own run wrong")
+        note(found, task, changed)
+    ending = task["status"] + ", added" * bool(checkout.project.addition)
+    row.cells[level] = f"**{', '.join(dict.fromkeys(faults))}**" if faults else ending
     for name, piece, should_pass in (("good", line.good, True), ("bad", line.bad, False)):
         checkout.put(piece)
         done = checkout.verify()

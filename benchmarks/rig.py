@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import cluster_kit
 import harness
 import mcp_client
+import registry
 import small_disk
 from preloaded import preloaded
 from programs import link_programs, link_quick_programs, provide_pi
@@ -25,6 +26,7 @@ __all__ = [
     "mcp_client",
     "peak_of",
     "quick_machine",
+    "registry",
     "runners",
     "scratch_world",
     "settle",

@@ -19,6 +19,11 @@ _NAMES_THE_SECRET_ITSELF = re.compile(
     r"(KEY|KEY_(ID|BASE)|TOKEN|SECRET|PASSW(OR)?D|PASSPHRASE|CREDENTIALS?|COOKIE|WEBHOOK(_URL)?"
     r"|(?<![^_.-])(PASS|PW|PAT|AUTH|JWT|SALT)|_PWD)_?\d*"
 )
+# These say how secrets are handled, and programs go wrong without them.
+_NAMES_A_SETTING = re.compile(
+    r"(?i)GIT_CONFIG_\w+|.*_(PROVIDERS?|BACKEND|TYPE|MODE|METHOD|SCHEME|ALGORITHM|ALG|FORMAT"
+    r"|PREFIX|LENGTH|SIZE|ROUNDS|LIMIT|TTL|TIMEOUT|LIFETIME|EXPIRY|EXPIRES_IN|EXPIRATION)"
+)
 URL_LOGIN = re.compile(r"(?<=://)([^/:@\s\"']*)(?::([^/\s\"']*))?@")
 _PARAMETER = re.compile(
     r"(?i)(?:passw(?:or)?d|pwd|token|secret|(?:api|access|account).?key|\bsig)=([^&;\s\"']+)"
@@ -57,7 +62,7 @@ def surely(name: str, value: str) -> list[str]:
 
 def may_be_secret(name: str, value: str) -> bool:
     """Of a variable. That includes one which leads to a secret, as SSH_AUTH_SOCK does."""
-    is_named = re.search(SECRET_NAME, name, re.IGNORECASE) and "GIT_CONFIG" not in name
+    is_named = re.search(SECRET_NAME, name, re.IGNORECASE) and not _NAMES_A_SETTING.fullmatch(name)
     if is_named and not _HARMLESS.fullmatch(value) and not os.path.isdir(value):
         return True
     return bool(surely(name, value))
