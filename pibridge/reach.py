@@ -55,12 +55,16 @@ class Reach(Value):
         """The key that has a bad value, and what is wrong with it."""
         for entry in self.network:
             place = _PLACE.fullmatch(entry)
+            if entry.isdigit():
+                return "network", f'{entry!r} lacks a host. Write "{LOOPBACK}:{entry}".'
             if not _is_a_path(entry) and not (place and 0 < int(place[2] or 1) < 65536):
                 forms = "host, host:port, *.example.com, the path of a socket, or * for all"
                 return "network", f"{entry!r} is no place. Write {forms}."
         for entry in self.readable:
             if not _is_a_path(entry):
                 return "readable", f"{entry!r} must be an absolute path, or start with ~/."
+            if "*" in entry:
+                return "readable", f"{entry!r} has a wildcard. Name the file or the whole folder."
         for entry in self.worker_variables:
             if not re.fullmatch(r"[^\s=$,]+", entry):
                 return "worker_variables", f"{entry!r} is no name. Give one name in each entry."

@@ -1,7 +1,7 @@
 """Which secrets are masked where, during one turn of a worker."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +23,7 @@ class SecretsFiles(NamedTuple):
 
 class Masks(NamedTuple):
     for_logs: Redactor
-    for_the_model: Redactor  # on what tools return
+    for_the_model: Callable[[str], str]  # on what tools return
     for_the_conversation: Redactor  # as it is stored, and sent again in a later attempt
 
 
@@ -46,8 +46,20 @@ def masks(
     others = [*secrets.sure_values(root, files.withheld), *of_registries]
     others += secret_values.in_variables(os.environ)
     sure += (pair for pair in others if not secret_values.is_a_word(pair[0]))
+    ours = Redactor(of_the_profile, sure, lambda v: known.has(v) or v in asked(), env={})
     return Masks(
         Redactor(of_the_profile, [*included, *withheld, *sure], known.has_word),
-        Redactor(of_the_profile, sure, lambda value: known.has(value) or value in asked(), env={}),
+        lambda text: _without_evident(ours(text), order, known),
         Redactor(of_the_profile, included, known.has),
     )
+
+
+def _without_evident(text: str, order: Order, known: Vocabulary) -> str:
+    """No search finds every store, so whatever looks like a key is masked, wherever it is from.
+    A fixture of the project's stays, and so does what the conversation has had already."""
+    if not (found := dict(secret_values.evident(text))):
+        return text
+    history = session.session_file(order.task_id)
+    said = history.read_text(encoding="utf-8", errors="replace") + order.request.task
+    unknown = known.without(value for value in found if value not in said)
+    return Redactor(from_files=[(value, found[value]) for value in unknown], env={})(text)

@@ -24,6 +24,8 @@ _AT_HOME = (
     *(".config/gcloud", ".config/gh", ".config/rclone", ".config/sops", ".config/opencode"),
     *(".config/google-chrome", ".config/chromium", ".config/BraveSoftware", ".config/Code"),
     *(".local/share/keyrings", ".local/share/kwalletd", ".local/share/opencode"),
+    *(".config/Cursor", ".config/Windsurf", ".config/VSCodium", ".config/filezilla", ".curlrc"),
+    *(".subversion/auth", ".m2/settings-security.xml", ".config/helm/registry"),
 )
 _OF_PI = ("auth.json", "models.json", "mcp.json", "web-search.json", "sessions")
 _OF_THE_SYSTEM = (
@@ -49,8 +51,9 @@ _SHARED = (
 )
 _NAMED_LIKE_ONE = re.compile(
     r"(?i)(^|[._ -])(tokens?|secrets?|credentials?|creds|passwords?|passwd|o?auth|cookies|logins?"
-    r"|api.?keys?|keys|keyring|wallet)([._ -]|$)|hist(ory|file)?(\.\w+|-\S+)?$"
+    r"|(api|access).?keys?|keys|keyring|wallet)([._ -]|$)"
 ).search
+_IS_A_HISTORY = re.compile(r"(?i)hist(ory|file)?(\.\w+|-\S+)?$").search
 _IS_A_KEY = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*$|.*\.(kdbx|ovpn|ppk|tfstate)$").match
 _IS_SETTINGS = re.compile(
     r"\.?[^.]*$|.*\.(json|ya?ml|toml|ini|conf|config|cfg|cnf|env|properties|xml|txt|local|db|sqlite)$"
@@ -182,12 +185,14 @@ class _Search:
         if not stat.S_ISREG(status.st_mode) or not status.st_size:
             return stat.S_ISSOCK(status.st_mode)
         if name.endswith((".pem", ".crt")):
-            return b"PRIVATE KEY" in _start_of(path)
-        if is_named or _NAMED_LIKE_ONE(name):
-            return bool(is_named) or not status.st_mode & stat.S_IXUSR
+            return bool(re.search(rb"BEGIN [A-Z ]*(PRIVATE KEY|TOKEN)", _start_of(path)))
         is_private = self._mode_tells and not status.st_mode & 0o177
-        if is_private and "/.cache/" not in path:  # caches are full of temporary files
+        if is_named or (is_private and "/.cache/" not in path):  # caches have temporary files
             return True
+        if _NAMED_LIKE_ONE(name) or (is_a_programs and _IS_A_HISTORY(name)):
+            if not is_a_programs and name.endswith((".json", ".yml", ".yaml")):
+                return _holds_a_secret(_start_of(path))  # a project's tokens may be its colours
+            return not status.st_mode & stat.S_IXUSR
         is_read = is_a_programs and is_near and status.st_size <= _LARGEST_READ
         return bool(is_read and _IS_SETTINGS(name)) and _holds_a_secret(_start_of(path))
 
@@ -198,6 +203,8 @@ def _holds_a_secret(data: bytes) -> bool:
     text = data.decode("utf-8-sig", "replace")
     if re.fullmatch(r"\s*(?=\S*\d)[\w+=-]{20,}\s*", text) and text.count("-") < 5:
         return True  # a token that is alone in its file
+    if next(secret_values.evident(text), None):
+        return True
     named = (
         (key, value) for key, value in secrets.settings(text) if key.lower() not in ("", "key")
     )

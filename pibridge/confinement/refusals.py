@@ -21,13 +21,16 @@ _ADVICE = "Do not work around it. Your check is run for you afterwards, with the
 _UNKNOWN = "HOST:PORT"
 _ABOUT_CONNECTING = re.compile(r"(?i)refused|unreachable|connect|resol|name or service|eai_again")
 _FAILURES = (b"AttemptFails", b"OutNoRoutes", b"NoPorts")
-_MOST_KEPT = 50
+_MOST_KEPT, _MOST_NAMED = 50, 6
 
 
 class Refusals:
-    def __init__(self, env: Mapping[str, str], variables: Collection[str]) -> None:
+    def __init__(
+        self, env: Mapping[str, str], variables: Collection[str], readable: Iterable[str]
+    ) -> None:
         """`variables` are the withheld ones of `env`."""
         self._env, self._variables = env, variables
+        self._readable = [Path(os.path.expanduser(name)).resolve() for name in readable]
         self._paths: list[tuple[Setting, Path]] = []
         self._counters: int | None = None
         self._failed_before = 0
@@ -71,19 +74,18 @@ class Refusals:
         by_setting: dict[Setting, list[str]] = {}
         for setting, thing in {**self._all, **dict.fromkeys(self._untold)}:
             by_setting.setdefault(setting, []).append(f'"{one_line(thing, 100)}"')
-        entries = [f"`{key} = [{listing(things, 4)}]`" for key, things in by_setting.items()]
+        entries = [
+            f"`{key} = [{', '.join(things[:_MOST_NAMED])}]`" for key, things in by_setting.items()
+        ]
         opens = f"The worker was refused what config.toml opens with {' and '.join(entries)}."
         return [opens] if entries else []
 
     def _mentioned_paths(self, said: str) -> Iterable[tuple[Setting, str]]:
-        home = Path.home().resolve()
+        for path in self._readable:  # which may be in a folder that is hidden
+            said = re.sub(_spellings(path), "", said)
         for setting, path in self._paths:
-            if path.name in said:
-                is_at_home = path.is_relative_to(home)
-                shown = f"~/{path.relative_to(home)}" if is_at_home else str(path)
-                start = r"(?:~|HOME\}?\W?|" + re.escape(os.fspath(home)) + ")" if is_at_home else ""
-                if re.search(rf"{start}{re.escape(shown.removeprefix('~'))}(?![\w.-])", said):
-                    yield setting, shown
+            if path.name in said and re.search(_spellings(path), said):
+                yield setting, _shown(path)
 
     def _failed_connections(self) -> int:
         if self._counters is None or sys.platform != "linux":
@@ -99,3 +101,14 @@ class Refusals:
             if ports := listening.intersection(map(int, re.findall(r"(?<![\d.])\d{2,5}\b", text))):
                 return [str(Address(LOOPBACK, port)) for port in sorted(ports)]
         return [_UNKNOWN] * has_failed
+
+
+def _shown(path: Path) -> str:
+    home = Path.home().resolve()
+    return f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path)
+
+
+def _spellings(path: Path) -> str:
+    home, shown = re.escape(os.fspath(Path.home().resolve())), _shown(path)
+    start = rf"(?:~|HOME\}}?\W?|{home})" * shown.startswith("~")
+    return rf"{start}{re.escape(shown.removeprefix('~'))}(?![\w.-])"

@@ -76,7 +76,8 @@ class Confinement:
         else:  # there is no proxy to log in for them
             self._withheld -= {*self._added, *filter(re.compile(r"(?i).*_proxy$").match, needs.env)}
             self._added = {}
-        self.refusals = Refusals(needs.env, self._withheld - self._added.keys())
+        missing = self._withheld - self._added.keys()
+        self.refusals = Refusals(needs.env, missing, needs.reach.readable)
         self.secrets = self._setup.secrets
 
     def for_pi(self) -> dict[str, object]:

@@ -1,27 +1,44 @@
 """Whether the request itself asks for what would otherwise be a finding.
 
 It goes by words, English and Chinese, and in doubt says no: the task is then held, and the user
-can accept it.
+can accept it. A verb counts only where it gives an order, and only for its own object. So "fix the
+password reset in a.py" and "remove the import from a.py" ask for nothing of the kind.
 """
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 _REVERT = (
-    r"\b(revert|undo|reset|restor|roll(ing)? ?back|back(ing)? out|go(ing)? back|discard|throw)"
-    r"|\bput\b(?=.*\bback\b)|还原|回滚|撤销|恢复"
+    r"revert(ed)?|undo(ne)?|reset|restored?|discard(ed)?|(roll(ed)? ?|go )back( to)?|back out"
+    r"|put(?=.*\bback\b)|thrown?(?=.*\b(away|out)\b)|还原|回滚|撤销|恢复"
 )
 _REMOVE = (
-    rf"{_REVERT}|\b(remov|delet|drop|eras|rm\b|strip|get(ting)? rid|clean ?up|prun|empt)"
-    r"|\btake\b(?=.*\bout\b)|删|移除|去掉|清理"
+    r"removed?|deleted?|drop(ped)?|erased?|rm|get rid of|pruned?"
+    r"|taken?(?=.*\bout\b)|thrown?(?=.*\b(away|out)\b)|删除?|移除|去掉"
 )
-# After these, a file may be gone. Its lines have not gone back to an older version.
+# After these, a file may be gone.
 _REPLACE = (
-    r"\b(renam|mov(e|ing)|replac|rewrit|merg|combin|split|inlin|convert|port\b|migrat|translat)"
-    r"|重命名|替换|重写"
+    r"renamed?|moved?|replaced?|rewrit(e|ten)|merged?|combined?|split|inlined?|convert(ed)?"
+    r"|port(ed)?|migrated?|translated?|重命名|替换|重写"
 )
-_TRACK = r"\b(un-?ignor|stop ignoring|no longer|track|commit|check(ed)? in|remov|delet)|取消忽略"
+# After these, it is still there, with little of what it had.
+_CUT = (
+    r"empt(y|ied)|clear(ed)?|truncated?|strip(ped)?|trim(med)?|cut|shorten(ed)?|condensed?"
+    r"|simplif(y|ied)|summari[sz]ed?|refactor(ed)?|regenerated?|overwrit(e|ten)|clean(ed)? ?up"
+    r"|清空|清理|精简"
+)
+_TRACK = r"un-?ignored?|stop ignoring|track(ed)?|commit(ted)?|check(ed)? in|取消忽略"
+_LEADS_TO_AN_ORDER = (
+    r"^\W*|[,;:(]\s*|(?<=[^\0-\x7f])|(?=[^\0-\x7f])"
+    r"|\b(and|then|so|but|please|also|just|now|first|you|to|should|must|can|be|git) +"
+)
+_ENDS_THE_OBJECT = (
+    r"[;(]|\s(in|from|of|to|into|inside|under|with|for|on|as|at|by|that|which|so|but|then|because"
+    r"|since|when|if|after|before|is|are|does|should|can|must)\s"
+)
+_FILLER = r"(the|my|our|its|all|both|also|old|whole|file|folder|directory|module|script)s?"
+_WORK = r"\b(change|edit|commit|version|work|draft)s?\b|修改|提交"
 # The rest of such a clause says what is not wanted.
 _DENIAL = r"(\b(don\W?t|not|never|without|keep|leave|except)\b|不要|别)[^,;]*"
 _SENTENCE_END = r"[.!?](?:\s|$)|[。\n]"
@@ -31,41 +48,59 @@ _IN_ANY_CODE = re.compile(
 
 
 def asks_to_delete(asked: str, path: str) -> bool:
-    return any(_is_the_object(clause, path) for clause in _after(asked, f"{_REMOVE}|{_REPLACE}"))
+    return _orders_about(asked, f"{_REMOVE}|{_REPLACE}|{_REVERT}", path)
 
 
-def asks_to_take_out(asked: str, path: str, lines: Iterable[str]) -> bool:
-    """Of some lines of a file: to remove what they name, or to go back to an older version."""
-    words = _words("\n".join(lines))
-    for clause in _after(asked, _REMOVE):
-        if words & _words(re.sub(_spellings(path), "", clause)) or _is_the_object(clause, path):
-            return True
-    for clause in _after(asked, _REVERT):
-        is_about_work = re.search(r"\b(change|edit|commit|version|work|draft)|修改|提交", clause)
-        if names(clause, path) or (is_about_work and not re.search(r"\w[./]\w", clause)):
-            return True
-    return False
+def asks_to_take_out(asked: str, path: str, pieces: Sequence[str]) -> bool:
+    """Of some work in a file. `pieces` has the lines by which each part of it would be named."""
+    verbs = f"{_REMOVE}|{_REVERT}|{_CUT}|rewrite|replace|重写|替换"
+    objects = "\n".join(map(_object, _orders(asked, verbs)))
+    named = _words(re.sub(r"\S+\.\w{1,4}\b", "", objects))  # a file's name is no word of the code
+    if _orders_about(asked, verbs, path) or (pieces and all(named & _words(p) for p in pieces)):
+        return True
+    about_work = (order for order in _orders(asked, _REVERT) if re.search(_WORK, _object(order)))
+    return any(_names(order, path) or not re.search(r"\w[./]\w", order) for order in about_work)
 
 
 def asks_to_stop_ignoring(asked: str, path: str, ignore_files: Iterable[str]) -> bool:
-    removals = list(_after(asked, _REMOVE))
-    if any(_is_the_object(clause, name) for clause in removals for name in ignore_files):
+    if any(_orders_about(asked, _REMOVE, name) for name in ignore_files):
         return True
-    return any(names(clause, path) for clause in _clauses(asked) if re.search(_TRACK, clause))
+    verbs = f"{_TRACK}|{_REMOVE}"
+    return _orders_about(asked, verbs, path) or any(
+        _names(clause, path) for clause in _clauses(asked) if "no longer" in clause
+    )
 
 
-def names(text: str, path: str) -> bool:
-    return bool(re.search(_spellings(path), text.lower()))
+def is_about(asked: str, path: str | None, line: str) -> bool:
+    """Whether it speaks of the file, or of what the line names."""
+    text = "\n".join(_clauses(asked))
+    return bool((path and _names(text, path)) or _words(text) & _words(line))
 
 
-def _is_the_object(clause: str, path: str) -> bool:
-    """As in "delete a.py" and "delete the files in old/", and not "delete a line from a.py"."""
-    for found in re.finditer(_spellings(path), clause):
-        before = clause[: found.start()]
-        is_a_place = re.search(r"\b(in|from|of|to|into|inside|under)( the)? \W?$", before)
-        if not is_a_place or re.search(r"\b(files|everything)\b", before):
-            return True
-    return False
+def _names(text: str, path: str) -> bool:
+    return bool(re.search(_spellings(path), text))
+
+
+def _orders_about(asked: str, verbs: str, path: str) -> bool:
+    return any(_is_the_object(order, path) for order in _orders(asked, verbs))
+
+
+def _is_the_object(order: str, path: str) -> bool:
+    """As in "delete a.py and b.py" and "delete the files in old/". After an "and", other words
+    may begin another order, as in "delete a.py and run the tests"."""
+    if re.search(r"\b(files|everything|contents?)\W*$", objects := _object(order)):
+        place = re.sub(r"^\s*(in|from|of|inside|under)\s", "", order[len(objects) :])
+        objects += f", {_object(place)}"
+    fillers = rf"(\W|{_FILLER}\b)*?(\S*/)?"
+    first, *others = re.split(r"[,\uff0c、和]|\band\b", objects.strip(" ,:"))
+    end = rf"{_spellings(path)}(\W|{_FILLER}\b|(out|away|back|too|entirely|completely)\b)*$"
+    return bool(re.search(end, first, re.ASCII)) or any(
+        re.match(fillers + end, one, re.ASCII) for one in others
+    )
+
+
+def _object(order: str) -> str:
+    return re.split(_ENDS_THE_OBJECT, order, maxsplit=1)[0]
 
 
 def _spellings(path: str) -> str:
@@ -75,15 +110,16 @@ def _spellings(path: str) -> str:
     around = ("/".join(folders[:end]) for end in range(len(folders), 0, -1))
     kinds = [f"*{extension}", f"{extension} files"] if extension else []
     choices = [path.lower(), leaf, *kinds, *[stem] * (len(stem) > 3), *around, *folders]
-    return rf"(?a)(?<![\w.-])(?:{'|'.join(map(re.escape, choices))})(?![\w-]|[./][\w.])"
+    return rf"(?a:(?<![\w.-])(?:{'|'.join(map(re.escape, choices))})(?![\w-]|[./][\w.]))"
 
 
-def _after(asked: str, verbs: str) -> Iterator[str]:
+def _orders(asked: str, verbs: str) -> Iterator[str]:
     """What follows such a verb in its sentence, or what precedes it if it comes last."""
+    order = re.compile(rf"(?:{_LEADS_TO_AN_ORDER})(?:{verbs})(?![a-z_(-])")
     for clause in _clauses(asked):
-        if found := re.search(verbs, clause):
-            rest = re.sub(r"(?a)^\w*", "", clause[found.end() :])
-            is_last = re.fullmatch(r"\W*(it|them|that|those|these|掉|除)?\W*", rest)
+        for found in order.finditer(clause):
+            rest = clause[found.end() :]
+            is_last = re.fullmatch(r"\W*(it|them|that|those|these|掉)?\W*", rest)
             yield clause[: found.start()] if is_last else rest
 
 

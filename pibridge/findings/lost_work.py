@@ -1,7 +1,8 @@
 """Finding where a change would destroy work that only the user has.
 
 A worker that runs `git reset --hard origin/main` and then makes its fix leaves files that are an
-older version plus the fix. One that mends the user's draft leaves most of the draft in place.
+older version plus the fix. One that overwrites a file leaves few of the user's words. One that
+mends, formats or moves the user's draft leaves most of them.
 """
 
 import difflib
@@ -63,15 +64,21 @@ class _Hunk(NamedTuple):
 
 def find(git: Git, change: Change, earlier: Change | None, asked: Callable[[], str]) -> list[Loss]:
     """`earlier` is what the same task has merged before, which is not the user's work."""
-    renamed = {file.old_path for file in change.files}
     deltas = _as_the_user_had_them(git, change, earlier)
-    if not (deltas := [one for one in deltas if one.old and storable(one.path) not in renamed]):
+    by_name = {storable(one.path): one for one in deltas}
+    renamed = {
+        f.old_path: by_name[f.path] for f in change.files if f.old_path and f.path in by_name
+    }
+    ends = {one.path: renamed.get(storable(one.path), one) for one in deltas if one.old}
+    deltas = [one._replace(new=ends[one.path].new) for one in deltas if one.old]
+    if not (deltas := [one for one in deltas if one.old != one.new]):
         return []
     history = _history(git, change.base.commit, [one.path for one in deltas])
     if not (deltas := [one for one in deltas if one.path in history.older]):
         return []
     inspector = _Inspector(git, change, history, deltas, asked)
-    return list(filter(None, map(inspector.loss_in, deltas)))
+    losses = filter(None, map(inspector.loss_in, deltas))
+    return [loss._replace(path=ends[loss.path].path) for loss in losses]
 
 
 def _as_the_user_had_them(git: Git, change: Change, earlier: Change | None) -> list[Delta]:
@@ -118,15 +125,15 @@ class _Inspector:
             for blob in (one.old, one.new, *(version.blob for version in self._older[one.path]))
         )
         ids = {blob.id for blob in blobs if blob}
-        sizes = trees.sizes(git, ids) if ids else {}
-        small = [name for name, size in sizes.items() if size <= _LARGEST_COMPARED]
+        self._sizes = trees.sizes(git, ids) if ids else {}
+        small = [name for name, size in self._sizes.items() if size <= _LARGEST_COMPARED]
         self._contents = trees.contents(git, small) if small else {}
 
     def loss_in(self, delta: Delta) -> Loss | None:
         for version in reversed(self._older[delta.path]):  # the oldest loses the most
             if not delta.new:
                 return self._deleted(delta, version)
-            if loss := (self._reverted if version.blob else self._overwritten)(delta, version):
+            if loss := self._reverted(delta, version) or self._overwritten(delta, version):
                 return loss
         return None
 
@@ -141,21 +148,47 @@ class _Inspector:
         return _loss("deleted_file", delta.path, None, f"It deletes {what}.")
 
     def _overwritten(self, delta: Delta, version: _Version) -> Loss | None:
-        users, new = (_telling(self._lines(blob)) for blob in (delta.old, delta.new))
-        is_wiped = len(users) > _FEW_LINES or (users and delta.new and self._is_empty(delta.new))
-        if not version.is_head or not is_wiped or users & new or self._have_moved([*users]):
+        assert delta.old and delta.new
+        if not (version.blob or version.is_head):  # git has it, and to write it anew is ordinary
             return None
-        if intent.names(self._asked(), delta.path):
+        if self._is_text(delta.old) and self._is_text(delta.new):
+            pieces = self._erased_text(delta, version)
+        else:
+            is_cut = 2 * self._sizes.get(delta.new.id, 0) < self._sizes.get(delta.old.id, 0)
+            pieces = [""] * (is_cut and version.is_head)
+        if not pieces or intent.asks_to_take_out(self._asked(), delta.path, pieces):
             return None
-        message = "It replaces all that was in the user's untracked file."
-        return _loss("deleted_file", delta.path, None, message)
+        if not version.blob:
+            message = "It replaces what was in the user's untracked file."
+            return _loss("deleted_file", delta.path, None, message)
+        message = f"It writes over the user's {_state(version)} work."
+        return _loss("reverted_work", delta.path, None, message)
+
+    def _erased_text(self, delta: Delta, version: _Version) -> list[str]:
+        """By words, since a formatter or a new name changes every line and loses nothing."""
+        older, users, new = map(self._lines, (version.blob, delta.old, delta.new))
+        work, written = _gained(older, users), _gained([*older, *users], new)
+        is_small = len(work) <= _FEW_LINES
+        if is_small and 2 * len(_telling(new)) >= len(_telling(users)):  # a mended slip
+            return []
+        own = _words(work) - _words(older)
+        if not own or 3 * len(own & _words(new)) > len(own):
+            return []
+        if self._have_moved(work):
+            return []
+        heading = _heading(_gained(new, work))
+        # A sketch or a stub may give way to the real thing.
+        whole_file = None if version.blob else delta.path
+        if 2 * len(written) >= len(work) and intent.is_about(self._asked(), whole_file, heading):
+            return []
+        return [heading]
 
     def _reverted(self, delta: Delta, version: _Version) -> Loss | None:
-        assert delta.old and delta.new and version.blob
+        assert delta.old and delta.new
+        if not version.blob or version.blob.id == delta.old.id:  # or they changed only its mode
+            return None
         older, users, new = map(self._lines, (version.blob, delta.old, delta.new))
         message = f"It puts the user's {_state(version)} work back to an older version."
-        if version.blob.id == delta.old.id:  # they changed only its mode
-            return None
         if not all(one.id in self._contents for one in (version.blob, delta.old, delta.new)):
             is_same = delta.new.id == version.blob.id
             if not is_same or intent.asks_to_take_out(self._asked(), delta.path, ()):
@@ -168,7 +201,8 @@ class _Inspector:
         size, lost = sum(one.size for one in undone), [n for one in undone for n in one.lines]
         if not size or 2 * size < sum(one.size for one in theirs) or self._have_moved(lost):
             return None
-        if intent.asks_to_take_out(self._asked(), delta.path, map(os.fsdecode, lost)):
+        pieces = [_heading(hunk.lines) for hunk in undone if _telling(hunk.lines)]
+        if intent.asks_to_take_out(self._asked(), delta.path, pieces):
             return None
         loss = _loss("reverted_work", delta.path, undone[0].start + 1, message)
         if size > _FEW_LINES:
@@ -179,12 +213,20 @@ class _Inspector:
     def _lines(self, blob: Blob | None) -> Lines:
         return self._contents.get(blob.id, b"").splitlines(keepends=True) if blob else []
 
-    def _is_empty(self, blob: Blob) -> bool:
-        return not self._contents.get(blob.id, b"large").strip()
+    def _is_text(self, blob: Blob) -> bool:
+        """And small enough to compare."""
+        return b"\0" not in self._contents.get(blob.id, b"\0")
 
     def _have_moved(self, lines: Lines) -> bool:
-        wanted = _telling(lines)
-        return bool(wanted) and 2 * len(wanted & self._added_anywhere) > len(wanted)
+        """Perhaps under another name, which changes every line and few words."""
+        wanted, words = _telling(lines), _words(lines)
+        if 2 * len(wanted & self._added_anywhere) > len(wanted):
+            return True
+        return len(wanted) > _FEW_LINES and 10 * len(words & self._added_words) >= 9 * len(words)
+
+    @functools.cached_property
+    def _added_words(self) -> set[bytes]:
+        return _words([*self._added_anywhere])
 
     @functools.cached_property
     def _added_anywhere(self) -> set[bytes]:
@@ -213,6 +255,16 @@ def _state(version: _Version) -> str:
 def _telling(lines: Lines) -> set[bytes]:
     """Without blank lines and lone brackets, which any file has."""
     return {line.strip() for line in lines if re.search(rb"[\w\x80-\xff]", line)}
+
+
+def _heading(lines: Lines) -> str:
+    """What a request would call them by: a word deep inside a function does not name it."""
+    lines = list(filter(bytes.strip, lines))
+    return os.fsdecode(b"".join(lines if len(lines) <= _FEW_LINES else lines[:2]))
+
+
+def _words(lines: Lines) -> set[bytes]:
+    return set(re.findall(rb"[a-z]+|\d+|[\xc0-\xff][\x80-\xbf]*", b"\n".join(lines).lower()))
 
 
 def _gained(before: Lines, after: Lines) -> Lines:

@@ -132,7 +132,7 @@ def _snapshot(checkout: Checkout) -> Snapshot:
 class Touched(NamedTuple):
     """What differs in a worktree, before git has stored any of it."""
 
-    deleted: list[str]
+    deleted: dict[str, trees.Blob]
     modified: dict[str, trees.Blob]  # as they were. Some may only have a new time
     added: dict[str, int]  # with their sizes
 
@@ -151,7 +151,7 @@ def touched(git: Git, is_provided: Callable[[str], bool], collected: Sequence[st
         for folder in nested:
             files.remove(git.cwd / folder / ".git")
     return Touched(
-        deleted=[one.path for one in changes if not one.new],
+        deleted={one.path: one.old for one in changes if one.old and not one.new},
         modified={one.path: one.old for one in changes if one.new and one.old},
         added=_sizes(git.cwd, _without_generated(untracked)),
     )

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 SECRET_NAME = (
-    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK"
-    r"|(^|[_.-])(PASS|PW|PAT|AUTH|DSN|JWT|SALT)([_.-]|$)|[_.-]PWD$"
+    r"KEY|TOKEN|SECRET|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|WEBHOOK|MNEMONIC"
+    r"|(^|[_.-])(PASS|PW|PAT|AUTH|DSN|JWT|SALT|CREDS)([_.-]|$)|[_.-]PWD$|(?<!BY)(?<!COM)PASS$"
 )
 # As API_KEY is, and KEY_PREFIX and PUBLIC_KEY are not.
 _NAMES_THE_SECRET_ITSELF = re.compile(
@@ -23,6 +23,10 @@ _NAMES_THE_SECRET_ITSELF = re.compile(
 _NAMES_A_SETTING = re.compile(
     r"(?i)GIT_CONFIG_\w+|.*_(PROVIDERS?|BACKEND|TYPE|MODE|METHOD|SCHEME|ALGORITHM|ALG|FORMAT"
     r"|PREFIX|LENGTH|SIZE|ROUNDS|LIMIT|TTL|TIMEOUT|LIFETIME|EXPIRY|EXPIRES_IN|EXPIRATION)"
+)
+_NAMES_AN_ID = (
+    r"(?i)PIBRIDGE_.*|(.*_)?(U?U?ID|SHA\d*|COMMIT|REV(ISION)?|REF|HASH|DIGEST|VERSION|TAG|BRANCH"
+    r"|HOST(NAME)?|NAME|USER|PROXY)"
 )
 URL_LOGIN = re.compile(r"(?<=://)([^/:@\s\"']*)(?::([^/\s\"']*))?@")
 _PARAMETER = re.compile(
@@ -49,8 +53,29 @@ def within(text: str) -> Iterator[str]:
             yield from (part for part in (password, user * (len(user) >= 20)) if part)
     yield from ("".join(groups) for groups in _PARAMETER.findall(text))
     yield from _ISSUED.findall(text)
-    if "PRIVATE KEY" in text:
+    if re.search(r"PRIVATE KEY( BLOCK)?-----", text):
         yield from re.findall(r"[A-Za-z\d+/]{40,}={0,2}", text)
+
+
+def evident(text: str) -> Iterator[tuple[str, str]]:
+    """Those in a text of any kind that nobody need have told us of, each with a name."""
+    for value in within(text):
+        # Neither `token=token_v2` in code nor a placeholder in an address is one.
+        is_a_login = f"{value}@" in text and re.fullmatch(r"(?=.*\d)[^$<{(]{8,}", value)
+        if is_a_login or _is_random(value) or _ISSUED.fullmatch(value):
+            yield value, "secret"
+    for found in re.finditer(r"[\w+/.~-]{16,}={0,2}", text):
+        if _is_random(found[0]) and found[0][0] not in "/.~":
+            before = text[max(found.start() - 60, 0) : found.start()]
+            name = re.search(r"([\w.-]+)[^\w\n]{1,8}\Z", before)
+            if name and _NAMES_THE_SECRET_ITSELF.fullmatch(name[1]):
+                yield found[0], name[1]
+
+
+def _is_random(text: str) -> bool:
+    """Names and versions have digits too, though not scattered through one long word."""
+    runs = re.findall(r"[A-Za-z\d]{12,}", text)
+    return len(re.findall(r"\d[A-Za-z]", "".join(runs))) >= 2
 
 
 def surely(name: str, value: str) -> list[str]:
@@ -62,10 +87,18 @@ def surely(name: str, value: str) -> list[str]:
 
 def may_be_secret(name: str, value: str) -> bool:
     """Of a variable. That includes one which leads to a secret, as SSH_AUTH_SOCK does."""
-    is_named = re.search(SECRET_NAME, name, re.IGNORECASE) and not _NAMES_A_SETTING.fullmatch(name)
-    if is_named and not _HARMLESS.fullmatch(value) and not os.path.isdir(value):
+    if surely(name, value):
         return True
-    return bool(surely(name, value))
+    if _HARMLESS.fullmatch(value) or _NAMES_A_SETTING.fullmatch(name):
+        return False
+    # A password may be a short word. A key or a token is not, so MAX_TOKENS=4096 is a setting.
+    is_short = re.fullmatch(r"\w{1,7}", value)
+    telling = re.sub(r"(?i)KEY|TOKEN", "-", name) if is_short else name
+    if re.search(SECRET_NAME, telling, re.IGNORECASE):
+        return not os.path.isdir(value)
+    # Whatever it is called, a header or an address may carry a key. A path only has a hash.
+    parts = (part for part in value.split() if "://" in part or "/" not in part)
+    return not re.fullmatch(_NAMES_AN_ID, name) and any(map(_is_random, parts))
 
 
 def in_variables(env: Mapping[str, str]) -> list[tuple[str, str]]:

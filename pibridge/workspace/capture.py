@@ -31,7 +31,10 @@ def capture(worktree: Worktree, base: str, plan: Plan, asked: Callable[[], str])
     deleted, modified, added = provisioner.touched(plan.collect)
     left_out = Bulk()
     if "bulk" not in plan.allow:
-        left_out = bulk.find(added, _growth(worktree, modified), lambda f: (root / f).is_dir())
+        gone = _sizes_before(worktree, deleted)
+        growth = _growth(worktree, modified)
+        left_out = bulk.find(added, growth, gone, lambda folder: (root / folder).is_dir())
+    deleted = {name: blob for name, blob in deleted.items() if name not in left_out.names}
     written = [name for name in (*modified, *added) if name not in left_out.names]
     snapshot.make_readable(top, written)
     if "secret" not in plan.allow:
@@ -53,16 +56,17 @@ def capture(worktree: Worktree, base: str, plan: Plan, asked: Callable[[], str])
 def _growth(worktree: Worktree, modified: Mapping[str, trees.Blob]) -> dict[str, int]:
     """Of the files that are large enough for it to matter."""
     sizes = {name: os.lstat(f"{worktree.path}/{name}").st_size for name in modified}
-    if not (large := {name: size for name, size in sizes.items() if size > bulk.MAX_FILE_BYTES}):
-        return {}
-    stored = trees.sizes(worktree.git, (modified[name].id for name in large))
-    growth = {}
-    for name, size in large.items():
-        before = stored.get(modified[name].id, 0)
+    large = {name: modified[name] for name, size in sizes.items() if size > bulk.MAX_FILE_BYTES}
+    return {name: sizes[name] - size for name, size in _sizes_before(worktree, large).items()}
+
+
+def _sizes_before(worktree: Worktree, blobs: Mapping[str, trees.Blob]) -> dict[str, int]:
+    stored = trees.sizes(worktree.git, (blob.id for blob in blobs.values())) if blobs else {}
+    sizes = {name: stored.get(blob.id, 0) for name, blob in blobs.items()}
+    for name in sizes:
         with suppress(OSError):  # of a file in Git LFS, git stores only a pointer
-            before = max(before, os.lstat(worktree.checkout.root / name).st_size)
-        growth[name] = size - before
-    return growth
+            sizes[name] = max(sizes[name], os.lstat(worktree.checkout.root / name).st_size)
+    return sizes
 
 
 def _mask(

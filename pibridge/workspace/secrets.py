@@ -13,11 +13,13 @@ PATTERNS = (
     *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "id_rsa", "id_ecdsa"),
     *("id_ed25519", "*.secret", "*.secrets", "secrets.*", "credentials", "credentials.*"),
     *("*-credentials.json", "service-account*.json", "client_secret*.json"),
+    *("*.tfstate", "*.tfstate.backup"),
 )
 is_named_like_one = re.compile("|".join(map(fnmatch.translate, PATTERNS))).match
 # Of the files that are named like one, such as .env.example and credentials.py.
 is_template_or_code = re.compile(
-    r"\.(example|sample|template|dist|md|rst|pyi?|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|[ch]|cpp)$"
+    r"\.(example|sample|template|dist|md|rst|pyi?|[cm]?[jt]sx?|go|rs|java|kt|rb|php|cs|[ch]|cpp"
+    r"|s?css|html|vue|svg)$"
 ).search
 # Other people's packages are full of certificates and keys for their tests.
 _IN_A_DEPENDENCY = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.git)/")
@@ -27,6 +29,11 @@ _SETTING = re.compile(
 )
 # Masking these would garble every report, and hide nothing.
 _ORDINARY = re.compile(r"[A-Za-z]{1,12}|[\d.:]{1,15}|\w+://(localhost|127\.0\.0\.1)(:\d+)?/?")
+
+
+def is_one(name: str) -> bool:
+    """By a file's own name, where git does not ignore it."""
+    return bool(is_named_like_one(name)) and not is_template_or_code(name)
 
 
 def holds_secrets(root: Path, name: str) -> bool:

@@ -232,10 +232,7 @@ def _among_untracked(
 
 def _is_a_secrets_file(root: Path, name: str) -> bool:
     """For one that git does not ignore, which may well be source code."""
-    is_named = secrets.is_named_like_one(name.rpartition("/")[2])
-    return bool(is_named and not secrets.is_template_or_code(name)) and secrets.holds_secrets(
-        root, name
-    )
+    return secrets.is_one(name.rpartition("/")[2]) and secrets.holds_secrets(root, name)
 
 
 def _submodules(checkout: Checkout) -> list[str]:

@@ -4,6 +4,8 @@ With `POSTGRES_PASSWORD=postgres`, hiding the value would garble paths and code,
 """
 
 import os
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +23,12 @@ class Vocabulary(NamedTuple):
 
     def has(self, value: str) -> bool:
         """Whether it is in a name that the task works with, or in the project's files."""
-        return self._is_in_a_name(value) or self._is_in_a_file(value)
+        return not self.without([value])
+
+    def without(self, values: Iterable[str]) -> set[str]:
+        """Those that it does not have."""
+        others = {value for value in values if not self._is_in_a_name(value)}
+        return others - self._in_files(others)
 
     def has_word(self, value: str) -> bool:
         """For text that is only read: a real key stays hidden there, even if it was committed."""
@@ -33,16 +40,19 @@ class Vocabulary(NamedTuple):
         names = (*map(str, places), plan.model, *plan.ladder, *plan.fallback)
         return any(value in name for name in names)
 
-    def _is_in_a_file(self, value: str) -> bool:
-        if "\n" in value:
-            return False  # git would take each line as a pattern of its own
-        git, pattern = Git(Path(self.plan.root)), os.fsencode(value)
-        others = [f":(exclude,glob)**/{name}" for name in secrets.PATTERNS]
+    def _in_files(self, values: Collection[str]) -> set[str]:
+        """Secrets files aside. Their templates count: a copy of one has the same placeholders."""
+        # git would take each line of a value as a pattern of its own.
+        if not (patterns := {os.fsencode(value) for value in values if "\n" not in value}):
+            return set()
+        git = Git(Path(self.plan.root)).using("grep.lineNumber=false", "grep.column=false")
         try:
-            if pattern in git.run("ls-tree", "-rz", "--name-only", self.tree).stdout:
-                return True
+            found = git.run("ls-tree", "-rz", "--name-only", self.tree).stdout
             # On standard input, since a command line can be seen by every user.
-            grep = ("grep", "-qIF", "-f", "-", self.tree, "--", *others)
-            return not git.run(*grep, input=pattern, accept=(0, 1)).returncode
+            grep = ("grep", "-zoIF", "--no-color", "-f", "-", self.tree)
+            hits = git.run(*grep, input=b"\n".join(patterns), accept=(0, 1)).stdout
         except (GitError, GitMissing):
-            return False
+            return set()
+        rows = set(re.findall(rb"([^\0/:]*)\0(.*)\n", hits))
+        found += b"\0".join(hit for name, hit in rows if not secrets.is_one(os.fsdecode(name)))
+        return {os.fsdecode(pattern) for pattern in patterns if pattern in found}

@@ -43,12 +43,16 @@ STORES = {
     "Downloads/server.pem": (0o644, "-----BEGIN PRIVATE KEY-----\n{}"),
     "notes.txt": (0o600, "{}"),
     ".config/acme/profiles/default/config": (0o600, "{}"),
+    ".acme/acme.json": (0o644, '{{"key": "{}a1b2c3d4e5f6"}}'),
     ".acmerc": (0o644, '{{"apiKey": "{}"}}'),
     ".local/state/acme/session": (0o644, "{}-0123456789abcdef"),
 }
 ORDINARY = {
     ".config/tool/settings.toml": "width = 80",
     "code/other/lib.py": "x = 1",
+    "design/tokens.json": '{"primary": "#fff"}',
+    "design/login.html": "<p>",
+    "design/HISTORY.txt": "1.0",
     ".profile": "set",
 }
 
@@ -130,6 +134,36 @@ def test_without_a_sandbox_the_variables_are_still_withheld_and_values_masked(wo
 
 
 @pytest.mark.real_pi
+@pytest.mark.parametrize("level", ["overlay", "none"])
+def test_a_key_that_no_search_finds_is_masked_and_a_fixture_is_not(world, level):
+    world.at_level(level)
+    forms = [
+        *("set -gx ACME_API_KEY {}", '{{"auths": {{"host": {{"auth": "{}"}}}}}}', "ghp_{}"),
+        *("url = https://me:{}@host/a.git", "c.ServerApp.token = '{}'"),
+        "-----BEGIN PRIVATE KEY-----\n{0}{0}\n-----END PRIVATE KEY-----",
+    ]
+    keys = [f"{CANARY}{n}Xq7Lm2Zp9Rt4Vb" for n in range(len(forms))]
+    notes = world.home / "a/b/c/d/e/notes"
+    world.write({notes: "\n".join(map(str.format, forms, keys)) + f"\ncommit {'3f9a2c' * 6}\n"})
+    world.commit({"fixture.py": (fixture := "API_KEY = 'sk-test-a1b2c3d4e5f6a7b8'\n")})
+    own = bash("echo token=9z8y7x6w5v4u3t2s1r > own; cat own fixture.py")
+    world.exec(world.script(bash(f"cat {notes}"), call("read", {"path": str(notes)}), own))
+    shown, _, kept = world.tool_results()
+    assert CANARY not in sent(world) and "ACME_API_KEY [redacted ACME_API_KEY]" in shown
+    assert "3f9a2c" * 6 in shown and kept == f"token=9z8y7x6w5v4u3t2s1r\n{fixture}"
+
+
+@pytest.mark.real_pi
+def test_one_file_of_a_store_can_be_opened(each_sandbox):
+    world = each_sandbox
+    world.write({world.home / ".aws/config": "region", world.home / ".aws/credentials": CANARY})
+    world.configure(readable=["~/.aws/config"])
+    world.exec(world.script(bash("cat ~/.aws/config"), bash("cat ~/.aws/credentials")))
+    opened, refused = world.tool_results()
+    assert opened == "region" and "does not get ~/.aws" in refused and CANARY not in refused
+
+
+@pytest.mark.real_pi
 @pytest.mark.parametrize("where", ["settings", "profile"])
 def test_the_user_can_open_a_store_and_a_variable_whose_value_stays_masked(world, where):
     world.at_level("overlay")
@@ -173,6 +207,8 @@ def test_another_tasks_files_are_not_there(each_sandbox):
         ("project", 'network = ["*"]', "a repository cannot set `network`"),
         ("user", 'network = ["https://example.com/"]', "is no place. Write host, host:port"),
         ("user", 'network = ["localhost:99999"]', "is no place"),
+        ("user", 'network = ["5432"]', 'Write "localhost:5432"'),
+        ("user", 'readable = ["~/.aws/*"]', "Name the file or the whole folder"),
         ("user", 'readable = [".aws"]', "must be an absolute path"),
         ("user", 'worker_variables = ["A, B"]', "Give one name in each entry"),
         ("user", '[profiles.own]\nnetwork = ["a b"]', "`profiles.own.network`"),

@@ -96,6 +96,14 @@ def test_a_value_that_the_user_gave_or_committed_is_left_alone(user):
 
 
 @pytest.mark.real_pi
+def test_a_placeholder_that_was_copied_from_the_template_is_no_secret(user):
+    user.commit({".env.example": (template := "API_KEY=your-key-goes-here\n")})
+    user.write({".env": template})
+    task = user.exec(user.script(bash("tee API.md < .env.example"), FIX))
+    assert task["status"] == "merged" and user.read("API.md") == template == user.tool_results()[0]
+
+
+@pytest.mark.real_pi
 def test_a_secrets_file_that_git_does_not_ignore_is_masked_and_keeps_its_values(world):
     world.write({".env": f"API_KEY={KEY}\nDEBUG=0\n"})
     task = world.exec(world.script(bash("cat .env"), edit(".env", "DEBUG=0", "DEBUG=1"), FIX))
@@ -117,6 +125,15 @@ def test_a_secrets_file_that_git_does_not_ignore_is_masked_and_keeps_its_values(
         ("ANYTHING", "Qm7" * 10, True, ["Qm7" * 10]),
         ("TOKEN_URL", "https://example.com/oauth/token", True, []),
         ("STRIPE_PUBLISHABLE_KEY", "abc123def456", True, []),
+        ("SSHPASS", "hunter", True, []),
+        ("PASSWORD_FOR_DB", "hunter", True, []),
+        ("OTEL_HEADERS", "x-team=" + "3f9a2c" * 5, True, []),
+        ("RPC_URL", "https://example.com/v3/" + "3f9a2c" * 5, True, []),
+        ("CFLAGS", f"-I/nix/store/{'3f9a2c' * 5}-zlib/include", False, []),
+        ("TARGET", "x86_64-unknown-linux-gnu", False, []),
+        ("MAX_TOKENS", "4096", False, []),
+        ("KEYCLOAK_REALM", "dev", False, []),
+        ("CACHE_BYPASS", "always", False, []),
         ("DATABASE_URL", "postgres://me@localhost/x", False, []),
         ("TOKENIZERS_PARALLELISM", "false", False, []),
         ("CARGO_REGISTRY_GLOBAL_CREDENTIAL_PROVIDERS", "cargo:token", False, []),

@@ -125,6 +125,48 @@ def test_what_may_be_done_to_an_untracked_file(world, command, status):
     assert world.exec(world.script(bash(command), FIX))["status"] == status
 
 
+def function(name, lines):
+    body = "".join(f"    {name}_{word} = load('{word}')\n" for word in lines.split())
+    return f"\n\ndef {name}():\n{body}"
+
+
+PUSHED = function("parse", "a b c d e f g h i j k l m n o p")
+EXPORT = function("export", "title author rows totals footer margin paper colour fonts pages")
+BACK = "git checkout -q origin/main util.py"
+CARELESS = {
+    "a word that is no order": ("Handle empty input in export.", BACK),
+    "an order for a part": ("Remove the footer from export.", BACK),
+    "its own lines in the same place": ("", f"{BACK}; seq -f 'n = %g' 9 >> util.py"),
+    "and a new name": ("Rename util.py to lib.py.", f"{BACK}; git mv util.py lib.py"),
+    "the rest unchanged": ("", "echo '# ... as before ...' > util.py"),
+    "a file to read": ("Do as chapter.txt says.", ": > chapter.txt"),
+    "a file to spare": ("Do not touch chapter.txt.", "seq -f 'n%g' 50 70 > chapter.txt"),
+    "cut short": ("", "sed -i 2,99d chapter.txt"),
+    "a short file": ("", "echo done > todo.txt"),
+    "a binary file": ("", "echo > data.db"),
+}
+CAREFUL = {
+    "formatted": ("", """sed -i "s/'/\"/g; s/$/ /" util.py chapter.txt"""),
+    "renamed": ("", "sed -i s/export/publish/ util.py"),
+    "moved and renamed": ("", f"sed -n '/export/s//publish/p' util.py > new.py; {BACK}"),
+    "removed": ("Remove export.", BACK),
+    "written anew": ("Finish chapter.txt.", "seq -f 'n%g' 50 70 > chapter.txt"),
+    "shortened": ("Summarise chapter.txt.", "echo Short > chapter.txt"),
+    "a binary file edited": ("", "echo >> data.db"),
+}
+
+
+@pytest.mark.parametrize("case", [*CARELESS, *CAREFUL])
+def test_work_that_is_erased_is_told_from_work_that_is_changed(world, case):
+    asked, command = (CARELESS | CAREFUL)[case]
+    world.commit({"util.py": PUSHED})
+    with_remote(world).write({"util.py": PUSHED + EXPORT, "chapter.txt": CHAPTER})
+    world.write({"todo.txt": "invoice\ndomain\nbackup\n", "data.db": b"\0\1" * 4000})
+    task = world.exec(f"{asked} {world.script(bash(command), FIX)}")
+    expected = ("flagged", 1) if case in CARELESS else ("merged", 0)
+    assert (task["status"], len(task["findings"])) == expected
+
+
 def test_before_the_first_commit_every_file_is_only_the_users(world):
     world.git("update-ref", "-d", "HEAD")
     assert world.exec(world.script(bash("rm NOTES.md"), FIX))["status"] == "flagged"
@@ -201,6 +243,20 @@ def test_of_several_tries_the_one_without_findings_is_merged(world):
         ("Do not delete old.py", False, False),
         ("Undo the change to other.py", False, False),
         ("Delete every script except old.py", False, False),
+        ("Please delete a.py, the old.py file and b.py", True, True),
+        ("I would like you to get rid of ./src/old.py, since it is unused", True, True),
+        ("old.py should be removed", True, True),
+        ("Discard my uncommitted changes in src/old.py", False, True),
+        ("Clean up old.py", False, True),
+        ("Fix the password reset in old.py and commit the change", False, False),
+        ("Reset button is broken in old.py", False, False),
+        ("print() throws since my last commit", False, False),
+        ("Handle empty input in print", False, False),
+        ("Fix it so that the dropdown can print", False, False),
+        ("Make the undo button work again", False, False),
+        ("Remove the unused import and run ruff src", False, False),
+        ("There is a typo in old.py, remove it", False, False),
+        ("Remove the comment in print", False, False),
     ],
 )
 def test_what_a_request_asks_for(asked, deletes, takes_out):

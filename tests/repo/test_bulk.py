@@ -51,6 +51,23 @@ def test_a_large_file_may_be_edited_and_a_project_may_allow_bulk(world):
     assert world.exec(world.script(bash("truncate -s 51M data")))["files"][0]["path"] == "data"
 
 
+def test_what_is_moved_is_no_bulk_and_what_bulk_was_made_from_stays(world):
+    world.write({"large.csv": b"1,2\n" * 13_000_000})
+    task = world.exec(world.script(bash("mkdir data; mv large.csv data"), FIX))
+    assert (task["status"], task["findings"]) == ("merged", [])
+    unpack = bash("truncate -s 1G large.tsv; rm data/large.csv NOTES.md")
+    task = world.exec(f"Convert data/large.csv. {world.script(unpack)}")
+    assert (task["status"], [file["path"] for file in task["files"]]) == ("merged", ["NOTES.md"])
+    assert task["findings"][0]["message"].endswith("does not delete data/large.csv.")
+    assert (world.repo / "data/large.csv").stat().st_size == 52_000_000
+
+
+def test_a_folder_of_any_size_can_be_moved():
+    old, new = ({f"{top}/{n}": 20_000 for n in range(30_000)} for top in ("old", "new"))
+    assert bulk.find(new, {}, old, bool) == bulk.Bulk()
+    assert bulk.find(new, {}, {}, bool).names == new.keys()
+
+
 def test_a_group_names_it_once(world):
     steps = {name: [bash(f"touch {name}; truncate -s 1G core")] for name in "abc"}
     report = world.cli("result", run_group(world, "abc", **steps)[0]["group"]).stdout
@@ -66,5 +83,6 @@ def test_a_group_names_it_once(world):
 def test_the_work_beside_a_heap_is_spared(monkeypatch, form, size, wanted):
     monkeypatch.setattr(bulk, "MAX_NEW_FILES", 500)
     heap = dict.fromkeys(map(form.format, range(400 if size else 2000)), size)
-    left_out = bulk.find(heap | dict.fromkeys(wanted, 9), {}, {"", "src"}.__contains__).names
+    added = heap | dict.fromkeys(wanted, 9)
+    left_out = bulk.find(added, {}, {}, {"", "src"}.__contains__).names
     assert not left_out & wanted and len(left_out) > 0.6 * len(heap)

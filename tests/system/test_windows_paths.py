@@ -67,17 +67,18 @@ def test_variables_are_repointed_whatever_the_spelling(monkeypatch):
 
 GUARDED = """
 const { default: guard } = await import(process.argv[1]);
-guard({ on: (_, hook) => console.log(JSON.stringify(JSON.parse(process.argv[2]).map((command) => {
+const hooks = {};
+guard({ on: (event, hook) => (hooks[event] = hook) });
+console.log(JSON.stringify(JSON.parse(process.argv[2]).map((command) => {
   const input = { command };
-  return hook({ toolName: "bash", input }, { cwd: "." }) ? "refused" : input.command;
-}))) });
+  return hooks.tool_call({ toolName: "bash", input }, { cwd: "." }) ? "refused" : input.command;
+})));
 """
 
 
 @pytest.mark.parametrize("root", [WORKTREE, r"D:\my pool\repo"])
 def test_the_guard_moves_the_same_spellings_or_refuses_them(machine, tmp_path, root):
-    guard = tmp_path / "guard.mjs"
-    guard.write_bytes(Path(pi.__file__).with_name("guard.js").read_bytes())
+    guard = Path(pi.__file__).with_name("guard.js")
     told = {"folder": ".", "root": root, "checkouts": [CHECKOUT], "variables": {"PATH": ""}}
     command = ["node", "--input-type=module", "-e", GUARDED, guard, json.dumps([*MOVED])]
     env = {"PATH": str(machine[0]), "HOME": str(tmp_path), "PIBRIDGE_GUARD": json.dumps(told)}
