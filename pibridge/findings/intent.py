@@ -17,11 +17,8 @@ _REMOVE = (
     r"removed?|deleted?|drop(ped)?|erased?|rm|get rid of|pruned?"
     r"|taken?(?=.*\bout\b)|thrown?(?=.*\b(away|out)\b)|删除?|移除|去掉"
 )
-# After these, a file may be gone.
-_REPLACE = (
-    r"renamed?|moved?|replaced?|rewrit(e|ten)|merged?|combined?|split|inlined?|convert(ed)?"
-    r"|port(ed)?|migrated?|translated?|重命名|替换|重写"
-)
+# After these, a file may be gone. To move or split one is no licence to lose its lines.
+_REPLACE = r"replaced?|rewrit(e|ten)|convert(ed)?|port(ed)?|migrated?|translated?|替换|重写"
 # After these, it is still there, with little of what it had.
 _CUT = (
     r"empt(y|ied)|clear(ed)?|truncated?|strip(ped)?|trim(med)?|cut|shorten(ed)?|condensed?"
