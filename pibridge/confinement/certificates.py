@@ -7,13 +7,16 @@ are slow to load, so the authority is kept, and is loaded only once a tool calls
 import functools
 import hashlib
 import os
-import ssl
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pibridge.confinement.registries import PackageSetup
 from pibridge.reach import LOOPBACK
 from pibridge.system import files, paths
+
+if TYPE_CHECKING:
+    import ssl
 
 BUNDLE, FOR_JAVA = "trusted.pem", "trusted.p12"
 _OF_THE_SYSTEM = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
@@ -32,7 +35,9 @@ class Authority:
                 with suppress(OSError):  # another task was quicker
                     draft.rename(self._folder)
 
-    def _context_for(self, host: str) -> ssl.SSLContext:
+    def _context_for(self, host: str) -> "ssl.SSLContext":
+        import ssl
+
         import trustme
 
         own = ((self._folder / name).read_bytes() for name in ("certificate.pem", "key.pem"))
@@ -42,8 +47,10 @@ class Authority:
         return context
 
 
-def as_the_user(setup: PackageSetup, *, verifies: bool) -> ssl.SSLContext:
+def as_the_user(setup: PackageSetup, *, verifies: bool) -> "ssl.SSLContext":
     """For the way to the real registry."""
+    import ssl
+
     context = ssl.create_default_context()
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # a company's own authority seldom passes it
     for path in _trusted(setup):
@@ -79,6 +86,8 @@ def _make(folder: Path, users: list[bytes]) -> None:
 
 
 def _trusted(setup: PackageSetup) -> list[Path]:
+    import ssl
+
     named = (ssl.get_default_verify_paths().cafile, *_OF_THE_SYSTEM, *setup.certificates)
     found = (Path(name).resolve() for name in named if name and os.access(name, os.R_OK))
     return list(dict.fromkeys(found))

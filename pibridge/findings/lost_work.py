@@ -218,21 +218,22 @@ class _Inspector:
         return b"\0" not in self._contents.get(blob.id, b"\0")
 
     def _have_moved(self, lines: Lines) -> bool:
-        """Perhaps under another name, which changes every line and few words."""
+        """Perhaps under another name, which changes every line and few words. Those must be in
+        one file, since a large change has most words somewhere."""
         wanted, words = _telling(lines), _words(lines)
-        if 2 * len(wanted & self._added_anywhere) > len(wanted):
+        added_lines, added_words = self._added
+        if 2 * len(wanted & added_lines) > len(wanted):
             return True
-        return len(wanted) > _FEW_LINES and 10 * len(words & self._added_words) >= 9 * len(words)
+        in_one_file = (10 * len(words & added) >= 9 * len(words) for added in added_words)
+        return len(wanted) > _FEW_LINES and any(in_one_file)
 
     @functools.cached_property
-    def _added_words(self) -> set[bytes]:
-        return _words([*self._added_anywhere])
-
-    @functools.cached_property
-    def _added_anywhere(self) -> set[bytes]:
+    def _added(self) -> tuple[set[bytes], list[set[bytes]]]:
+        """The lines that the change adds anywhere, and the words that it adds to each file."""
         sides = self._change.base.tree, self._change.tree
         patch = self._git.run("diff-tree", "-r", "--unified=0", "--no-renames", *sides).stdout
-        return _telling(re.findall(rb"(?m)^\+(.*)", patch))
+        by_file = [re.findall(rb"(?m)^\+(.*)", one) for one in patch.split(b"\ndiff --git ")]
+        return set().union(*map(_telling, by_file)), list(map(_words, by_file))
 
 
 def _candidates(history: _History, delta: Delta) -> Iterator[_Version]:
