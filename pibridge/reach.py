@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.value import Value
@@ -47,6 +48,10 @@ class Reach(Value):
     @property
     def sockets(self) -> list[str]:
         return [os.path.expanduser(entry) for entry in self.network if _is_a_path(entry)]
+
+    @property
+    def readable_paths(self) -> list[Path]:
+        return [Path(os.path.expanduser(name)).resolve() for name in self.readable]
 
     def has_variable(self, name: str) -> bool:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in self.worker_variables)

@@ -54,7 +54,7 @@ _NAMED_LIKE_ONE = re.compile(
     r"|(api|access).?keys?|keys|keyring|wallet)([._ -]|$)"
 ).search
 _IS_A_HISTORY = re.compile(r"(?i)hist(ory|file)?(\.\w+|-\S+)?$").search
-_IS_A_KEY = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*$|.*\.(kdbx|ovpn|ppk|tfstate)$").match
+_IS_A_KEY = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)[\w-]*$|.*\.(kdbx|ovpn|ppk)$").match
 _IS_SETTINGS = re.compile(
     r"\.?[^.]*$|.*\.(json|ya?ml|toml|ini|conf|config|cfg|cnf|env|properties|xml|txt|local|db|sqlite)$"
 ).match

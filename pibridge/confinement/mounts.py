@@ -20,9 +20,9 @@ _OF_AN_AGENT = re.compile(r"(?i)agent|keyring|wallet|credential|ssh|gnupg|1passw
 class MountPlan:
     """The mounts so far. `folder` is the turn's own, and holds what they are made from."""
 
-    def __init__(self, folder: Path, readable: Iterable[str]) -> None:
+    def __init__(self, folder: Path, readable: Collection[Path]) -> None:
         self._folder = folder
-        self._readable = [Path(os.path.expanduser(name)).resolve() for name in readable]
+        self._readable = readable
         self._mounts: dict[Path, Mount] = {}
         self._empty: set[Path] = set()  # of the mounts, those that show nothing of the user's
         self.hidden: list[Path] = []

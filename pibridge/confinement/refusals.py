@@ -26,11 +26,11 @@ _MOST_KEPT, _MOST_NAMED = 50, 6
 
 class Refusals:
     def __init__(
-        self, env: Mapping[str, str], variables: Collection[str], readable: Iterable[str]
+        self, env: Mapping[str, str], variables: Collection[str], readable: Collection[Path]
     ) -> None:
         """`variables` are the withheld ones of `env`."""
         self._env, self._variables = env, variables
-        self._readable = [Path(os.path.expanduser(name)).resolve() for name in readable]
+        self._readable = readable
         self._paths: list[tuple[Setting, Path]] = []
         self._counters: int | None = None
         self._failed_before = 0

@@ -77,7 +77,7 @@ class Confinement:
             self._withheld -= {*self._added, *filter(re.compile(r"(?i).*_proxy$").match, needs.env)}
             self._added = {}
         missing = self._withheld - self._added.keys()
-        self.refusals = Refusals(needs.env, missing, needs.reach.readable)
+        self.refusals = Refusals(needs.env, missing, needs.reach.readable_paths)
         self.secrets = self._setup.secrets
 
     def for_pi(self) -> dict[str, object]:
@@ -153,7 +153,7 @@ class Confinement:
 
     def _mounts(self, forwarded: Mapping[str, Address]) -> mounts.MountPlan:
         view, needs, is_private = self._view, self._needs, self._network.is_private
-        plan = mounts.MountPlan(needs.folder, needs.reach.readable)
+        plan = mounts.MountPlan(needs.folder, needs.reach.readable_paths)
         private = mounts.private_folders(needs.env, view.root, with_services=not is_private)
         programs = mounts.programs_on(needs.path, private) + list(needs.programs)
         named = mounts.paths_in([*self._env.values(), *needs.texts, *needs.servers], private)
