@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ def _without_evident(text: str, order: Order, known: Vocabulary) -> str:
     if not (found := dict(secret_values.evident(text))):
         return text
     history = session.session_file(order.task_id)
-    said = history.read_text(encoding="utf-8", errors="replace") + order.request.task
+    said = order.request.task
+    with suppress(FileNotFoundError):
+        said += history.read_text(encoding="utf-8", errors="replace")
     unknown = known.without(value for value in found if value not in said)
     return Redactor(from_files=[(value, found[value]) for value in unknown], env={})(text)

@@ -22,7 +22,7 @@ is_template_or_code = re.compile(
     r"|s?css|html|vue|svg)$"
 ).search
 # Other people's packages are full of certificates and keys for their tests.
-_IN_A_DEPENDENCY = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.git)/")
+is_in_a_dependency = re.compile(r"(^|/)(node_modules|site-packages|vendor|\.git)/").search
 _MOST_BYTES = 200_000
 _SETTING = re.compile(
     r"""([A-Za-z_][\w.-]*)["']?[ \t]*[=:][ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(\S.*))"""
@@ -38,7 +38,7 @@ def is_one(name: str) -> bool:
 
 def holds_secrets(root: Path, name: str) -> bool:
     """For a file whose name fits `PATTERNS`."""
-    if _IN_A_DEPENDENCY.search(name) or not (root / name).is_file():
+    if is_in_a_dependency(name) or not (root / name).is_file():
         return False
     return not name.endswith(".pem") or "PRIVATE KEY" in _text(root / name)
 
@@ -58,6 +58,16 @@ def sure_values(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
         for key, value in settings(_text(root / name)):
             found = secret_values.surely(key, value) if key else [value]
             yield from ((secret, key or name) for secret in found)
+
+
+def evident_values(path: Path) -> Iterator[tuple[str, str]]:
+    """In a file of any kind, those that look like keys."""
+    return secret_values.evident(_text(path))
+
+
+def held_by(path: Path, values: Iterable[str]) -> set[str]:
+    text = _text(path)
+    return {value for value in values if value in text}
 
 
 def settings(text: str) -> Iterator[tuple[str, str]]:

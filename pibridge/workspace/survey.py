@@ -7,8 +7,9 @@ and empty folders count too, and "ignored" stands for them all.
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -138,6 +139,17 @@ def off_limits(checkout: Checkout, plan: Plan) -> OffLimits:
     loose = _among_untracked(root, result_of(untracked), set(ignored))[2]
     readable = [*({*found} - {*withheld}), *(n for n in loose if _is_a_secrets_file(root, n))]
     return OffLimits(withheld, _matching(checkout, plan.exclude, ignored), readable)
+
+
+def in_ignored_files(checkout: Checkout, values: Collection[str]) -> set[str]:
+    """Those of `values` that the user has in an ignored file, dependencies aside."""
+    root, found = checkout.root, set[str]()
+    for name in ignored_entries(checkout) if values else ():
+        for path, _, status in islice(files_of(root, name), _MOST_FILES_SEARCHED):
+            below = Path(path).relative_to(root).as_posix()
+            if stat.S_ISREG(status.st_mode) and not secrets.is_in_a_dependency(below):
+                found |= secrets.held_by(Path(path), values)
+    return found
 
 
 def stamp(

@@ -68,6 +68,17 @@ def test_a_secrets_value_is_never_merged_or_shown(user, each_account):
     assert KEY not in user.read("API.md") + everything_kept(user)
 
 
+@pytest.mark.parametrize("name", [".mcp.json", ".claude/settings.local.json"])
+def test_a_key_that_was_copied_from_any_ignored_file_is_masked(user, name):
+    token, invented = "ghp_" + "a1B2" * 9, "ghp_" + "c3D4" * 9
+    user.commit({".gitignore": ".env\n/data/\n.mcp.json\n.claude/\n"})
+    user.write({name: f'{{"env": {{"GITHUB_TOKEN": "{token}"}}}}\n'})
+    task = user.exec(user.script(bash(f"cp {name} API.md"), write("fixture.txt", invented), FIX))
+    assert [(f["kind"], f["path"]) for f in task["findings"]] == [("secret", "API.md")]
+    assert task["status"] == "flagged" and token not in everything_kept(user)
+    assert f"+{invented}" in user.cli("diff", task["id"]).stdout
+
+
 @pytest.mark.parametrize("ending", ["verify_failed", "interrupted"])
 def test_it_stays_out_of_git_however_the_task_ends(user, ending):
     user.env["DATABASE_URL"] = "postgres://me:Tr0ub4dor@db/shop"
