@@ -1,7 +1,8 @@
 """What a release stored and promised: `python tests/promises/releases.py COMMIT` records both.
 
 `COMMIT.json` is a home folder and a repository as that release left them, with this machine's
-paths taken out. `COMMIT.txt` lists its interface. Neither is ever edited afterwards.
+paths taken out. `COMMIT.txt` lists its interface. `reviewed/COMMIT.json` has tasks that were
+followed up, committed and undone, with what that release reported of them. None is ever edited.
 """
 
 import io
@@ -18,9 +19,11 @@ from pathlib import Path
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
 
+from group_kit import run_group  # noqa: E402
 from harness import FIX, PIBRIDGE, WRONG, World, until  # noqa: E402
 from merge_faults import FAULT, KILL  # noqa: E402
 from programs import link_programs, provide_pi  # noqa: E402
+from review_kit import LINES, adds, follow_up, line, task  # noqa: E402
 
 from pibridge.demo.model import bash, say, write  # noqa: E402
 
@@ -30,7 +33,8 @@ USERS_FILES = {
 }
 STORE = "home/.local/state/pibridge/state/tasks.sqlite"
 KEPT = (
-    *("repo/[!.]*", "repo/.git/pibridge/.*/**/*", "home/.agents/**/*", "home/.codex/*"),
+    *("repo/[!.]*", "repo/.git/pibridge/.*/**/*", "repo/.git/pibridge/*/*"),
+    *("home/.agents/**/*", "home/.codex/*"),
     *("home/.config/**/*", "home/.local/state/pibridge/state/installer/**/*"),
     "home/.local/state/pibridge/state/tasks/**/*",
 )
@@ -120,6 +124,31 @@ def use(world, release):
     return {name: task["id"] for name, task in tasks.items()} | {"cut short": cut_short}
 
 
+def review(world):
+    """Leave tasks with a past: several rounds, parts, commits, refusals and a group."""
+    world.configure(sandbox="off")
+    world.name_the_user()
+    world.commit({"big.txt": LINES})
+    tasks = {
+        "held": adds(world, "held", hold=True),
+        "followed up": task(world, line(1, "first")),
+        "in part": adds(world, "taken", "left", hold=True),
+        "committed": adds(world, "committed"),
+        "undone": adds(world, "undone"),
+        "refused": task(world, line(20, "theirs")),
+        "guard": task(world, write("guard", ""), verify="test ! -e held"),
+    }
+    follow_up(world, tasks["followed up"], line(10, "second"))
+    world.json("merge", tasks["in part"], "--only", "taken", "--verify", "test -e taken")
+    world.json("commit", tasks["committed"])
+    world.json("undo", tasks["undone"])
+    world.write({"big.txt": world.read("big.txt").replace("theirs", "mine")})
+    assert world.cli("undo", tasks["refused"]).returncode == 1
+    tasks["group"] = run_group(world, ["a", "b", "c"], b=[write("wrong", "")])[0]["group"]
+    until(lambda: not world.processes())
+    return tasks | {"listing": world.json("status")}
+
+
 def save(world, tasks):
     paths = (path for pattern in KEPT for path in sorted(world.folder.glob(pattern)))
     files = {str(p.relative_to(world.folder)): content_of(p) for p in paths if p.is_file()}
@@ -156,10 +185,14 @@ def content_of(path):
 
 
 def record(commit, folder):
-    for name in ("release", "programs", "world"):
+    for name in ("release", "programs", "world", "reviewed"):
         (folder / name).mkdir()
     assert unpack(commit, folder / "release")
-    with World(folder / "world", link_programs(folder / "programs"), folder / "cache") as world:
+    machine = link_programs(folder / "programs"), folder / "cache"
+    with World(folder / "reviewed", *machine) as world:
+        world.env["PYTHONPATH"] = str(folder / "release")
+        (HERE / "reviewed" / f"{commit}.json").write_text(save(world, review(world)))
+    with World(folder / "world", *machine) as world:
         world.env["PYTHONPATH"] = str(folder / "release")
         tasks = use(world, folder / "release")
         (HERE / f"{commit}.json").write_text(save(world, tasks))

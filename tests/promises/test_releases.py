@@ -3,6 +3,7 @@
 import pytest
 from harness import BUGGY, FIXED, until
 from releases import HERE, USERS_FILES, interface, restore
+from review_kit import added
 
 from pibridge.demo.model import edit, say
 
@@ -41,6 +42,37 @@ def test_every_task_opens_with_its_evidence(world, tasks):
     assert "edit calc.py" in world.cli("log", tasks["held"]).stdout
     (row,) = world.json("stats")["models"]
     assert (row["tasks"], row["merged"], row["usage"]["input_tokens"]) == (5, 1, 900)
+
+
+@pytest.fixture(params=sorted(path.stem for path in HERE.glob("reviewed/*.json")))
+def reviewed(request, world):
+    world.name_the_user()
+    return restore(world, f"reviewed/{request.param}")
+
+
+def test_tasks_with_a_past_are_reported_as_their_release_did(world, reviewed):
+    def as_far_as(old, new):
+        """`new` without the keys that were added since."""
+        if isinstance(old, dict):
+            return {key: as_far_as(old[key], new[key]) for key in old}
+        if isinstance(old, list):
+            return [as_far_as(*pair) for pair in zip(old, new, strict=True)]
+        return new
+
+    assert as_far_as(reviewed["listing"], world.json("status")) == reviewed["listing"]
+    assert "When last asked: Not undone." in world.cli("result", reviewed["refused"]).stdout
+
+
+def test_their_merges_still_count(world, reviewed):
+    world.git("gc", "-q", "--prune=now")
+    held = world.json("merge", reviewed["held"])
+    assert (held["status"], held["verify"]["command"]) == ("conflict", "test ! -e held")
+    assert world.json("merge", reviewed["in part"])["left_out"] == []
+    assert world.json("commit", reviewed["followed up"])["presence"] == "committed"
+    assert added(world, "show") == ["first", "second"]
+    members = world.json("undo", reviewed["group"])
+    assert [one["status"] for one in members] == ["undone", "verify_failed", "undone"]
+    assert not (world.repo / "a").exists() and world.read("left") == "left\n"
 
 
 def test_a_merge_that_was_cut_short_is_taken_back_and_can_be_done_again(world, tasks):
