@@ -143,8 +143,8 @@ def take_over(
 def _save(
     workspace: Workspace, order: Order, start: Start, rules: Rules
 ) -> tuple[Change, ProtectedEdits, Bulk]:
-    asked = session.asked(order.task_id, order.request)
-    tree, bulk = capture(workspace.worktree, start.base.tree, order.plan, asked)
+    asked, calls = session.asked(order.task_id, order.request), session.tool_calls(order.task_id)
+    tree, bulk = capture(workspace.worktree, start.base.tree, order.plan, asked, calls)
     change, edits = evidence.save(workspace.worktree.checkout, order, start, tree, rules)
     _hold_put_back(workspace, change, edits)
     return change, edits, bulk

@@ -94,7 +94,7 @@ def in_workspace(
     """Also returns the files that the worker wrote beside those of its tree."""
     worktree, spent = workspace.worktree, Usage()
     base, plan = workspace.base.tree, order.plan
-    asked = session.asked(order.task_id, order.request)
+    asked, calls = session.asked(order.task_id, order.request), session.tool_calls(order.task_id)
     if place:
         channel.worker_starts(place, workspace)
         workspace.worker_starts(order.task_id)
@@ -108,7 +108,7 @@ def in_workspace(
             written = workspace.provisioner.written_since(began)
             return _ended(turn._replace(usage=spent), channel), written
         workspace.at_own_path = True
-        so_far = retried(lambda: workspace.hold(capture(worktree, base, plan, asked).tree))
+        so_far = retried(lambda: workspace.hold(capture(worktree, base, plan, asked, calls).tree))
         prepared = workspace.prepare_for_worker(so_far)
         turns_left = max(order.max_turns - turn.requests, 1)
         order = replace(order, message=prompt.moved(), max_turns=turns_left, afresh=False)

@@ -49,7 +49,8 @@ def _tree(spool: Spool, checkout: Checkout, place: Unsaved) -> str | None:
             overlay.sweep(Path(place.worktree))
             worktree = Worktree(checkout, entry.folder, Path(place.worktree))
             plan = replace(spool.terms.plan, root=str(checkout.root))
-            tree = capture(worktree, place.base.tree, plan, lambda: "").tree
+            calls = session.tool_calls(spool.job)
+            tree = capture(worktree, place.base.tree, plan, lambda: "", calls).tree
             refs.save(checkout, spool.job, None, place.base, tree, "salvaged")
             entry.mark_expendable()
     return checkout.git.resolve(f"{result_ref(spool.job)}^{{tree}}")

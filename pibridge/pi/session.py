@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ def session_file(task_id: str) -> Path:
 def begin(session: Path, folder: Path) -> None:
     """Start the conversation if there is none. Pi works where this says, wherever it is started."""
     if not os.path.lexists(session):
-        now = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime())
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         header = {"type": "session", "version": 3, "id": os.urandom(16).hex(), "timestamp": now}
         files.write_atomically(session, json.dumps(header | {"cwd": str(folder)}).encode() + b"\n")
 
@@ -49,6 +50,31 @@ def asked(task_id: str, request: Request) -> Callable[[], str]:
     """All that the user has asked of the task. It is read only if it is needed."""
     first = [request.task, request.constraints or ""]
     return functools.cache(lambda: "\n".join([*first, *_follow_ups(session_file(task_id))]))
+
+
+def tool_calls(task_id: str) -> Callable[[], tuple[str, float]]:
+    """The text of the worker's calls, and when it began. They are read only if they are needed."""
+
+    def read() -> tuple[str, float]:
+        texts: list[str] = []
+        began = 0.0
+        for entry in _entries(session_file(task_id)):
+            if entry.get("type") == "session":
+                began = datetime.fromisoformat(entry["timestamp"]).timestamp()
+            for block in (entry.get("message") or {}).get("content") or ():
+                if isinstance(block, dict) and block.get("type") == "toolCall":
+                    texts += _texts_in(block.get("arguments"))
+        return "\n".join(texts), began
+
+    return read
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _follow_ups(session: Path) -> list[str]:

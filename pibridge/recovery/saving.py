@@ -101,8 +101,8 @@ def _saved(task: Task, base: Base) -> Change | None:
         tree, bulk = checkout.git.resolve(f"{refs.attempt_ref(task.id, number)}^{{tree}}"), Bulk()
         if entry:  # or it was cleared, so they were saved, though the store did not hear of it
             worktree = Worktree(checkout, entry.folder, Path(place.worktree))
-            asked = session.asked(task.id, task.request)
-            tree, bulk = capture(worktree, base.tree, task.plan, asked)
+            asked, calls = session.asked(task.id, task.request), session.tool_calls(task.id)
+            tree, bulk = capture(worktree, base.tree, task.plan, asked, calls)
         if not tree:
             return None
         saved = refs.save(checkout, task.id, number, base, tree, task.title)

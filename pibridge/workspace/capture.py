@@ -12,7 +12,8 @@ from pibridge.repo.worktree import Worktree
 from pibridge.request import Plan
 from pibridge.system import files, secret_values
 from pibridge.system.text import Redactor
-from pibridge.workspace import own_path, secrets, survey
+from pibridge.workspace import copied_keys, own_path, secrets
+from pibridge.workspace.copied_keys import ToolCalls
 from pibridge.workspace.provision import Provisioner
 from pibridge.workspace.vocabulary import Vocabulary
 
@@ -22,7 +23,9 @@ class Captured(NamedTuple):
     bulk: Bulk
 
 
-def capture(worktree: Worktree, base: str, plan: Plan, asked: Callable[[], str]) -> Captured:
+def capture(
+    worktree: Worktree, base: str, plan: Plan, asked: Callable[[], str], calls: ToolCalls
+) -> Captured:
     """`asked` gives the user's own words, whose secrets are meant to be used.
 
     The tree has the checkout's path where the worker wrote the worktree's.
@@ -39,8 +42,8 @@ def capture(worktree: Worktree, base: str, plan: Plan, asked: Callable[[], str])
     snapshot.make_readable(top, written)
     if "secret" not in plan.allow:
         known = [*secrets.sure_values(root, provisioner.secrets_files())]
-        known += _copied_keys(worktree, written)
         vocabulary = Vocabulary(plan, base)
+        known += copied_keys.find(worktree, written, vocabulary, calls)
         redactor = Redactor(
             from_files=[*secret_values.in_variables(os.environ), *known],
             is_ordinary=lambda v: secret_values.is_a_word(v) or vocabulary.has(v) or v in asked(),
@@ -68,16 +71,6 @@ def _sizes_before(worktree: Worktree, blobs: Mapping[str, trees.Blob]) -> dict[s
         with suppress(OSError):  # of a file in Git LFS, git stores only a pointer
             sizes[name] = max(sizes[name], os.lstat(worktree.checkout.root / name).st_size)
     return sizes
-
-
-def _copied_keys(worktree: Worktree, names: Iterable[str]) -> list[tuple[str, str]]:
-    """Any ignored file may hold a key, whatever it is called. What looks like one and is in none
-    of them is the worker's own, such as a fixture."""
-    keys: dict[str, str] = {}
-    for path in (worktree.path / name for name in names):
-        if stat.S_ISREG(path.lstat().st_mode):
-            keys.update(secrets.evident_values(path))
-    return [(value, keys[value]) for value in survey.in_ignored_files(worktree.checkout, keys)]
 
 
 def _mask(

@@ -7,9 +7,8 @@ and empty folders count too, and "ignored" stands for them all.
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +21,7 @@ from pibridge.system.background import in_background, result_of
 from pibridge.workspace import hiding, names, python, secrets
 
 MOST_FILES_LOOKED_AT = 300_000  # in one ignored folder
-_MOST_FILES_SEARCHED = 2000  # there, when only secrets are looked for
+MOST_FILES_SEARCHED = 2000  # there, when only secrets are looked for
 # Never shown to a task. Python's caches lie in every folder, and are made again unasked.
 _NOT_SHOWN = re.compile(r"(^|/)(__pycache__|\.DS_Store|\.pibridge-landing-\w+)$")
 # These change whenever the user works, and decide no verdict.
@@ -132,24 +131,13 @@ def off_limits(checkout: Checkout, plan: Plan) -> OffLimits:
     untracked = in_background(lambda: _listed(checkout, "-zo"))
     ignored, named = ignored_entries(checkout), list[str]()
     for name in ignored:
-        stamp(root, name, notice=named.append, most_files=_MOST_FILES_SEARCHED)
+        stamp(root, name, notice=named.append, most_files=MOST_FILES_SEARCHED)
     included = set(_matching(checkout, _worktreeinclude(root), ignored))
     found = [name for name in named if secrets.holds_secrets(root, name)]
     withheld = [name for name in found if not names.is_within(name, included)]
     loose = _among_untracked(root, result_of(untracked), set(ignored))[2]
     readable = [*({*found} - {*withheld}), *(n for n in loose if _is_a_secrets_file(root, n))]
     return OffLimits(withheld, _matching(checkout, plan.exclude, ignored), readable)
-
-
-def in_ignored_files(checkout: Checkout, values: Collection[str]) -> set[str]:
-    """Those of `values` that the user has in an ignored file, dependencies aside."""
-    root, found = checkout.root, set[str]()
-    for name in ignored_entries(checkout) if values else ():
-        for path, _, status in islice(files_of(root, name), _MOST_FILES_SEARCHED):
-            below = Path(path).relative_to(root).as_posix()
-            if stat.S_ISREG(status.st_mode) and not secrets.is_in_a_dependency(below):
-                found |= secrets.held_by(Path(path), values)
-    return found
 
 
 def stamp(

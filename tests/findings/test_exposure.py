@@ -79,6 +79,35 @@ def test_a_key_that_was_copied_from_any_ignored_file_is_masked(user, name):
     assert f"+{invented}" in user.cli("diff", task["id"]).stdout
 
 
+@pytest.mark.real_pi
+@pytest.mark.parametrize(
+    "command",
+    [
+        "cp ~/a/b/c/d/e/notes API.md",
+        'cat "$HOME/a/b/c/d/my notes" > API.md',
+        "cat ${HOME}/a/*/c/d/e/n* > API.md",
+        "(cd ~/a/b && cat c/d/e/notes) > API.md",
+    ],
+)
+def test_so_is_one_from_outside_the_checkout_and_a_generated_one_is_not(user, command):
+    token = "ghp_" + "a1B2" * 9
+    user.write({user.home / "a/b/c/d" / name: f"{token}\n" for name in ("e/notes", "my notes")})
+    generate = "(printf ghp_; printf c3D4%.0s $(seq 9)) > ~/made && cp ~/made fixture.txt"
+    odd = bash(f"ls / /proc /dev/zero '/[' /{'x' * 5000} $UNSET/* ../nowhere >/dev/null 2>&1")
+    task = user.exec(user.script(bash(command), bash(generate), odd, FIX))
+    assert [(f["kind"], f["path"]) for f in task["findings"]] == [("secret", "API.md")]
+    assert task["status"] == "flagged" and token not in everything_kept(user)
+    assert "+ghp_" + "c3D4" * 9 in user.cli("diff", task["id"]).stdout
+
+
+@pytest.mark.real_pi
+def test_a_key_that_the_sandbox_left_readable_does_not_merge(each_sandbox):
+    world, token = each_sandbox, "ghp_" + "a1B2" * 9
+    world.write({(notes := world.home / "a/b/c/d/e/notes"): f"{token}\n"})
+    task = world.exec(world.script(bash(f"cp {notes} API.md"), FIX))
+    assert task["status"] == "flagged" and token not in everything_kept(world)
+
+
 @pytest.mark.parametrize("ending", ["verify_failed", "interrupted"])
 def test_it_stays_out_of_git_however_the_task_ends(user, ending):
     user.env["DATABASE_URL"] = "postgres://me:Tr0ub4dor@db/shop"
