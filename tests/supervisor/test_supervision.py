@@ -67,7 +67,8 @@ def test_a_long_queue_is_refused(world):
 def test_steering_reaches_a_running_and_a_queued_worker(world):
     world.configure(max_workers=1)
     running = world.start(world.script(bash(world.pause_worker("tool"))))
-    queued = world.start(world.script())
+    # It gets the slot before the first task has merged, so its check cannot count on that fix.
+    queued = world.start(world.script(), verify="test -f b.txt")
     until(lambda: "bash" in world.json("result", running)["activity"])
     assert world.cli("steer", running, "/also " + world.script(FIX)).returncode == 0
     assert world.cli("steer", queued, world.script(write("b.txt", "b"))).returncode == 0
