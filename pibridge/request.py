@@ -129,6 +129,21 @@ class Plan(Value):
         return self.mode == "implement" or self.throwaway
 
     @property
+    def isolated(self) -> bool:
+        """Whether the worker must see neither the checkout nor any history after its base."""
+        return self.trial is not None
+
+    @property
+    def reference_commit(self) -> str | None:
+        """A commit that is known to solve the task. The worker starts from its parent."""
+        return self.trial
+
+    @property
+    def fails_on_base(self) -> bool:
+        """Whether the check is known to fail without the change, so need not be run there."""
+        return self.trial is not None
+
+    @property
     def place(self) -> Place:
         return Place(self.root, self.branch, self.spellings)
 

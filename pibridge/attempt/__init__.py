@@ -1,1 +1,1 @@
-"""One attempt at a task: worktree, worker, evidence, scope, protected files and verify."""
+"""One attempt at a task: run the worker, save what it left, and have `verify` judge that."""

@@ -1,15 +1,11 @@
 """One attempt, from a prepared worktree to a judgement. Nothing the worker says counts."""
 
-import functools
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pibridge.attempt import dropped, evidence, judgement, outputs, verdicts, worker
-from pibridge.attempt.checker import Checker
-from pibridge.attempt.judgement import Judgement
+from pibridge.attempt import dropped, evidence, outputs, worker
 from pibridge.attempt.order import Channel, Delivery, Order, Start
 from pibridge.change import Change, Unsaved
 from pibridge.errors import Cancelled, SetupError
@@ -17,7 +13,6 @@ from pibridge.findings import inspection
 from pibridge.pi import session
 from pibridge.pi.conversation import MAX_ANSWER_CHARACTERS, Turn
 from pibridge.protection.rules import ProtectedEdits, Rules
-from pibridge.repo import trees
 from pibridge.repo.bulk import Bulk
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
@@ -27,6 +22,9 @@ from pibridge.system import shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import head
 from pibridge.task import Outcome, Result, Sight
+from pibridge.verify import verdicts
+from pibridge.verify.runner import LocalRunner
+from pibridge.verify.verifier import Judgement, Verifier
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import Observer
 from pibridge.workspace.installs import Installer
@@ -54,7 +52,9 @@ def explore_confined(order: Order, channel: Channel) -> Result:
 
 def in_throwaway(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
     """A task that needs somewhere to write, though only its answer and its outputs are kept."""
-    with _leased(order, checkout, start, channel) as workspace:
+    with leased(
+        checkout, order.plan, start.base, order.conditions, _observer(channel)
+    ) as workspace:
         prepared = workspace.prepare_for_worker(start.tree)
         turn, _ = worker.in_workspace(order, channel, workspace, prepared, None)
         kept, notes = outputs.collect(order, workspace.worktree.path)
@@ -62,9 +62,9 @@ def in_throwaway(order: Order, checkout: Checkout, start: Start, channel: Channe
 
 
 def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
-    with _leased(order, checkout, start, channel) as workspace:
+    with _verifier(order, checkout, start, channel) as verifier:
+        workspace = verifier.workspace  # the check runs where the worker has worked
         worktree, check = workspace.worktree, order.plan.check
-        checker = Checker(workspace, channel, channel.log)
         prepared = workspace.prepare_for_worker(start.tree)
         suite = None if order.conditions.is_guest else order.plan.suite
         for subject, needed in (("Verify", check), ("The suite", suite)):
@@ -76,8 +76,8 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         place = Unsaved(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
         kept, notes = outputs.collect(order, worktree.path)
-        change, edits, bulk = retried(lambda: _save(workspace, order, start, result_of(rules)))
-        dependencies, to_install = judgement.added_dependencies(workspace.installs(change.tree))
+        change, edits, bulk = retried(lambda: _save(verifier, order, start, result_of(rules)))
+        dependencies, to_install = evidence.added_dependencies(workspace.installs(change.tree))
         channel.saved(change := replace(change, dependencies=dependencies, findings=bulk.findings))
         workspace.saved(change.tree)
 
@@ -93,12 +93,12 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         ]
         sight = Sight()
         if not (outcome := evidence.judge(turn, order, checkout, start, change)):
-            outcome, sight = _verify(lambda: checker, change, edits, order, channel)
+            outcome, sight = _verify(verifier, change, edits, order, channel)
             outcome = evidence.explain(outcome, turn, start, change)
         elif kept and outcome.status is Status.NO_CHANGES:
             outcome = Outcome(Status.NO_CHANGES, "The worker wrote only its output.", final=True)
         if not order.conditions.is_guest:  # only the user's own machine knows what is theirs
-            outcome = _inspect(outcome, lambda: checker, checkout, change, order, channel)
+            outcome = _inspect(outcome, verifier, checkout, change, order, channel)
         result = _result(turn, lost.explain(outcome), notes, kept)
         return replace(result, sight=sight, bulk=bulk.findings)
 
@@ -115,52 +115,43 @@ def take_over(
     turn = Turn(ending, theirs.answer, theirs.usage, theirs.commands)
     change, edits = evidence.save(checkout, order, start, made.tree, rules)
     installs = Installer(checkout, None, ()).needed(start.base.tree, made.tree)
-    dependencies, to_install = judgement.added_dependencies(installs)
+    dependencies, to_install = evidence.added_dependencies(installs)
     bulk = tuple(one for one in theirs.bulk if one.severity == "minor")
     channel.saved(change := replace(change, dependencies=dependencies, findings=bulk))
     notes = [*start.notes, *to_install, *evidence.remarks(change, edits, order.plan.check)]
     notes += theirs.outcome.notes
 
-    with ExitStack() as stack:
-
-        @functools.cache
-        def lease_checker() -> Checker:
-            workspace = stack.enter_context(_leased(order, checkout, start, channel))
-            _hold_put_back(workspace, change, edits)
-            return Checker(workspace, channel, channel.log)
-
+    with _verifier(order, checkout, start, channel) as verifier:
         if outcome := evidence.judge(turn, order, checkout, start, change):
             outcome, sight = dropped.repeat(theirs.outcome, outcome), Sight()
         elif theirs.outcome.verdict and theirs.outcome.status in made.trusted:
             outcome, sight = theirs.outcome, theirs.sight
         else:
-            outcome, sight = _verify(lease_checker, change, edits, order, channel)
+            outcome, sight = _verify(verifier, change, edits, order, channel)
             outcome = evidence.explain(dropped.repeat(theirs.outcome, outcome), turn, start, change)
-        outcome = _inspect(outcome, lease_checker, checkout, change, order, channel)
+        outcome = _inspect(outcome, verifier, checkout, change, order, channel)
     return replace(_result(turn, outcome, notes), sight=sight)
 
 
 def _save(
-    workspace: Workspace, order: Order, start: Start, rules: Rules
+    verifier: Verifier, order: Order, start: Start, rules: Rules
 ) -> tuple[Change, ProtectedEdits, Bulk]:
+    worktree = verifier.workspace.worktree
     asked, calls = session.asked(order.task_id, order.request), session.tool_calls(order.task_id)
-    tree, bulk = capture(workspace.worktree, start.base.tree, order.plan, asked, calls)
-    change, edits = evidence.save(workspace.worktree.checkout, order, start, tree, rules)
-    _hold_put_back(workspace, change, edits)
+    tree, bulk = capture(worktree, start.base.tree, order.plan, asked, calls)
+    change, edits = evidence.save(worktree.checkout, order, start, tree, rules)
+    verifier.hold_restored(change.tree, edits)
     return change, edits, bulk
 
 
-def _hold_put_back(workspace: Workspace, change: Change, edits: ProtectedEdits) -> None:
-    if edits.put_back:  # it has blobs of its own, and is verified later
-        git = workspace.worktree.checkout.git
-        workspace.hold(trees.edited(git, change.tree, edits.put_back))
+def _verifier(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Verifier:
+    plan, conditions, observer = order.plan, order.conditions, _observer(channel)
+    local = LocalRunner(checkout, plan, start.base, conditions, channel, observer, channel.log)
+    return Verifier(local)
 
 
-def _leased(
-    order: Order, checkout: Checkout, start: Start, channel: Channel
-) -> AbstractContextManager[Workspace]:
-    observer = Observer(channel.raise_if_cancelled, channel.progress)
-    return leased(checkout, order.plan, start.base, order.conditions, observer)
+def _observer(channel: Channel) -> Observer:
+    return Observer(channel.raise_if_cancelled, channel.progress)
 
 
 def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> str | None:
@@ -175,17 +166,16 @@ def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> 
 
 
 def _verify(
-    lease_checker: Callable[[], Checker],
-    change: Change,
-    edits: ProtectedEdits,
-    order: Order,
-    channel: Channel,
+    verifier: Verifier, change: Change, edits: ProtectedEdits, order: Order, channel: Channel
 ) -> Judgement:
     try:
         with channel.verify_slot():
-            checker = lease_checker()
-            checker.workspace.survey_again()
-            return judgement.judge(checker, order, change, edits)
+            return verifier.judge_attempt(
+                change,
+                edits,
+                may_edit_tests=order.request.edit_tests,
+                runs_on_base=order.runs_on_base,
+            )
     except Cancelled:
         return Judgement(Outcome(Status.CANCELLED))
     except SetupError as error:
@@ -194,7 +184,7 @@ def _verify(
 
 def _inspect(
     outcome: Outcome,
-    lease_checker: Callable[[], Checker],
+    verifier: Verifier,
     checkout: Checkout,
     change: Change,
     order: Order,
@@ -208,7 +198,7 @@ def _inspect(
         if not order.plan.check:
             return True
         with channel.verify_slot():
-            verdict = lease_checker().verdict(tree, order.plan.check, "with the user's lines kept")
+            verdict = verifier.verdict(tree, order.plan.check, "with the user's lines kept")
         return verdict.exit_code in (0, None)  # running out of time shows nothing
 
     asked = session.asked(order.task_id, order.request)

@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from pibridge.attempt import resolution
 from pibridge.attempt.order import Order, Start
-from pibridge.change import Change
+from pibridge.change import Change, Dependency
 from pibridge.pi import symptoms
 from pibridge.pi.conversation import Turn
 from pibridge.protection.rules import ProtectedEdits, Rules
@@ -14,6 +13,8 @@ from pibridge.request import Check, Plan
 from pibridge.status import Status
 from pibridge.system.text import listing, storable
 from pibridge.task import Outcome
+from pibridge.verify import resolution
+from pibridge.workspace.installs import Install
 
 _AS_TEXT = Outcome(
     Status.DEGRADED,
@@ -60,7 +61,7 @@ def judge(
         return _AS_TEXT if symptoms.has_call_as_text(turn.answer) else nothing
     if strayed := out_of_scope(order.plan, change):
         return strayed
-    if unresolved := resolution.judge(checkout.git, start, change):
+    if unresolved := resolution.judge(checkout.git, start.tree, change):
         return unresolved
     if not order.plan.check:
         return Outcome(Status.UNVERIFIED, "There is no verify command, so nothing was checked.")
@@ -80,6 +81,21 @@ def explain(outcome: Outcome, turn: Turn, start: Start, change: Change) -> Outco
     if is_as_it_was and symptoms.has_call_as_text(turn.answer):
         return replace(_AS_TEXT, verdict=outcome.verdict)
     return outcome
+
+
+def added_dependencies(installs: list[Install]) -> tuple[tuple[Dependency, ...], list[str]]:
+    """What the change adds to manifests, and notes that tell the user what to install."""
+    added: list[Dependency] = []
+    notes = []
+    for install in installs:
+        names = listing((one.name for one in install.dependencies), 3)
+        if install.is_inherited:
+            subject = f"An earlier task added {names}"
+        else:
+            subject = f"It adds {names}" if names else "It changes a lockfile"
+            added += install.dependencies
+        notes.append(f"{subject}: install that in the checkout, with `{install.by_hand}`.")
+    return tuple(added), notes
 
 
 def remarks(change: Change, edits: ProtectedEdits, check: Check | None) -> list[str]:

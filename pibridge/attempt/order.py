@@ -3,7 +3,6 @@
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from pibridge.attempt.checker import Memory
 from pibridge.change import Base, Change, Unsaved
 from pibridge.pi.conversation import Listener
 from pibridge.profile import Profile
@@ -12,6 +11,7 @@ from pibridge.request import Plan, Request
 from pibridge.status import Status
 from pibridge.task import Result, Usage
 from pibridge.value import Value
+from pibridge.verify.cache import VerdictCache
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.workspace import Workspace
 
@@ -53,7 +53,7 @@ class Delivery(Value):
     trusted: frozenset[Status] = frozenset()  # the outcomes of its verify that need no second run
 
 
-class Channel(Listener, Memory, Protocol):
+class Channel(Listener, VerdictCache, Protocol):
     def worker_starts(self, place: Unsaved, workspace: Workspace) -> None:
         """From here until `saved`, a crash would leave the worker's edits in `place`."""
 

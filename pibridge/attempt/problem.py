@@ -7,10 +7,8 @@ from collections.abc import Callable, Iterable
 from pibridge.attempt.order import Start
 from pibridge.change import Base
 from pibridge.protection import conventions
-from pibridge.protection.rules import Rules
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
-from pibridge.request import Plan
 
 
 def is_given(path: str) -> bool:
@@ -34,14 +32,6 @@ def start_of(checkout: Checkout, commit: str) -> Start:
     changes = trees.deltas(git, parent, checkout.tree_of(commit))
     tree = trees.edited(git, parent, {one.path: one.new for one in changes if is_given(one.path)})
     return Start(Base(git.whole_commit(tree, None, "pibridge base"), tree), tree)
-
-
-def solution(checkout: Checkout, plan: Plan, start: str) -> str:
-    """The commit's tree as it would be judged, had a worker made it."""
-    assert plan.trial
-    tree = checkout.tree_of(plan.trial)
-    put_back = Rules(checkout.git, start, plan).examine(tree).put_back
-    return trees.edited(checkout.git, tree, put_back) if put_back else tree
 
 
 @functools.cache

@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.attempt import verdicts
 from pibridge.system import files, paths
 from pibridge.task import Verdict
+from pibridge.verify import verdicts
 
 MOST_TRIED = 3  # machines that fail, before the project is taken to be at fault
 _LACKS = re.compile(

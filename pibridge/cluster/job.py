@@ -8,13 +8,11 @@ import os
 import sys
 import time
 import traceback
-from contextlib import AbstractContextManager
 
 import msgspec
 from msgspec.structs import replace
 
 from pibridge.attempt import attempt
-from pibridge.attempt.checker import Checker
 from pibridge.change import Base
 from pibridge.cluster import messages, packs, results
 from pibridge.cluster.journal import PLACE, Journal
@@ -31,10 +29,10 @@ from pibridge.status import Status
 from pibridge.system import background, files, processes, shell, startup, waits
 from pibridge.system.text import Redactor
 from pibridge.task import MARK, PORT, Outcome, Result
+from pibridge.verify.runner import LocalRunner
+from pibridge.verify.verifier import Verifier
 from pibridge.workspace import levels
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.leasing import leased
-from pibridge.workspace.workspace import Workspace
 
 _LEFT_ALONE_SECONDS = 60
 
@@ -81,20 +79,18 @@ class _Job:
                 return results.packed(self._spool, self._checkout, self._work(command))
 
     def _prepare(self, command: Prepare) -> Answer:
-        with self._leased(command.base) as workspace:
+        with self._verifier(command.base) as verifier:
             if not command.check:
-                workspace.prepare_for_worker(command.base)
+                verifier.workspace.prepare_for_worker(command.base)
                 return messages.Prepared(self._conditions.level, None)
-            checker = Checker(workspace, self.journal)
-            verdict = checker.run(command.base, self._here(command.check)).verdict
+            verdict = verifier.run(command.base, self._here(command.check)).verdict
             if verdict.in_setup:
-                raise workspace.setup_error(verdict.exit_code, verdict.output)
+                raise verifier.workspace.setup_error(verdict.exit_code, verdict.output)
             return messages.Prepared(self._conditions.level, verdict)
 
     def _verify(self, command: Verify) -> Answer:
-        with self._leased(command.base) as workspace:
-            checker = Checker(workspace, self.journal)
-            run = checker.run(command.tree, self._here(command.check), per_test=command.per_test)
+        with self._verifier(command.base) as verifier:
+            run = verifier.run(command.tree, self._here(command.check), per_test=command.per_test)
             return messages.Verified(run.verdict, run.tests.passed, run.tests.failed)
 
     def _work(self, command: Work) -> Result:
@@ -123,9 +119,12 @@ class _Job:
         except (PibridgeError, OSError) as error:
             return Result(_ending(error), is_workers_ending=True)
 
-    def _leased(self, base: str) -> AbstractContextManager[Workspace]:
-        observer = Observer(self.journal.raise_if_cancelled, self.journal.progress)
-        return leased(self._checkout, self._plan, self._base(base), self._conditions, observer)
+    def _verifier(self, base_tree: str) -> Verifier:
+        base, journal = self._base(base_tree), self.journal
+        observer = Observer(journal.raise_if_cancelled, journal.progress)
+        return Verifier(
+            LocalRunner(self._checkout, self._plan, base, self._conditions, journal, observer)
+        )
 
     def _base(self, tree: str) -> Base:
         """Verify has the base's parent for HEAD. With no history here, that is the same tree."""

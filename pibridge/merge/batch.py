@@ -44,7 +44,7 @@ class Judge(Protocol):
         """A probe only looks for a culprit and blames nobody, so it need not rule out a flake."""
 
 
-class Sifted(NamedTuple):
+class BatchResult(NamedTuple):
     """The members that may be merged, each with its outcome; or the head alone, and its failure."""
 
     members: list[Member]
@@ -84,7 +84,7 @@ def requirements(tasks: Sequence[Task], merged_since: Iterable[MergeRecord]) -> 
 
 def sift(
     members: list[Member], judge: Judge, restack: Callable[[Sequence[Member]], list[Member]]
-) -> Sifted:
+) -> BatchResult:
     """Leave out each member that makes a command fail, until the rest pass all, or the head fails.
 
     Each new candidate is first held to what has not been run yet. So however many members are left
@@ -101,9 +101,9 @@ def sift(
                 break
             passed[one], passed_at[one] = outcome, next(clock)
         else:
-            return Sifted(members, _shares(members, {one: passed[one] for one in required}))
+            return BatchResult(members, _shares(members, {one: passed[one] for one in required}))
         if len(members) == 1:
-            return Sifted(members, [outcome])
+            return BatchResult(members, [outcome])
         at = _culprit(members, one, judge)
         members = restack([*members[:at], *members[at + 1 :]]) if at else members[:1]
 

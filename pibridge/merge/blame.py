@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from pibridge.attempt import fault
 from pibridge.change import Change
 from pibridge.merge.batch import Member
 from pibridge.merge.candidates import CandidateChecks
@@ -23,48 +22,25 @@ def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:
         return failure
     if failure.suite:  # which has just been run without the change
         return failure
-    if verdict.check == head.task.check and (own_fault := _fails_alone(checks, head, failure)):
-        return own_fault
+    if verdict.check == head.task.check:
+        just_passed = head.task.verdict if head.task.run.job == "work" else None
+        candidate = checks.candidate([head])
+        if own_fault := checks.verifier.fails_alone(candidate, failure, just_passed=just_passed):
+            return own_fault
 
     def passes(tree: str) -> bool:
-        return checks.verdict([head], tree, verdict.check).passed
+        return checks.verdict(head, tree, verdict.check).passed
 
     # A change that was moved onto a newer base has the other tasks' changes in that base.
     if change.base.origin and not passes(change.tree) and passes(change.base.tree):
         return replace(failure, status=Status.CONFLICT)
     merges = checks.merged_since([head])
-    if merges and not passes(_without_users_edits(checks.merger.checkout.git, change, merges)):
+    if merges and not passes(_without_users_edits(checks.context.checkout.git, change, merges)):
         others = listing(dict.fromkeys(one.task for one in merges), 5)
         reason = f"It passes alone, and fails together with what was merged since: {others}."
         return Outcome(Status.CONFLICT, reason, verdict)
     reason = "It passes alone, and fails with the edits made in the checkout since it started."
     return Outcome(Status.BLOCKED, reason, verdict)
-
-
-def _fails_alone(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome | None:
-    """The outcome, if the task fails its check without anyone else's changes too."""
-    assert head.task.check
-    if failure.verdict and failure.verdict.machine:  # whose word the user takes over ours
-        return None if checks.verdict([head], head.change.tree, head.task.check).passed else failure
-    checker = checks.lease_checker()
-    run = checker.run(head.change.tree, head.task.check, "on its own, again")
-    if run.verdict.passed:
-        return None
-    if excuse := fault.of_the_environment(checker, run):
-        return excuse
-    if head.task.run.job != "work":
-        return failure
-    if machine := head.task.verdict and head.task.verdict.machine:
-        if checks.merger.settings.cluster_authoritative:
-            reason = f"It passed on {machine}. No machine was to be had again, and it fails here."
-            return Outcome(Status.BLOCKED, reason, run.verdict)
-        reason = f"It passed on {machine}, and fails on the user's own machine. {failure.reason}"
-        return Outcome(Status.VERIFY_FAILED, reason, run.verdict)
-    reason = (
-        "It passed a moment ago, and now fails with no file changed. The check is flaky, or "
-        "something that it needs, such as an ignored file, has changed or gone."
-    )
-    return Outcome(Status.BLOCKED, reason, run.verdict)
 
 
 def _without_users_edits(git: Git, change: Change, merges: Sequence[MergeRecord]) -> str:

@@ -16,19 +16,19 @@
 6. Any ending but `merged` leaves the checkout as it was.
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
-`line` does the waiting, `batch` and `suites` the decisions, `candidates` runs the checks, `blame`
-explains a failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
+`line` does the waiting, `batch` the decisions, `candidates` asks the verifier, `blame` explains a
+failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
 """
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
-from pibridge.attempt.resolution import markers_left
 from pibridge.errors import GitError, Refused, Stalled
-from pibridge.merge import batch, blame, candidates, commits, landed, ledger, line, receipts
+from pibridge.merge import batch, blame, landed, ledger, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
+from pibridge.merge.candidates import CandidateChecks
+from pibridge.merge.context import MergeContext, checkout_locked
 from pibridge.merge.journal import InTheWay, Moved, NotWritten, Unsafe
-from pibridge.merge.merger import Merger, checkout_locked
 from pibridge.repo import refs, trees
 from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
@@ -36,21 +36,24 @@ from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing, storable
 from pibridge.task import Outcome, Task
-from pibridge.workspace.conditions import environment
+from pibridge.verify.resolution import markers_left
 
 MOST_TRIES = 3
 _MERGED = Outcome(Status.MERGED)
+
+# For `merge=commit`: the head's commit, or why there can be none, or None if none is needed.
+PrepareCommit = Callable[[CandidateChecks, Member], Commit | Outcome | None]
 
 
 class _RidersFailed(Exception):
     """These tasks, by id, kept a batch from being written."""
 
 
-def merge(merger: Merger) -> Outcome:
-    live = merger.live
+def merge(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
+    live = context.live
     try:
-        with line.turn(live, merger.checkout, environment(merger.conditions)):
-            outcome = _MERGED if live.was_merged_in_a_batch() else _lead(merger)
+        with line.turn(live, context.checkout, context.environment):
+            outcome = _MERGED if live.was_merged_in_a_batch() else _lead(context, prepare_commit)
     except (Stalled, OSError) as error:
         outcome = Outcome(Status.BLOCKED, str(error))
     if live.was_merged_in_a_batch():  # perhaps by a head that died, whose write was settled late
@@ -60,20 +63,21 @@ def merge(merger: Merger) -> Outcome:
     return outcome
 
 
-def _lead(merger: Merger) -> Outcome:
+def _lead(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
     """The head's turn, with as many tries as it needs."""
     left_out, tries = set[str](), 0
 
     def try_once() -> Outcome:
-        unresolved = markers_left(merger.checkout.git, merger.change)
-        return unresolved or _merge_if_unchanged(merger) or _verify_and_merge(merger, left_out)
+        unresolved = markers_left(context.checkout.git, context.change)
+        outcome = unresolved or _merge_if_unchanged(context)
+        return outcome or _verify_and_merge(context, left_out, prepare_commit)
 
     while True:
         try:
             return retried(try_once)
         except _RidersFailed as failed:
             left_out.update(failed.args)
-            if merger.task.id in left_out:
+            if context.task.id in left_out:
                 return Outcome(Status.BLOCKED, "It lost its place in the merge queue.")
         except Moved as error:
             if (tries := tries + 1) == MOST_TRIES:
@@ -86,97 +90,102 @@ def _lead(merger: Merger) -> Outcome:
             return Outcome(Status.BLOCKED, f"The change could not be written: {error}.")
 
 
-def _merge_if_unchanged(merger: Merger) -> Outcome | None:
+def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
     """Rule 2: the short way, for a checkout that is as the task found it."""
-    task, change, store = merger.task, merger.change, merger.live.store
-    if task.run.grouped and _riders(merger, ()):  # they would have to run this task's check anyway
+    task, change, store = context.task, context.change, context.live.store
+    if task.run.grouped and _riders(context, ()):  # they would have to run this task's check anyway
         return None
-    with checkout_locked(merger.live, merger.checkout):
-        if merger.live.was_merged_in_a_batch():  # taking the lock has settled that
+    with checkout_locked(context.live, context.checkout):
+        if context.live.was_merged_in_a_batch():  # taking the lock has settled that
             return _MERGED
-        now = snapshot(merger.checkout).tree
-        since = ledger.merged_since(store, merger.checkout, change.base.first)
-        is_same_tree = batch.has_passed_already(task, now, since)
-        if not is_same_tree or not candidates.verdict_still_holds(merger):
+        now = snapshot(context.checkout).tree
+        since = ledger.merged_since(store, context.checkout, change.base.first)
+        if not batch.has_passed_already(task, now, since):
             return None
+        assert task.check
+        with context.verifier_for(now, task.plan.branch) as verifier:
+            if not verifier.has_passed(change.tree, task.check, task.resumed):
+                return None
         passed = Outcome(Status.VERIFIED, verdict=task.verdict)
-        _write(merger, [Member(task, change, now, change.tree)], [passed])
+        _write(context, [Member(task, change, now, change.tree)], [passed])
     return _MERGED
 
 
-def _verify_and_merge(merger: Merger, left_out: Container[str]) -> Outcome:
+def _verify_and_merge(
+    context: MergeContext, left_out: Container[str], prepare_commit: PrepareCommit
+) -> Outcome:
     """Rules 3 and 4."""
-    live, checkout, change = merger.live, merger.checkout, merger.change
-    with live.verify_slot(merger.settings.max_verify):
+    live, checkout, change = context.live, context.checkout, context.change
+    with live.verify_slot(context.max_verify):
         with checkout_locked(live, checkout):  # the wait for the slot may have been long
             now = snapshot(checkout).tree
         merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
         if merged.conflicts:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
             return Outcome(Status.CONFLICT, clash)
-        head = Member(merger.task, change, now, merged.tree)
-        members = _stacked(merger, [head], _riders(merger, left_out))
-        with candidates.checks(merger, now, merger.task.plan.branch) as checks:
-            members, outcomes = batch.sift(members, checks, lambda rest: _restacked(merger, rest))
+        head = Member(context.task, change, now, merged.tree)
+        members = _stacked(context, [head], _riders(context, left_out))
+        with context.verifier_for(now, context.task.plan.branch) as verifier:
+            checks = CandidateChecks(context, verifier, "in the merge queue")
+            members, outcomes = batch.sift(members, checks, lambda rest: _restacked(context, rest))
             if outcomes[0].status is not Status.VERIFIED:
                 return blame.explain(checks, head, outcomes[0])
-            commit = commits.prepare(checks, head) if head.task.request.merge == "commit" else None
+            commit = prepare_commit(checks, head) if head.task.request.merge == "commit" else None
     if isinstance(commit, Outcome):
         return commit
     with checkout_locked(live, checkout):
-        _write(merger, members, outcomes, commit)
+        _write(context, members, outcomes, commit)
     return _MERGED
 
 
-def _riders(merger: Merger, left_out: Container[str]) -> list[Task]:
+def _riders(context: MergeContext, left_out: Container[str]) -> list[Task]:
     """The waiting tasks that may go with the head. A commit is made alone."""
-    head = merger.task
-    waiting = [] if head.request.merge == "commit" else line.waiting(merger.live)
+    head = context.task
+    waiting = [] if head.request.merge == "commit" else line.waiting(context.live)
     riders = [task for task in waiting if task.id not in left_out and batch.may_join(head, task)]
-    elsewhere = merger.may_check_elsewhere
-    return [task for task in riders if elsewhere(task) == elsewhere(head)][: batch.LARGEST - 1]
+    return list(filter(context.shares_verifier, riders))[: batch.LARGEST - 1]
 
 
-def _stacked(merger: Merger, members: list[Member], more: Iterable[Task]) -> list[Member]:
+def _stacked(context: MergeContext, members: list[Member], more: Iterable[Task]) -> list[Member]:
     """With more tasks, each merged onto the one before, but for those whose lines clash."""
     for task in more:
         change, top = task.landing, members[-1].after
         assert change
-        merged = trees.merge(merger.checkout.git, change.base.tree, top, change.tree)
+        merged = trees.merge(context.checkout.git, change.base.tree, top, change.tree)
         if not merged.conflicts:
             members.append(Member(task, change, top, merged.tree))
     return members
 
 
-def _restacked(merger: Merger, members: Sequence[Member]) -> list[Member]:
+def _restacked(context: MergeContext, members: Sequence[Member]) -> list[Member]:
     """Close the gap that a member has left."""
     gaps = (at for at, one in enumerate(members) if at and one.before != members[at - 1].after)
     gap = next(gaps, len(members))
-    return _stacked(merger, list(members[:gap]), (member.task for member in members[gap:]))
+    return _stacked(context, list(members[:gap]), (member.task for member in members[gap:]))
 
 
 def _write(
-    merger: Merger,
+    context: MergeContext,
     members: Sequence[Member],
     passed: Sequence[Outcome],
     commit: Commit | None = None,
 ) -> None:
     """Call within `checkout_locked`: a cancelled task leaves the queue only under the same lock."""
-    still_waiting = {task.run.mark for task in line.waiting(merger.live)}
-    merger.live.raise_if_cancelled(at_once=True)
+    still_waiting = {task.run.mark for task in line.waiting(context.live)}
+    context.live.raise_if_cancelled(at_once=True)
     if gone := [one.task.id for one in members if one.task.run.mark not in still_waiting]:
         raise _RidersFailed(*gone)
     items = []
     for member, outcome in zip(members, passed, strict=True):
         task, change, before, after = member
         if (before, after) != (change.base.tree, change.tree):
-            refs.keep_for_undo(merger.checkout, task.id, change.base, before, after)
+            refs.keep_for_undo(context.checkout, task.id, change.base, before, after)
         items.append(
             receipts.Item(
                 task=task.id,
                 mark=task.run.mark,
-                merge=_as_merged(merger, member),
-                gone=landed.gone_from(merger.live.store, merger.checkout.git, task, before),
+                merge=_as_merged(context, member),
+                gone=landed.gone_from(context.live.store, context.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,
@@ -185,22 +194,22 @@ def _write(
         )
     whole = members[0].before, members[-1].after
     try:
-        receipts.write(merger.live.store, merger.checkout, whole, tuple(items), commit)
+        receipts.write(context.live.store, context.checkout, whole, tuple(items), commit)
     except NotWritten as error:
-        if riders := [one.task.id for one in members[1:] if _writes(merger, one, error.paths)]:
+        if riders := [one.task.id for one in members[1:] if _writes(context, one, error.paths)]:
             raise _RidersFailed(*riders) from None
         raise
 
 
-def _as_merged(merger: Merger, member: Member) -> MergeRecord:
+def _as_merged(context: MergeContext, member: Member) -> MergeRecord:
     task, change, before, after = member
     if (source := (change.base.tree, change.tree)) != (before, after):
-        written = trees.deltas(merger.checkout.git, before, after)
+        written = trees.deltas(context.checkout.git, before, after)
         if not change.paths <= {storable(delta.path) for delta in written}:
             return MergeRecord(task.id, before, after, task.check, source)
     return MergeRecord(task.id, before, after, task.check)
 
 
-def _writes(merger: Merger, member: Member, paths: Container[str]) -> bool:
-    changes = trees.deltas(merger.checkout.git, member.before, member.after)
+def _writes(context: MergeContext, member: Member, paths: Container[str]) -> bool:
+    changes = trees.deltas(context.checkout.git, member.before, member.after)
     return any(change.path in paths for change in changes)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from pibridge.errors import Refused
 from pibridge.merge import landed, line, receipts
+from pibridge.merge.context import checkout_locked
 from pibridge.merge.landed import Step
-from pibridge.merge.merger import checkout_locked
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried

@@ -11,15 +11,16 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from pibridge.attempt.checker import Checker, key_of, recent
 from pibridge.errors import Cancelled, PibridgeError
 from pibridge.state import ports, slots
 from pibridge.state.slots import Slots
 from pibridge.state.store import Store
 from pibridge.system import waits
 from pibridge.task import PORT, Task
+from pibridge.verify.cache import key_of, recent
+from pibridge.verify.runner import LocalRunner
+from pibridge.verify.verifier import Verifier
 from pibridge.workspace.commands import Observer
-from pibridge.workspace.leasing import leased
 from pibridge.workspace.workspace import Workspace
 
 _RETRY_SECONDS = 0.25
@@ -76,11 +77,14 @@ class Baseline:
             variables = beside.conditions.variables | {PORT: ports.reserve(pools, self._task.id)}
         conditions = replace(beside.conditions, variables=variables, low_priority=True)
         checkout, observer = beside.worktree.checkout, Observer(give_way)
+        local = LocalRunner(
+            checkout, plan, base, conditions, store, observer, surveyed=beside.survey
+        )
         with (
             waits.on_behalf_of(waits.waiter()._replace(raise_if_cancelled=give_way)),
-            leased(checkout, plan, base, conditions, observer, beside.survey) as workspace,
+            Verifier(local) as verifier,
         ):
-            Checker(workspace, store).run(base.tree, plan.check)
+            verifier.run(base.tree, plan.check)
 
     def _take(self, pools: Slots, sizes: Mapping[str, int]) -> bool:
         with self._ticket:

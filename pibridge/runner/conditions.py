@@ -1,5 +1,7 @@
 """Getting this process ready to run a task's commands."""
 
+from msgspec.structs import replace
+
 from pibridge.config import Settings
 from pibridge.state import ports
 from pibridge.state.live import LiveTask
@@ -17,3 +19,10 @@ def establish(live: LiveTask, settings: Settings) -> Conditions:
     if not conditions.bwrap:
         processes.adopt_orphans()
     return conditions
+
+
+def with_merged_dependencies(live: LiveTask, conditions: Conditions) -> Conditions:
+    """Other tasks may have merged new dependencies, which the user has not installed yet."""
+    plan = live.task.plan
+    merged = () if plan.isolated else live.store.merged_dependencies(plan.root)
+    return replace(conditions, merged_dependencies=merged)

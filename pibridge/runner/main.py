@@ -7,15 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pibridge.commit import on_merge, series
 from pibridge.config import load_settings
 from pibridge.errors import Cancelled, Interrupted, PibridgeError, SetupError
 from pibridge.group import is_group
-from pibridge.merge import queue, series, undo
-from pibridge.merge.merger import Merger
+from pibridge.merge import queue, undo
+from pibridge.merge.context import MergeContext
 from pibridge.recovery import endings, upkeep
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.redirects import drop_redirects
-from pibridge.runner import conditions, group, work
+from pibridge.runner import conditions, group, verification, work
 from pibridge.state import reserve
 from pibridge.state.lifecycle import Record
 from pibridge.state.live import LiveTask
@@ -107,13 +108,15 @@ def _do_job(live: LiveTask) -> Outcome | Rung:
         case "work":
             return work.work(live, load_settings())
         case "merge":
-            return queue.merge(_merger(live))
+            return queue.merge(_merge_context(live), on_merge.prepare)
         case "commit":
-            return series.commit(_merger(live))
+            return series.commit(_merge_context(live))
         case "undo":
             return undo.undo(live, Checkout.at(live.task.plan.root))
 
 
-def _merger(live: LiveTask) -> Merger:
+def _merge_context(live: LiveTask) -> MergeContext:
     settings, checkout = load_settings(), Checkout.at(live.task.plan.root)
-    return Merger(live, checkout, conditions.establish(live, settings), settings)
+    return verification.merge_context(
+        live, settings, checkout, conditions.establish(live, settings)
+    )

@@ -15,34 +15,23 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from pibridge.attempt.checker import Checker
 from pibridge.attempt.order import Start
 from pibridge.cluster import luggage, roster
-from pibridge.cluster.finding import Finder, NoMachine, Ready
+from pibridge.cluster.finding import Finder, NoMachine
 from pibridge.config import Settings
 from pibridge.errors import GitError, OutOfReach, SetupError
 from pibridge.repo.checkout import Checkout
-from pibridge.runner import starts, waiting
+from pibridge.runner import starts, verification, waiting
+from pibridge.runner.remote import ClusterExecutor
 from pibridge.state import slots
 from pibridge.state.live import LiveTask
 from pibridge.status import Status
 from pibridge.system import waits
 from pibridge.task import Verdict
-from pibridge.workspace.commands import Observer
+from pibridge.verify.verifier import Verifier
 from pibridge.workspace.conditions import Conditions
-from pibridge.workspace.leasing import leased
 
 _LOOK_SECONDS, _AGAIN_SECONDS, _RETURN_SECONDS = 0.05, 0.5, 10
-
-
-class Elsewhere(NamedTuple):
-    """A job on another machine, which has the project set up and waits for the attempt."""
-
-    ready: Ready
-    checkout: Checkout
-    start: Start
 
 
 class Placer(NamedTuple):
@@ -53,7 +42,7 @@ class Placer(NamedTuple):
     origin: starts.Origin
 
     @contextmanager
-    def place(self) -> Iterator[Elsewhere | None]:
+    def place(self) -> Iterator[ClusterExecutor | None]:
         """None once the task has a slot here."""
         with ExitStack() as stack:
             if not (elsewhere := self._elsewhere(stack)):
@@ -69,7 +58,7 @@ class Placer(NamedTuple):
     def _pool(self) -> str:
         return slots.on_the_cluster(self.model)
 
-    def _elsewhere(self, stack: ExitStack) -> Elsewhere | None:
+    def _elsewhere(self, stack: ExitStack) -> ClusterExecutor | None:
         live, may_stay = self.live, self._may_stay
         if may_stay and (
             live.task.run.stays or waiting.has_worker_at_once(live, self.settings, self.model)
@@ -83,7 +72,7 @@ class Placer(NamedTuple):
             live.record.stays_here(str(error))
             return None
 
-    def _find(self, stack: ExitStack) -> Elsewhere | None:
+    def _find(self, stack: ExitStack) -> ClusterExecutor | None:
         live, task = self.live, self.live.task
         checkout = None
         with suppress(GitError):
@@ -107,7 +96,7 @@ class Placer(NamedTuple):
                 here = functools.partial(self._verdict_here, checkout, start)
                 if ready := finder.settle_in(start.base.tree, task.plan.check, here):
                     stack.enter_context(until_found.pop_all())
-                    return Elsewhere(ready, checkout, start)
+                    return ClusterExecutor(live, self.settings, checkout, ready, start, self.origin)
         return None
 
     def _race(self, finder: Finder) -> bool:
@@ -160,12 +149,6 @@ class Placer(NamedTuple):
     def _verdict_here(self, checkout: Checkout, start: Start) -> Verdict:
         live, plan = self.live, self.live.task.plan
         assert plan.check
-        merged = live.store.merged_dependencies(plan.root)
-        conditions = replace(self.conditions(), merged_dependencies=merged)
-        observer = Observer(live.raise_if_cancelled, live.progress)
-        with (
-            live.verify_slot(self.settings.max_verify),
-            leased(checkout, plan, start.base, conditions, observer) as workspace,
-        ):
-            checker = Checker(workspace, live.store, live.log)
-            return checker.verdict(start.base.tree, plan.check, "here, without the change")
+        local = verification.local_runner(live, checkout, plan, start.base, self.conditions())
+        with live.verify_slot(self.settings.max_verify), Verifier(local) as verifier:
+            return verifier.verdict(start.base.tree, plan.check, "here, without the change")

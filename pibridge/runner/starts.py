@@ -5,9 +5,10 @@ from typing import Literal
 from msgspec.structs import replace
 
 from pibridge.attempt import problem
-from pibridge.attempt.order import Start
+from pibridge.attempt.order import Order, Start
 from pibridge.change import Base, Change
 from pibridge.merge import landed, ledger, parts, receipts
+from pibridge.pi import prompt
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import as_on_branch, snapshot
@@ -30,7 +31,7 @@ def after(failure: Outcome) -> Origin:
     return "its change, rebased" if has_met_others else "its change"
 
 
-def so_far(task: Task, origin: Origin) -> Change | None:
+def _so_far(task: Task, origin: Origin) -> Change | None:
     return None if origin == "nothing" else task.change
 
 
@@ -39,9 +40,9 @@ def choose(live: LiveTask, checkout: Checkout, origin: Origin) -> Start:
 
     A rebase moves that change onto the checkout as it is now, with markers where they conflict.
     """
-    if commit := live.task.plan.trial:
+    if commit := live.task.plan.reference_commit:
         return problem.start_of(checkout, commit)
-    change = so_far(live.task, origin)
+    change = _so_far(live.task, origin)
     if change and (origin == "its change" or checkout.not_ready(live.task.plan.branch)):
         return Start(change.base, change.tree, change.conflicted)
     fresh = _with_what_is_gone(live, checkout, _fresh(live, checkout), change)
@@ -51,6 +52,15 @@ def choose(live: LiveTask, checkout: Checkout, origin: Origin) -> Start:
     moved = trees.merge(checkout.git, change.base.tree, fresh.tree, change.tree)
     conflicted = tuple(dict.fromkeys([*change.conflicted, *fresh.conflicted, *moved.conflicts]))
     return Start(base, moved.tree, conflicted, fresh.notes)
+
+
+def told_of_moves(order: Order, task: Task, start: Start, origin: Origin) -> Order:
+    """The order, with word for the worker if its change has been moved onto a newer base."""
+    change = _so_far(task, origin)
+    is_moved = start.base != change.base if change else bool(start.conflicted)
+    if is_moved or (order.afresh and start.conflicted):
+        return replace(order, message=f"{prompt.rebased(start.conflicted)}\n\n{order.message}")
+    return order
 
 
 def _with_what_is_gone(

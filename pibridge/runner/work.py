@@ -3,30 +3,25 @@
 import functools
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pibridge.attempt import attempt
-from pibridge.attempt.order import Order, Start
+from pibridge.attempt.order import Order
+from pibridge.commit import on_merge
 from pibridge.config import Settings
 from pibridge.merge import queue
-from pibridge.merge.merger import Merger
 from pibridge.pi import prompt
 from pibridge.recovery import endings
 from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import retried
 from pibridge.routing import ladder
-from pibridge.runner import budget, conditions, routes, starts, waiting
+from pibridge.runner import budget, conditions, executor, routes, starts, verification, waiting
 from pibridge.runner.channel import StoreChannel
+from pibridge.runner.executor import Executor, LocalExecutor
 from pibridge.state.live import LiveTask
 from pibridge.status import FAILED, Status
-from pibridge.task import Budget, Outcome, Result, Rung, Task
+from pibridge.task import Budget, Outcome, Rung, Task
 from pibridge.workspace.conditions import Conditions
-
-if TYPE_CHECKING:
-    from pibridge.runner.placement import Elsewhere
 
 _PASSED = Outcome(Status.VERIFIED)
 _HAD_PASSED = (Status.CONFLICT, Status.FLAGGED)
@@ -117,47 +112,30 @@ def _takes_over_edits(task: Task, model: str) -> bool:
 
 
 def _attempt(shared: _Shared, rung: Rung, message: str, origin: starts.Origin) -> Outcome:
-    live, model = shared.live, rung.model
-    with _placed(shared, model, origin) as elsewhere:
-        if (left := shared.budget(model)).dollars <= 0:  # by others, perhaps while it waited
-            if elsewhere:
-                elsewhere.ready.visit.end()
-            return Outcome(Status.OVER_BUDGET, left.reason)
-        level = elsewhere.ready.level if elsewhere else shared.conditions().level
-        machine, started = elsewhere and elsewhere.ready.visit.name, time.monotonic()
-        live.record.start_attempt(model, level, origin == "nothing", machine)
-        live.log("attempt", f"{len(live.task.attempts)}: {model}{f' on {machine}' * bool(machine)}")
-        live.progress("starting")
-        order = _order(shared, rung, message)
-        with StoreChannel(live, shared.settings, order) as channel:
-            if elsewhere:
-                from pibridge.runner import remote
-
-                order = _told_of_moves(order, live.task, elsewhere.start, origin)
-                result = remote.carry_out(live, shared.settings, order, elsewhere, channel)
-            else:
-                result = retried(
-                    lambda: _carry_out(shared, order, channel, origin),
-                    unless=lambda: channel.has_had_a_worker,
-                )
-    if not result:
+    live = shared.live
+    here = LocalExecutor(live, shared.checkout, shared.conditions, origin)
+    while True:
+        with executor.reserved(here, shared.settings, rung.model) as slot:
+            if (left := shared.budget(rung.model)).dollars <= 0:  # others spent it while we waited
+                slot.decline()
+                return Outcome(Status.OVER_BUDGET, left.reason)
+            started = _record_start(live, slot, rung.model, starts_over=origin == "nothing")
+            order = _order(shared, rung, message)
+            with StoreChannel(live, shared.settings, order) as channel:
+                result = slot.run(order, channel)
+        if result:
+            live.record.end_attempt(result, time.monotonic() - started)
+            return result.outcome
         live.record.withdraw_attempt()
-        return _attempt(shared, rung, message, origin)
-    live.record.end_attempt(result, time.monotonic() - started)
-    return result.outcome
 
 
-def _placed(
-    shared: _Shared, model: str, origin: starts.Origin
-) -> AbstractContextManager["Elsewhere | None"]:
-    """Wait for a slot. None is for one on this machine."""
-    live, settings = shared.live, shared.settings
-    if not settings.cluster or live.task.request.where == "local":
-        waiting.for_worker(live, settings, model)
-        return nullcontext()
-    from pibridge.runner.placement import Placer
-
-    return Placer(live, settings, shared.conditions, model, origin).place()
+def _record_start(live: LiveTask, slot: Executor, model: str, *, starts_over: bool) -> float:
+    """Returns the time from which the attempt counts."""
+    level, machine, started = slot.level, slot.machine, time.monotonic()
+    live.record.start_attempt(model, level, starts_over, machine)
+    live.log("attempt", f"{len(live.task.attempts)}: {model}{f' on {machine}' * bool(machine)}")
+    live.progress("starting")
+    return started
 
 
 def _order(shared: _Shared, rung: Rung, message: str) -> Order:
@@ -172,7 +150,6 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
     was_full = any(one.context_full for one in task.attempts[-2:-1])
     if was_full and task.files and not starts_over:
         message = f"{prompt.changed_so_far(file.path for file in task.files)}\n\n{message}"
-    merged = () if task.plan.trial else shared.live.store.merged_dependencies(task.plan.root)
     return Order(
         task_id=task.id,
         number=len(task.attempts),
@@ -180,7 +157,7 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
         request=task.request,
         plan=task.plan,
         profile=profile,
-        conditions=replace(shared.conditions(), merged_dependencies=merged),
+        conditions=conditions.with_merged_dependencies(shared.live, shared.conditions()),
         reach=shared.settings.reach + profile.reach,
         model=rung.model,
         message=message,
@@ -193,33 +170,13 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
 
 
 def _runs_on_base(task: Task) -> bool:
-    if task.plan.trial:  # its commit was chosen because the check fails there
+    if task.plan.fails_on_base:
         return False
     return not (task.run.grouped and task.member) or task.member.place < _MEMBERS_RUN_ON_BASE
 
 
-def _carry_out(
-    shared: _Shared, order: Order, channel: StoreChannel, origin: starts.Origin
-) -> Result:
-    if order.plan.confined:
-        return attempt.explore_confined(order, channel)
-    if not shared.checkout:
-        return attempt.explore(order, channel)
-    start = starts.choose(shared.live, shared.checkout, origin)
-    if order.plan.throwaway:
-        return attempt.in_throwaway(order, shared.checkout, start, channel)
-    order = _told_of_moves(order, shared.live.task, start, origin)
-    return attempt.implement(order, shared.checkout, start, channel)
-
-
-def _told_of_moves(order: Order, task: Task, start: Start, origin: starts.Origin) -> Order:
-    change = starts.so_far(task, origin)
-    is_moved = start.base != change.base if change else bool(start.conflicted)
-    if is_moved or (order.afresh and start.conflicted):
-        return replace(order, message=f"{prompt.rebased(start.conflicted)}\n\n{order.message}")
-    return order
-
-
 def _merge(shared: _Shared) -> Outcome:
     assert shared.checkout, "only a task with a worktree is verified"
-    return queue.merge(Merger(shared.live, shared.checkout, shared.conditions(), shared.settings))
+    live, settings = shared.live, shared.settings
+    context = verification.merge_context(live, settings, shared.checkout, shared.conditions())
+    return queue.merge(context, on_merge.prepare)

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from pibridge.change import Commits
+from pibridge.commit import series
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused, UsageError
 from pibridge.group import is_group
-from pibridge.merge import landed, series
+from pibridge.merge import landed
 from pibridge.repo import scope
 from pibridge.repo.checkout import Checkout
 from pibridge.state.lifecycle import Record

@@ -7,8 +7,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.attempt import problem
-from pibridge.attempt.checker import Checker
-from pibridge.attempt.sight import DOCS
 from pibridge.errors import GitError, SetupError
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
@@ -19,8 +17,11 @@ from pibridge.supervisor import templates
 from pibridge.system.text import head, one_line, storable
 from pibridge.task import Verdict
 from pibridge.trial import FAILS_ITS_CHECK, Problem, Unusable
+from pibridge.verify import protected
+from pibridge.verify.runner import LocalRunner
+from pibridge.verify.sensitivity import DOCS
+from pibridge.verify.verifier import Verifier
 from pibridge.workspace import leasing
-from pibridge.workspace.commands import Observer
 from pibridge.workspace.conditions import Conditions
 
 MOST_LOOKED_AT = 1000
@@ -105,19 +106,16 @@ class Screen(NamedTuple):
         plan = replace(self.plan, check=one.check, trial=one.commit)
         try:
             start = problem.start_of(self.checkout, one.commit)
-            solved = problem.solution(self.checkout, plan, start.tree)
-            observer = Observer(lambda: None)
-            with leasing.leased(
-                self.checkout, plan, start.base, self.conditions, observer
-            ) as place:
-                checker = Checker(place, self.store)
-                after = checker.known(solved, one.check)
+            solved = protected.reference_tree(self.checkout, plan, start.tree)
+            local = LocalRunner(self.checkout, plan, start.base, self.conditions, self.store)
+            with Verifier(local) as verifier:
+                after = verifier.known(solved, one.check)
                 if not (after and after.passed):  # what it lacked may have been started since
-                    after = checker.run(solved, one.check).verdict
+                    after = verifier.run(solved, one.check).verdict
                 if not after.passed:
                     why = FAILS_ITS_CHECK if after.exit_code else "takes too long to check"
                     return Unusable(one.commit, why, _how_it_failed(after))
-                before = checker.verdict(start.tree, one.check, "on the parent")
+                before = verifier.verdict(start.tree, one.check, "on the parent")
         except (SetupError, GitError) as error:
             return Unusable(one.commit, "cannot be set up", str(error))
         if before.passed:

@@ -37,7 +37,7 @@ class Observer(NamedTuple):
     progress: Callable[[str], None] = lambda activity: None
 
 
-class Ran(NamedTuple):
+class CommandResult(NamedTuple):
     finished: processes.Finished
     saw_new_files: bool  # the checkout gained files meanwhile, which it may have caught sight of
 
@@ -51,7 +51,7 @@ def run(
     *,
     in_checkout: bool = False,
     alone: bool = False,
-) -> Ran:
+) -> CommandResult:
     """Raises `PortTaken` or `OutsiderCalled` when the run must be done again, and `DiskFull`."""
     conditions = stage.conditions
     mark = f"{env.get(MARK, '')}/{ports.CHECK}{os.urandom(4).hex()}"
@@ -100,7 +100,7 @@ def run(
     full.update(files.full_among(disks, done.output))
     if done.exit_code != 0 and full:
         raise DiskFull(min(full))
-    return Ran(done, bool(launched.mask and launched.mask.was_outrun))
+    return CommandResult(done, bool(launched.mask and launched.mask.was_outrun))
 
 
 def _start(

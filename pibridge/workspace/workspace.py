@@ -250,7 +250,7 @@ class Workspace:
 
     def _run_per_test(
         self, stage: Stage, check: Check, env: dict[str, str], timeout: float
-    ) -> tuple[commands.Ran, Tests]:
+    ) -> tuple[commands.CommandResult, Tests]:
         with junit.reports(self.worktree.checkout.root) as reports:
             for asks_pytest in (True, False):  # a project may have switched its reports off
                 asked = reports.variables(env, asks_pytest=asks_pytest)
@@ -347,7 +347,7 @@ class Workspace:
         *,
         in_checkout: bool = False,
         also: Callable[[], None] = lambda: None,
-    ) -> commands.Ran:
+    ) -> commands.CommandResult:
         def while_working() -> None:
             self.observer.while_working()
             also()

@@ -1,30 +1,29 @@
 """What the parts of a merge have in common."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 from pibridge.change import Change
-from pibridge.config import Settings
 from pibridge.errors import Refused
 from pibridge.merge import receipts
 from pibridge.repo.checkout import Checkout
 from pibridge.state.live import LiveTask
 from pibridge.task import Task
-from pibridge.workspace.conditions import Conditions
+from pibridge.verify.verifier import Verifier
 
 
-class Merger(NamedTuple):
+class MergeContext(NamedTuple):
     """A task that is to be merged, the checkout that it goes into, and how to run checks."""
 
     live: LiveTask
     checkout: Checkout
-    conditions: Conditions
-    settings: Settings
-
-    def may_check_elsewhere(self, task: Task) -> bool:
-        is_local = task.request.where == "local" or task.run.stays
-        return bool(self.settings.cluster and self.settings.cluster_authoritative and not is_local)
+    environment: str  # a digest, which is the same for runners that could run each other's checks
+    max_verify: int
+    # For candidates that are built on this tree, and meant for this branch.
+    verifier_for: Callable[[str, str | None], Verifier]
+    # Whether another task's checks would run on the same machine as this one's.
+    shares_verifier: Callable[[Task], bool]
 
     @property
     def task(self) -> Task:

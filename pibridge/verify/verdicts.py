@@ -9,6 +9,7 @@ from pibridge.request import Check
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line, without_noise
 from pibridge.task import Outcome, Verdict
+from pibridge.workspace.workspace import Prepared
 
 _FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
 _LINES_COMPARED = 20
@@ -41,6 +42,21 @@ def meaning(verdict: Verdict, touched: Collection[str]) -> Outcome:
         )
         return Outcome(Status.VERIFY_FAILED, reason, verdict)
     return Outcome(Status.VERIFIED, verdict=verdict, notes=tuple(notes))
+
+
+def with_setup_problems(outcome: Outcome, prepared: Prepared) -> Outcome:
+    """Add what the workspace lacked. A failed install is part of the reason for a failure."""
+    problems = [
+        f"The new dependencies could not be installed for verify: {why}"
+        for _, why in prepared.failed_installs
+    ]
+    notes = []
+    if left_out := prepared.stage.view.left_out:
+        notes.append(f"Ignored files too large to copy were left out: {listing(left_out, 3)}.")
+    if outcome.status is Status.VERIFIED:
+        return replace(outcome, notes=(*outcome.notes, *problems, *notes))
+    reason = "\n".join([outcome.reason, *problems])
+    return replace(outcome, reason=reason, notes=(*outcome.notes, *notes))
 
 
 def piped(check: Check, subject: str) -> list[str]:

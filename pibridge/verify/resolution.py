@@ -4,7 +4,6 @@ this, in a README say, and the other side of a conflict may be the user's only c
 import re
 from collections import Counter
 
-from pibridge.attempt.order import Start
 from pibridge.change import Change
 from pibridge.repo import trees
 from pibridge.repo.git import Git
@@ -13,13 +12,13 @@ from pibridge.system.text import listing
 from pibridge.task import Outcome
 
 
-def judge(git: Git, start: Start, change: Change) -> Outcome | None:
+def judge(git: Git, started_from: str, change: Change) -> Outcome | None:
     """Only markers bar a merge. The rest hold the task, for someone to look and merge it."""
     if not change.conflicted:
         return None
     if unresolved := markers_left(git, change):
         return unresolved
-    if change.tree == start.tree:
+    if change.tree == started_from:
         problem = f"The worker did nothing about the conflicts in {listing(change.conflicted)}"
     elif thinned := [path for path in change.conflicted if _drops_lines(git, change, path)]:
         problem = f"Resolving dropped lines that the checkout had gained in {listing(thinned)}"

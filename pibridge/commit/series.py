@@ -11,16 +11,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from pibridge.attempt import verdicts
 from pibridge.change import Commits, Made
+from pibridge.commit import create
+from pibridge.commit.splitter import CommitSplitter, PlannedCommit
 from pibridge.errors import Refused
-from pibridge.merge import batch, candidates, commits, landed, line, receipts
+from pibridge.merge import batch, landed, line, receipts
 from pibridge.merge.batch import Member, Requirement
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
+from pibridge.merge.context import MergeContext
 from pibridge.merge.journal import Moved
-from pibridge.merge.merger import Merger
-from pibridge.merge.separating import Heap, Layer
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import retried
 from pibridge.repo.traces import Trace
@@ -28,6 +28,7 @@ from pibridge.report import messages
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line, tail
 from pibridge.task import Outcome, Task
+from pibridge.verify import verdicts
 from pibridge.workspace import hooks
 
 _MOST_TRIES = 3
@@ -41,65 +42,67 @@ def refuse_unready(checkout: Checkout, new_branch: str | None) -> None:
         raise Refused(f"There is a branch {taken} already, and it is never moved. Choose another.")
 
 
-def commit(merger: Merger) -> Outcome:
-    live = merger.live
-    with line.turn(live, merger.checkout):
+def commit(context: MergeContext) -> Outcome:
+    live = context.live
+    with line.turn(live, context.checkout):
         order = live.task.run.commits
         assert order
         tasks = live.store.get_all(order.tasks)
-        _refuse_if_taken_up(merger, order, tasks)
-        retried(lambda: _make_and_place(merger, order, tasks))
+        _refuse_if_taken_up(context, order, tasks)
+        retried(lambda: _make_and_place(context, order, tasks))
     return Outcome(live.task.run.before or Status.MERGED)
 
 
-def _make_and_place(merger: Merger, order: Commits, tasks: Sequence[Task]) -> None:
-    live, checkout = merger.live, merger.checkout
+def _make_and_place(context: MergeContext, order: Commits, tasks: Sequence[Task]) -> None:
+    live, checkout = context.live, context.checkout
     refuse_unready(checkout, order.branch)
     branch, parent = checkout.branch(), checkout.head()
-    heap = Heap(live.store, checkout, tasks, onto := checkout.tree_of(parent))
+    splitter = CommitSplitter(live.store, checkout, tasks, onto := checkout.tree_of(parent))
     for task in tasks:
         if order.branch and task.is_held_and_passed:
-            heap.add_held(task)
-    heap.refuse_mixed()
-    _refuse_if_gone(checkout, order, heap)
-    layers = heap.as_one() if order.message else heap.one_each()
+            splitter.add_held(task)
+    splitter.refuse_mixed()
+    _refuse_if_gone(checkout, order, splitter)
+    series = splitter.as_one() if order.message else splitter.one_each()
     tip, made = parent, []
     target = order.branch or branch
-    with (
-        live.verify_slot(merger.settings.max_verify),
-        candidates.checks(merger, onto, target) as checks,
-    ):
-        for layer in layers:
-            _verify(checks, heap, layer.members, _own_checks(layer))
-            message = _after_hooks(checks, layer, tip, messages.of(layer.tasks, order.message))
-            tip = commits.as_the_user(checkout, layer.tree, tip, message)
+    with live.verify_slot(context.max_verify), context.verifier_for(onto, target) as verifier:
+        checks = CandidateChecks(context, verifier, "for a commit")
+        for planned in series:
+            _verify(checks, splitter, planned.members, _own_checks(planned))
+            message = _after_hooks(checks, planned, tip, messages.of(planned.tasks, order.message))
+            tip = create.as_the_user(checkout, planned.tree, tip, message)
             subject = one_line(message.strip().partition("\n")[0], 100)
-            made.append(Made(tip, subject, tuple(task.id for task in layer.tasks)))
-        if members := [member for layer in layers for member in layer.members]:
-            _verify(checks, heap, members, batch.requirements([one.task for one in members], ()))
-    unchecked = tuple(task.id for layer in layers for task in layer.tasks if not task.check)
-    notes = tuple(_notes(order, tasks, heap, layers))
+            made.append(Made(tip, subject, tuple(task.id for task in planned.tasks)))
+        if members := [member for planned in series for member in planned.members]:
+            required = batch.requirements([member.task for member in members], ())
+            _verify(checks, splitter, members, required)
+    unchecked = tuple(task.id for planned in series for task in planned.tasks if not task.check)
+    notes = tuple(_notes(order, tasks, splitter, series))
     done = replace(order, made=tuple(made), notes=notes, on=target, unchecked=unchecked)
     new = None
-    if tip and layers:
-        new = Commit(tip, parent, onto, layers[-1].tree, target, is_new=bool(order.branch))
-    _place(merger, heap, tasks, done, new)
+    if tip and series:
+        new = Commit(tip, parent, onto, series[-1].tree, target, is_new=bool(order.branch))
+    _place(context, splitter, tasks, done, new)
 
 
-def _own_checks(layer: Layer) -> list[Requirement]:
-    required = batch.requirements([member.task for member in layer.members], ())
+def _own_checks(planned: PlannedCommit) -> list[Requirement]:
+    required = batch.requirements([member.task for member in planned.members], ())
     return [one for one in required if one.kind == "own"]
 
 
 def _verify(
-    checks: CandidateChecks, heap: Heap, members: Sequence[Member], required: Sequence[Requirement]
+    checks: CandidateChecks,
+    splitter: CommitSplitter,
+    members: Sequence[Member],
+    required: Sequence[Requirement],
 ) -> None:
     for one in required:
         if (outcome := checks.judge(members, one, is_probe=False)).status is Status.VERIFIED:
             continue
         said = f"The commit's tree fails `{one_line(one.check.command, 100)}`, of {one.task}."
         if (verdict := outcome.verdict) and not verdict.passed and not outcome.suite:
-            if work := heap.work_beneath(one.task, members[-1].after):
+            if work := splitter.work_beneath(one.task, members[-1].after):
                 said += f" It had passed together with {work}"
             else:
                 said += " Merge what it needs, or continue it, and then commit."
@@ -108,13 +111,15 @@ def _verify(
         raise Refused(f"{said} {outcome.reason}")
 
 
-def _after_hooks(checks: CandidateChecks, layer: Layer, parent: str | None, message: str) -> str:
-    if not hooks.are_set_up(checkout := checks.merger.checkout):
+def _after_hooks(
+    checks: CandidateChecks, planned: PlannedCommit, parent: str | None, message: str
+) -> str:
+    if not hooks.are_set_up(checkout := checks.context.checkout):
         return message
-    whose = listing(task.id for task in layer.tasks)
-    checks.merger.live.progress(f"your commit hooks, for {whose}")
-    workspace = checks.lease_checker().workspace
-    ran = hooks.run(workspace, layer.tree, parent, message, commits.identity(checkout))
+    whose = listing(task.id for task in planned.tasks)
+    checks.context.live.progress(f"your commit hooks, for {whose}")
+    workspace = checks.verifier.workspace
+    ran = hooks.run(workspace, planned.tree, parent, message, create.identity(checkout))
     output = tail(ran.output.strip(), _OUTPUT_CHARACTERS)
     if ran.change:
         raise Refused(
@@ -130,9 +135,13 @@ def _after_hooks(checks: CandidateChecks, layer: Layer, parent: str | None, mess
 
 
 def _place(
-    merger: Merger, heap: Heap, tasks: Sequence[Task], done: Commits, new: Commit | None
+    context: MergeContext,
+    splitter: CommitSplitter,
+    tasks: Sequence[Task],
+    done: Commits,
+    new: Commit | None,
 ) -> None:
-    live, checkout = merger.live, merger.checkout
+    live, checkout = context.live, context.checkout
     ids = {task_id: one.commit for one in done.made for task_id in one.tasks}
     for_others = Commits((), branch=done.branch)
     items = tuple(
@@ -148,8 +157,8 @@ def _place(
         with receipts.settled(live.store, checkout):
             live.raise_if_cancelled(at_once=True)
             refuse_unready(checkout, done.branch)
-            _refuse_if_taken_up(merger, done, tasks)
-            _refuse_if_gone(checkout, done, heap)
+            _refuse_if_taken_up(context, done, tasks)
+            _refuse_if_gone(checkout, done, splitter)
             try:
                 unchanged = checkout.head_tree()
                 return receipts.write(live.store, checkout, (unchanged, unchanged), items, new)
@@ -158,9 +167,9 @@ def _place(
                     raise
 
 
-def _refuse_if_taken_up(merger: Merger, order: Commits, seen: Sequence[Task]) -> None:
+def _refuse_if_taken_up(context: MergeContext, order: Commits, seen: Sequence[Task]) -> None:
     """Only the task that leads is live, so the others can be continued or undone meanwhile."""
-    stored = {task.id: task for task in merger.live.store.get_all(order.tasks)}
+    stored = {task.id: task for task in context.live.store.get_all(order.tasks)}
     idle = {
         task.id
         for task in seen
@@ -169,15 +178,15 @@ def _refuse_if_taken_up(merger: Merger, order: Commits, seen: Sequence[Task]) ->
         and (now.run.mark, now.status) == (task.run.mark, task.status)
         and (now.times_merged or (order.branch and now.is_held_and_passed))
     }
-    if busy := [key for key in order.tasks if key not in idle and key != merger.task.id]:
+    if busy := [key for key in order.tasks if key not in idle and key != context.task.id]:
         raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")
 
 
-def _refuse_if_gone(checkout: Checkout, order: Commits, heap: Heap) -> None:
+def _refuse_if_gone(checkout: Checkout, order: Commits, splitter: CommitSplitter) -> None:
     """On this branch, the files would then seem to revert the commit."""
     if order.branch:
         return
-    for task_id, found in landed.traces_on_disk(checkout, heap.merged).items():
+    for task_id, found in landed.traces_on_disk(checkout, splitter.merged).items():
         if gone := sorted(landed.paths_with(Trace.GONE, found)):
             raise Refused(
                 f"The change of {task_id} is gone from the checkout, in {listing(gone)}. Merge "
@@ -186,16 +195,16 @@ def _refuse_if_gone(checkout: Checkout, order: Commits, heap: Heap) -> None:
 
 
 def _notes(
-    order: Commits, tasks: Sequence[Task], heap: Heap, layers: Sequence[Layer]
+    order: Commits, tasks: Sequence[Task], splitter: CommitSplitter, series: Sequence[PlannedCommit]
 ) -> Iterator[str]:
-    members = [member for layer in layers for member in layer.members]
+    members = [member for planned in series for member in planned.members]
     committed = {member.task.id for member in members}
     if already := [task.id for task in tasks if task.id not in committed]:
         yield f"Committed already: {listing(already)}."
     is_whole = {t.id for t in tasks if order.branch and t.is_held_and_passed}
     if partial := [t.id for t in tasks if t.id in committed - is_whole and t.unmerged]:
         yield f"Only what was merged is committed, of {listing(partial)}."
-    if layers and (changed := heap.changed_since(layers[-1].tree)):
+    if series and (changed := splitter.changed_since(series[-1].tree)):
         yield (
             f"Lines in {listing(changed)} were edited or removed after the merge. They are "
             "committed as the worker wrote them, without those edits: look before you push."

@@ -7,12 +7,12 @@ once, and one that still passes does not test them.
 import re
 from collections.abc import Collection
 
-from pibridge.attempt.checker import Checker
 from pibridge.change import Change
 from pibridge.repo import trees
 from pibridge.repo.git import retried
 from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
 from pibridge.task import Sight, Verdict
+from pibridge.verify.runner import LocalRunner
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
@@ -25,20 +25,25 @@ _QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not
 
 
 def examine(
-    checker: Checker, change: Change, passed: Verdict, tests: Collection[str], *, runs_on_base: bool
+    runner: LocalRunner,
+    change: Change,
+    passed: Verdict,
+    tests: Collection[str],
+    *,
+    runs_on_base: bool,
 ) -> Sight:
     """For a change that passed. `tests` are its files that are part of the check."""
     base, check = change.base.tree, passed.check
-    before = checker.known(base, check) or checker.known_at_first(base, check)
+    before = runner.known(base, check) or runner.known_at_first(base, check)
     if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
-        run = checker.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
+        run = runner.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
         before = run.verdict if run.verdict.exit_code is not None else None
     if not before:
         return Sight()
     if not before.passed:
         return Sight(False, None if passed.flaky else True)
 
-    git = checker.workspace.worktree.checkout.git
+    git = runner.checkout.git
     changed = {
         delta.path: delta.new.mode
         for delta in trees.deltas(git, base, change.tree)
@@ -51,8 +56,8 @@ def examine(
     def spoil() -> str:
         junk = trees.store(git, _UNUSABLE)
         blobs = {path: Blob(mode, junk) for path, mode in code.items()}
-        return checker.workspace.hold(trees.edited(git, change.tree, blobs))
+        return runner.workspace.hold(trees.edited(git, change.tree, blobs))
 
     spoilt, timeout = retried(spoil), 3 * passed.seconds + 30
-    verdict = checker.run(spoilt, check, "with the changed files made unusable", timeout).verdict
+    verdict = runner.run(spoilt, check, "with the changed files made unusable", timeout).verdict
     return Sight(True, None if verdict.exit_code is None else not verdict.passed)

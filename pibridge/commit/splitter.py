@@ -1,4 +1,4 @@
-"""Taking tasks' changes out of the heap of uncommitted work, as a tree for each commit."""
+"""Taking tasks' changes out of all the uncommitted work, as a tree for each commit."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ from pibridge.system.text import listing, storable
 from pibridge.task import Task
 
 
-class Layer(NamedTuple):
+class PlannedCommit(NamedTuple):
     """One commit to be: its tasks, and a member for each of their steps that changes anything."""
 
     tasks: list[Task]
@@ -35,7 +35,7 @@ class _Clash(Exception):
         self.step, self.paths = step, paths
 
 
-class Heap:
+class CommitSplitter:
     """Some tasks of one checkout, and the tree of the commit that they are to go on."""
 
     def __init__(self, store: Store, checkout: Checkout, tasks: Sequence[Task], onto: str) -> None:
@@ -61,26 +61,26 @@ class Heap:
                     "others wrote between its rounds. Commit that with git."
                 )
 
-    def as_one(self) -> list[Layer]:
+    def as_one(self) -> list[PlannedCommit]:
         steps = (step for of_task in self._steps.values() for step in of_task)
         try:
-            layer = self._layer(self._onto, sorted(steps, key=lambda step: step.number))
+            planned = self._plan_commit(self._onto, sorted(steps, key=lambda step: step.number))
         except _Clash as clash:
             raise self._inseparable(clash) from None
-        return [layer] if layer else []
+        return [planned] if planned else []
 
-    def one_each(self) -> list[Layer]:
+    def one_each(self) -> list[PlannedCommit]:
         """In the order of merging. A task waits for a later one that its follow-up builds on."""
         counting = ([step for step in steps if step.deltas] for steps in self._steps.values())
-        left, layers = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
+        left, commits = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
         top = self._onto
         while left:
             waiting: list[tuple[list[Step], _Clash]] = []
             for steps in left:
                 try:
-                    if layer := self._layer(top, steps):
-                        layers.append(layer)
-                        top = layer.tree
+                    if planned := self._plan_commit(top, steps):
+                        commits.append(planned)
+                        top = planned.tree
                 except _Clash as clash:
                     if len(steps) == 1 and not waiting:
                         raise self._inseparable(clash) from None
@@ -88,7 +88,7 @@ class Heap:
             if len(waiting) == len(left):
                 raise self._inseparable(waiting[0][1])
             left = [steps for steps, _ in waiting]
-        return layers
+        return commits
 
     def changed_since(self, tree: str) -> list[str]:
         """The merged files whose lines in `tree` are no longer those of the checkout."""
@@ -104,7 +104,7 @@ class Heap:
         lacking = trees.deltas(self._git, tree, step.result(self._git))
         return self._named([delta.path for delta in lacking], task_id)
 
-    def _layer(self, bottom: str, steps: Sequence[Step]) -> Layer | None:
+    def _plan_commit(self, bottom: str, steps: Sequence[Step]) -> PlannedCommit | None:
         """None if `bottom` has all of it already."""
         members, top = [], bottom
         for step in steps:
@@ -116,7 +116,7 @@ class Heap:
                 run = replace(task.run, check=step.check, edit_tests=is_accepted)
                 members.append(Member(replace(task, run=run), task.result, top, top := after))
         tasks = {member.task.id: member.task for member in members}
-        return Layer([*tasks.values()], members) if top != bottom else None
+        return PlannedCommit([*tasks.values()], members) if top != bottom else None
 
     def _with(self, top: str, step: Step) -> str:
         merged = trees.merge(self._git, step.before, top, step.result(self._git))

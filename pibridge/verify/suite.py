@@ -11,44 +11,41 @@ A suite that plainly passes has not. Any other run is compared with one on the c
 
 from collections.abc import Sequence
 from pathlib import PurePath
-from typing import NamedTuple
 
-from pibridge.attempt import verdicts
 from pibridge.report.figures import count
 from pibridge.status import Status
 from pibridge.system import shell
 from pibridge.system.text import listing, one_line
 from pibridge.task import Outcome, SuiteResult, Verdict
-from pibridge.workspace.junit import VARIABLE, Tests
+from pibridge.verify import verdicts
+from pibridge.verify.runner import RunResult
+from pibridge.workspace.junit import VARIABLE
 
 MOST_NAMES = 200  # that a task keeps, of each kind
 
 
-class SuiteRun(NamedTuple):
-    verdict: Verdict
-    tests: Tests
-
-
-def is_plain_pass(run: SuiteRun) -> bool:
+def is_plain_pass(run: RunResult) -> bool:
     """Exit 0 is not enough. A pipe can hide failures, and imported code can end pytest early."""
     commands = shell.simple_commands(run.verdict.check.command)
     is_pytest = any(PurePath(word).stem == "pytest" for command in commands for word in command)
     return run.verdict.passed and not run.tests.failed and bool(run.tests.passed or not is_pytest)
 
 
-def plain_pass(run: SuiteRun) -> Outcome:
+def plain_pass(run: RunResult) -> Outcome:
     notes = [] if run.tests.passed else verdicts.piped(run.verdict.check, "The suite")
     return Outcome(Status.VERIFIED, notes=tuple(notes), suite=SuiteResult(passed=True))
 
 
-def misses_tests(before: SuiteRun, runs: Sequence[SuiteRun]) -> bool:
+def misses_tests(before: RunResult, runs: Sequence[RunResult]) -> bool:
     return bool(before.tests.passed.difference(*(names for run in runs for names in run.tests)))
 
 
-def compare(without: Sequence[SuiteRun], runs: Sequence[SuiteRun], may_drop_tests: bool) -> Outcome:
+def compare(
+    without: Sequence[RunResult], runs: Sequence[RunResult], may_drop_tests: bool
+) -> Outcome:
     """Each list is of one tree. The first of `runs` is no plain pass."""
     steady = without[0].tests.passed & without[-1].tests.passed
-    before = SuiteRun(without[0].verdict, without[0].tests._replace(passed=steady))
+    before = RunResult(without[0].verdict, without[0].tests._replace(passed=steady))
     passed = frozenset[str]().union(*(run.tests.passed for run in runs))
     failed = frozenset[str]().union(*(run.tests.failed for run in runs))
     failing, unheard_of = failed - passed, failed - passed - before.tests.failed
@@ -89,7 +86,7 @@ def _how(
 
 
 def _remarks(
-    before: SuiteRun, runs: Sequence[SuiteRun], failing: frozenset[str], flaky: frozenset[str]
+    before: RunResult, runs: Sequence[RunResult], failing: frozenset[str], flaky: frozenset[str]
 ) -> list[str]:
     notes = []
     if flaky or runs[-1].verdict.passed > runs[0].verdict.passed:

@@ -9,14 +9,14 @@ import re
 import shlex
 from pathlib import Path
 
-from pibridge.attempt import problem, verdicts
-from pibridge.attempt.checker import Checker
 from pibridge.protection import conventions
 from pibridge.repo.snapshot import snapshot
 from pibridge.request import Check
 from pibridge.status import Status
 from pibridge.system.text import listing
 from pibridge.task import Outcome, Verdict
+from pibridge.verify import protected, verdicts
+from pibridge.verify.runner import LocalRunner
 from pibridge.workspace.workspace import CheckRun
 
 _NOT_FOUND = re.compile(
@@ -29,31 +29,31 @@ _READ_ONLY = re.compile(r"(?m)^.*(?:[Rr]ead-only file system|\bEROFS\b).*$")
 _ON_THE_BASE = "without the change"
 
 
-def of_the_environment(checker: Checker, failed: CheckRun) -> Outcome | None:
+def setup_failure(runner: LocalRunner, failed: CheckRun) -> Outcome | None:
     """`setup_failed`, with what is missing and the remedy; or None if the change is at fault."""
-    reason = _reason(checker, failed)
+    reason = _reason(runner, failed)
     return Outcome(Status.SETUP_FAILED, reason, failed.verdict) if reason else None
 
 
-def _reason(checker: Checker, failed: CheckRun) -> str | None:
-    workspace, verdict = checker.workspace, failed.verdict
+def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
+    workspace, verdict = runner.workspace, failed.verdict
     base, check = workspace.base.tree, verdict.check
-    program = _missing_program(checker, failed)
+    program = _missing_program(runner, failed)
     if program and program in re.split(r"[\s;&|()'\"]+", check.command):
         return verdicts.lacking(program)
-    refused = _refused_write(checker, failed)
+    refused = _refused_write(runner, failed)
     if refused:
-        allowed = checker.with_private(_nearest_folder(refused), failed.tree, check)
+        allowed = runner.with_private(_nearest_folder(refused), failed.tree, check)
         if allowed.verdict.passed:
             return _needs_to_write(refused)
-        refused = _refused_write(checker, allowed)  # not every folder can be made private
+        refused = _refused_write(runner, allowed)  # not every folder can be made private
 
-    earlier = checker.known_at_first(base, check)
-    before = checker.known(base, check)
+    earlier = runner.known_at_first(base, check)
+    before = runner.known(base, check)
     if verdict.in_setup:
         workspace.provisioner.forget_kept()  # so that it really runs
     if not before or before.passed or verdict.in_setup:  # a pass may be from before things broke
-        before = checker.run(base, check, _ON_THE_BASE).verdict
+        before = runner.run(base, check, _ON_THE_BASE).verdict
     if before.in_setup:
         return str(workspace.setup_error(before.exit_code, before.output))
     if before.passed or verdict.in_setup:
@@ -69,19 +69,18 @@ def _reason(checker: Checker, failed: CheckRun) -> str | None:
             "Verify passed without the change a moment ago, and now fails without it too. It is "
             f"flaky, or something that it needs has stopped working: {verdicts.last_line(before)}"
         )
-    if workspace.plan.trial:
-        return _commit_fails_too(checker, check)
+    if workspace.plan.reference_commit:
+        return _reference_fails_too(runner, check)
     is_as_base = verdicts.fails_just_as(verdict, before)
     if is_as_base and (lack := _lack_in_workspace(failed, program, refused)):
         return lack
-    return _compared_with_checkout(checker, failed, before, is_as_base)
+    return _compared_with_checkout(runner, failed, before, is_as_base)
 
 
-def _commit_fails_too(checker: Checker, check: Check) -> str | None:
-    """In a trial, the right answer is known."""
-    workspace = checker.workspace
-    solved = problem.solution(workspace.worktree.checkout, workspace.plan, workspace.base.tree)
-    if (verdict := checker.run(solved, check, "with the commit itself").verdict).passed:
+def _reference_fails_too(runner: LocalRunner, check: Check) -> str | None:
+    """Where a right answer is known, the set-up is at fault exactly if that fails too."""
+    solved = protected.reference_tree(runner.checkout, runner.plan, runner.base_tree)
+    if (verdict := runner.run(solved, check, "with the commit itself").verdict).passed:
         return None
     return f"The commit itself no longer passes its check: {verdicts.last_line(verdict)}"
 
@@ -103,22 +102,22 @@ def _lack_in_workspace(failed: CheckRun, program: str | None, refused: str | Non
 
 
 def _compared_with_checkout(
-    checker: Checker, failed: CheckRun, before: Verdict, is_as_base: bool
+    runner: LocalRunner, failed: CheckRun, before: Verdict, is_as_base: bool
 ) -> str | None:
     """The base fails in the workspace. Does it in a throwaway view of the real checkout?"""
-    workspace, check, left_out = checker.workspace, before.check, failed.prepared.left_out
+    workspace, check, left_out = runner.workspace, before.check, failed.prepared.left_out
     real, conditions = None, workspace.conditions
     if conditions.level == "overlay" and not workspace.at_own_path and not conditions.is_guest:
         now = snapshot(workspace.worktree.checkout).tree
         if now != workspace.base.tree:  # compare like with like
-            before = checker.verdict(now, check, "on the checkout as it is now")
+            before = runner.verdict(now, check, "on the checkout as it is now")
             if before.passed:
                 return None
-        real = checker.in_checkout(now, check)
+        real = runner.in_checkout(now, check)
         if real and snapshot(workspace.worktree.checkout).tree != now:
             real = None
         if real and real.passed:
-            if checker.run(now, check, _ON_THE_BASE).verdict.passed:
+            if runner.run(now, check, _ON_THE_BASE).verdict.passed:
                 return None  # it is flaky
             return (
                 "Without the change, verify passes in your checkout and fails in the workspace. "
@@ -150,7 +149,7 @@ def _what_can_differ(before: Verdict) -> str:
     )
 
 
-def _missing_program(checker: Checker, failed: CheckRun) -> str | None:
+def _missing_program(runner: LocalRunner, failed: CheckRun) -> str | None:
     """A program that the output names, that is really not there, and that no task would write."""
     directory = failed.verdict.check.directory
     output, exit_code = failed.verdict.output, failed.verdict.exit_code
@@ -159,14 +158,14 @@ def _missing_program(checker: Checker, failed: CheckRun) -> str | None:
         name = next(filter(None, found.groups()))
         is_the_tasks = "/" in name and not re.search(r"^(/|\.\./)|(env|node_modules)[^/]*/", name)
         is_suspect = not is_the_tasks and (shell_said_so or found[3] or found[4])
-        if is_suspect and checker.workspace.lacks_program(failed.prepared, name, directory):
+        if is_suspect and runner.workspace.lacks_program(failed.prepared, name, directory):
             return name
     return None
 
 
-def _refused_write(checker: Checker, failed: CheckRun) -> str | None:
+def _refused_write(runner: LocalRunner, failed: CheckRun) -> str | None:
     """A path that the output names, that the user can write, and that the check cannot."""
-    workspace = checker.workspace
+    workspace = runner.workspace
     for line in _READ_ONLY.findall(failed.verdict.output)[:3]:
         for path in re.findall(r"""/[^\s'"\u2019:,]+""", line)[:3]:
             folder = _nearest_folder(path)
