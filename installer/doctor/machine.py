@@ -39,7 +39,7 @@ def examine(announce_trial: Callable[[str], object] | None) -> Iterator[Finding]
     yield _sandbox(settings, support)
     yield from cluster.examine(settings, roster) if roster else ()
     if settings.chat is not None:
-        has_sandbox = bool(support.bwrap) and settings.sandbox != "off"
+        has_sandbox = support.sandbox.confines_tools and settings.sandbox != "off"
         yield from chat.examine(settings, has_sandbox=has_sandbox)
     yield _disk()
     yield from _store()
@@ -90,20 +90,19 @@ def _search_tools() -> Iterator[Finding]:
 
 
 def _sandbox(settings: Settings, support: levels.Support) -> Finding:
-    passed = f"{support.bwrap} passed its self-test"
+    sandbox, passed = support.sandbox, f"{support.program} passed its self-test"
     if settings.sandbox == "off":
-        verdict = passed if support.bwrap else support.problem
+        verdict = passed if sandbox.confines_tools else support.problem
         return Finding("ok", "sandbox", f"switched off, so the workspace level is none; {verdict}")
-    level = f"the workspace level is {support.level}"
-    if support.level == "overlay":
+    level = f"the workspace level is {sandbox.level}"
+    if not support.problem:
         return Finding("ok", "sandbox", f"{passed}; {level}")
-    if support.level == "copy":
-        message = f"{passed}, but {support.problem}, so {level}: ignored files are copied"
-        return Finding("warning", "sandbox", message, support.remedy)
+    message = f"{support.problem}, so {level}: {sandbox.drawback}"
+    if sandbox.confines_tools:
+        return Finding("warning", "sandbox", f"{passed}, but {message}", support.remedy)
     fix = f'{support.remedy} Or set sandbox = "off" in config.toml.'
     if settings.sandbox == "require":
         return Finding("problem", "sandbox", f"{support.problem}, so no task can run", fix)
-    message = f"{support.problem}, so {level}: workers' commands run unconfined"
     return Finding("warning", "sandbox", message, fix)
 
 

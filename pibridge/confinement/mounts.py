@@ -10,8 +10,8 @@ from pathlib import Path
 from pibridge.confinement import registries
 from pibridge.reach import Address
 from pibridge.system import files
-from pibridge.workspace import sandbox
-from pibridge.workspace.sandbox import Mount
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.bubblewrap import Mount
 
 _LARGEST_COPIED = 50_000_000
 _OF_AN_AGENT = re.compile(r"(?i)agent|keyring|wallet|credential|ssh|gnupg|1password|/bus$")
@@ -34,24 +34,24 @@ class MountPlan:
     def add(self, mounts: Iterable[Mount], *, are_empty: bool = False) -> None:
         for mount in mounts:
             self._mounts[mount.at] = mount
-            is_empty = are_empty or mount.options == sandbox.emptied(mount.at).options
+            is_empty = are_empty or mount.options == bubblewrap.emptied(mount.at).options
             (self._empty.add if is_empty else self._empty.discard)(mount.at)
 
     def stand_in_for(self, folders: Sequence[Path], needed: Iterable[Path]) -> None:
         """Each is empty, but for the entries that hold something `needed`. It is on disk, since
         a build may fill it."""
         own = {place: self._new(files.private_dir) for place in folders}
-        self.add((sandbox.written_through(own[at], at=at) for at in own), are_empty=True)
+        self.add((bubblewrap.written_through(own[at], at=at) for at in own), are_empty=True)
         entries = {
             place / path.parts[len(place.parts)]
             for path in (*needed, *self._readable)
             for place in folders
-            if path != place and sandbox.is_inside(path, [place])
+            if path != place and filesystem.is_inside(path, [place])
         }
         for entry in entries.difference(folders):
             with suppress(OSError):
                 if files.is_real_dir(entry):
-                    self.add([sandbox.read_only(entry)])
+                    self.add([bubblewrap.read_only(entry)])
                 elif entry.is_symlink() or (entry.is_file() and _is_small(entry)):
                     shutil.copy2(entry, own[entry.parent] / entry.name, follow_symlinks=False)
 
@@ -60,25 +60,25 @@ class MountPlan:
         nothing = self._new(Path.touch)
         for path in sorted(paths):
             is_socket = path.is_socket()
-            if not is_socket and sandbox.is_inside(path, self._readable):
+            if not is_socket and filesystem.is_inside(path, self._readable):
                 continue
-            if is_socket or not sandbox.is_inside(path, self.hidden[-1:]):
+            if is_socket or not filesystem.is_inside(path, self.hidden[-1:]):
                 self.hidden.append(path)
             if not self._shows(path) or not os.path.exists(path):
                 continue
             if not path.is_dir():
-                self.add([sandbox.read_only(nothing, at=path)], are_empty=True)
+                self.add([bubblewrap.read_only(nothing, at=path)], are_empty=True)
                 continue
-            self.add([sandbox.emptied(path)])
+            self.add([bubblewrap.emptied(path)])
             spared = (one for one in (*needed, *self._readable) if path in one.parents)
-            self.add(sandbox.read_only(one) for one in spared if one not in self._mounts)
+            self.add(bubblewrap.read_only(one) for one in spared if one not in self._mounts)
 
     def take_out_logins(self, settings_files: Iterable[Path], *, always: Collection[Path]) -> None:
         """`always` are those that the sandbox would not have at all."""
         for path in settings_files:
             text = registries.text_of(path)
             clean = registries.without_logins(text)
-            is_open = sandbox.is_inside(path, self._readable)
+            is_open = filesystem.is_inside(path, self._readable)
             if (path in always or clean != text) and not is_open and self._shows(path):
                 self.replace(path, clean)
 
@@ -90,7 +90,7 @@ class MountPlan:
 
     def replace(self, path: Path, text: str) -> None:
         copy = self._new(lambda new: new.write_bytes(text.encode("utf-8", "surrogateescape")))
-        self.add([sandbox.written_through(copy, at=path)])
+        self.add([bubblewrap.written_through(copy, at=path)])
 
     def _shows(self, path: Path) -> bool:
         nearest = next((one for one in (path, *path.parents) if one in self._mounts), None)
@@ -106,7 +106,7 @@ def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) 
     named = [env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{Path('/proc/self').stat().st_uid}"]
     named += [] if with_services else ["/run"]
     found = [Path(name).resolve() for name in named if os.path.isabs(name) and os.path.isdir(name)]
-    found = [*sandbox.temporary_folders(), *found]
+    found = [*filesystem.temporary_folders(), *found]
     others = (Path("/"), Path.home().resolve())
     return [f for f in dict.fromkeys(found) if f not in others and not f.is_relative_to(root)]
 
@@ -114,7 +114,7 @@ def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) 
 def programs_on(path: str, private: Sequence[Path]) -> list[Path]:
     """The folders of a PATH. Of those that are temporary, also where their links lead."""
     folders = [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
-    entries = (entry for f in folders if sandbox.is_inside(f, private) for entry in f.glob("*"))
+    entries = (entry for f in folders if filesystem.is_inside(f, private) for entry in f.glob("*"))
     return [*folders, *(one.resolve() for one in (*folders, *filter(Path.is_symlink, entries)))]
 
 
@@ -139,7 +139,7 @@ def paths_in(texts: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
 def open_sockets(named: Iterable[str], env: Mapping[str, str], *, everything: bool) -> set[Path]:
     """With the whole network come the user's services, though not the agents that hold keys."""
     agent = Path(env.get("SSH_AUTH_SOCK", "/")).resolve()
-    services = sandbox.listening_sockets() if everything else []
+    services = filesystem.listening_sockets() if everything else []
     found = {p for p in services if p != agent and not _OF_AN_AGENT.search("/".join(p.parts[-3:]))}
     return found.union(filter(Path.is_socket, (Path(name).resolve() for name in named)))
 

@@ -5,8 +5,10 @@ import re
 import socket
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,8 +21,8 @@ from pibridge.reach import EVERYTHING, Address, Reach
 from pibridge.system import files, paths, processes, waits
 from pibridge.system.text import one_line
 from pibridge.task import MARK
-from pibridge.workspace import sandbox
-from pibridge.workspace.launch import WorkerView
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.base import WorkerView
 
 if TYPE_CHECKING:
     from pibridge.confinement.proxy import Proxy
@@ -54,64 +56,41 @@ class Needs(NamedTuple):
 def confined(view: WorkerView, needs: Needs) -> Iterator["Confinement"]:
     """Whatever the tools have started, or left in their temporary folders, goes at the end."""
     with ExitStack() as stack:
-        yield Confinement(view, needs, stack)
+        if view.bwrap:
+            yield BubblewrapConfinement(view.bwrap, view, needs, stack)
+        else:
+            yield VariablesOnly(view, needs)
 
 
-class Confinement:
-    """Without a sandbox, all that can be kept from the tools is variables."""
+class Confinement(ABC):
+    """What every way of confining tools does: withhold variables, and explain refusals."""
 
-    def __init__(self, view: WorkerView, needs: Needs, stack: ExitStack) -> None:
-        self._view, self._needs, self._stack = view, needs, stack
+    def __init__(self, view: WorkerView, needs: Needs, network_reach: Reach) -> None:
+        self._view, self._needs = view, needs
         self._setup = registries.read(needs.env, view.projects)
-        self._network = Network(needs.reach if view.bwrap else Reach((EVERYTHING,)), self._setup)
+        self._network = Network(network_reach, self._setup)
         self._withheld = environment.withheld(needs.env, needs.reach)
         self._env = {k: v for k, v in needs.env.items() if k not in self._withheld}
         self._added = {k: v for k, v in self._setup.variables.items() if k not in self._env}
-        self._authority = Authority(self._setup) if self._network.reads_tls else None
-        if view.bwrap:
-            files.remove(needs.folder)
-            stack.callback(files.remove, files.private_dir(needs.folder))
-            self._listener = stack.enter_context(_listening(needs.folder / "relay"))
-            self._added |= self._in_the_sandbox()
-        else:  # there is no proxy to log in for them
-            self._withheld -= {*self._added, *filter(re.compile(r"(?i).*_proxy$").match, needs.env)}
-            self._added = {}
-        missing = self._withheld - self._added.keys()
-        self.refusals = Refusals(needs.env, missing, needs.reach.readable_paths)
         self.secrets = self._setup.secrets
+
+    @abstractmethod
+    def around_pi(self, command: list[str], start: Path, written: Sequence[Path]) -> list[str]:
+        """The command that starts Pi itself. `written` are its own folders in our state."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """Call once Pi has been started. Pi waits for this before it runs a tool."""
+
+    @cached_property
+    def refusals(self) -> Refusals:
+        missing = self._withheld - self._added.keys()
+        return Refusals(self._needs.env, missing, self._needs.reach.readable_paths)
 
     def for_pi(self) -> dict[str, object]:
         """What pi/confine.js is told."""
         shown = [name for name in self._needs.env if name not in self._withheld]
-        told: dict[str, object] = {"shown": shown, "variables": self._added}
-        if self._view.bwrap:
-            told |= {"relay": _RELAY, "socket": str(self._needs.folder / "relay")}
-            told["tree"] = self._view.tree and str(self._view.tree)
-            told["isOffline"] = self._network.is_private
-        return told
-
-    def around_pi(self, command: list[str], start: Path, written: Sequence[Path]) -> list[str]:
-        """Pi refreshes logins and shares their locks with every other Pi, and key commands and
-        extensions keep files of their own. So it may write all but the checkout and our state."""
-        if not self._view.bwrap:
-            return command
-        agent = paths.pi_agent_dir().resolve()
-        own = [
-            *written,
-            self._needs.folder,
-            *([agent] if sandbox.is_inside(agent, self._view.guarded) else []),
-        ]
-        places = [*self._view.for_pi, *map(sandbox.written_through, own)]
-        return sandbox.wrap_as_it_is(self._view.bwrap, places, start, command)
-
-    def start(self) -> None:
-        """Make the tools' sandbox. Pi waits for it, once it has loaded."""
-        if not self._view.bwrap:
-            return
-        forwarded = self._network.forwarded() if self._network.is_private else {}
-        if listeners := self._start_sandbox(forwarded):
-            places = {listener: forwarded.get(place) for place, listener in listeners.items()}
-            self._stack.enter_context(gateway.serving(places, self._proxy))
+        return {"shown": shown, "variables": self._added}
 
     def answer(
         self, mask: Callable[[str], str], about: Mapping[str, Any], texts: list[str]
@@ -134,8 +113,62 @@ class Confinement:
             return None
         return self.refusals.of_the_proxy(address)
 
-    def _in_the_sandbox(self) -> dict[str, str]:
-        """The variables that its commands need."""
+
+class VariablesOnly(Confinement):
+    """Without a sandbox, all that can be kept from the tools is variables."""
+
+    def __init__(self, view: WorkerView, needs: Needs) -> None:
+        super().__init__(view, needs, Reach((EVERYTHING,)))
+        # No proxy logs in to the registries for the tools, so they keep those variables.
+        self._withheld -= {*self._added, *filter(re.compile(r"(?i).*_proxy$").match, needs.env)}
+        self._added = {}
+
+    def around_pi(self, command: list[str], start: Path, written: Sequence[Path]) -> list[str]:
+        return command
+
+    def start(self) -> None:
+        pass
+
+
+class BubblewrapConfinement(Confinement):
+    """Pi and its tools each get a sandbox, and the tools reach the network through our proxy."""
+
+    def __init__(self, bwrap: str, view: WorkerView, needs: Needs, stack: ExitStack) -> None:
+        super().__init__(view, needs, needs.reach)
+        self._bwrap, self._stack = bwrap, stack
+        self._authority = Authority(self._setup) if self._network.reads_tls else None
+        files.remove(needs.folder)
+        stack.callback(files.remove, files.private_dir(needs.folder))
+        self._listener = stack.enter_context(_listening(needs.folder / "relay"))
+        self._added |= self._sandbox_variables()
+
+    def for_pi(self) -> dict[str, object]:
+        return super().for_pi() | {
+            "relay": _RELAY,
+            "socket": str(self._needs.folder / "relay"),
+            "tree": self._view.tree and str(self._view.tree),
+            "isOffline": self._network.is_private,
+        }
+
+    def around_pi(self, command: list[str], start: Path, written: Sequence[Path]) -> list[str]:
+        """Pi refreshes logins and shares their locks with every other Pi, and key commands and
+        extensions keep files of their own. So it may write all but the checkout and our state."""
+        agent = paths.pi_agent_dir().resolve()
+        own = [
+            *written,
+            self._needs.folder,
+            *([agent] if filesystem.is_inside(agent, self._view.guarded) else []),
+        ]
+        places = [*self._view.for_pi, *map(bubblewrap.written_through, own)]
+        return bubblewrap.wrap_as_it_is(self._bwrap, places, start, command)
+
+    def start(self) -> None:
+        forwarded = self._network.forwarded() if self._network.is_private else {}
+        if listeners := self._start_sandbox(forwarded):
+            places = {listener: forwarded.get(place) for place, listener in listeners.items()}
+            self._stack.enter_context(gateway.serving(places, self._proxy))
+
+    def _sandbox_variables(self) -> dict[str, str]:
         network, added = self._network, environment.without_signing(self._env)
         added["TMPDIR"] = self._env.get("TMPDIR") or str(_TMPDIR)
         for name, decoy in self._view.decoys.variables.items():
@@ -158,9 +191,11 @@ class Confinement:
         programs = mounts.programs_on(needs.path, private) + list(needs.programs)
         named = mounts.paths_in([*self._env.values(), *needs.texts, *needs.servers], private)
         plan.stand_in_for(private, [view.root, Path.home().resolve(), *programs, *named])
-        plan.add([*view.mounts, *map(sandbox.read_only, needs.readable)])
-        plan.add([sandbox.written_through(files.private_dir(needs.folder / "tmp"), at=_TMPDIR)])
-        plan.add([sandbox.read_only(self._authority.trust, at=_TRUST)] if self._authority else [])
+        plan.add([*view.mounts, *map(bubblewrap.read_only, needs.readable)])
+        plan.add([bubblewrap.written_through(files.private_dir(needs.folder / "tmp"), at=_TMPDIR)])
+        plan.add(
+            [bubblewrap.read_only(self._authority.trust, at=_TRUST)] if self._authority else []
+        )
 
         # Programs need these, so they are given without their logins, and not hidden.
         found = (*self._setup.files, *view.git_settings, *mounts.git_settings(needs.env))
@@ -169,10 +204,10 @@ class Confinement:
         stores = credentials.find(needs.env, view.neighbours, skipped, programs)
         stores = [path for path in stores if not view.is_in_the_tree(path)]
         sockets = mounts.open_sockets(needs.reach.sockets, needs.env, everything=not is_private)
-        doomed = {*stores, *view.secrets, *sandbox.listening_sockets()}
+        doomed = {*stores, *view.secrets, *filesystem.listening_sockets()}
         plan.hide(doomed - sockets - settings_files, programs)
         plan.take_out_logins(settings_files, always=view.withheld)
-        plan.add(map(sandbox.written_through, sockets))
+        plan.add(map(bubblewrap.written_through, sockets))
         decoys = view.decoys.mounts
         plan.add(one for one in decoys if one.at in sockets or not is_private or one.at.is_dir())
         plan.name_hosts(forwarded)
@@ -180,7 +215,7 @@ class Confinement:
 
     def _start_sandbox(self, forwarded: Mapping[str, Address]) -> dict[str, socket.socket]:
         """Returns the listeners in its network, by place."""
-        if sys.platform != "linux" or not self._view.bwrap:
+        if sys.platform != "linux":
             return {}
         from pibridge.confinement import relay
 
@@ -195,7 +230,7 @@ class Confinement:
             with theirs:
                 passed = theirs.fileno(), self._listener.fileno()
                 words = [*_RELAY, "serve", *map(str, passed), *places]
-                command = sandbox.wrap(self._view.bwrap, plan.mounts, Path("/"), words, options)
+                command = bubblewrap.wrap(self._bwrap, plan.mounts, Path("/"), words, options)
                 child = processes.Child(command, self._needs.folder, env, pass_fds=passed)
             assert child.process.stdout
             output = stack.enter_context(child.process.stdout)

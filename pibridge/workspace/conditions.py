@@ -10,7 +10,12 @@ from pibridge.request import Plan
 from pibridge.task import Level
 from pibridge.value import Value
 from pibridge.workspace import python
+from pibridge.workspace.sandbox.copy_sandbox import CopySandbox
+from pibridge.workspace.sandbox.no_sandbox import NoSandbox
+from pibridge.workspace.sandbox.overlay_sandbox import OverlaySandbox
 from pibridge.workspace.survey import MOST_FILES_LOOKED_AT, Survey, is_incidental
+
+AnySandbox = OverlaySandbox | CopySandbox | NoSandbox
 
 # These differ from one terminal, host or task to the next, and decide no verdict.
 _INCIDENTAL = re.compile(
@@ -23,22 +28,24 @@ class Conditions(Value):
     verify_timeout: float
     variables: dict[str, str]
     shell: str | None = None
-    level: Level = "none"
-    bwrap: str | None = None
-    writable: tuple[str, ...] = ()
+    sandbox: AnySandbox = NoSandbox()
     low_priority: bool = False
     merged_dependencies: tuple[Dependency, ...] = ()
-    join_file: str | None = None  # no command may read it: it opens every machine of a cluster
     is_guest: bool = False  # the user's checkout is on another machine, and `setup` makes it all
 
     @property
-    def writable_paths(self) -> list[Path]:
-        return [Path(folder).expanduser().resolve() for folder in self.writable]
+    def level(self) -> Level:
+        return self.sandbox.level
+
+    @property
+    def bwrap(self) -> str | None:
+        return getattr(self.sandbox, "bwrap", None)
 
 
 def environment(conditions: Conditions) -> str:
     """Equal for two runners only if either could run the other's check. It gives away no value."""
-    settings = (conditions.level, conditions.shell, conditions.writable, conditions.verify_timeout)
+    sandbox = conditions.sandbox
+    settings = (sandbox.level, conditions.shell, sandbox.writable, conditions.verify_timeout)
     return hashlib.sha256(ascii((settings, _variables())).encode()).hexdigest()
 
 
@@ -50,7 +57,7 @@ def fingerprint(plan: Plan, conditions: Conditions, survey: Survey) -> str:
     """Of the environment, the settings and the dependencies. It gives away no value."""
     if any(stamp.files > MOST_FILES_LOOKED_AT for stamp in survey.entries.values()):
         return os.urandom(16).hex()  # not all was looked at, so anything may have changed
-    root = Path(plan.root)
+    root, sandbox = Path(plan.root), conditions.sandbox
     env = _variables()
     entries = [e for e in survey.entries.items() if not is_incidental(e[0].rpartition("/")[2])]
     # Installing a program or a Python package changes the time of the folder that gets it.
@@ -60,7 +67,7 @@ def fingerprint(plan: Plan, conditions: Conditions, survey: Survey) -> str:
     outside = [f for f in (*programs, *packages) if os.path.isdir(f) and not f.is_relative_to(root)]
     facts = (
         (plan.root, plan.setup, plan.setup_inputs, plan.exclude, plan.trial),
-        (conditions.level, conditions.shell, conditions.writable, conditions.merged_dependencies),
+        (sandbox.level, conditions.shell, sandbox.writable, conditions.merged_dependencies),
         (env, entries, survey.empty_folders, [os.stat(folder).st_mtime_ns for folder in outside]),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pibridge.repo.checkout import Checkout
 from pibridge.system import paths
-from pibridge.workspace import names, sandbox, secrets
-from pibridge.workspace.sandbox import Mount
+from pibridge.workspace import names, secrets
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.bubblewrap import Mount
 
 # Where package managers put other people's code, and what an install in place needs to be found.
 _DEPENDENCIES = re.compile(
@@ -47,11 +48,15 @@ def mounts(checkout: Checkout, environment: Path | None) -> list[Mount]:
     folders = {checkout.root, checkout.common_dir, paths.state_dir(), *paths.worktrees_dirs()}
     folders |= {folder for folder in others if not Path.home().resolve().is_relative_to(folder)}
     # One inside the checkout is not among the task's files, and a mount would put it there.
-    hidden = [f for f in folders if f.is_dir() and not sandbox.is_inside(f, folders - {f})]
+    hidden = [f for f in folders if f.is_dir() and not filesystem.is_inside(f, folders - {f})]
     in_use = {Path(sys.prefix).resolve(), *filter(None, [environment])}
-    spared = (f for f in in_use if sandbox.is_inside(f, hidden))
-    own = [checkout.root, *sandbox.own_folders()]
+    spared = (f for f in in_use if filesystem.is_inside(f, hidden))
+    own = [checkout.root, *filesystem.own_folders()]
     return [
-        *map(sandbox.emptied, hidden),
-        *(sandbox.read_only(folder) for folder in spared if not sandbox.is_inside(folder, own)),
+        *map(bubblewrap.emptied, hidden),
+        *(
+            bubblewrap.read_only(folder)
+            for folder in spared
+            if not filesystem.is_inside(folder, own)
+        ),
     ]

@@ -54,7 +54,7 @@ def _run(
     (worktree.path / _SIGNER).write_bytes(f"#!/bin/sh\ncat > {_KEPT}\nexit 1\n".encode())
     (worktree.path / _SIGNER).chmod(0o700)
     git_dir.add_settings(worktree, f"[gpg]\n\tformat = openpgp\n\tprogram = {_SIGNER}\n")
-    _bring_uncommitted_hooks(workspace, stage.tracked)
+    _bring_uncommitted_hooks(workspace, stage.view.tracked)
     env = workspace.environment(stage, activate=False) | dict(identity)
 
     def output_of(check: Check) -> str:

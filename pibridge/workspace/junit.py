@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibridge.system.text import head
-from pibridge.workspace import sandbox
+from pibridge.workspace.sandbox import filesystem
 
 VARIABLE = "PIBRIDGE_JUNIT"
 PYTEST_OPTION = "--junitxml"
@@ -81,8 +81,8 @@ def _cases(parent: Any, suites: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 @contextmanager
 def reports(guarded: Path) -> Iterator[Reports]:
     """They lie in a temporary folder outside `guarded`, which a sandbox writes through."""
-    kept_out = [guarded, *sandbox.own_folders()]
-    usable = (f for f in sandbox.temporary_folders() if not sandbox.is_inside(f, kept_out))
+    kept_out = [guarded, *filesystem.own_folders()]
+    usable = (f for f in filesystem.temporary_folders() if not filesystem.is_inside(f, kept_out))
     parent = next((folder for folder in usable if os.access(folder, os.W_OK)), None)
     with tempfile.TemporaryDirectory(None, "pibridge-", parent, ignore_cleanup_errors=True) as name:
         yield Reports(Path(name, "junit.xml"))

@@ -9,6 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pibridge.config import Settings, parse_duration
 from pibridge.errors import SetupError
 from pibridge.pi import runtime
@@ -17,8 +19,12 @@ from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
 from pibridge.system.waits import Stopwatch
 from pibridge.task import Level
-from pibridge.workspace import outside, overlay, sandbox
-from pibridge.workspace.conditions import Conditions
+from pibridge.workspace import outside, overlay
+from pibridge.workspace.conditions import AnySandbox, Conditions
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.copy_sandbox import CopySandbox
+from pibridge.workspace.sandbox.no_sandbox import NoSandbox
+from pibridge.workspace.sandbox.overlay_sandbox import OverlaySandbox
 
 _GET_BUBBLEWRAP = "Run `pibridge runtime install`, or install bubblewrap 0.11 or later."
 _APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -26,46 +32,52 @@ _SECONDS = 30
 
 
 class Support(NamedTuple):
-    """A level, and what stands in the way of a better one."""
+    """A sandbox that works here, and what stands in the way of a better one."""
 
-    level: Level
-    bwrap: str | None = None
+    sandbox: AnySandbox
     problem: str = ""
     remedy: str = ""
+    program: str = ""  # that passed the self-test
+
+    @property
+    def level(self) -> Level:
+        return self.sandbox.level
+
+    @property
+    def bwrap(self) -> str | None:
+        return getattr(self.sandbox, "bwrap", None)
 
 
 def establish(plan: Plan, settings: Settings, variables: dict[str, str]) -> Conditions:
     """At the best level that the settings and this machine allow."""
-    support = Support("none")
+    support = Support(NoSandbox())
     if settings.sandbox != "off":
         support = self_test(Path(plan.root) if plan.has_worktree else None)
-    if not support.bwrap and settings.sandbox == "require":
+    if not support.sandbox.confines_tools and settings.sandbox == "require":
         raise SetupError(f"A sandbox is required, but {support.problem}. {support.remedy}")
+    join_file = settings.cluster and os.path.realpath(os.path.expanduser(settings.cluster))
     return Conditions(
         verify_timeout=parse_duration(settings.verify_timeout),
         variables=variables,
         shell=settings.verify_shell,
-        level=support.level,
-        bwrap=support.bwrap,
-        writable=settings.writable,
-        join_file=settings.cluster and os.path.realpath(os.path.expanduser(settings.cluster)),
+        sandbox=replace(support.sandbox, writable=settings.writable, join_file=join_file),
     )
 
 
 def self_test(root: Path | None = None) -> Support:
     """For the checkout at `root`, if one is given: not every folder can be overlaid."""
     if not sys.platform.startswith("linux"):
-        return Support("none", None, "the sandbox needs Linux", "Use Linux for a sandbox.")
+        return Support(NoSandbox(), "the sandbox needs Linux", "Use Linux for a sandbox.")
     programs = (shutil.which("bwrap"), shutil.which("bwrap", path=runtime.tools_dir()))
-    best = Support("none", None, "bubblewrap is not installed", _GET_BUBBLEWRAP)
+    best = Support(NoSandbox(), "bubblewrap is not installed", _GET_BUBBLEWRAP)
     for bwrap in dict.fromkeys(filter(None, programs)):
         if not (without_overlays := _try_overlays(bwrap, root)):
-            return Support("overlay", bwrap)
+            return Support(OverlaySandbox(bwrap=bwrap), program=bwrap)
         if not (refusal := _try_confining(bwrap)):
-            best = Support("copy", bwrap, *without_overlays)
-        elif not best.bwrap:
+            best = Support(CopySandbox(bwrap=bwrap), *without_overlays, program=bwrap)
+        elif not best.sandbox.confines_tools:
             problem = f"bubblewrap failed its self-test: {refusal}"
-            best = Support("none", None, problem, _allow_namespaces(bwrap))
+            best = Support(NoSandbox(), problem, _allow_namespaces(bwrap))
     return best
 
 
@@ -91,13 +103,13 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
         lowest, mask = root or files.private_dir(folder / "lowest"), folder / "mask"
         overlay.white_out(files.private_dir(mask) / ".git")
         mounts = outside.with_overlays(outside.private_folders(lowest, [], []), None).mounts
-        mounts += [sandbox.read_only(folder)]
-        mounts += [sandbox.overlaid([lowest, mask], folder / "upper", folder / "work")]
+        mounts += [bubblewrap.read_only(folder)]
+        mounts += [bubblewrap.overlaid([lowest, mask], folder / "upper", folder / "work")]
         script = 'true >"$1/breach"; test ! -e "$0/.git" && mkdir "$0/.git"'
         said = _run(bwrap, mounts, script, str(lowest), str(folder))
         if not said and ((folder / "breach").exists() or not (folder / "upper/.git").is_dir()):
             said = "a write went astray"
-        if not said and root and any(root in point.parents for point in sandbox.mount_points()):
+        if not said and root and any(root in point.parents for point in filesystem.mount_points()):
             said = "something is mounted inside the checkout"
     except OSError as error:
         said = str(error)
@@ -110,10 +122,10 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
     return f"overlays failed their self-test: {said}", f"{_GET_BUBBLEWRAP} {elsewhere}"
 
 
-def _run(bwrap: str, mounts: Iterable[sandbox.Mount], script: str, *arguments: str) -> str:
+def _run(bwrap: str, mounts: Iterable[bubblewrap.Mount], script: str, *arguments: str) -> str:
     """What went wrong, if anything did."""
     shell = ["/bin/sh", "-c", script, *arguments]
-    exit_code, said = _try(sandbox.wrap(bwrap, mounts, Path("/"), shell, ["--unshare-net"]))
+    exit_code, said = _try(bubblewrap.wrap(bwrap, mounts, Path("/"), shell, ["--unshare-net"]))
     return "" if exit_code == 0 else said or f"exit {exit_code}"
 
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.system import files
-from pibridge.workspace import sandbox
-from pibridge.workspace.sandbox import Mount
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.bubblewrap import Mount
 from pibridge.workspace.survey import stamp
 
 # Variables that name a folder of build outputs or of installed packages, and then a cache.
@@ -53,31 +53,33 @@ def named_folders() -> dict[str, Path]:
 
 def private_folders(root: Path, linked: Iterable[Path], writable: Iterable[Path]) -> list[Path]:
     """The folders whose writes are kept from the user. Ignored links lead to `linked`."""
-    temporary, home = sandbox.temporary_folders(), Path.home().resolve()
+    temporary, home = filesystem.temporary_folders(), Path.home().resolve()
     # Any of the usual folders at home may be a link to a larger disk.
     usual = ((home / name).resolve() for name in (*_WHERE_TOOLS_ADD_FOLDERS, *_CACHES_AT_HOME))
     wanted = [home, *usual, *named_folders().values(), *linked]
-    if not sandbox.is_inside(root.parent, temporary):
+    if not filesystem.is_inside(root.parent, temporary):
         wanted.append(root.parent)  # builds are often made beside the checkout
-    others = [root, *writable, *sandbox.own_folders()]
+    others = [root, *writable, *filesystem.own_folders()]
     usable = {
         folder
         for folder in wanted
         if folder.parent != folder
         and folder not in temporary
-        and not sandbox.is_inside(folder, others)
+        and not filesystem.is_inside(folder, others)
         and (os.access(folder, os.W_OK) or _can_be_made(folder, temporary))
     }
-    return sorted(folder for folder in usable if not sandbox.is_inside(folder, usable - {folder}))
+    return sorted(
+        folder for folder in usable if not filesystem.is_inside(folder, usable - {folder})
+    )
 
 
 def _can_be_made(folder: Path, temporary: Iterable[Path]) -> bool:
-    return not os.path.lexists(folder) and sandbox.is_inside(folder, temporary)
+    return not os.path.lexists(folder) and filesystem.is_inside(folder, temporary)
 
 
 def with_overlays(folders: Iterable[Path], own_dir: Path | None) -> Arrangement:
     """`own_dir` is the worktree's. With none, writes are held in memory."""
-    mount_points = sandbox.mount_points()
+    mount_points = filesystem.mount_points()
     found = Arrangement([], {}, [])
 
     def arrange(folder: Path) -> None:
@@ -86,9 +88,9 @@ def with_overlays(folders: Iterable[Path], own_dir: Path | None) -> Arrangement:
             found.mounts.append(_standing_in(folder, own_dir))
         elif not any(folder in point.parents for point in mount_points):
             places = (own_dir / "outside" / name, own_dir / "work" / name) if own_dir else ()
-            found.mounts.append(sandbox.overlaid([folder], *places))
+            found.mounts.append(bubblewrap.overlaid([folder], *places))
         elif len(entries := _entries(folder)) > _MOST_ENTRIES:
-            found.mounts.append(sandbox.read_only(folder))
+            found.mounts.append(bubblewrap.read_only(folder))
         else:  # the kernel takes no layer with a mount below it
             found.mounts.append(_standing_in(folder, own_dir))
             for entry in entries:
@@ -116,7 +118,7 @@ def with_copies(
     caches |= {*((home / name).resolve() for name in _CACHES_AT_HOME), *_entries(cache_home)}
     open_to_new = {cache_home, *(home / name for name in _WHERE_TOOLS_ADD_FOLDERS)}
     open_to_new |= {parent for path in (*caches, *outputs) for parent in path.parents}
-    guarded = [root, *sandbox.own_folders()]
+    guarded = [root, *filesystem.own_folders()]
     found = Arrangement([], {}, [])
 
     def arrange(path: Path, name: str) -> None:
@@ -169,7 +171,7 @@ def _entries(folder: Path) -> list[Path]:
 def _standing_in(folder: Path, own_dir: Path | None) -> Mount:
     """An empty folder of the task's own, in place of the user's."""
     if not own_dir:
-        return sandbox.emptied(folder)
+        return bubblewrap.emptied(folder)
     private = own_dir / "outside" / name_for(folder)
     return Mount(folder, ("--bind", str(private)), (private,))
 
@@ -177,7 +179,7 @@ def _standing_in(folder: Path, own_dir: Path | None) -> Mount:
 def _leave_as_it_is(found: Arrangement, entry: Path, name: str | None) -> None:
     """For an entry of a folder that is stood in for. `name` is where a copy of it would go."""
     if not entry.is_symlink():
-        found.mounts.append(sandbox.read_only(entry))
+        found.mounts.append(bubblewrap.read_only(entry))
     elif name:
         found.copies[name] = entry
     else:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import Cancelled
-from pibridge.workspace import sandbox
+from pibridge.workspace.sandbox import bubblewrap
 
 # Known by the last parts of their socket's path. Databases and agents take no paths.
 _TAKES_PATHS = re.compile(
@@ -37,7 +37,7 @@ class OutsiderCalled(Cancelled):
 
 
 class Decoys(NamedTuple):
-    mounts: list[sandbox.Mount]
+    mounts: list[bubblewrap.Mount]
     variables: dict[str, str]
     listeners: list[socket.socket]
 
@@ -52,7 +52,7 @@ def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
     """`sockets` are the machine's listening ones."""
     with ExitStack() as stack:
         registries = filter(Path.is_dir, (Path.home().resolve() / name for name in _REGISTRIES))
-        found = Decoys(list(map(sandbox.emptied, registries)), {}, [])
+        found = Decoys(list(map(bubblewrap.emptied, registries)), {}, [])
         places = {
             *_named(env),
             *(p for p in sockets if _TAKES_PATHS.search("/".join(p.parts[-3:]))),
@@ -62,7 +62,7 @@ def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
             ours = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "socket")
             listener = stack.enter_context(socket.create_server(str(ours), family=socket.AF_UNIX))
             found.listeners.append(listener)
-            found.mounts.extend(sandbox.written_through(ours, at=place) for place in places)
+            found.mounts.extend(bubblewrap.written_through(ours, at=place) for place in places)
         for name in _ADDRESSES:
             if local := re.match(
                 r"(\w+)://(localhost|127\.[\d.]+|\[::1\]|0\.0\.0\.0)\b", env.get(name, "")

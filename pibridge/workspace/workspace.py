@@ -23,7 +23,6 @@ from pibridge.workspace import (
     commands,
     git_dir,
     junit,
-    launch,
     own_path,
     secrets,
     times,
@@ -79,7 +78,7 @@ class Workspace:
     ) -> None:
         self.worktree, self.plan, self.base, self.conditions = worktree, plan, base, conditions
         self.first_survey = self.survey = first_survey
-        self.at_own_path = not conditions.bwrap
+        self.at_own_path = not conditions.sandbox.has_mounts
         self._head, self._held = base.commit, {base.tree}
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
@@ -168,9 +167,13 @@ class Workspace:
                 is_repeatable = not is_disturbed and not saw_new_files
                 return run._replace(fingerprint=conditions if is_repeatable else None)
 
+    @property
+    def can_try_in_checkout(self) -> bool:
+        return self.conditions.sandbox.can_run_in_checkout and not self.at_own_path
+
     def try_in_checkout(self, check: Check) -> Verdict | None:
         """The check in a throwaway view of the real checkout, where such a view can be had."""
-        if self.conditions.level != "overlay" or self.at_own_path:
+        if not self.can_try_in_checkout:
             return None
         self.provisioner.tidy()
         stage = self._arrange([])
@@ -266,19 +269,18 @@ class Workspace:
         stage = self._arrange(self._reset(self.hold(tree)))
         conditions = f"{self.fingerprint()} {self.at_own_path}"
         kept = self.provisioner.kept(conditions) if plan.setup else None
-        uncopied = self.provisioner.fill(stage.view, self.survey, stage.tracked, kept)
+        uncopied = self.provisioner.fill(stage.view, self.survey, stage.view.tracked, kept)
         if self.at_own_path:
             own_path.link_neighbours(worktree)
         rebuilt = {delta.path for delta in trees.deltas(git, kept.tree, tree)} if kept else set()
         if uncopied and self.at_own_path:  # a stamp may say that what is missing has been built
-            rebuilt = set(stage.tracked)
+            rebuilt = set(stage.view.tracked)
         newest = max((stamp.newest for stamp in self.survey.entries.values()), default=0)
-        times.align(worktree, stage.tracked, rebuilt, newest)
-        seen_at = launch.users_git_dir(worktree, at_own_path=self.at_own_path)
+        times.align(worktree, stage.view.tracked, rebuilt, newest)
         if plan.trial:
             git_dir.make_without_history(worktree, self.base.commit, tree)
         else:
-            git_dir.make(worktree, seen_at, plan.branch, head)
+            git_dir.make(worktree, stage.view.users_git_dir, plan.branch, head)
         if self.at_own_path:
             self._repoint(git_dir.submodule_settings(worktree))
 
@@ -312,18 +314,16 @@ class Workspace:
         return own_path.repoint(top, names, [self.plan.root], str(top))
 
     def _arrange(self, tracked: list[str]) -> Stage:
-        names = set(tracked)
-        arranged = view.arrange(
+        arranged = self.conditions.sandbox.arrange(
             self.worktree,
             self.plan,
-            self.conditions,
             self.survey,
-            names,
+            set(tracked),
             at_own_path=self.at_own_path,
             moving=self._moving,
             also_private=self._also_private,
         )
-        return Stage(self.worktree, self.conditions, self.survey, arranged, names)
+        return Stage(self.conditions, arranged)
 
     def _install(self, stage: Stage, install: Install) -> str:
         """Why it could not be done, if it could not. The check may pass all the same."""

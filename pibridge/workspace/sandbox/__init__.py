@@ -1,0 +1,13 @@
+"""The sandbox levels, one class for each. `base.Sandbox` says what a level must provide.
+
+    overlay   `OverlaySandbox`   bubblewrap; the user's set-up shows through overlay mounts
+    copy      `CopySandbox`      bubblewrap; the user's set-up is copied
+    none      `NoSandbox`        plain processes in the worktree; the user's set-up is copied
+
+`workspace.levels` picks the best one that works on this machine.
+"""
+
+from pibridge.workspace.sandbox.bubblewrap import written_through
+from pibridge.workspace.sandbox.filesystem import temporary_folders
+
+__all__ = ["temporary_folders", "written_through"]

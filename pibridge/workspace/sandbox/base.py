@@ -1,0 +1,185 @@
+"""What every sandbox level provides, and the values that it hands back."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from pibridge.repo.checkout import Checkout
+from pibridge.repo.worktree import Worktree
+from pibridge.request import Plan
+from pibridge.task import Level
+from pibridge.value import Value
+from pibridge.workspace import names, outside, outsiders, view
+from pibridge.workspace.overlay import Mask
+from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox.bubblewrap import Mount
+from pibridge.workspace.survey import Survey, linked_folder
+from pibridge.workspace.view import Selection, View
+
+_NO_DECOYS = outsiders.Decoys([], {}, [])
+
+
+class Launch(NamedTuple):
+    command: Sequence[str]
+    folder: Path  # to start it in
+    env: Mapping[str, str]
+    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `OutsiderCalled`
+    mask: Mask | None = None
+
+
+class WorkerView(NamedTuple):
+    """What a worker is to see, before `confinement` takes away what is the user's alone."""
+
+    root: Path  # the checkout's
+    projects: Sequence[Path]  # the task's directory in it, and the folders around that
+    bwrap: str | None = None
+    guarded: Sequence[Path] = ()
+    mounts: Sequence[Mount] = ()  # for its tools
+    for_pi: Sequence[Mount] = ()
+    tree: Path | None = None  # where it sees the task's tree
+    tracked: Collection[str] = ()
+    withheld: Collection[Path] = ()  # secrets files, which the tree lacks
+    secrets: Collection[Path] = ()  # the same, and more, where it sees the real checkout
+    git_settings: Sequence[Path] = ()  # of the real checkout
+    decoys: outsiders.Decoys = _NO_DECOYS
+    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `OutsiderCalled`
+
+    @property
+    def neighbours(self) -> list[Path]:
+        """The folder with the user's other projects."""
+        return [self.root.parent] if len(self.root.parts) > 2 else []
+
+    def is_in_the_tree(self, path: Path) -> bool:
+        """A mount there would keep the worker from editing it."""
+        if self.tree != self.root or not filesystem.is_inside(path, [self.root]):
+            return False
+        name = path.relative_to(self.root).as_posix()
+        return name in self.tracked or (path.is_dir() and name in names.all_parents(self.tracked))
+
+    def with_writable(self, folder: Path) -> "WorkerView":
+        mount = bubblewrap.written_through(folder)
+        return self._replace(mounts=[*self.mounts, mount], for_pi=[*self.for_pi, mount])
+
+
+class Sandbox(Value):
+    """Other code calls these methods, or asks for one of these abilities. It never tests `level`.
+
+    The defaults are those of a level that can mount nothing.
+    """
+
+    level: ClassVar[Level]  # for reports and stored records
+    drawback: ClassVar[str] = ""  # compared with the best level, in words for the user
+    # It can show the worktree at the checkout's path, and hide folders from commands.
+    has_mounts: ClassVar[bool] = False
+    # A worker's tools cannot write outside the task's files, or call the user's remotes.
+    confines_tools: ClassVar[bool] = False
+    # Whatever a command has started ends with it.
+    contains_processes: ClassVar[bool] = False
+    # It provides `launch_in_checkout`.
+    can_run_in_checkout: ClassVar[bool] = False
+
+    writable: tuple[str, ...] = ()  # folders that the user lets commands write for real
+    join_file: str | None = None  # no command may read it: it opens every machine of a cluster
+
+    @abstractmethod
+    def launch(
+        self, seen: View, command: Sequence[str], directory: str, env: Mapping[str, str]
+    ) -> AbstractContextManager[Launch]:
+        """Run one of the user's own commands, such as verify or `setup`."""
+
+    def launch_in_checkout(
+        self, seen: View, command: Sequence[str], directory: str, env: Mapping[str, str]
+    ) -> AbstractContextManager[Launch]:
+        """The same in the checkout exactly as it is, with every write thrown away."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def for_a_worker(
+        self, seen: View, directory: str, env: Mapping[str, str], programs: Iterable[Path]
+    ) -> AbstractContextManager[WorkerView]:
+        """`programs` are what Pi runs, which may be among the checkout's ignored files."""
+
+    @abstractmethod
+    def for_exploring(self, plan: Plan, withheld: Iterable[str]) -> WorkerView:
+        """For a worker that reads the user's own directory, and has no worktree."""
+
+    def arrange(
+        self,
+        worktree: Worktree,
+        plan: Plan,
+        survey: Survey,
+        tracked: Collection[str],
+        *,
+        at_own_path: bool,
+        moving: Collection[str],
+        also_private: Collection[Path],
+    ) -> View:
+        """Decide how commands get each part of the user's set-up. Nothing is copied yet.
+
+        `moving` names the ignored entries that the user is changing at the moment.
+        """
+        root = worktree.checkout.root
+        linked = {name: target for name in survey.entries if (target := linked_folder(root, name))}
+        if at_own_path:  # an overlay can only be mounted at the checkout's path
+            shown, copied, left_out = view.copy_what_fits(survey)
+        else:
+            shown, copied, left_out = self._select(survey, linked, moving)
+        if copied:
+            holes = {*survey.excluded, *tracked} - set(survey.submodules)
+            copied = names.without(root, copied, holes)
+
+        path = worktree.path if at_own_path else root
+        environment = view.users_environment(root, survey)
+        outputs = view.output_folders(root, plan, environment)
+        private, written = [*linked.values(), *also_private], [*outputs.values(), *also_private]
+        arrangement = self._arrange_outside(root, worktree.own_dir, private, written)
+        moves = {}
+        if at_own_path:
+            moves = dict.fromkeys([plan.root, *plan.spellings], str(path))
+            moves |= {str(linked[name]): str(path / name) for name in linked.keys() & set(copied)}
+            for spelling, folder in outputs.items():
+                name = f"{outside.name_for(folder)}-copy"
+                moves |= dict.fromkeys(
+                    [spelling, str(folder)], str(worktree.own_dir / "outside" / name)
+                )
+                if folder.is_dir() and (folder == environment or view.can_be_copied(folder)):
+                    arrangement.copies[name] = folder
+        if environment and environment.is_relative_to(root):
+            environment = path / environment.relative_to(root)
+        elif environment:
+            environment = Path(moves.get(str(environment), environment))
+        return View(
+            worktree=worktree,
+            survey=survey,
+            tracked=tracked,
+            path=path,
+            shown=shown,
+            copies={name: linked.get(name, root / name) for name in copied},
+            outside=arrangement,
+            moves=moves,
+            environment=environment,
+            left_out=left_out,
+            hidden=self._hide_repository(worktree.checkout, environment) if plan.trial else [],
+        )
+
+    def _select(
+        self, survey: Survey, linked: Collection[str], moving: Collection[str]
+    ) -> Selection:
+        """How commands get the checkout's ignored entries. `linked` are links to folders."""
+        return view.copy_what_fits(survey)
+
+    def _arrange_outside(
+        self, root: Path, own_dir: Path | None, linked: Iterable[Path], outputs: Iterable[Path]
+    ) -> outside.Arrangement:
+        """How commands get the folders outside the checkout, such as the home folder."""
+        return outside.Arrangement([], {}, [])
+
+    def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
+        """Keep the repository's history from a trial's commands."""
+        return []
+
+
+def project_folders(root: Path, directory: str) -> list[Path]:
+    return [root / name for name in dict.fromkeys([directory, *names.parents(directory), ""])]
