@@ -14,11 +14,12 @@ from pibridge.report import figures
 from pibridge.request import Origin
 from pibridge.status import SUCCESS, Status
 from pibridge.supervisor import chats, control, reading
+from pibridge.supervisor.waiting import Waiter, sleep
 from pibridge.system.text import one_line
 from pibridge.task import Task
 from pibridge.views import TaskView
 
-_POLL_SECONDS = 0.25
+_ROUND_SECONDS, _TICK_SECONDS = 0.25, 0.125
 _WENT_WELL = SUCCESS | {Status.UNDONE, Status.NEEDS_INPUT}
 
 
@@ -34,6 +35,7 @@ class Results:
         self._chat, self._records, self._courier = chat, records, courier
         self._replies, self._errands = replies, errands
         self._looking, self._has_work = asyncio.Lock(), asyncio.Event()
+        self._waiters: list[Waiter] = []
 
     def pick_up(self) -> None:
         """Go on from where the last process stopped. None of its commands is carried out again."""
@@ -84,15 +86,19 @@ class Results:
         while await self._has_work.wait():
             async with self._errands.outlasting("follow the tasks"):
                 await self.look()
-                if not self._open("waiting"):
+                if self._open("waiting"):
+                    await asyncio.to_thread(
+                        sleep, lambda: self._waiters, _ROUND_SECONDS, _TICK_SECONDS
+                    )
+                else:
                     self._has_work.clear()
-            await asyncio.sleep(_POLL_SECONDS)
 
     async def look(self) -> None:
         async with self._looking:
             waiting = self._open("waiting")
             ids = list({command.task for command in waiting if command.task})
             views = {view.id: view for view in await asyncio.to_thread(reading.still_stored, ids)}
+            self._waiters = [Waiter(views.values())]
             for command in waiting:
                 view = views.get(command.task or "")
                 if not view:

@@ -15,11 +15,9 @@ from pibridge.status import SUCCESS, Status
 from pibridge.supervisor import reading
 from pibridge.system import waits
 from pibridge.system.text import one_line
-from pibridge.views import GroupView, Subject, TaskView, is_wait_over, tasks_of
+from pibridge.views import GroupView, Subject, TaskView
 
 STILL_RUNNING = 3
-_REFRESH_SECONDS = 0.2
-_SECONDS_FOR_EACH = 0.002  # task that is looked at, which leaves the CPU mostly idle
 _MOST_AT_WORK = 10
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
@@ -50,19 +48,12 @@ def wait_for(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Sub
 
 def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Subject]:
     """Show progress until the tasks have ended, or a group calls out. None is for no limit."""
-    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    wait = math.inf if seconds is None else seconds
     # The tasks outwait a busy store, so whoever waits for them does too.
-    patience = min(max(deadline - time.monotonic(), waits.BRIEF_SECONDS), waits.LONG_SECONDS)
+    patience = min(max(wait, waits.BRIEF_SECONDS), waits.LONG_SECONDS)
     patient = waits.on_behalf_of(waits.waiter()._replace(store_patience=patience))
     with patient, _display(quiet) as show:
-        refresh = _REFRESH_SECONDS
-        while True:
-            left = deadline - time.monotonic()
-            subjects = reading.look(ids, min(left, refresh))
-            if left <= refresh or is_wait_over(subjects, "cli"):
-                return subjects
-            show(subjects)
-            refresh = max(_REFRESH_SECONDS, _SECONDS_FOR_EACH * len(tasks_of(subjects)))
+        return reading.look(ids, wait, "cli", show)
 
 
 def exit_status(subjects: Sequence[Subject], chosen: Container[str] | None = None) -> int:
@@ -124,7 +115,7 @@ def _live() -> Iterator[Progress]:
 
     def line(one: Subject, margin: str = "") -> Text:
         now = time.time()
-        mark = _SPINNER[int(now / _REFRESH_SECONDS) % len(_SPINNER)] if one.live else " "
+        mark = _SPINNER[int(now / reading.REFRESH_SECONDS) % len(_SPINNER)] if one.live else " "
         if isinstance(one, GroupView):
             state, facts = f"{groups.bar(one)}  ", f"{figures.duration(one.elapsed(now))}  "
             doing = f"{groups.counts(one)}  {one.activity}"

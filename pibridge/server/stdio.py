@@ -1,10 +1,11 @@
 """Serving the tools over standard input and output."""
 
 import traceback
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import anyio
+from anyio.abc import TaskGroup
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 
@@ -13,8 +14,10 @@ from pibridge.config import Settings, load_settings
 from pibridge.errors import PibridgeError
 from pibridge.server import tools, wire
 from pibridge.server.roots import Question, Roots
-from pibridge.server.watch import Watch
 from pibridge.system.text import head, printable, storable
+
+if TYPE_CHECKING:
+    from pibridge.server.watch import Watch
 
 _LONGEST_ERROR = 3000
 
@@ -22,14 +25,20 @@ _LONGEST_ERROR = 3000
 def serve(max_wait: float) -> None:
     async def run() -> None:
         async with wire.connected() as (incoming, outgoing), anyio.create_task_group() as group:
-            server = _server(max_wait, Watch(group))
+            server = _server(max_wait, group)
             await server.run(incoming, outgoing, server.create_initialization_options())
 
     anyio.run(run)
 
 
-def _server(max_wait: float, watch: Watch) -> Server[Any]:
+def _server(max_wait: float, group: TaskGroup) -> Server[Any]:
     roots = Roots()
+
+    @cache
+    def shared_watch() -> "Watch":
+        from pibridge.server.watch import Watch
+
+        return Watch(group)
 
     async def call_tool(
         context: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -41,7 +50,7 @@ def _server(max_wait: float, watch: Watch) -> Server[Any]:
 
         try:
             arguments = parsing.parse(params.name, params.arguments or {})
-            call = calls.Call(max_wait, notify, partial(roots.ask, context, params), watch)
+            call = calls.Call(max_wait, notify, partial(roots.ask, context, params), shared_watch())
             return _result(await call.answer(arguments))
         except Question as question:
             return question.reply

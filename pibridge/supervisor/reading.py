@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,14 +19,24 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.slots import Slots
 from pibridge.state.spending import Spending
 from pibridge.state.store import Store
-from pibridge.status import LIVE, Status
+from pibridge.status import Status
+from pibridge.supervisor import waiting
 from pibridge.system import paths, waits
 from pibridge.task import Entry, Reader, Task
-from pibridge.views import Day, GroupView, Presence, Progress, Subject, TaskView, tasks_of
+from pibridge.views import (
+    Day,
+    GroupView,
+    Presence,
+    Progress,
+    Subject,
+    TaskView,
+    is_wait_over,
+    tasks_of,
+)
 
 MAX_IDS = 250
-_POLL_SECONDS = 0.01
-_REAP_SECONDS = 0.5
+REFRESH_SECONDS = 0.2
+_SECONDS_FOR_EACH = 0.002  # task that is looked at, which leaves the CPU mostly idle
 
 
 def root_of(workdir: str = ".") -> str:
@@ -72,8 +82,38 @@ def kept_aside(views: Iterable[TaskView]) -> list[str]:
         return [*kept.of_tasks(view.task for view in views), *kept.unknown_to(store)]
 
 
-def look(prefixes: Sequence[str], wait: float = 0) -> list[Subject]:
-    """The tasks and groups as they stand once all have ended, or `wait` seconds have passed."""
+def look(
+    prefixes: Sequence[str],
+    wait: float = 0,
+    reader: Reader | None = None,
+    show: Callable[[list[Subject]], None] = lambda subjects: None,
+) -> list[Subject]:
+    """The tasks and groups as they stand once all have ended, or `wait` seconds have passed.
+
+    A group's question that is new to `reader` also ends the wait. `show` gets the progress.
+    """
+    deadline = time.monotonic() + wait
+
+    def is_over(subjects: list[Subject]) -> bool:
+        has_ended = is_wait_over(subjects, reader) if reader else not any(s.live for s in subjects)
+        return has_ended or time.monotonic() >= deadline
+
+    subjects = _look_once(prefixes)
+    while not is_over(subjects):
+        _sleep(subjects, deadline)
+        subjects = _look_once([subject.id for subject in subjects])
+        if not is_over(subjects):
+            show(subjects)
+    return subjects
+
+
+def _sleep(subjects: Sequence[Subject], deadline: float) -> None:
+    waiters = [waiting.Waiter(subjects)]
+    seconds = max(REFRESH_SECONDS, _SECONDS_FOR_EACH * len(tasks_of(subjects)))
+    waiting.sleep(lambda: waiters, min(seconds, deadline - time.monotonic()))
+
+
+def _look_once(prefixes: Sequence[str]) -> list[Subject]:
     refuse_bad_count(prefixes)
     with Store() as store:
         found = (Groups(store).find(prefix) or store.find(prefix) for prefix in prefixes)
@@ -81,8 +121,7 @@ def look(prefixes: Sequence[str], wait: float = 0) -> list[Subject]:
         ids = [
             key for one in named for key in (one.members if isinstance(one, Group) else [one.id])
         ]
-        unrecorded = _wait(store, ids, wait)
-        tasks = [unrecorded.get(task.id, task) for task in store.get_all(ids)]
+        tasks = endings.current_all(store, ids)
         if not any(task.live for task in tasks):  # or this is asked again in a moment
             tasks = with_what_is_away(store, tasks)
         views = {view.id: view for view in _views(store, tasks)}
@@ -140,22 +179,6 @@ def with_presence(subjects: Sequence[Subject], *, just_merged: bool = False) -> 
         return replace(subject, members=views) if isinstance(subject, GroupView) else views[0]
 
     return list(map(of, subjects))
-
-
-def _wait(store: Store, ids: Sequence[str], seconds: float) -> dict[str, Task]:
-    """Returns those that have ended, and that the store had no room to end."""
-    next_reap = started = time.monotonic()
-    live, unrecorded = list(ids), dict[str, Task]()
-    while live:
-        if (now := time.monotonic()) >= next_reap:
-            unrecorded |= endings.reap(store, store.get_all(live))
-            next_reap = now + _REAP_SECONDS
-        while live and (store.status(live[0]) not in LIVE or live[0] in unrecorded):
-            del live[0]
-        if not live or now >= started + seconds:
-            break
-        time.sleep(_POLL_SECONDS)
-    return unrecorded
 
 
 def result(prefixes: Sequence[str], wait: float = 0) -> list[TaskView]:
