@@ -14,7 +14,7 @@ from pibridge.installer.formats.splicing import common_ends
 from pibridge.system import files, paths
 from pibridge.value import Value
 
-FORMAT = 1
+FORMAT = 2
 
 
 def digest(content: bytes) -> str:
@@ -91,8 +91,7 @@ class Records(msgspec.Struct):
 
 
 class _Stored(Records):
-    # Apart from `files`, where an older pibridge would take an unknown kind for damage.
-    models: dict[str, LocalRecord] = {}
+    models: dict[str, LocalRecord] = {}  # format 1 kept these apart from `files`
 
 
 class _AnyFormat(msgspec.Struct):
@@ -115,7 +114,7 @@ def load() -> Records:
                 "Upgrade pibridge."
             )
         stored = msgspec.json.decode(content, type=_Stored)
-        return Records(stored.format, {**stored.files, **stored.models}, stored.folders)
+        return Records(FORMAT, {**stored.files, **stored.models}, stored.folders)
     except msgspec.MsgspecError as error:
         raise Refused(
             f"{path} is damaged ({error}). Delete it: entries are recognised without it."
@@ -123,10 +122,7 @@ def load() -> Records:
 
 
 def save(records: Records) -> None:
-    models = {path: r for path, r in records.files.items() if isinstance(r, LocalRecord)}
-    others = {path: r for path, r in records.files.items() if path not in models}
-    stored = _Stored(records.format, others, records.folders, models)
-    content = msgspec.json.format(msgspec.json.encode(stored))
+    content = msgspec.json.format(msgspec.json.encode(records))
     files.write_atomically(folder() / "records.json", content, durable=True)
 
 

@@ -187,7 +187,7 @@ def test_backups_are_bounded_and_the_first_stays(in_process):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"), [('{"format": 2, "files": 0}', "has format 2"), ("{", "Delete it")]
+    ("content", "message"), [('{"format": 3, "files": 0}', "has format 3"), ("{", "Delete it")]
 )
 def test_records_that_we_cannot_read_are_refused(world, content, message):
     put(world.state / "installer/records.json", content)
