@@ -48,7 +48,7 @@ class Authority:
 
 
 def as_the_user(setup: PackageSetup, *, verifies: bool) -> "ssl.SSLContext":
-    """For the way to the real registry."""
+    """TLS settings for the proxy's own connection to the real registry."""
     import ssl
 
     context = ssl.create_default_context()

@@ -110,7 +110,7 @@ def _named_by(env: Mapping[str, str]) -> Iterator[Path]:
 
 
 def _accounts_home() -> Path:
-    """It need not be HOME, and ssh looks there."""
+    """The account's home folder, where ssh looks. It can differ from HOME."""
     if sys.platform == "linux":
         import pwd
 
@@ -129,7 +129,7 @@ class _Search:
         self._mode_tells = umask & 0o044 != 0o044  # or every file is its owner's alone
 
     def folders_at(self, home: Path, env: Mapping[str, str]) -> list[tuple[str, bool]]:
-        """Each with whether it is a program's. Those come first."""
+        """The folders to search, each with whether it is a program's. Those come first."""
         named = (env.get(f"XDG_{kind}_HOME") for kind in ("CONFIG", "DATA", "STATE", "CACHE"))
         places = [str(home), *(f"{home}/{name}" for name in _SHARED), *filter(None, named)]
         shared = dict.fromkeys(map(os.path.realpath, places))

@@ -34,7 +34,7 @@ def withheld(env: Mapping[str, str], reach: Reach) -> set[str]:
 
 
 def without_signing(env: Mapping[str, str]) -> dict[str, str]:
-    """The user's key is hidden, and a project's tests may well make commits."""
+    """Switch off git's signing: the user's key is hidden, and tests may well make commits."""
     ours = "'commit.gpgsign=false' 'tag.gpgsign=false'"
     return {"GIT_CONFIG_PARAMETERS": f"{env.get('GIT_CONFIG_PARAMETERS', '')} {ours}".strip()}
 

@@ -38,8 +38,10 @@ class MountPlan:
             (self._empty.add if is_empty else self._empty.discard)(mount.at)
 
     def stand_in_for(self, folders: Sequence[Path], needed: Iterable[Path]) -> None:
-        """Each is empty, but for the entries that hold something `needed`. It is on disk, since
-        a build may fill it."""
+        """Replace each folder with one that has only the entries that hold something `needed`.
+
+        The replacement is on disk and not in memory, since a build may fill it.
+        """
         own = {place: self._new(files.private_dir) for place in folders}
         self.add((bubblewrap.written_through(own[at], at=at) for at in own), are_empty=True)
         entries = {
@@ -74,7 +76,7 @@ class MountPlan:
             self.add(bubblewrap.read_only(one) for one in spared if one not in self._mounts)
 
     def take_out_logins(self, settings_files: Iterable[Path], *, always: Collection[Path]) -> None:
-        """`always` are those that the sandbox would not have at all."""
+        """Mount copies without logins. Those in `always` are missing otherwise, so all get one."""
         for path in settings_files:
             text = registries.text_of(path)
             clean = registries.without_logins(text)
@@ -119,7 +121,7 @@ def programs_on(path: str, private: Sequence[Path]) -> list[Path]:
 
 
 def git_settings(env: Mapping[str, str]) -> list[Path]:
-    """The user's own, where a remote's address may hold a token."""
+    """The user's git config files, where a remote's address may hold a token."""
     config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
     named = env.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
     found = [path for path in (Path(named), config / "git/config") if path.is_file()]

@@ -58,7 +58,7 @@ class Network:
         return "downloads" if is_registry else None
 
     def is_opened(self, address: Address) -> bool:
-        """By the user. A bare * stands for the public internet."""
+        """Whether the user's settings allow it. A bare * stands for the public internet."""
         return not self.is_private or any(
             _is_public(address.host) if host == "*" else fnmatch.fnmatchcase(address.host, host)
             for host, port in self._places

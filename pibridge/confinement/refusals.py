@@ -95,7 +95,7 @@ class Refusals:
         return sum(int(count) for row in pairs for name, count in row if name in _FAILURES)
 
     def _services(self, said: str, has_failed: bool) -> list[str]:
-        """Those of the user's that a failed connection may have been for."""
+        """The user's local services that a failed connection may have been meant for."""
         listening = set((sockets.listeners() or {}).values())
         for text in (said, *["\n".join(self._env.values())] * has_failed):
             if ports := listening.intersection(map(int, re.findall(r"(?<![\d.])\d{2,5}\b", text))):

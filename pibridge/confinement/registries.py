@@ -235,7 +235,7 @@ class _Reader:
                 self.setup.add(one["url"], user or None)
 
     def _netrc(self) -> None:
-        """Only for the registries that have no other login."""
+        """Take logins from .netrc, for the registries that have no other."""
         path = Path(self._env.get("NETRC") or self._home / ".netrc")
         if not (lacking := [url for url, login in self.setup.registries.items() if not login]):
             return

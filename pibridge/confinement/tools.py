@@ -204,8 +204,8 @@ class BubblewrapConfinement(Confinement):
         stores = credentials.find(needs.env, view.neighbours, skipped, programs)
         stores = [path for path in stores if not view.is_in_the_tree(path)]
         sockets = mounts.open_sockets(needs.reach.sockets, needs.env, everything=not is_private)
-        doomed = {*stores, *view.secrets, *filesystem.listening_sockets()}
-        plan.hide(doomed - sockets - settings_files, programs)
+        off_limits = {*stores, *view.secrets, *filesystem.listening_sockets()}
+        plan.hide(off_limits - sockets - settings_files, programs)
         plan.take_out_logins(settings_files, always=view.withheld)
         plan.add(map(bubblewrap.written_through, sockets))
         decoys = view.decoys.mounts

@@ -61,7 +61,7 @@ def _places_named_in(text: str, directory: Path) -> list[Path]:
 
 
 def _files_in(root: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
-    """The regular ones, dependencies aside."""
+    """The regular files at or below `name`, leaving out installed dependencies."""
     for path, _, status in islice(survey.files_of(root, name), survey.MOST_FILES_SEARCHED):
         is_stored = stat.S_ISREG(status.st_mode) and not path.startswith(_NOT_STORED)
         if is_stored and not secrets.is_in_a_dependency(Path(path).relative_to(root).as_posix()):

@@ -15,7 +15,8 @@ from pibridge.repo.worktree import Worktree
 from pibridge.system import files
 from pibridge.workspace.survey import stamp
 
-# Borrowed, our own, another worktree's, or about an operation that the user has under way.
+# Not copied: objects, which are borrowed; pibridge's own files; other worktrees; and the state
+# of an operation that the user has under way, such as a rebase.
 _LEFT_OUT = re.compile(
     r"objects|lfs|worktrees|pibridge|refs/pibridge.*|logs/refs/(remotes|heads)|.*\.(lock|sample)"
     r"|rebase-\w+|sequencer|\w+_(HEAD|MSG|MODE)|BISECT_\w+|AUTO_MERGE|commondir|gitdir|gc\..*"
@@ -63,7 +64,7 @@ def make_without_history(worktree: Worktree, head: str, tree: str) -> None:
 
 
 def add_settings(worktree: Worktree, text: str) -> None:
-    """They come last, and so win."""
+    """Append to the task's git config. Later settings override earlier ones."""
     for path in filter(Path.exists, (worktree.path / ".git" / name for name in _SETTINGS)):
         with path.open("a", encoding="utf-8") as config:
             config.write(f"\n{text}")
@@ -81,7 +82,7 @@ def settings_files(worktree: Worktree) -> list[Path]:
 
 
 def borrowed_folders(worktree: Worktree) -> list[Path]:
-    """Of the user's git directory, from its top."""
+    """The folders of objects that the task borrows, relative to the user's git directory."""
     tops = {path.parent.relative_to(worktree.path / ".git") for path in settings_files(worktree)}
     return [top / name for top in {Path(), *tops} for name in ("objects", "lfs")]
 

@@ -1,4 +1,4 @@
-"""What a task of a trial does not get, since it may hold the commit that is to be made again."""
+"""Hiding from a trial's task every file that could give away the commit that it must redo."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _INSIDE_DEPENDENCIES = (".cache", ".vite", ".vite-temp", ".vitest", ".tmp", ".gi
 
 
 def dependencies(root: Path, ignored: Iterable[str], known: Collection[str]) -> list[str]:
-    """Of the ignored entries. `known` are environments and submodules.
+    """The ignored entries that a trial keeps. `known` are environments and submodules.
 
     Secrets stay too: they are for verify, and are withheld from the worker.
     """

@@ -102,7 +102,7 @@ class Installer(NamedTuple):
         return any((root / p / n).exists() for p in places for n in ("node_modules", ".pnp.cjs"))
 
     def _is_installed(self, manifest: str, name: str) -> bool:
-        """In the user's own set-up."""
+        """Whether the user's own set-up has this dependency."""
         if manifest.endswith("package.json"):
             places = [self.checkout.root / place for place in (*names.parents(manifest), "")]
             maps = [p / ".pnp.cjs" for p in places if (p / ".pnp.cjs").is_file()]

@@ -19,7 +19,7 @@ _LONGEST_NAME = 1000
 
 
 class Tests(NamedTuple):
-    """A test that was skipped is in neither."""
+    """The names of the tests that passed and failed. A skipped test is in neither."""
 
     passed: frozenset[str] = frozenset()
     failed: frozenset[str] = frozenset()
@@ -80,7 +80,7 @@ def _cases(parent: Any, suites: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 @contextmanager
 def reports(guarded: Path) -> Iterator[Reports]:
-    """They lie in a temporary folder outside `guarded`, which a sandbox writes through."""
+    """Make a place for reports, in a temporary folder outside `guarded` that commands can write."""
     kept_out = [guarded, *filesystem.own_folders()]
     usable = (f for f in filesystem.temporary_folders() if not filesystem.is_inside(f, kept_out))
     parent = next((folder for folder in usable if os.access(folder, os.W_OK)), None)

@@ -37,7 +37,7 @@ class Arrangement(NamedTuple):
 
 
 def named_folders() -> dict[str, Path]:
-    """By variable. Cargo's settings file counts as one."""
+    """The folders of caches and build outputs that variables or Cargo's settings name."""
     named = {
         name: value
         for name, value in os.environ.items()
@@ -148,7 +148,7 @@ def name_for(folder: Path) -> str:
 
 
 def _with_a_cache_folder(found: Arrangement) -> Arrangement:
-    """Scripts take it for granted."""
+    """Add ~/.cache if the user has none, since scripts take it for granted."""
     home = Path.home().resolve()
     is_private = any(m.at == home and m.options[0] != "--ro-bind-try" for m in found.mounts)
     if is_private and not os.path.lexists(home / ".cache"):

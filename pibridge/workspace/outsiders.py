@@ -42,7 +42,7 @@ class Decoys(NamedTuple):
     listeners: list[socket.socket]
 
     def raise_if_called(self) -> None:
-        """The caller is waiting for an answer meanwhile."""
+        """A command that has connected is still waiting, since a decoy never answers."""
         if self.listeners and select.select(self.listeners, [], [], 0)[0]:
             raise OutsiderCalled
 

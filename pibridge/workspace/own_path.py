@@ -1,7 +1,7 @@
-"""What it takes to run at the worktree's own path, where the checkout's is not to be had.
+"""Running commands at the worktree's own path, when it cannot be mounted at the checkout's.
 
-That is without a sandbox, and for commands that call a container engine. Whatever names the
-checkout is made to name the worktree, and the change is put back in the checkout's terms.
+That is so without a sandbox, and for commands that call a container engine. The checkout's path is
+replaced with the worktree's in variables, links and text files, and put back in the task's change.
 """
 
 import os
@@ -57,8 +57,8 @@ def variables(
         if not below.match(entry):
             return entry
         # An ignored tool that was not copied is still of use where it is.
-        is_only_theirs = os.path.exists(entry) and not os.path.exists(move(entry))
-        return entry if is_only_theirs else move(entry)
+        was_not_copied = os.path.exists(entry) and not os.path.exists(move(entry))
+        return entry if was_not_copied else move(entry)
 
     changed = {
         name: os.pathsep.join(map(moved, value.split(os.pathsep)))

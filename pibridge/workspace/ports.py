@@ -27,11 +27,11 @@ _MOST_PORTS_ASKED_ABOUT = 20
 
 
 class PortTaken(Cancelled):
-    """The message says by whom."""
+    """Another task holds a port that the check may use. The message names it."""
 
 
 class UnseenServer(PortTaken):
-    """The check must be run again, alone."""
+    """Another task's server may have answered the check, which must be run again, alone."""
 
 
 class Watch:
@@ -77,7 +77,7 @@ class Watch:
         self._used_before.clear()
 
     def raise_if_one_was_missed(self, seconds: float, own_port: str | None) -> None:
-        """For a check that began `seconds` ago."""
+        """Look for traces of a server that came and went. The check began `seconds` ago."""
         steady = {port for _, port in self._steady or ()}
         known = (self._ports_accounted_for - self._used_before) | steady | {int(own_port or 0)}
         closed = sockets.closed_within(seconds + 1)

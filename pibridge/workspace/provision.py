@@ -27,7 +27,7 @@ _MOST_EDITS = 2000
 
 
 class Kept(Value):
-    """About the pristine copy."""
+    """Describes the pristine copy of what `setup` made."""
 
     conditions: str  # a digest of all but the tree
     inputs: str  # a digest of the part of the tree that `setup` depends on
@@ -177,7 +177,7 @@ class Provisioner(NamedTuple):
         self.worktree.relink()
 
     def secrets_files(self) -> list[str]:
-        """The user's, as they were when the worktree was filled."""
+        """The user's secrets files, as they were when the worktree was filled."""
         return [*(state := self._load()).secrets, *state.unignored_secrets]
 
     def touched(self, collected: Sequence[str]) -> snapshot.Touched:
@@ -188,7 +188,10 @@ class Provisioner(NamedTuple):
         moved = functools.cache(lambda: _in_vanished_folders(worktree, state.nested))
 
         def is_provided(name: str) -> bool:
-            """A copy has its original's time. It is no change, un-ignored or moved."""
+            """Whether we put it there, even if the worker has since un-ignored or moved it.
+
+            A copy is recognised by having its original's modification time.
+            """
             if names.is_within(name, provided):
                 return True
             ours, theirs = (
@@ -301,8 +304,8 @@ def _reachable(top: Path, name: str) -> Path | None:
     return top / name if is_clear else None
 
 
-def _remove_below(top: Path, doomed: Iterable[str]) -> None:
-    for name in doomed:
+def _remove_below(top: Path, unwanted: Iterable[str]) -> None:
+    for name in unwanted:
         if path := _reachable(top, name):
             files.remove(path)
 

@@ -32,7 +32,7 @@ _ORDINARY = re.compile(r"[A-Za-z]{1,12}|[\d.:]{1,15}|\w+://(localhost|127\.0\.0\
 
 
 def is_one(name: str) -> bool:
-    """By a file's own name, where git does not ignore it."""
+    """Whether a file that git does not ignore is a secrets file, judging by its name alone."""
     return bool(is_named_like_one(name)) and not is_template_or_code(name)
 
 
@@ -53,7 +53,7 @@ def values(root: Path, name: str) -> Iterator[tuple[str, str]]:
 
 
 def sure_values(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Of those, the ones that surely are."""
+    """Like `values`, for several files, but only the values that are certainly secrets."""
     for name in names:
         for key, value in settings(_text(root / name)):
             found = secret_values.surely(key, value) if key else [value]
@@ -61,7 +61,7 @@ def sure_values(root: Path, names: Iterable[str]) -> Iterator[tuple[str, str]]:
 
 
 def evident_values(path: Path) -> Iterator[tuple[str, str]]:
-    """In a file of any kind, those that look like keys."""
+    """The values that look like keys, in a file of any kind."""
     return secret_values.evident(_text(path))
 
 

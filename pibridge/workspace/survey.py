@@ -21,7 +21,7 @@ from pibridge.system.background import in_background, result_of
 from pibridge.workspace import hiding, names, python, secrets
 
 MOST_FILES_LOOKED_AT = 300_000  # in one ignored folder
-MOST_FILES_SEARCHED = 2000  # there, when only secrets are looked for
+MOST_FILES_SEARCHED = 2000  # the same, when only secrets are looked for
 # Never shown to a task. Python's caches lie in every folder, and are made again unasked.
 _NOT_SHOWN = re.compile(r"(^|/)(__pycache__|\.DS_Store|\.pibridge-landing-\w+)$")
 # These change whenever the user works, and decide no verdict.
@@ -118,7 +118,7 @@ def survey(checkout: Checkout, plan: Plan) -> Survey:
 
 
 class OffLimits(NamedTuple):
-    """For a worker that explores the checkout itself."""
+    """The files kept from a worker that explores the checkout itself."""
 
     withheld: list[str]
     excluded: list[str]
@@ -231,7 +231,7 @@ def _among_untracked(
 
 
 def _is_a_secrets_file(root: Path, name: str) -> bool:
-    """For one that git does not ignore, which may well be source code."""
+    """Whether an unignored file holds secrets. Its name is not enough: it may be source code."""
     return secrets.is_one(name.rpartition("/")[2]) and secrets.holds_secrets(root, name)
 
 

@@ -26,7 +26,7 @@ class Vocabulary(NamedTuple):
         return not self.without([value])
 
     def without(self, values: Iterable[str]) -> set[str]:
-        """Those that it does not have."""
+        """The values that are not words of the project's."""
         others = {value for value in values if not self._is_in_a_name(value)}
         return others - self._in_files(others)
 
@@ -41,7 +41,10 @@ class Vocabulary(NamedTuple):
         return any(value in name for name in names)
 
     def _in_files(self, values: Collection[str]) -> set[str]:
-        """Secrets files aside. Their templates count: a copy of one has the same placeholders."""
+        """The values that occur in the project's files, other than secrets files.
+
+        Templates such as .env.example do count, since a copy of one has the same placeholders.
+        """
         # git would take each line of a value as a pattern of its own.
         if not (patterns := {os.fsencode(value) for value in values if "\n" not in value}):
             return set()

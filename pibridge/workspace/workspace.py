@@ -109,7 +109,7 @@ class Workspace:
 
     @contextmanager
     def with_private(self, folder: Path) -> Iterator[None]:
-        """For the while, one more folder takes writes and throws them away."""
+        """Inside the block, commands may also write `folder`, and those writes are thrown away."""
         self._also_private = (folder,)
         try:
             yield
@@ -124,7 +124,11 @@ class Workspace:
         return changed
 
     def persisting(self, step: Callable[[], T]) -> T:
-        """Repeat it if a port was taken, and at the worktree's own path if it called outside."""
+        """Run `step` until it gets through.
+
+        It is repeated if another task held one of its ports. If it called a daemon outside the
+        sandbox, such as Docker, it is repeated at the worktree's own path.
+        """
         while True:
             try:
                 return step()
@@ -134,7 +138,7 @@ class Workspace:
                 continue
 
     def prepare_for_worker(self, tree: str) -> Prepared:
-        """A `setup` that the worker's earlier edits broke is the worker's to mend."""
+        """Raises only if `setup` fails on the base: a worker must mend what its edits broke."""
         prepared = self.persisting(lambda: self.prepare(tree, head=self.base.commit))
         if prepared.failed_setup and tree == self.base.tree:
             raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
@@ -160,7 +164,8 @@ class Workspace:
                 raise
             seen = run.prepared.stage.view
             moved = self.survey_again()
-            # Copies held still. An overlay did not, and a new file explains only a failure.
+            # The user's changes during the run show through an overlay, but not in a copy.
+            # A file that they added meanwhile matters only if the check failed.
             is_disturbed = bool(seen.shown) and any(name not in seen.copies for name in moved)
             is_disturbed |= saw_new_files and not run.verdict.passed
             if not is_disturbed or (runs := runs + 1) == _MOST_RUNS:
@@ -205,7 +210,7 @@ class Workspace:
             return not processes.run(launched.command, launched.folder, launched.env, 30).exit_code
 
     def lacks_program(self, prepared: Prepared, name: str, directory: str) -> bool:
-        """It may also be a keyword, a builtin, or a file of the tree."""
+        """Whether the check's shell cannot run `name`, as a program, keyword or builtin."""
         if sys.platform == "win32":
             return not self.holds(prepared, f'where "{name}"', directory)
         path = self.environment(prepared.stage, activate=False)["PATH"]
@@ -222,7 +227,7 @@ class Workspace:
         return [pair for name in names for pair in secrets.values(root, name)]
 
     def outward(self, text: str) -> str:
-        """`text` for use outside: it names the checkout, since the worktree will be another's."""
+        """Replace the worktree's path with the checkout's, since other tasks reuse the worktree."""
         return shell.move_paths(text, [str(self.worktree.path)], self.plan.root)
 
     def setup_error(self, exit_code: int | None, output: str) -> SetupError:
@@ -273,7 +278,7 @@ class Workspace:
         if self.at_own_path:
             own_path.link_neighbours(worktree)
         rebuilt = {delta.path for delta in trees.deltas(git, kept.tree, tree)} if kept else set()
-        if uncopied and self.at_own_path:  # a stamp may say that what is missing has been built
+        if uncopied and self.at_own_path:  # make a build redo the outputs that were not copied
             rebuilt = set(stage.view.tracked)
         newest = max((stamp.newest for stamp in self.survey.entries.values()), default=0)
         times.align(worktree, stage.view.tracked, rebuilt, newest)
@@ -302,7 +307,7 @@ class Workspace:
     def _reset(self, tree: str) -> list[str]:
         worktree = self.worktree
         tracked = worktree.reset(tree)
-        if self.at_own_path:  # the other half of what `capture` does
+        if self.at_own_path:  # `capture` stored the checkout's path in place of the worktree's
             changed = [d.path for d in trees.deltas(worktree.checkout.git, self.base.tree, tree)]
             links = [name for name in tracked if os.path.islink(f"{worktree.path}/{name}")]
             if moved := self._repoint({*changed, *links}):
@@ -326,7 +331,7 @@ class Workspace:
         return Stage(self.conditions, arranged)
 
     def _install(self, stage: Stage, install: Install) -> str:
-        """Why it could not be done, if it could not. The check may pass all the same."""
+        """Return why the install failed, or "". The check may pass all the same."""
         if not install.run:
             return "the project has no virtual environment to install into"
         done = self._set_up(stage, install.run)
@@ -362,7 +367,7 @@ class Workspace:
             raise
 
     def _setup_inputs(self, tree: str) -> str:
-        """Call while the worktree holds `tree`."""
+        """A digest of the files that `setup` depends on. The worktree must hold `tree`."""
         if not (patterns := self.plan.setup_inputs):
             return tree
         listed = self.worktree.git.run("ls-files", "-zsci", *snapshot.excluding(patterns)).stdout

@@ -28,7 +28,7 @@ def wrap(
 def wrap_as_it_is(
     bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]
 ) -> list[str]:
-    """The other way round: everything can be written, and mounts say what cannot."""
+    """Unlike `wrap`, everything can be written, and the mounts say what cannot."""
     options = _options([Mount(_ROOT, ("--dev-bind", "/")), _PROC, *mounts])
     return [bwrap, *_CONTAINED, *options, "--chdir", str(cwd), "--", *command]
 

@@ -15,12 +15,12 @@ def temporary_folders() -> list[Path]:
 
 
 def own_folders() -> list[Path]:
-    """pibridge's, which no command may change."""
+    """pibridge's own folders, which no command may change."""
     return [paths.state_dir(), paths.data_dir(), *paths.worktrees_dirs()]
 
 
 def users_programs() -> list[Path]:
-    """These need a guard when they lie in a folder that is written through, such as /tmp."""
+    """Settings and programs that must stay read-only even inside a writable folder, like /tmp."""
     return [
         p.resolve() for p in (paths.config_file().parent, paths.pi_agent_dir(), Path(sys.prefix))
     ]
@@ -32,7 +32,7 @@ def is_inside(path: Path, folders: Iterable[Path]) -> bool:
 
 
 def mount_points() -> dict[Path, str]:
-    """Each with the type of its filesystem."""
+    """Each mount point, with the type of its filesystem."""
     found = {}
     for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines():
         _, place, kind, *_ = line.split(" ")
