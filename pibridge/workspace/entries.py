@@ -11,7 +11,7 @@ Empty files say what may be done with one, whatever the store says or fails to s
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -60,7 +60,7 @@ class PoolEntry(NamedTuple):
     def mark_clean(self) -> None:
         (self.folder / "dirty").unlink()
         for mark in (*self.folder.glob("of-*"), self.folder / "expendable"):
-            mark.unlink(missing_ok=True)  # an older release may lease it next, and sets none
+            mark.unlink(missing_ok=True)
 
     def mark_expendable(self) -> None:
         (self.folder / "expendable").touch()
@@ -70,9 +70,7 @@ class PoolEntry(NamedTuple):
         (self.folder / "expendable").unlink(missing_ok=True)
 
     def is_of(self, task_id: str) -> bool:
-        """One that an older release leased names no task."""
-        names_none = self.may_hold_edits and not any(self.folder.glob("of-*"))
-        return self.dirty and (self._has(f"of-{task_id}") or names_none)
+        return self.dirty and self._has(f"of-{task_id}")
 
     def _has(self, name: str) -> bool:
         return (self.folder / name).exists()
@@ -89,6 +87,18 @@ def pools() -> Iterator[list[PoolEntry]]:
 
 def every() -> Iterator[PoolEntry]:
     return (entry for pool in pools() for entry in pool)
+
+
+def name_owners(worktrees: Mapping[str, Path]) -> None:
+    """Add the `of-<task>` that the first release did not write. For the store's migration.
+
+    `worktrees` has the place of each task's unsaved edits, by the task's id.
+    """
+    unnamed = [e for e in every() if e.may_hold_edits and not any(e.folder.glob("of-*"))]
+    for entry in unnamed:
+        for task_id, worktree in worktrees.items():
+            if entry.holds(worktree):
+                entry.mark_precious(task_id)
 
 
 def with_edits_of(task: Task) -> PoolEntry | None:
