@@ -4,7 +4,7 @@
 
 FILE has the shape of SWE-bench's leaderboards.json: for each model and task, whether the run solved
 it and what it cost. Its first model is the top one. A policy is told an outcome only once it has
-paid for it. docs/ladders.md has the assumptions, and the credit for the data.
+paid for it. docs/reference/performance.md has the assumptions, and the credit for the data.
 """
 
 import argparse

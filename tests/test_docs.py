@@ -17,7 +17,10 @@ from pibridge.server.tools import TOOLS
 from pibridge.status import Status
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path for path in [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md")]}
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path
+    for path in sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
+}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
 EVERYTHING = "\n".join(TEXTS.values())
 
@@ -79,21 +82,29 @@ def test_a_settings_example_loads(in_process, example):
 
 
 def test_every_tool_argument_status_and_key_is_documented():
-    arguments = [
-        name for tool in TOOLS.values() for name in tool.arguments.__struct_encode_fields__
-    ]
+    arguments = {name: tool.arguments.__struct_encode_fields__ for name, tool in TOOLS.items()}
+    options = [name for name in arguments.pop("pi_execute") if name != "task"]
     expected = {
-        "reference.md": [*TOOLS, *arguments, *Status],
+        "mcp-tools.md": [*TOOLS, "task", *(name for names in arguments.values() for name in names)],
+        "task-options.md": options,
+        "statuses.md": Status,
         "configuration.md": [*Settings.__struct_fields__, *Project.__struct_fields__],
         "chat.md": [*Chat.__struct_fields__, *ChatGroup.__struct_fields__],
         "profiles.md": Profile.__struct_fields__,
     }
     for page, names in expected.items():
-        assert [name for name in names if not re.search(f"`{name}[`.]", TEXTS[page])] == []
+        text = TEXTS[f"docs/reference/{page}"]
+        assert [name for name in names if not re.search(f"`{name}[`.]", text)] == []
+
+
+def test_the_index_leads_to_every_page():
+    linked = {f"docs/{path}" for path in re.findall(r"\]\(([^)#]+)", TEXTS["docs/README.md"])}
+    assert {page for page in PAGES if page.startswith("docs/")} - linked == {"docs/README.md"}
 
 
 def test_the_walk_through_a_task_names_real_functions():
-    walk = TEXTS["architecture.md"].partition("## One task")[2].partition("\n## ")[0]
+    page = TEXTS["docs/explanation/architecture.md"]
+    walk = page.partition("## One task")[2].partition("\n## ")[0]
     names = [n for n in re.findall(r"`([a-z]+\.[\w.]+)`", walk) if n.count(".") > 1]
     assert len(names) > 20
     for name in names:

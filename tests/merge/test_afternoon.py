@@ -10,7 +10,7 @@ from review_kit import LINES, added, adds, follow_up, history, hook, line, refus
 
 from pibridge.demo.model import edit, write
 
-PAGE = Path(__file__).parents[2] / "docs" / "reviewing.md"
+PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "reviewing.md"
 
 
 @pytest.mark.real_pi
