@@ -166,9 +166,9 @@ def status():
         task = msgspec.json.decode(world.stored("SELECT record FROM tasks")[0][0], type=Task)
         with sqlite3.connect(world.state / "tasks.sqlite") as store:
             for copy in (replace(task, id=f"t-{n:06x}") for n in range(1999)):
-                columns = (copy.id, copy.plan.root, "merged", copy.created)
+                columns = (copy.id, copy.plan.root, "merged", copy.created, copy.run.ended, None)
                 record = msgspec.json.encode(copy)
-                store.execute("INSERT INTO tasks VALUES (?, ?, ?, ?, ?)", (*columns, record))
+                store.execute("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", (*columns, record))
         assert len(world.json("status")) == 2000
         commands = [(sys.executable, "-c", "pass"), (harness.PIBRIDGE, "status")]
         contenders = [lambda c=command: timed(lambda: world.must(*c)) for command in commands]

@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-from msgspec import field
-
 from pibridge.value import Value
 
 
@@ -43,9 +41,8 @@ class Base(Value):
 
     commit: str
     tree: str
-    last_merge: int = field(default=0, name="landing")
+    last_merge: int = 0  # its number in the checkout's ledger
     origin: "Base | None" = None  # the base that the change began on, if it was moved to this one
-    last_entry: int = 0  # the same number in the checkout's ledger, which has every store's merges
 
     @property
     def first(self) -> "Base":
@@ -82,7 +79,7 @@ class Change(Value):
         return {path for file in self.files for path in file.paths}
 
 
-class Unsaved(Value):
+class Unsaved(Value, tag="worktree"):
     """Where a worker's edits lie until they are in a ref."""
 
     worktree: str
@@ -90,7 +87,7 @@ class Unsaved(Value):
     conflicted: tuple[str, ...] = ()
 
 
-class Away(Value):
+class Away(Value, tag="machine"):
     """Where a worker's edits lie until they have been fetched from another machine."""
 
     job: str

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.request import Check
 from pibridge.task import Attempt, Task, Usage
 from pibridge.value import Value
@@ -31,14 +32,14 @@ def past_of(task: Task) -> Past:
     attempts = tuple(replace(attempt, reason="") for attempt in task.attempts)
     return Past(
         created=task.created,
-        ended=None if task.live else task.ended,
+        ended=task.run.ended,
         attempts=attempts,
         seconds=task.seconds,
         writes=plan.mode == "implement" and not plan.throwaway,
-        merged=task.times_merged > 0,
+        merged=task.merges.count > 0,
         reported=task.reported,
         is_checked=bool(plan.check),
-        try_of=task.group if task.is_a_try else None,
+        try_of=best_of.group_of(task),
         reason=task.reason[:300] if plan.trial else "",
         checking=plan.route.checking if plan.route and task.live else None,
         trial=(plan.trial, plan.model, plan.check) if plan.trial and plan.check else None,

@@ -13,7 +13,6 @@ Where = Literal["auto", "local", "cluster"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 MAX_REWORK = 3
-MIN_TRIES, MAX_TRIES = 2, 5
 
 
 class Origin(Value):
@@ -123,10 +122,16 @@ class Plan(Value):
     cluster_setup: str | None = None
     confined: bool = False  # whoever reads its answer may see only what git does not ignore
     allow: tuple[FindingKind, ...] = ()
+    from_ref: bool = False  # `repair` made it from the task's ref alone, which holds no check
 
     @property
     def has_worktree(self) -> bool:
         return self.mode == "implement" or self.throwaway
+
+    @property
+    def only_measures(self) -> bool:
+        """Whether its result is only counted: never merged, continued or held against anyone."""
+        return self.trial is not None
 
     @property
     def isolated(self) -> bool:

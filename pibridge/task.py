@@ -3,8 +3,6 @@
 import os
 from typing import Literal, NamedTuple
 
-from msgspec import field
-
 from pibridge.change import Away, Change, Commits, FileChange, Finding, Part, Place, Unsaved
 from pibridge.errors import UsageError
 from pibridge.request import Check, Plan, Request
@@ -12,11 +10,9 @@ from pibridge.status import LIVE, Status
 from pibridge.value import Value
 
 Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
-Job = Literal["work", "merge", "undo", "commit"]
 Reader = Literal["cli", "mcp"]
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
-SIDE_JOBS = ("undo", "commit")  # if one is refused, the task keeps its status
 MARK = "PIBRIDGE_TASK"  # the variable by which a task's processes are known
 PORT = "PIBRIDGE_PORT"  # the variable that holds a port of the task's own
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
@@ -128,105 +124,243 @@ class Rung(NamedTuple):
 
 
 class Membership(Value):
+    """A task's place in its group."""
+
     group: str
     item: str
     place: int  # in the group's list, from 0
+    lost_to: str | None = None  # the other try at the same task that is merged
+
+
+class WorkJob(Value, tag="work"):
+    """Have a worker do the task, and merge what passes: a dispatch, `continue` or `retry`."""
+
+    model: str | None = None  # the one that it waits for
+    message: str = ""
+    last_ending: Outcome | None = None  # of the run before this one
+    starts_over: bool = False  # from a clean tree and an empty conversation
+    spent_before: float = 0.0  # by the task's earlier runs, which the cost limit does not count
+    stays: str = ""  # why it does not go to the cluster
+    gave_up_on: str = ""  # a machine from which the attempt before it was never fetched
+
+
+class MemberMergeJob(Value, tag="member_merge"):
+    """Merge a group's member that has passed, in a batch with others.
+
+    If the merge fails, the member goes back to `work`, with the rework that `rung` has left.
+    """
+
+    work: WorkJob
+    rung: Rung
+
+
+class MergeJob(Value, tag="merge"):
+    """Verify and merge what an ended task holds, because someone asked for it."""
+
+    edit_tests: bool = False
+    part: Part | None = None
+    moved: tuple[Place, Place] | None = None  # by `merge --here`: from where, and to where
+
+
+class SideJob(Value, kw_only=True):
+    """A job that does not judge the task. If it is refused, the task's status stays as it was."""
+
+    refusal: str = ""
+
+
+class UndoJob(SideJob, tag="undo"):
+    paths: tuple[str, ...] = ()  # the only ones to take back; all if there are none
+
+
+class CommitJob(SideJob, tag="commit"):
+    """Commit some tasks. The first of them has the job, so that it can be awaited and cancelled."""
+
+    commits: Commits
+
+
+Job = WorkJob | MemberMergeJob | MergeJob | UndoJob | CommitJob
 
 
 class Run(Value):
-    """One runner's turn at a task: the dispatch, or a `continue`, `merge`, `undo` or `commit`."""
+    """One job on a task, from the moment that it is asked for until it ends."""
 
     job: Job
     mark: str  # set in the environment of every process that the run starts for the task
-    message: str = ""
-    model: str | None = None
-    check: Check | None = None  # given to `merge` in place of the task's own
-    edit_tests: bool = False
+    started: float = 0.0
+    ended: float | None = None
+    before: Status | None = None  # the task's status until this run; None for its first
+    grouped: bool = False  # it was asked of the task's group, whose runner starts it
     pid: int | None = None
     launched: float | None = None  # set until the runner holds the task's lock
-    before: Status | None = None
-    failure: Outcome | None = None  # how the task ended last time
     environment: str | None = None  # a digest, set as it joins the merge queue
-    grouped: bool = False  # it was asked of the task's group, whose runner starts it
-    rung: Rung | None = None  # where its rework loop stood when it was parked
-    part: Part | None = None
-    moved: tuple[Place, Place] | None = None  # by `merge --here`: from where, and to where
-    paths: tuple[str, ...] = ()  # the only ones that `undo` is to take back
-    commits: Commits | None = None
-    starts_over: bool = False  # from a clean tree and an empty conversation
-    is_done: bool = False  # for a job that leaves the task's status as it was
-    stays: str = ""  # why it does not go to the cluster
-    gave_up_on: str = ""  # a machine from which the attempt before it was never fetched
-    spent_before: float = 0.0  # by the task's earlier runs, which the cost limit does not count
+    told: tuple[Reader, ...] = ()  # those who know how it ended
+
+    @property
+    def work(self) -> WorkJob | None:
+        """What a worker was asked for, also while its result waits to be merged in a batch."""
+        if isinstance(self.job, MemberMergeJob):
+            return self.job.work
+        return self.job if isinstance(self.job, WorkJob) else None
+
+    @property
+    def merge(self) -> MergeJob:
+        """How the change is to be merged. Only a `merge` can ask for anything but the usual."""
+        return self.job if isinstance(self.job, MergeJob) else MergeJob()
+
+    @property
+    def is_side_job(self) -> bool:
+        return isinstance(self.job, SideJob)
+
+    @property
+    def refusal(self) -> str:
+        """Why its undo or commit came to nothing, if it did."""
+        return self.job.refusal if isinstance(self.job, SideJob) else ""
+
+
+class WorkerReport(Value):
+    """What the last attempt said and did, beside its change. None of it is evidence."""
+
+    answer: str = ""
+    commands: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    level: Level | None = None  # of its sandbox
+
+
+class Verification(Value):
+    """How the task's change was last judged, by its attempt or by the merge queue."""
+
+    verdict: Verdict | None = None
+    sight: Sight = Sight()
+    suite: SuiteResult | None = None
+    notes: tuple[str, ...] = ()  # from its last merge or undo
+    check: Check | None = None  # given to `merge` in place of the task's own
+
+
+class Rounds(Value):
+    """A task's changes. A follow-up of a merged task is a new round, with a base of its own."""
+
+    latest: Change | None = None
+    is_merged: bool = False  # the latest is, but for the files that were left out
+    earlier: Change | None = None  # the rounds that were merged before the latest began, as one
+    whole: Change | None = None  # those and the latest, as one
+    unfinished: tuple[Change, ...] = ()  # earlier follow-ups of which files were left out
+    missing: int = 0  # how many of its first merges `earlier` lacks, as after a discard
+    follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
+
+    @property
+    def result(self) -> Change | None:
+        """What the task's ref holds: all its rounds."""
+        return self.whole or self.latest or self.earlier
+
+
+class MergeRecord(Value):
+    """One task's change as it went into a checkout: the trees on either side of it."""
+
+    task: str
+    before: str
+    after: str
+    check: Check | None = None
+    source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
+    number: int = 0  # its place in the checkout's ledger, once it is written
+
+
+class Merges(Value):
+    """What a task has written into its checkout, and which of its files are not there."""
+
+    count: int = 0  # each round is merged on its own, and so is each part of one
+    records: tuple[MergeRecord, ...] = ()  # fewer than `count` only if `repair` could not find all
+    left_out: tuple[str, ...] = ()  # files of its result that were not merged, or were taken back
+    taken_back: tuple[tuple[str, int], ...] = ()  # a file, and how many of its merges do not count
+    gone: tuple[str, ...] = ()  # merged files that the checkout had lost when this run began
+    mixed: tuple[str, ...] = ()  # files that were merged again with others' lines in them
+    unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
+    commit: str | None = None  # the last that pibridge made of it
+    commit_branch: str | None = None  # the new branch that `commit` is on
 
 
 class Task(Value):
     id: str
     request: Request
     plan: Plan
-    run: Run
+    run: Run  # its latest
     created: float
     status: Status = Status.QUEUED
-    reason: str = ""
-    resumed: float = 0.0  # when the current run was asked for
+    reason: str = ""  # for its status
     seconds: float = 0.0  # the time that ended runs took
-    ended: float | None = None
     attempts: tuple[Attempt, ...] = ()
-    change: Change | None = None  # of its latest round
-    unsaved: Unsaved | None = None
-    verdict: Verdict | None = None
-    passed_before: bool | None = None
-    sees_change: bool | None = None
-    answer: str = ""
-    commands: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
-    merge_notes: tuple[str, ...] = ()
-    outputs: tuple[str, ...] = ()
-    sandboxed: bool | None = None
-    workspace: Level | None = None
-    commit: str | None = None  # the last that pibridge made of it
-    times_merged: int = field(default=0, name="landed")  # a follow-up is merged on its own
-    reported: int = 0  # characters about this task that went to hosts
-    unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
-    from_ref: bool = False  # it was recovered from its ref alone, which holds no check
-    suite: SuiteResult | None = None
+    worker: WorkerReport = WorkerReport()
+    verification: Verification = Verification()
+    rounds: Rounds = Rounds()
+    merges: Merges = Merges()
+    location: Unsaved | Away | None = None  # of a worker's edits that are in no ref yet
     member: Membership | None = None
-    told: tuple[Reader, ...] = ()  # those who know how this run ended
-    earlier: Change | None = None  # the rounds that were merged before the latest began
-    whole: Change | None = None  # those and the latest, as one
-    unfinished: tuple[Change, ...] = ()  # earlier follow-ups of which files were left out
-    follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
-    mixed: tuple[str, ...] = ()  # files that were merged again with others' lines in them
-    is_round_merged: bool = False  # but for `left_out`. An older release has only the status
-    left_out: tuple[str, ...] = ()  # files of its result that were not merged, or were taken back
-    gone: tuple[str, ...] = ()  # merged files that the checkout had lost when this run began
-    taken_back: tuple[tuple[str, int], ...] = ()  # a file, and how many of its merges do not count
-    commit_branch: str | None = None  # the new branch that `commit` is on
-    lost_to: str | None = None  # the other try at the same task that is merged
-    away: Away | None = None
+    reported: int = 0  # characters about this task that went to hosts
+
+    # Its run
 
     @property
     def live(self) -> bool:
-        return self.status in LIVE
+        """Whether a run is under way. A commit does not show in the status."""
+        return self.run.ended is None
+
+    @property
+    def may_be_writing(self) -> bool:
+        """Whether its run may have a write to the checkout under way."""
+        is_committing = self.live and isinstance(self.run.job, CommitJob)
+        return self.status is Status.MERGING or is_committing
+
+    @property
+    def shown_reason(self) -> str:
+        """A refusal is the latest news, and so takes the place of the reason for its status."""
+        return "" if self.status in LIVE else self.run.refusal or self.reason
+
+    def elapsed(self, now: float) -> float:
+        return self.seconds + (now - self.run.started if self.live else 0.0)
+
+    # What it was asked
+
+    @property
+    def title(self) -> str:
+        return self.request.shown_title
+
+    @property
+    def check(self) -> Check | None:
+        return self.verification.check or self.plan.check
+
+    @property
+    def may_edit_tests(self) -> bool:
+        return self.request.edit_tests or self.run.merge.edit_tests
+
+    @property
+    def stays(self) -> str:
+        """Why this run does not use the cluster, if it was meant to."""
+        return self.run.work.stays if self.run.work else ""
+
+    def may_run_here(self, model: str) -> bool:
+        """Whether an attempt needs no other machine. One that cannot travel needs none."""
+        is_wanted_there = self.request.where == "cluster" and not self.stays
+        return not is_wanted_there and model not in self.plan.elsewhere
+
+    # Its group
 
     @property
     def group(self) -> str | None:
         return self.member.group if self.member else None
 
     @property
-    def is_a_try(self) -> bool:
-        """One of several at the same task, of which only one may be merged."""
-        return self.request.best_of is not None
+    def item(self) -> str:
+        """What sets its work apart from that of the other members. Tries all do the same."""
+        return self.member.item if self.member and self.request.best_of is None else ""
 
     @property
-    def item(self) -> str:
-        """What sets its work apart from that of the other members."""
-        return self.member.item if self.member and not self.is_a_try else ""
+    def lost_to(self) -> str | None:
+        return self.member.lost_to if self.member else None
 
     @property
     def is_for_comparison(self) -> bool:
         """Its change is not to be merged, so nobody need act on how it ended."""
-        return bool(self.lost_to or self.plan.trial)
+        return bool(self.lost_to or self.plan.only_measures)
 
     @property
     def is_parked(self) -> bool:
@@ -235,40 +369,15 @@ class Task(Value):
 
     @property
     def is_paused(self) -> bool:
-        never_ran = self.run.job == "work" and not self.run.pid and not self.run.rung
+        never_ran = isinstance(self.run.job, WorkJob) and not self.run.pid
         return self.status is Status.BLOCKED and self.run.grouped and never_ran
 
-    @property
-    def asks(self) -> bool:
-        return self.status is Status.NEEDS_INPUT and not self.is_for_comparison
-
-    @property
-    def was_refused(self) -> bool:
-        """Whether its last run was an undo or a commit that came to nothing."""
-        is_done = self.run.is_done or (self.run.job, self.status) == ("undo", Status.UNDONE)
-        return self.run.job in SIDE_JOBS and not self.live and not is_done
-
-    @property
-    def own_reason(self) -> str:
-        """The reason for its status, which that of a refusal hides."""
-        return self.run.failure.reason if self.was_refused and self.run.failure else self.reason
-
-    @property
-    def check(self) -> Check | None:
-        return self.run.check or self.plan.check
-
-    @property
-    def may_edit_tests(self) -> bool:
-        return self.request.edit_tests or self.run.edit_tests
-
-    @property
-    def title(self) -> str:
-        return self.request.shown_title
+    # Its attempts
 
     @property
     def model(self) -> str:
-        if self.status is Status.QUEUED and self.run.model:
-            return self.run.model
+        if self.status is Status.QUEUED and self.run.work and self.run.work.model:
+            return self.run.work.model
         return self.attempts[-1].model if self.attempts else self.plan.model
 
     @property
@@ -286,31 +395,8 @@ class Task(Value):
         return sum((attempt.usage for attempt in self.attempts), Usage())
 
     @property
-    def result(self) -> Change | None:
-        """What its ref holds: all its rounds."""
-        return self.whole or self.change or self.earlier
-
-    @property
-    def landing(self) -> Change | None:
-        """What this run is to merge."""
-        return self.run.part.change if self.run.part else self.change
-
-    @property
-    def files(self) -> tuple[FileChange, ...]:
-        return self.result.files if self.result else ()
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.change.findings if self.change else ()
-
-    @property
-    def is_round_closed(self) -> bool:
-        return self.is_round_merged or self.status is Status.MERGED
-
-    @property
-    def has_open_round(self) -> bool:
-        """Whether its latest round has changes, and none of them has been merged."""
-        return bool(self.change and self.change.files) and not self.is_round_closed
+    def asks(self) -> bool:
+        return self.status is Status.NEEDS_INPUT and not self.live and not self.is_for_comparison
 
     @property
     def worker_finished(self) -> bool:
@@ -321,44 +407,76 @@ class Task(Value):
         return self.attempts[-1].status in finished or self.attempts[-1].came_late
 
     @property
+    def passed_before_retry(self) -> int | None:
+        """The number of an attempt that had passed, while nothing since the `retry` has."""
+        last_start = max((at for at, one in enumerate(self.attempts) if one.starts_over), default=0)
+        passes = [at for at, one in enumerate(self.attempts) if one.status is Status.VERIFIED]
+        is_lost = passes and passes[-1] < last_start and not self.merges.count
+        return passes[-1] + 1 if is_lost and self.status is not Status.DISCARDED else None
+
+    # Its work
+
+    @property
+    def unsaved(self) -> Unsaved | None:
+        return self.location if isinstance(self.location, Unsaved) else None
+
+    @property
+    def away(self) -> Away | None:
+        return self.location if isinstance(self.location, Away) else None
+
+    @property
+    def change(self) -> Change | None:
+        """That of its latest round."""
+        return self.rounds.latest
+
+    @property
+    def result(self) -> Change | None:
+        return self.rounds.result
+
+    @property
+    def to_merge(self) -> Change | None:
+        """What this run is to merge."""
+        return self.run.merge.part.change if self.run.merge.part else self.change
+
+    @property
+    def files(self) -> tuple[FileChange, ...]:
+        return self.result.files if self.result else ()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.change.findings if self.change else ()
+
+    def protects(self, file: FileChange) -> bool:
+        return bool(self.result and set(file.paths).intersection(self.result.protected))
+
+    @property
+    def has_open_round(self) -> bool:
+        """Whether its latest round has changes, and none of them has been merged."""
+        return bool(self.change and self.change.files) and not self.rounds.is_merged
+
+    @property
     def is_held_and_passed(self) -> bool:
         return self.has_open_round and self.attempts[-1].status is Status.VERIFIED
 
     @property
     def is_on_its_own_branch(self) -> bool:
         """Whether it is held, and `commit --branch` has taken it."""
-        return bool(self.commit_branch) and self.is_held_and_passed
+        return bool(self.merges.commit_branch) and self.is_held_and_passed
 
     @property
     def was_merged_otherwise(self) -> bool:
-        """Whether its last run tried a part of it, or another place. That may fail, and it not."""
-        return bool(self.run.part or self.run.moved)
+        """Whether its last run tried to merge only a part of it, or to merge it in another place.
 
-    @property
-    def passed_before_retry(self) -> int | None:
-        """The number of an attempt that had passed, while nothing since the `retry` has."""
-        last_start = max((at for at, one in enumerate(self.attempts) if one.starts_over), default=0)
-        passes = [at for at, one in enumerate(self.attempts) if one.status is Status.VERIFIED]
-        is_lost = passes and passes[-1] < last_start and not self.times_merged
-        return passes[-1] + 1 if is_lost and self.status is not Status.DISCARDED else None
+        A failure of that run says nothing about the task as the worker left it.
+        """
+        return bool(self.run.merge.part or self.run.merge.moved)
 
     @property
     def unmerged(self) -> bool:
-        """Whether the task holds work that is in neither the checkout nor the bin."""
-        has_work = bool(self.has_open_round or self.unsaved or self.left_out or self.gone)
-        has_work = has_work or bool(self.passed_before_retry or self.away)
-        return has_work and self.status is not Status.DISCARDED and not self.is_for_comparison
-
-    def may_run_here(self, model: str) -> bool:
-        """Whether an attempt needs no other machine. One that cannot travel needs none."""
-        is_wanted_there = self.request.where == "cluster" and not self.run.stays
-        return not is_wanted_there and model not in self.plan.elsewhere
-
-    def protects(self, file: FileChange) -> bool:
-        return bool(self.result and set(file.paths).intersection(self.result.protected))
-
-    def elapsed(self, now: float) -> float:
-        return self.seconds + (now - self.resumed if self.live else 0.0)
+        """Whether the task holds work that is neither in the checkout nor discarded."""
+        is_incomplete = self.merges.left_out or self.merges.gone
+        has_work = self.has_open_round or self.location or is_incomplete or self.passed_before_retry
+        return bool(has_work) and self.status is not Status.DISCARDED and not self.is_for_comparison
 
 
 class Entry(Value):
@@ -367,6 +485,11 @@ class Entry(Value):
     at: float
     kind: EntryKind
     text: str
+
+
+def new_mark(name: str) -> str:
+    """For a new run of the task or group with this id."""
+    return f"{name}-{os.urandom(6).hex()}"
 
 
 def result_ref(task_id: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from pibridge import best_of
 from pibridge.group import Group
 from pibridge.status import FAILED, HELD, Status
 from pibridge.task import Reader, Task, Usage
@@ -73,7 +74,7 @@ class TaskView(Value):
     def needs_attention(self) -> bool:
         """Whether it waits for a person. Whoever cancelled or committed it has dealt with it."""
         task = self.task
-        is_dealt_with = task.is_on_its_own_branch or task.is_for_comparison
+        is_dealt_with = task.live or task.is_on_its_own_branch or task.is_for_comparison
         return self.is_stopped or (task.status in _WAITS_FOR_A_PERSON and not is_dealt_with)
 
 
@@ -106,11 +107,17 @@ class GroupView(Value):
     @property
     def winner(self) -> TaskView | None:
         """Of several tries at one task, the one that is merged."""
-        return next((v for v in self.members if v.task.is_a_try and v.task.times_merged), None)
+        merged = best_of.winner(view.task for view in self.members)
+        return next((view for view in self.members if view.task is merged), None)
+
+    @property
+    def tries(self) -> list[Task]:
+        """Its members, if they are several tries at one task."""
+        return best_of.tries(view.task for view in self.members)
 
     def elapsed(self, now: float) -> float:
         grouped = [view.task for view in self.members if view.task.run.grouped]
-        until = max((task.ended or now for task in grouped), default=0)
+        until = max((task.run.ended or now for task in grouped), default=0)
         return self.group.seconds + max(until - self.group.resumed, 0)
 
 
@@ -126,7 +133,7 @@ def calls_out(subject: Subject, reader: Reader) -> bool:
     if not isinstance(subject, GroupView) or subject.group.run.job != "work":
         return False  # a merge or an undo is seen through
     tasks = (view.task for view in subject.members)
-    return any((task.asks or task.is_paused) and reader not in task.told for task in tasks)
+    return any((task.asks or task.is_paused) and reader not in task.run.told for task in tasks)
 
 
 def is_wait_over(subjects: Sequence[Subject], reader: Reader) -> bool:

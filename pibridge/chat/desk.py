@@ -195,7 +195,7 @@ class Desk:
         if written or not quoted:
             raise UsageError(f"Give one id, and nothing else: `{self._chat.command} {verb} ID`.")
         task = (view := await self._find(call, quoted.task)).task
-        if verb == "merge" and task.run.job == "work" and (task.ended or 0) > quoted.at:
+        if verb == "merge" and task.run.work and (task.run.ended or 0) > quoted.at:
             raise Refused(f"{task.id} has changed since that message. Read its diff again.")
         return view
 

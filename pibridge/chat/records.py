@@ -111,7 +111,7 @@ class Records:
 
     def waits_for(self, origin: Origin, task: Task) -> None:
         update = "UPDATE commands SET state = 'waiting', task = ?, run = ?, cost = ?"
-        self._change(origin, update, task.id, task.run.mark, 0 if task.run.job == "work" else None)
+        self._change(origin, update, task.id, task.run.mark, 0 if task.run.work else None)
 
     def has_cost(self, origin: Origin, of_the_task: float) -> None:
         update = (

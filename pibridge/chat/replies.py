@@ -18,7 +18,7 @@ from pibridge.report.fitting import indented
 from pibridge.status import Status
 from pibridge.supervisor import diffs, made, reading
 from pibridge.system.text import head, listing, one_line, printable, tail
-from pibridge.task import Task
+from pibridge.task import MergeJob, Task
 from pibridge.views import TaskView
 
 LISTED_TASKS, INLINE_DIFF = 15, 1500
@@ -72,7 +72,7 @@ class Replies:
 
     def result(self, view: TaskView, notes: Sequence[str], tree_before: str | None) -> list[Part]:
         files, notes = [], list(notes)
-        if view.task.run.job == "work":
+        if view.task.run.work:
             try:
                 found = list(made.by(view.task, tree_before))
             except (PibridgeError, OSError) as error:
@@ -87,11 +87,11 @@ class Replies:
         """What pibridge found stays in sight. The worker's words and the check's may fold."""
         (seen,) = reading.with_presence([view], just_merged=True)
         task = (view := replace(seen.members[0], task=self._censored(view.task))).task
-        if task.was_refused:
-            return self.saying(f"{task.id}: {task.reason}")
+        if task.run.refusal:
+            return self.saying(f"{task.id}: {task.shown_reason}")
         is_question = task.plan.mode == "explore"
         first, body, step = self._on_an_answer(view) if is_question else self._on_a_change(view)
-        notes = [*notes, *(task.notes if is_question else ())]
+        notes = [*notes, *(task.worker.notes if is_question else ())]
         remarks = [f"Note: {one_line(self._censor(note), 300)}" for note in dict.fromkeys(notes)]
         if len(remarks) > _MOST_NOTES:
             remarks[_MOST_NOTES - 1 :] = [f"And {len(remarks) - _MOST_NOTES + 1} more notes."]
@@ -100,14 +100,18 @@ class Replies:
     def _on_an_answer(self, view: TaskView) -> tuple[str, str, str]:
         """Whoever asked may be no owner, so it advises nothing that takes the CLI."""
         task = view.task
-        first = f"{tasks.headline(view, time.time())}\n{head(task.reason, 600)}".rstrip()
+        first = f"{tasks.headline(view, time.time())}\n{head(task.shown_reason, 600)}".rstrip()
         step = f"Answer with {self._voice.resume}." * task.asks
         return first, tasks.words_of(task), step
 
     def _on_a_change(self, view: TaskView) -> tuple[str, str, str]:
-        task, verdict = view.task, view.task.verdict
+        task, verdict = view.task, view.task.verification.verdict
         bare = replace(
-            task, answer="", commands=(), verdict=verdict and replace(verdict, output="")
+            task,
+            worker=replace(task.worker, answer="", commands=()),
+            verification=replace(
+                task.verification, verdict=verdict and replace(verdict, output="")
+            ),
         )
         report = tasks.report(
             replace(view, task=bare), self._voice, time.time(), _REPORT_CHARACTERS
@@ -118,27 +122,29 @@ class Replies:
             if verdict and not verdict.passed
             else ""
         )
-        claim = tasks.words_of(task) if task.run.job == "work" else ""
+        claim = tasks.words_of(task) if task.run.work else ""
         body = [indented(failed), claim and f"Worker's claim:\n{indented(claim)}"]
-        if task.run.job == "merge" and task.status is not Status.MERGED:
+        if isinstance(task.run.job, MergeJob) and task.status is not Status.MERGED:
             first = f"Not merged: {first}"
         return first, "\n".join(filter(None, body)), step
 
     def _censored(self, task: Task) -> Task:
         """Before a report cuts its texts, and leaves half a path that nothing would know."""
-        clean, verdict = self._censor, task.verdict
+        clean, verdict = self._censor, task.verification.verdict
         if verdict:
             check = replace(verdict.check, command=clean(verdict.check.command))
             is_its_own = verdict.check == task.plan.check
             task = replace(task, plan=replace(task.plan, check=check)) if is_its_own else task
             verdict = replace(verdict, check=check, output=clean(verdict.output))
+        if task.run.refusal:
+            job = replace(task.run.job, refusal=clean(task.run.refusal))
+            task = replace(task, run=replace(task.run, job=job))
         return replace(
             task,
-            verdict=verdict,
-            answer=clean(task.answer),
+            verification=replace(task.verification, verdict=verdict),
+            worker=replace(task.worker, answer=clean(task.worker.answer), outputs=()),
             # A provider's error may tell of the owner's account.
             reason=_UNREACHABLE if task.status is Status.UNREACHABLE else clean(task.reason),
-            outputs=(),
         )
 
     def diff(self, view: TaskView) -> list[Part]:

@@ -130,7 +130,7 @@ class Results:
         except Exception as bug:  # or this one would keep every later result from its group
             self._errands.report(bug)
             said = self._replies[group].saying(f"{task.id} is {task.status}.")
-        went_well = task.status in _WENT_WELL and not task.was_refused
+        went_well = task.status in _WENT_WELL and not task.run.refusal
         self._courier.answer(command.origin, said, went_well=went_well)
 
     def _fail(self, command: Open, why: str) -> None:

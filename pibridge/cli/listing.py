@@ -24,7 +24,7 @@ def status_command(
     found: list[Subject] = [*reading.result([group])] if group else reading.listing(root)
 
     def is_wanted(view: TaskView) -> bool:
-        is_recent = since is None or (view.task.ended or now) >= now - since
+        is_recent = since is None or (view.task.run.ended or now) >= now - since
         return is_recent and (view.needs_attention or not attention)
 
     views, is_filtered = tasks_of(found), attention or since is not None

@@ -9,13 +9,15 @@ from contextlib import contextmanager
 
 import click
 
+from pibridge import best_of
 from pibridge.cli import output
 from pibridge.report import figures, groups
 from pibridge.status import SUCCESS, Status
 from pibridge.supervisor import reading
 from pibridge.system import waits
 from pibridge.system.text import one_line
-from pibridge.views import GroupView, Subject, TaskView
+from pibridge.task import Task
+from pibridge.views import GroupView, Subject
 
 STILL_RUNNING = 3
 _MOST_AT_WORK = 10
@@ -58,23 +60,17 @@ def follow(ids: Sequence[str], seconds: float | None, quiet: bool) -> list[Subje
 
 def exit_status(subjects: Sequence[Subject], chosen: Container[str] | None = None) -> int:
     """`chosen` are the tasks that a request applied to."""
-    views = [
-        view
-        for subject in subjects
-        for view in _deciding(
-            subject, [v for v in subject.members if chosen is None or v.id in chosen]
-        )
-    ]
-    if any(not view.task.live and view.task.status not in SUCCESS for view in views):
+    tasks = []
+    for subject in subjects:
+        members = [view.task for view in subject.members if chosen is None or view.id in chosen]
+        tasks += best_of.deciding(members, _may_succeed)
+    if not all(map(_may_succeed, tasks)):
         return 1
-    return STILL_RUNNING if any(view.task.live for view in views) else 0
+    return STILL_RUNNING if any(task.live for task in tasks) else 0
 
 
-def _deciding(subject: Subject, views: list[TaskView]) -> list[TaskView]:
-    """Of several tries at one task, it is enough that one does well."""
-    if not any(view.task.is_a_try for view in subject.members):
-        return views
-    return [view for view in views if view.live or view.task.status in SUCCESS] or views
+def _may_succeed(task: Task) -> bool:
+    return task.live or task.status in SUCCESS
 
 
 @contextmanager

@@ -24,7 +24,7 @@ _AGAIN_SECONDS = 1
 def start(task: Task) -> None:
     """One that is trying already makes this one leave."""
     assert task.away
-    deadline = (task.ended or time.time()) + task.plan.timeout
+    deadline = (task.run.ended or time.time()) + task.plan.timeout
     if (join_file := load_settings().join_file) and time.time() < deadline:
         words = (str(join_file), task.away.machine_id, task.away.job, str(deadline))
         log = files.private_dir(paths.cluster_dir()) / "recall.log"

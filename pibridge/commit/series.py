@@ -42,15 +42,13 @@ def refuse_unready(checkout: Checkout, new_branch: str | None) -> None:
         raise Refused(f"There is a branch {taken} already, and it is never moved. Choose another.")
 
 
-def commit(context: MergeContext) -> Outcome:
+def commit(context: MergeContext, order: Commits) -> Outcome:
     live = context.live
     with line.turn(live, context.checkout):
-        order = live.task.run.commits
-        assert order
         tasks = live.store.get_all(order.tasks)
         _refuse_if_taken_up(context, order, tasks)
         retried(lambda: _make_and_place(context, order, tasks))
-    return Outcome(live.task.run.before or Status.MERGED)
+    return Outcome(live.task.status)
 
 
 def _make_and_place(context: MergeContext, order: Commits, tasks: Sequence[Task]) -> None:
@@ -176,7 +174,7 @@ def _refuse_if_taken_up(context: MergeContext, order: Commits, seen: Sequence[Ta
         if (now := stored.get(task.id))
         and not now.live
         and (now.run.mark, now.status) == (task.run.mark, task.status)
-        and (now.times_merged or (order.branch and now.is_held_and_passed))
+        and (now.merges.count or (order.branch and now.is_held_and_passed))
     }
     if busy := [key for key in order.tasks if key not in idle and key != context.task.id]:
         raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")

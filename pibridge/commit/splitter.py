@@ -16,7 +16,7 @@ from pibridge.repo.snapshot import snapshot
 from pibridge.repo.traces import Trace
 from pibridge.state.store import Store
 from pibridge.system.text import listing, storable
-from pibridge.task import Task
+from pibridge.task import MergeJob, Task
 
 
 class PlannedCommit(NamedTuple):
@@ -35,26 +35,33 @@ class _Clash(Exception):
         self.step, self.paths = step, paths
 
 
+def _as_of(step: Step, task: Task) -> Task:
+    """With the terms of that merge: its check, and the edits to tests that were accepted by it."""
+    job = MergeJob(edit_tests=task.may_edit_tests or step.number != math.inf)
+    verification = replace(task.verification, check=step.check)
+    return replace(task, run=replace(task.run, job=job), verification=verification)
+
+
 class CommitSplitter:
     """Some tasks of one checkout, and the tree of the commit that they are to go on."""
 
     def __init__(self, store: Store, checkout: Checkout, tasks: Sequence[Task], onto: str) -> None:
         self._store, self._checkout, self._git, self._onto = store, checkout, checkout.git, onto
         self._tasks = {task.id: task for task in tasks}
-        self.merged = landed.steps(store, checkout.git, tasks)
+        self.merged = landed.steps(checkout.git, tasks)
         self._steps, self._held_paths = dict(self.merged), set[str]()
 
     def add_held(self, task: Task) -> None:
         """Its change that has passed and is not merged, which comes after all that are."""
         held = landed.unmerged_step(self._git, task)
         self._held_paths |= held.paths
-        replaced = held.paths.intersection(task.gone)
+        replaced = held.paths.intersection(task.merges.gone)
         self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
 
     def refuse_mixed(self) -> None:
         for task in self._tasks.values():
             in_its_ref = task.result.mixed if task.result else ()
-            doubtful = set(task.gone).intersection(in_its_ref).union(task.mixed)
+            doubtful = set(task.merges.gone).intersection(in_its_ref).union(task.merges.mixed)
             if mixed := sorted({p for step in self._steps[task.id] for p in step.paths & doubtful}):
                 raise Refused(
                     f"In {listing(mixed)}, {task.id} was merged again together with lines that "
@@ -111,10 +118,7 @@ class CommitSplitter:
             task = self._tasks[step.task]
             if (after := self._with(top, step)) != top:
                 assert task.result
-                # Whoever merged it has accepted its edits to tests.
-                is_accepted = task.may_edit_tests or step.number != math.inf
-                run = replace(task.run, check=step.check, edit_tests=is_accepted)
-                members.append(Member(replace(task, run=run), task.result, top, top := after))
+                members.append(Member(_as_of(step, task), task.result, top, top := after))
         tasks = {member.task.id: member.task for member in members}
         return PlannedCommit([*tasks.values()], members) if top != bottom else None
 
@@ -168,10 +172,10 @@ class CommitSplitter:
 
     def _uncommitted_tasks(self, paths: set[str], but_for: str) -> Mapping[str, set[str]]:
         stored = self._store.tasks(str(self._checkout.root))
-        tasks = [t for t in stored if t.times_merged and t.id != but_for and t.result]
+        tasks = [t for t in stored if t.merges.count and t.id != but_for and t.result]
         tasks = [t for t in tasks if t.result and not paths.isdisjoint(t.result.paths)]
         try:
-            merged = landed.steps(self._store, self._git, tasks)
+            merged = landed.steps(self._git, tasks)
         except landed.TreesLost:
             return {}
         on_disk = landed.traces_on_disk(self._checkout, merged)

@@ -27,7 +27,7 @@ def inspected(
     passes: Callable[[str], bool] = lambda tree: True,
 ) -> Change:
     """`change` with its findings. `passes` says whether the task's check passes on a tree."""
-    if plan.trial:  # its base is an old commit, and it is never merged
+    if plan.only_measures:  # its base is an old commit, and it is never merged
         return change
     git = checkout.git
     losses = lost_work.find(git, change, earlier, asked)

@@ -5,12 +5,12 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from pibridge import best_of
 from pibridge.change import Change
 from pibridge.group import MAX_ITEMS
 from pibridge.request import Check
-from pibridge.state.store import MergeRecord
 from pibridge.status import Status
-from pibridge.task import SIDE_JOBS, Outcome, Task
+from pibridge.task import MergeRecord, Outcome, Task
 
 LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5
@@ -53,7 +53,7 @@ class BatchResult(NamedTuple):
 
 def has_passed_already(task: Task, now: str, merged_since: Sequence[MergeRecord]) -> bool:
     """Whether the attempt that has just ended verified the very tree that would be written."""
-    is_fresh = task.run.job == "work" and task.request.merge != "commit" and not task.plan.suite
+    is_fresh = bool(task.run.work) and task.request.merge != "commit" and not task.plan.suite
     return is_fresh and not merged_since and bool(task.change and task.change.base.tree == now)
 
 
@@ -61,10 +61,10 @@ def may_join(head: Task, other: Task) -> bool:
     """Whether a waiting task can be verified and merged in the head's batch."""
     return (
         other.id != head.id
-        and other.run.job not in SIDE_JOBS
+        and not other.run.is_side_job
         and other.request.merge != "commit"
-        and not other.is_a_try  # another try may be in the batch
-        and bool(other.landing and not other.landing.conflicted)
+        and best_of.may_share_a_batch(other)
+        and bool(other.to_merge and not other.to_merge.conflicted)
         and (other.plan.branch, other.plan.exclude) == (head.plan.branch, head.plan.exclude)
         and (other.plan.setup, other.plan.setup_inputs) == (head.plan.setup, head.plan.setup_inputs)
         and (other.is_parked or other.run.environment == head.run.environment)
@@ -144,7 +144,7 @@ def remarks(task: Task) -> Iterator[str]:
         yield "It has no verify command, so its own change was not checked."
     elif own and own.command != used.command:
         yield f"The verify command was replaced for this merge; its own is `{own.command}`."
-    if task.run.moved and task.times_merged:
-        before = task.run.moved[0]
+    if task.run.merge.moved and task.merges.count:
+        before = task.run.merge.moved[0]
         where = f"on {before.branch}" if before.root == task.plan.root else f"in {before.root}"
         yield f"What it merged earlier {where} stays there."

@@ -9,10 +9,9 @@ from pibridge.merge.batch import Member
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.repo import trees
 from pibridge.repo.git import Git
-from pibridge.state.store import MergeRecord
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome
+from pibridge.task import MergeRecord, Outcome
 
 
 def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:
@@ -23,7 +22,7 @@ def explain(checks: CandidateChecks, head: Member, failure: Outcome) -> Outcome:
     if failure.suite:  # which has just been run without the change
         return failure
     if verdict.check == head.task.check:
-        just_passed = head.task.verdict if head.task.run.job == "work" else None
+        just_passed = head.task.verification.verdict if head.task.run.work else None
         candidate = checks.candidate([head])
         if own_fault := checks.verifier.fails_alone(candidate, failure, just_passed=just_passed):
             return own_fault

@@ -24,7 +24,7 @@ class Commit(NamedTuple):
     parent: str | None  # where the branch is now
     base: str  # the trees before and after the change, from which the new index is made
     result: str
-    branch: str | None = None  # or a detached HEAD. The journals of older releases name none
+    branch: str | None = None  # None for whatever HEAD leads to, detached or not
     is_new: bool = False  # the branch is yet to be made, and HEAD and the index stay as they are
 
 

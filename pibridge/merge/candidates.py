@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pibridge.errors import SetupError, Stalled
-from pibridge.merge import batch, ledger
+from pibridge.merge import batch
 from pibridge.merge.batch import Member, Requirement
 from pibridge.merge.context import MergeContext
 from pibridge.request import Check
-from pibridge.state.store import MergeRecord
+from pibridge.state import ledger
 from pibridge.status import Status
-from pibridge.task import Outcome, Verdict
+from pibridge.task import MergeRecord, Outcome, Verdict
 from pibridge.verify.protected import AppliedChange
 from pibridge.verify.verifier import Candidate, Verifier
 
@@ -49,16 +49,16 @@ class CandidateChecks(NamedTuple):
             ],
             occasion=self.occasion,
             # A cached verdict must be newer than the present run of every member.
-            since=max(member.task.resumed for member in members),
+            since=max(member.task.run.started for member in members),
             # Only `merge --edit-tests` says that someone has read which tests are gone.
-            may_drop_tests=all(member.task.run.edit_tests for member in members),
+            may_drop_tests=all(member.task.run.merge.edit_tests for member in members),
         )
 
     def verdict(self, member: Member, tree: str, check: Check) -> Verdict:
         """On some other tree that has to do with this member."""
-        return self.verifier.verdict(tree, check, self.occasion, member.task.resumed)
+        return self.verifier.verdict(tree, check, self.occasion, member.task.run.started)
 
     def merged_since(self, members: Sequence[Member]) -> list[MergeRecord]:
         """What was merged after the oldest of these tasks first started."""
         bases = (member.change.base.first for member in members)
-        return ledger.merged_since(self.context.live.store, self.context.checkout, *bases)
+        return ledger.merged_since(self.context.checkout, *bases)

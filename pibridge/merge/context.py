@@ -31,8 +31,8 @@ class MergeContext(NamedTuple):
 
     @property
     def change(self) -> Change:
-        assert self.task.landing, "only a task with a change joins the queue"
-        return self.task.landing
+        assert self.task.to_merge, "only a task with a change joins the queue"
+        return self.task.to_merge
 
 
 @contextmanager

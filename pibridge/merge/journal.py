@@ -22,7 +22,7 @@ from pibridge.repo.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
 from pibridge.system import files
 from pibridge.system.text import listing
 
-_PREFIX = ".pibridge-landing-"  # of a journal's folder. Older releases left such folders too
+_PREFIX = ".pibridge-landing-"  # of a journal's folder, and part of the stored format
 
 
 class NotWritten(PibridgeError):

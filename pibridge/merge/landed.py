@@ -1,12 +1,11 @@
 """What tasks have merged and not taken back, and whether it is still there.
 
-The store knows what was written. Since then the user may have committed, stashed or reverted it,
-and only the files can tell.
+A task's record says what was written. Since then the user may have committed, stashed or reverted
+it, and only the files can tell.
 """
 
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,7 +18,6 @@ from pibridge.repo.git import Git
 from pibridge.repo.traces import Trace
 from pibridge.repo.trees import Blob, Delta
 from pibridge.request import Check
-from pibridge.state.store import Store
 from pibridge.system.text import storable
 from pibridge.task import Task
 from pibridge.views import Presence
@@ -62,25 +60,25 @@ class Step(NamedTuple):
         return trees.edited(git, self.after, undone) if undone else self.after
 
 
-def steps(store: Store, git: Git, tasks: Sequence[Task]) -> dict[str, list[Step]]:
+def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[Step]]:
     """Each task's, oldest first."""
-    merges = store.numbered_merges([task.id for task in tasks])
-    pairs = [p for one in merges.values() for p in ((one.before, one.after), one.source) if p]
+    merges = (merge for task in tasks for merge in task.merges.records)
+    pairs = [pair for one in merges for pair in ((one.before, one.after), one.source) if pair]
     if pairs and not git.has(*(tree for pair in pairs for tree in pair)):
         raise TreesLost
     deltas = dict(zip(pairs, trees.each_deltas(git, pairs), strict=True))
-    found: dict[str, list[Step]] = {task.id: [] for task in tasks}
-    taken_back, places = {task.id: task.taken_back for task in tasks}, Counter[str]()
-    for number, one in merges.items():
-        pair, place = (one.before, one.after), places[one.task]
-        made = [Step(one.task, number, *pair, one.check, deltas[pair], [])]
-        if one.source:
-            own = Step(one.task, number, *one.source, one.check, deltas[one.source], [], True)
-            made.append(own.without(made[0].paths))
-        void = {path for path, count in taken_back[one.task] if place < count}
-        found[one.task] += (step.without(void) for step in made)
-        places[one.task] += 1
-    return found
+
+    def of(task: Task) -> Iterator[Step]:
+        for place, one in enumerate(task.merges.records):
+            void = {path for path, count in task.merges.taken_back if place < count}
+            pair = one.before, one.after
+            written = Step(task.id, one.number, *pair, one.check, deltas[pair], [])
+            yield written.without(void)
+            if source := one.source:
+                own = Step(task.id, one.number, *source, one.check, deltas[source], [], True)
+                yield own.without(void | written.paths)
+
+    return {task.id: list(of(task)) for task in tasks}
 
 
 def unmerged_step(git: Git, task: Task) -> Step:
@@ -114,9 +112,9 @@ def _on_disk(checkout: Checkout, merged: Mapping[str, Sequence[Step]]) -> dict[s
     return snapshot.of_files(checkout, paths)
 
 
-def traces_of(store: Store, git: Git, task: Task, tree: str) -> Traces:
-    found = traces_in(git, trees.entries(git, tree), steps(store, git, [task]))
-    return still_gone(task.gone, found[task.id])
+def traces_of(git: Git, task: Task, tree: str) -> Traces:
+    found = traces_in(git, trees.entries(git, tree), steps(git, [task]))
+    return still_gone(task.merges.gone, found[task.id])
 
 
 def still_gone(paths: Iterable[str], found: Traces) -> Traces:
@@ -124,11 +122,11 @@ def still_gone(paths: Iterable[str], found: Traces) -> Traces:
     return found | {path: Trace.GONE for path in paths if found.get(path) is Trace.EDITED}
 
 
-def gone_from(store: Store, git: Git, task: Task, tree: str) -> tuple[str, ...]:
+def gone_from(git: Git, task: Task, tree: str) -> tuple[str, ...]:
     """The files of its earlier merges whose changes `tree` lacks."""
     with suppress(TreesLost):
-        if task.times_merged:
-            return tuple(sorted(paths_with(Trace.GONE, traces_of(store, git, task, tree))))
+        if task.merges.count:
+            return tuple(sorted(paths_with(Trace.GONE, traces_of(git, task, tree))))
     return ()
 
 
@@ -147,19 +145,19 @@ def by_checkout(tasks: Iterable[Task]) -> dict[str, list[Task]]:
     return found
 
 
-def presences(store: Store, tasks: Sequence[Task]) -> dict[str, Presence]:
+def presences(tasks: Sequence[Task]) -> dict[str, Presence]:
     """Of what each has merged, or else of its change. No report fails because git cannot say."""
     found = {task.id: Presence("unknown") for task in tasks}
     for root, together in by_checkout(tasks).items():
         with suppress(PibridgeError, OSError):
-            found |= _presences(store, Checkout.at(root), together)
+            found |= _presences(Checkout.at(root), together)
     return found
 
 
-def _presences(store: Store, checkout: Checkout, tasks: Sequence[Task]) -> dict[str, Presence]:
+def _presences(checkout: Checkout, tasks: Sequence[Task]) -> dict[str, Presence]:
     git, branch = checkout.git, checkout.branch()
-    merged = steps(store, git, tasks)
-    merged |= {t.id: [unmerged_step(git, t)] for t in tasks if t.change and not t.times_merged}
+    merged = steps(git, tasks)
+    merged |= {t.id: [unmerged_step(git, t)] for t in tasks if t.change and not t.merges.count}
     files, committed = _on_disk(checkout, merged), trees.entries(git, checkout.head_tree())
     on_disk, in_head = traces_in(git, files, merged), traces_in(git, committed, merged)
     kept = _commits_kept(checkout, tasks)
@@ -171,14 +169,16 @@ def _presences(store: Store, checkout: Checkout, tasks: Sequence[Task]) -> dict[
             "edited" if Trace.EDITED in here.values() else "uncommitted",
             gone=tuple(sorted(paths_with(Trace.GONE, here))),
             is_elsewhere=branch != task.plan.branch,
-            has_commit=task.commit in kept,
+            has_commit=task.merges.commit in kept,
             is_clean=all(files.get(path) == committed.get(path) for path in paths),
         )
-        if not here:  # an older release merged what the checkout had already
+        if not here:  # its merge wrote nothing, or the record of it is lost
             return replace(found, state="unknown")
         if found.gone:
             return replace(found, state="gone" if is_gone(here) else "partly_gone")
-        is_built_on = found.has_commit and not task.commit_branch and Trace.GONE not in in_commits
+        is_built_on = (
+            found.has_commit and not task.merges.commit_branch and Trace.GONE not in in_commits
+        )
         is_committed = is_built_on or in_commits == {Trace.THERE}
         return replace(found, state="committed") if is_committed else found
 
@@ -189,6 +189,6 @@ def _commits_kept(checkout: Checkout, tasks: Sequence[Task]) -> set[str]:
     """Those of their commits that are still on the branches where they were made."""
     by_tip: dict[str, set[str]] = {}
     for task in tasks:
-        tip = f"refs/heads/{task.commit_branch}" if task.commit_branch else "HEAD"
-        by_tip.setdefault(tip, set()).update(filter(None, [task.commit]))
+        tip = f"refs/heads/{task.merges.commit_branch}" if task.merges.commit_branch else "HEAD"
+        by_tip.setdefault(tip, set()).update(filter(None, [task.merges.commit]))
     return {one for tip, commits in by_tip.items() for one in checkout.among(commits, tip)}

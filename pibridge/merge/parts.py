@@ -24,7 +24,7 @@ from pibridge.task import Task
 def due(task: Task, found: Traces) -> set[str]:
     """`found` is how the task's earlier merges stand in the checkout."""
     unmerged = task.change.paths if task.change and task.has_open_round else ()
-    return {*unmerged, *task.left_out, *landed.paths_with(Trace.GONE, found)}
+    return {*unmerged, *task.merges.left_out, *landed.paths_with(Trace.GONE, found)}
 
 
 def partly_reverted(task: Task, found: Traces) -> set[str]:
@@ -62,7 +62,7 @@ def around(
     # Where the checkout has the earlier rounds, the last alone is merged: it may rewrite them.
     there = found.keys() - landed.paths_with(Trace.GONE, found)
     deltas = _by_path(git, task.result)
-    for older in task.unfinished:
+    for older in task.rounds.unfinished:
         deltas |= {p: one for p, one in _by_path(git, older).items() if p in there}
     deltas |= {p: one for p, one in _by_path(git, latest).items() if p in there or p not in deltas}
     wanted, unwanted = ([deltas[p] for p in paths if p in deltas] for paths in (chosen, rest))

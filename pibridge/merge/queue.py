@@ -23,7 +23,7 @@ failure, `journal` writes the files, and `receipts` tells the store and the `led
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from pibridge.errors import GitError, Refused, Stalled
-from pibridge.merge import batch, blame, landed, ledger, line, receipts
+from pibridge.merge import batch, blame, landed, line, receipts
 from pibridge.merge.batch import Member
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
@@ -32,10 +32,10 @@ from pibridge.merge.journal import InTheWay, Moved, NotWritten, Unsafe
 from pibridge.repo import refs, trees
 from pibridge.repo.git import retried
 from pibridge.repo.snapshot import snapshot
-from pibridge.state.store import MergeRecord
+from pibridge.state import ledger
 from pibridge.status import Status
 from pibridge.system.text import listing, storable
-from pibridge.task import Outcome, Task
+from pibridge.task import MergeRecord, Outcome, Task
 from pibridge.verify.resolution import markers_left
 
 MOST_TRIES = 3
@@ -92,21 +92,21 @@ def _lead(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
 
 def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
     """Rule 2: the short way, for a checkout that is as the task found it."""
-    task, change, store = context.task, context.change, context.live.store
+    task, change = context.task, context.change
     if task.run.grouped and _riders(context, ()):  # they would have to run this task's check anyway
         return None
     with checkout_locked(context.live, context.checkout):
         if context.live.was_merged_in_a_batch():  # taking the lock has settled that
             return _MERGED
         now = snapshot(context.checkout).tree
-        since = ledger.merged_since(store, context.checkout, change.base.first)
+        since = ledger.merged_since(context.checkout, change.base.first)
         if not batch.has_passed_already(task, now, since):
             return None
         assert task.check
         with context.verifier_for(now, task.plan.branch) as verifier:
-            if not verifier.has_passed(change.tree, task.check, task.resumed):
+            if not verifier.has_passed(change.tree, task.check, task.run.started):
                 return None
-        passed = Outcome(Status.VERIFIED, verdict=task.verdict)
+        passed = Outcome(Status.VERIFIED, verdict=task.verification.verdict)
         _write(context, [Member(task, change, now, change.tree)], [passed])
     return _MERGED
 
@@ -149,7 +149,7 @@ def _riders(context: MergeContext, left_out: Container[str]) -> list[Task]:
 def _stacked(context: MergeContext, members: list[Member], more: Iterable[Task]) -> list[Member]:
     """With more tasks, each merged onto the one before, but for those whose lines clash."""
     for task in more:
-        change, top = task.landing, members[-1].after
+        change, top = task.to_merge, members[-1].after
         assert change
         merged = trees.merge(context.checkout.git, change.base.tree, top, change.tree)
         if not merged.conflicts:
@@ -185,7 +185,7 @@ def _write(
                 task=task.id,
                 mark=task.run.mark,
                 merge=_as_merged(context, member),
-                gone=landed.gone_from(context.live.store, context.checkout.git, task, before),
+                gone=landed.gone_from(context.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,

@@ -10,17 +10,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pibridge.change import Commits
-from pibridge.merge import journal, ledger
+from pibridge.merge import journal
 from pibridge.merge.branch import Commit
 from pibridge.repo.checkout import Checkout
+from pibridge.state import ledger
 from pibridge.state.lifecycle import Record
-from pibridge.state.store import MergeRecord, Store
+from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system.locks import locked
 from pibridge.system.text import listing
-from pibridge.task import SuiteResult, Verdict
+from pibridge.task import MergeRecord, SuiteResult, Verdict
 from pibridge.value import Value
 
 
@@ -68,13 +70,14 @@ def write(
 def _tell(store: Store, checkout: Checkout, closed: journal.Closed) -> None:
     """The journal stays until both the ledger and the store that it belongs to have heard."""
     receipt = msgspec.convert(closed.receipt, _Receipt)
+    written = receipt.items if closed.is_written else ()
+    merges = ledger.numbered(checkout, {item.mark: item.merge for item in written if item.merge})
     if is_ours := receipt.store == str(store.path):
         with store.transaction():
             for item in receipt.items:
                 if store.status(item.task) and (task := store.get(item.task)).run.mark == item.mark:
-                    _record(Record(store, task), item, closed)
-    written = receipt.items if closed.is_written else ()
-    ledger.add(checkout, receipt.store, {item.mark: item.merge for item in written if item.merge})
+                    _record(Record(store, task), replace(item, merge=merges.get(item.mark)), closed)
+    ledger.add(checkout, receipt.store, merges)
     for item in written:
         if not (item.merge or item.commits or item.paths):
             ledger.drop(checkout, receipt.store, item.task)

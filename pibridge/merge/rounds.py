@@ -11,14 +11,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.change import Base, Change
-from pibridge.merge import landed, ledger
+from pibridge.merge import landed
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import Git
 from pibridge.repo.trees import Delta
+from pibridge.state import ledger
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
-from pibridge.status import Status
 from pibridge.system.text import storable
 from pibridge.task import Task
 
@@ -33,12 +33,8 @@ class _Span(NamedTuple):
 
 
 def are_missing(task: Task) -> bool:
-    """Whether it has merged rounds that its ref lacks: it was discarded, or is an old release's."""
-    return not (task.earlier or task.is_round_merged or task.live) and _earlier_merges(task) > 0
-
-
-def _earlier_merges(task: Task) -> int:
-    return task.times_merged - (task.status is Status.MERGED)
+    """Whether it has merged rounds that its ref lacks, as after a follow-up was discarded."""
+    return task.rounds.missing > 0 and not task.rounds.earlier and not task.live
 
 
 def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
@@ -46,8 +42,8 @@ def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
     if not are_missing(task):
         return
     with suppress(landed.TreesLost):
-        steps = landed.steps(store, checkout.git, [task])[task.id]
-        numbers = sorted({step.number for step in steps})[: _earlier_merges(task)]
+        steps = landed.steps(checkout.git, [task])[task.id]
+        numbers = sorted({step.number for step in steps})[: task.rounds.missing]
         steps = [step for step in steps if step.number in numbers]
         if not (spans := [_Span(step.before, step.result(checkout.git)) for step in steps]):
             return
@@ -56,22 +52,22 @@ def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
             span = _joined(checkout.git, span, later, ())
             mixed.update(span.mixed)
         commit = checkout.git.whole_commit(span.before, checkout.head(), "pibridge base")
-        now = Base(commit, span.before, store.last_merge(), last_entry=ledger.last_entry(checkout))
+        now = Base(commit, span.before, ledger.last_number(checkout))
         earlier = refs.save(checkout, task.id, None, now, span.after, task.title)
         earlier = replace(earlier, mixed=tuple(sorted(mixed)))
-        joined = whole(replace(task, earlier=earlier), task.change)
+        joined = whole(replace(task, rounds=replace(task.rounds, earlier=earlier)), task.change)
         Record(store, task).rounds_rebuilt(earlier, joined)
 
 
 def whole(task: Task, latest: Change | None) -> Change | None:
     """Put the earlier rounds and `latest` in the task's ref. None if there is only one of them."""
-    if not latest or not (earlier := task.earlier):
+    if not latest or not (earlier := task.rounds.earlier):
         return None
     checkout = Checkout.at(task.plan.root)
     if not (git := checkout.git).has(earlier.commit):
         return None
     spans = _Span(earlier.base.tree, earlier.tree), _Span(latest.base.tree, latest.tree)
-    base, span = earlier.base, _joined(git, *spans, {*task.left_out, *task.gone})
+    base, span = earlier.base, _joined(git, *spans, {*task.merges.left_out, *task.merges.gone})
     if span.before != base.tree:
         base = refs.base_like(git, latest.base, span.before)
     return replace(

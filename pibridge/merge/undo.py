@@ -14,25 +14,25 @@ from pibridge.repo.traces import Trace
 from pibridge.state.live import LiveTask
 from pibridge.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Task
+from pibridge.task import Outcome, Task, UndoJob
 
 _NOT_VERIFIED = "What stays of it has not been verified on its own. A commit of it will be."
 
 
-def undo(live: LiveTask, checkout: Checkout) -> Outcome:
+def undo(live: LiveTask, checkout: Checkout, job: UndoJob) -> Outcome:
     with line.turn(live, checkout), checkout_locked(live, checkout):
         task = live.task  # as it was before any try
-        retried(lambda: _take_out(live, task, checkout))
+        retried(lambda: _take_out(live, task, checkout, job.paths))
     return Outcome(Status.UNDONE)
 
 
-def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
+def _take_out(live: LiveTask, task: Task, checkout: Checkout, paths: tuple[str, ...]) -> None:
     git, now = checkout.git, snapshot(checkout).tree
-    steps = landed.steps(live.store, git, [task])[task.id]
+    steps = landed.steps(git, [task])[task.id]
     merged = {path for step in steps for path in step.paths}
-    staying = merged.difference(task.run.paths or merged)
+    staying = merged.difference(paths or merged)
     if staying and staying == merged:
-        raise Refused(f"It has not merged {listing(task.run.paths)}.")
+        raise Refused(f"It has not merged {listing(paths)}.")
     steps, target = [step.without(staying) for step in steps], now
     for step in reversed([step for step in steps if step.deltas and not step.was_there]):
         reverted = trees.merge(git, step.result(git), target, step.before)
@@ -47,14 +47,14 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout) -> None:
             )
         target = reverted.tree
     notes = (*_what_stays(task, checkout, steps, now), *[_NOT_VERIFIED] * bool(staying))
-    paths = tuple(sorted(merged - staying)) if staying else ()
-    item = receipts.Item(task.id, task.run.mark, notes=notes, paths=paths)
+    undone = tuple(sorted(merged - staying)) if staying else ()
+    item = receipts.Item(task.id, task.run.mark, notes=notes, paths=undone)
     receipts.write(live.store, checkout, (now, target), (item,))
 
 
 def _what_stays(task: Task, checkout: Checkout, steps: Sequence[Step], now: str) -> Iterator[str]:
-    if task.commit and checkout.among([task.commit], "HEAD"):
-        yield f"Its commit {task.commit[:12]} stays; the undoing is uncommitted."
+    if task.merges.commit and checkout.among([task.merges.commit], "HEAD"):
+        yield f"Its commit {task.merges.commit[:12]} stays; the undoing is uncommitted."
     if before := sorted({path for step in steps if step.was_there for path in step.paths}):
         yield f"{listing(before)} had that change before the merge, and so keeps it."
     if added := {delta.path for step in steps for delta in step.deltas if not delta.old}:

@@ -97,7 +97,7 @@ def _collect(store: Store, link: Link, task_id: str, seconds: float, stop: bool)
                 _keep(record, visit, worked)
         except NothingThere as error:
             reason = f"{task.reason} Nothing came back from {away.machine}: {error}".strip()
-            record.collected(task.answer, task.attempts[-1].usage, reason, is_complete=False)
+            record.collected(task.worker.answer, task.attempts[-1].usage, reason, is_complete=False)
         visit.end()
         return True
 

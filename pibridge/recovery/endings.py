@@ -3,12 +3,14 @@
 Reading tasks passes through here, so the costly imports wait until there is something to do.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.errors import GitError, PibridgeError, StoreFull
 from pibridge.recovery import stopping
 from pibridge.state import reserve
@@ -17,7 +19,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system import files, paths, waits
-from pibridge.task import SIDE_JOBS, Outcome, Rung, Task, result_ref
+from pibridge.task import MemberMergeJob, Outcome, Rung, Task, result_ref
 from pibridge.workspace import entries
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")
@@ -55,7 +57,7 @@ def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
                         conclude(store, task, outcome)
                     except StoreFull as error:
                         unrecorded[task.id] = _as_it_stands(task, outcome, error)
-        elif seen.unsettled:
+        elif seen.merges.unsettled:
             _settle(store, seen)
     for group_id in filter(None, groups):
         unrecorded |= _reap_parked(store, group_id)
@@ -63,7 +65,8 @@ def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
 
 
 def _as_it_stands(task: Task, outcome: Outcome, error: StoreFull) -> Task:
-    return replace(task, status=outcome.status, reason=f"{outcome.reason} {error}".strip())
+    reason, run = f"{outcome.reason} {error}".strip(), replace(task.run, ended=time.time())
+    return replace(task, status=outcome.status, reason=reason, run=run)
 
 
 def _reap_parked(store: Store, group_id: str) -> dict[str, Task]:
@@ -76,7 +79,8 @@ def _reap_parked(store: Store, group_id: str) -> dict[str, Task]:
         return {}
     # A member that is still at work will merge by itself, and take along those that have passed.
     has_a_head = any(task.run.grouped and not task.is_parked for task in live)
-    lost = [task for task in live if task.is_parked and not (has_a_head and task.run.rung)]
+    parked = (task for task in live if task.is_parked)
+    lost = [t for t in parked if not (has_a_head and isinstance(t.run.job, MemberMergeJob))]
     try:
         end_parked(store, lost, _GROUP_DIED)
     except StoreFull as error:
@@ -137,7 +141,7 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
         task = store.get(ran.id)  # `ran` may hold a write that the store had no room for
         is_unsaved = task.unsaved and task.run.mark == ran.run.mark
         problem = saving.salvage(store, task) if is_unsaved else None
-        is_settled = task.status is not Status.MERGING or _hold_settled(stack, store, task)
+        is_settled = not task.may_be_writing or _hold_settled(stack, store, task)
         stack.enter_context(store.transaction())
         task = store.get(ran.id)
         if not task.live or task.run.mark != ran.run.mark:
@@ -177,12 +181,13 @@ def _record(store: Store, task: Task, outcome: Outcome, is_settled: bool) -> Non
     record = Record(store, task)
     if not is_settled:
         record.note_unsettled(True)
-    if task.run.job in SIDE_JOBS:
+    if task.run.is_side_job:
         record.refuse(outcome.reason)
     elif store.has_message(task.id, "discard"):
         discard(store, task)
-    elif task.lost_to and outcome.status is Status.CANCELLED:
-        record.finish(outcome.status, f"{task.lost_to} passed first. {outcome.reason}".strip())
+    elif outcome.status is Status.CANCELLED:
+        why = best_of.reason_for_cancelling(task)
+        record.finish(outcome.status, f"{why} {outcome.reason}".strip())
     else:
         record.finish(outcome.status, outcome.reason)
 

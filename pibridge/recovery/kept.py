@@ -30,7 +30,7 @@ def must_stay(task: Task) -> bool:
 
 
 def _may_be_half_merged(task: Task) -> bool:
-    return task.unsettled and task.status is not Status.DISCARDED
+    return task.merges.unsettled and task.status is not Status.DISCARDED
 
 
 def of_tasks(tasks: Iterable[Task]) -> Iterator[str]:

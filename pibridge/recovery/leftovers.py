@@ -52,8 +52,8 @@ def repositories(store: Store) -> set[Path]:
 
 
 def claim_refs(store: Store) -> None:
-    """Note whose they are, where an older release did not or this home has been moved since."""
-    owned = (task for task in store.tasks() if task.change and not task.from_ref)
+    """Note whose they are, where the note is missing or this home has been moved since."""
+    owned = (task for task in store.tasks() if task.change and not task.plan.from_ref)
     with suppress(GitError, GitMissing, OSError):
         for repository, tasks in by_repository(owned):
             if ids := {t.id for t in tasks if refs.owner(repository, t.id) != paths.task_dir(t.id)}:

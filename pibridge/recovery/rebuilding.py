@@ -4,30 +4,35 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 from msgspec.structs import replace
 
 from pibridge.change import Base, Change
 from pibridge.errors import GitError, StoreDamaged
 from pibridge.group import PREFIX, Group
-from pibridge.merge import ledger
 from pibridge.past import Past
 from pibridge.recovery import leftovers
 from pibridge.repo import refs, trees
 from pibridge.repo.checkout import Checkout
 from pibridge.request import Plan, Request
-from pibridge.state import copies, database
+from pibridge.state import copies, database, ledger
 from pibridge.state.groups import Groups
 from pibridge.state.lifecycle import Record
 from pibridge.state.outcomes import Outcomes
 from pibridge.state.spending import Spending
-from pibridge.state.store import MergeRecord, Store, decoded
+from pibridge.state.store import Store, decoded
 from pibridge.status import Status
 from pibridge.system import files, holders, paths, processes
-from pibridge.task import UNKNOWN_MODEL, Attempt, Run, Task, result_ref
-
-T = TypeVar("T")
+from pibridge.task import (
+    UNKNOWN_MODEL,
+    Attempt,
+    MergeRecord,
+    Rounds,
+    Run,
+    Task,
+    WorkJob,
+    result_ref,
+)
 
 SET_ASIDE = "damaged-*"
 _UNREAD = "unread"  # lies beside a damaged store until its rows are in the new one
@@ -53,30 +58,39 @@ def recover(store: Store) -> list[Task]:
     """A row that can still be read counts before the task's folder, and that before its ref."""
     found = {task.id: task for task in filter(None, map(copies.read, copies.ids()))}
     groups = {group.id: group for group in filter(None, map(copies.read_group, copies.ids(PREFIX)))}
-    merges: list[MergeRecord] = []
     unread = sorted(paths.state_dir().glob(f"{SET_ASIDE}/{_UNREAD}"))
     for damaged in (mark.with_name(paths.store_file().name) for mark in unread):
-        found |= {task.id: task for task in _records(damaged, "tasks", Task)}
-        groups |= {group.id: group for group in _records(damaged, "groups", Group)}
-        merges += _records(damaged, "landings", MergeRecord)
+        for (record,) in database.readable_rows(damaged, "tasks", "record"):
+            if task := copies.of_any_version(record):
+                found[task.id] = task
+        for (record,) in database.readable_rows(damaged, "groups", "record"):
+            with suppress(StoreDamaged):
+                group = decoded(record, Group)
+                groups[group.id] = group
         _copy_history(damaged, store)
-    for root in {task.plan.root for task in found.values() if task.times_merged}:
-        with suppress(GitError):
-            merges += ledger.merges(Checkout.at(root))
     for group_id in groups.keys() - set(Groups(store).ids()):
         Groups(store).write(groups[group_id])
-    recovered = _add(store, found.values(), list(dict.fromkeys(merges)))
+    recovered = _add(store, _with_their_merges(list(found.values())))
     for mark in unread:
         mark.unlink()
     for repository in leftovers.repositories(store):
-        recovered += _add(store, list(_from_refs(store, repository)), [])
+        recovered += _add(store, list(_from_refs(store, repository)))
     return recovered
 
 
-def _records(damaged: Path, table: str, kind: type[T]) -> Iterator[T]:
-    for (record,) in database.readable_rows(damaged, table, "record"):
-        with suppress(StoreDamaged):
-            yield decoded(record, kind)
+def _with_their_merges(tasks: list[Task]) -> list[Task]:
+    """A record from before the store's version 5 only counts them. The ledger has them."""
+    lacking = [task for task in tasks if len(task.merges.records) < task.merges.count]
+    logged: dict[str, tuple[MergeRecord, ...]] = {}
+    for root in {task.plan.root for task in lacking}:
+        with suppress(GitError):
+            for merge in ledger.merges(Checkout.at(root)):
+                logged[merge.task] = (*logged.get(merge.task, ()), merge)
+    whole = {
+        task.id: replace(task, merges=replace(task.merges, records=logged.get(task.id, ())))
+        for task in lacking
+    }
+    return [whole.get(task.id, task) for task in tasks]
 
 
 def _copy_history(damaged: Path, store: Store) -> None:
@@ -90,28 +104,13 @@ def _copy_history(damaged: Path, store: Store) -> None:
                 Spending(store).add(dollars, str(day))
 
 
-def _add(store: Store, tasks: Iterable[Task], merges: list[MergeRecord]) -> list[Task]:
+def _add(store: Store, tasks: Iterable[Task]) -> list[Task]:
     with store.transaction():
-        lost = {task.id: _renumbered(task) for task in tasks if not store.status(task.id)}
-        for task in lost.values():
+        lost = [task for task in tasks if not store.status(task.id)]
+        for task in lost:
             files.private_dir(paths.task_dir(task.id))
             Record.recover(store, task)
-        for merge in merges:
-            if merge.task in lost and lost[merge.task].times_merged:
-                store.add_merge(lost[merge.task].plan.root, merge)
-    return list(lost.values())
-
-
-def _renumbered(task: Task) -> Task:
-    """The old store's numbers of merges mean nothing now. Rather a check too many than too few."""
-
-    def from_start(base: Base) -> Base:
-        return replace(base, last_merge=0, origin=base.origin and from_start(base.origin))
-
-    change = task.change and replace(task.change, base=from_start(task.change.base))
-    unsaved = task.unsaved and replace(task.unsaved, base=from_start(task.unsaved.base))
-    away = task.away and replace(task.away, base=from_start(task.away.base))
-    return replace(task, change=change, unsaved=unsaved, away=away)
+    return lost
 
 
 def _from_refs(store: Store, repository: Path) -> Iterator[Task]:
@@ -132,18 +131,15 @@ def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
     commit, tree, base_commit, base_tree = git.text("rev-parse", *names).split()
     title = git.text("show", "-s", "--no-show-signature", "--format=%s", commit)
     plan = Plan(root, "implement", UNKNOWN_MODEL, timeout=600, pi=(), branch=checkout.branch())
+    changed = trees.file_changes(git, base_tree, tree)
     return Task(
         id=task_id,
         request=Request(title, root),
-        plan=replace(plan, repository=str(checkout.common_dir)),
-        run=Run("work", f"{task_id}-recovered"),
+        plan=replace(plan, repository=str(checkout.common_dir), from_ref=True),
+        run=Run(WorkJob(), f"{task_id}-recovered", ended=made),
         created=made,
-        ended=made,
         status=Status.UNVERIFIED,
         reason=_ONLY_A_REF,
-        from_ref=True,
         attempts=(Attempt(plan.model, Status.UNVERIFIED),),
-        change=Change(
-            Base(base_commit, base_tree), commit, tree, trees.file_changes(git, base_tree, tree)
-        ),
+        rounds=Rounds(Change(Base(base_commit, base_tree), commit, tree, changed)),
     )

@@ -53,7 +53,7 @@ def try_again(store: Store, task_id: str) -> None:
 
 def make_ready(store: Store, task: Task) -> None:
     """Before an ended task goes on: see that the repository has all of its work, or refuse."""
-    if not (task.unsaved or task.change or task.times_merged):
+    if not (task.unsaved or task.change or task.merges.count):
         return
     place = task.unsaved.worktree if task.unsaved else paths.task_patch(task.id)
     kept = f" The worker's edits are kept in {place}." if Path(place).exists() else ""

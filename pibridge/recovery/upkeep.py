@@ -128,4 +128,4 @@ def sweep(store: Store) -> None:
         with suppress(FileNotFoundError):
             if path.lstat().st_mtime < time.time() - _LITTER_SECONDS:
                 files.remove(path)
-    store.forget_old(time.time() - IDLE_SECONDS)
+    store.forget_verdicts(time.time() - IDLE_SECONDS)

@@ -102,7 +102,7 @@ def note_owner(common_dir: Path, task_id: str) -> None:
 
 
 def owner(common_dir: Path, task_id: str) -> Path | None:
-    """The task's folder, in whichever PIBRIDGE_HOME. Older releases left no note of it."""
+    """The task's folder, in whichever PIBRIDGE_HOME. None if there is no note of it."""
     with suppress(FileNotFoundError):
         return Path(os.fsdecode(paths.owner_note(common_dir, task_id).read_bytes()))
     return None

@@ -15,7 +15,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
     return {
         "id": task.id,
         "status": task.status.value,
-        "reason": task.reason,
+        "reason": task.shown_reason,
         "task": task.request.task,
         "title": task.title,
         "group": task.group,
@@ -23,7 +23,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "repo": task.plan.root,
         "ref": result_ref(task.id) if task.result else None,
         "kept_in": view.kept_in,
-        "answer": task.answer,
+        "answer": task.worker.answer,
         "files": [
             {
                 "path": file.path,
@@ -56,23 +56,28 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "seconds": round(task.elapsed(now), 3),
         "activity": view.progress.activity if task.live else None,
         "position": view.progress.position,
-        "commands": task.commands,
-        "notes": [*routes.notes(route), *placing(task), *task.merge_notes, *task.notes],
+        "commands": task.worker.commands,
+        "notes": [
+            *routes.notes(route),
+            *placing(task),
+            *task.verification.notes,
+            *task.worker.notes,
+        ],
         "skipped": [skip.model for skip in route.skipped] if route else [],
         "lost_to": task.lost_to,
-        "outputs": task.outputs,
+        "outputs": task.worker.outputs,
         "machine": task.machine,
-        "sandboxed": task.sandboxed,
-        "workspace": task.workspace,
-        "commit": task.commit,
-        "commit_branch": task.commit_branch,
-        "left_out": task.left_out,
+        "sandboxed": task.worker.level and task.worker.level != "none",
+        "workspace": task.worker.level,
+        "commit": task.merges.commit,
+        "commit_branch": task.merges.commit_branch,
+        "left_out": task.merges.left_out,
         "presence": view.presence.state if view.presence else None,
     }
 
 
 def _verify(task: Task) -> dict[str, Any] | None:
-    verdict = task.verdict
+    verdict = task.verification.verdict
     if not (check := verdict.check if verdict else task.check):
         return None
     return {
@@ -80,15 +85,17 @@ def _verify(task: Task) -> dict[str, Any] | None:
         "exit_code": verdict.exit_code if verdict else None,
         "output": verdict.output if verdict else "",
         "machine": verdict.machine if verdict else None,
-        "passed_before": task.passed_before if check == task.plan.check else None,
-        "sees_change": task.sees_change if check == task.plan.check else None,
+        "passed_before": task.verification.sight.passed_before
+        if check == task.plan.check
+        else None,
+        "sees_change": task.verification.sight.sees_change if check == task.plan.check else None,
     }
 
 
 def _suite(task: Task) -> dict[str, Any] | None:
     if not task.plan.suite:
         return None
-    result = task.suite or SuiteResult()
+    result = task.verification.suite or SuiteResult()
     return {
         "command": task.plan.suite.command,
         "new_failures": result.new_failures,

@@ -44,11 +44,16 @@ def bar(view: GroupView) -> str:
 
 
 def headline(view: GroupView, now: float) -> str:
-    are_tries = any(one.task.is_a_try for one in view.members)
-    size = f"best of {len(view.members)}" if are_tries else figures.count(len(view.members), "task")
+    size = (
+        f"best of {len(view.members)}" if view.tries else figures.count(len(view.members), "task")
+    )
     facts = [f"{size}: {counts(view)}"]
     merged = [one.task for one in view.members if one.task.status is Status.MERGED]
-    facts += ["suite passed"] if merged and all(t.suite and t.suite.passed for t in merged) else []
+    facts += (
+        ["suite passed"]
+        if merged and all(t.verification.suite and t.verification.suite.passed for t in merged)
+        else []
+    )
     facts += [one_line(view.activity, 80)] if view.activity else []
     facts += [figures.duration(view.elapsed(now)), *figures.spent(view.usage)]
     return " · ".join([f"{view.id} {state(view)}", *facts])
@@ -61,7 +66,7 @@ def limit_for(view: GroupView) -> int:
 
 def wanting(view: GroupView, untold: Reader | None = None) -> list[TaskView]:
     """The members that need attention; or of those, the ones that a reader has not heard of."""
-    return [one for one in view.members if one.needs_attention and untold not in one.task.told]
+    return [one for one in view.members if one.needs_attention and untold not in one.task.run.told]
 
 
 def report(
@@ -106,13 +111,13 @@ def _fold(alike: Sequence[Task], lines: int) -> Iterator[Part]:
     """The first of them stands for all."""
     task = alike[0]
     if task.is_paused:
-        yield Part(f"{task.reason} Not started: {len(alike)}.", weight=20)
+        yield Part(f"{task.shown_reason} Not started: {len(alike)}.", weight=20)
         return
     yield Part(f"{len(alike)} {task.status}: {_names(alike)}", weight=20)
-    yield Part(indented(task.reason), weight=20 if task.asks else 4)
-    if task.status is Status.NO_CHANGES and task.answer.strip():
-        yield Part(indented(f"Worker's claim: {one_line(task.answer, 200)}"), weight=2)
-    if (verdict := task.verdict) and not verdict.passed:
+    yield Part(indented(task.shown_reason), weight=20 if task.asks else 4)
+    if task.status is Status.NO_CHANGES and task.worker.answer.strip():
+        yield Part(indented(f"Worker's claim: {one_line(task.worker.answer, 200)}"), weight=2)
+    if (verdict := task.verification.verdict) and not verdict.passed:
         ending = "\n".join(verdict.output.strip().splitlines()[-lines:])
         yield Part(indented(f"$ {one_line(verdict.check.command, 100)}"), weight=4)
         yield Part(indented(tail(ending, _OUTPUT_CHARACTERS)), weight=4, keeps_end=True)
@@ -123,14 +128,14 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
     members = [one.task for one in view.members if one.task.status not in FAILED]
     if blind := [task for task in members if tasks.is_blind(task)]:
         yield Part(f"{tasks.BLIND} Found for {_names(blind)}.", weight=20)
-    for task in (one for one in members if one.is_a_try and one.status is Status.VERIFIED):
+    for task in (one for one in view.tries if one.status is Status.VERIFIED):
         changes = listing(map(figures.file_change, task.files), _MOST_NAMES)
         yield Part(one_line(f"{_name(task)}, {task.model}: {changes}", 300), weight=4)
     if edited := [t for t in members if t.status in SUCCESS and t.result and t.result.protected]:
         yield Part(f"Protected files edited by {_names(edited)}.", weight=4)
     yield from _presences(view)
     noted: dict[str, dict[str, str]] = {}  # by how they start: each task's own wording
-    for task in sorted(members, key=lambda task: -(task.ended or 0)):  # the last is the example
+    for task in sorted(members, key=lambda task: -(task.run.ended or 0)):  # the last is the example
         for note in tasks.remarks(task):
             start = likeness.in_general(note, task)[:_NOTE_START]
             noted.setdefault(start, {})[task.id] = note
@@ -144,22 +149,22 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Part]:
     if is_short and (more := len(notes[_MOST_NOTES:])):
         yield Part(f"{figures.count(more, 'more note')}, in the members' own reports.", weight=20)
     answered = (task for task in members if task.status is Status.ANSWERED)
-    for fold in _folded(answered, lambda task: task.answer.strip()):
-        answer = indented(fold[0].answer.strip())
+    for fold in _folded(answered, lambda task: task.worker.answer.strip()):
+        answer = indented(fold[0].worker.answer.strip())
         yield Part(f"Answer of {_names(fold)} (the worker's own claim):\n{answer}")
 
 
 def _presences(view: GroupView) -> Iterator[Part]:
     """Merged members that are simply in the checkout go without saying."""
-    merged = [one for one in view.members if one.task.times_merged]
+    merged = [one for one in view.members if one.task.merges.count]
     for state, words in _PRESENCES.items():
         if found := [one.task for one in merged if one.presence and one.presence.state == state]:
             yield Part(f"{len(found)} {words}: {_names(found)}", weight=20)
-    if partial := [one.task for one in view.members if one.task.left_out]:
+    if partial := [one.task for one in view.members if one.task.merges.left_out]:
         yield Part(f"{len(partial)} merged in part: {_names(partial)}", weight=20)
     committed = (one.task for one in view.members if one.presence and one.presence.has_commit)
-    for fold in _folded(committed, lambda task: task.commit_branch):
-        if branch := fold[0].commit_branch:
+    for fold in _folded(committed, lambda task: task.merges.commit_branch):
+        if branch := fold[0].merges.commit_branch:
             yield Part(f"{len(fold)} committed on the branch {one_line(branch, 100)}.", weight=20)
 
 

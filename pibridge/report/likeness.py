@@ -21,7 +21,7 @@ class Likeness(NamedTuple):
 
 
 def of(task: Task) -> Likeness:
-    verdict, reason = task.verdict, in_general(task.reason, task)
+    verdict, reason = task.verification.verdict, in_general(task.shown_reason, task)
     if not verdict or verdict.passed or task.is_paused:
         return Likeness(task.status, None, "", reason)
     # Tests have names of their own, so an error's message says more than the lines around it.
@@ -36,7 +36,7 @@ def first_error(output: str) -> str | None:
 
 def question(task: Task) -> str:
     """Questions that differ in a number are different questions."""
-    return task.reason.replace(task.member.item, "{}") if task.member else task.reason
+    return task.shown_reason.replace(task.member.item, "{}") if task.member else task.shown_reason
 
 
 def in_general(text: str, task: Task) -> str:

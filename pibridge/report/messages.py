@@ -30,7 +30,7 @@ def _paragraphs(task: Task) -> Iterator[str]:
     yield subject(task)
     if (request := task.request.task.strip()) != task.title:
         yield _quoted(request)
-    yield from (_quoted(f"Follow-up: {asked}") for asked in task.follow_ups)
+    yield from (_quoted(f"Follow-up: {asked}") for asked in task.rounds.follow_ups)
     if task.check and not _fits_a_trailer(task.check.command):
         yield f"Verified with:\n{_quoted(task.check.command)}"
 

@@ -58,7 +58,7 @@ def group(view: GroupView, now: float, *, whole: bool) -> Iterator[Line]:
 
 
 def verify(task: Task) -> Iterator[Line]:
-    verdict = task.verdict
+    verdict = task.verification.verdict
     if not (check := verdict.check if verdict else task.check):
         yield "", "This task has no verify command.", "quiet"
         return

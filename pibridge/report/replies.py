@@ -58,7 +58,7 @@ def news(subjects: Sequence[Subject], reader: Reader) -> list[Subject]:
     def is_news(subject: Subject) -> bool:
         if isinstance(subject, GroupView):
             return subject.is_stopped or bool(groups.wanting(subject, reader))
-        return subject.is_stopped or not (subject.live or reader in subject.task.told)
+        return subject.is_stopped or not (subject.live or reader in subject.task.run.told)
 
     return list(filter(is_news, subjects))
 
@@ -80,4 +80,4 @@ def no_news(subjects: Sequence[Subject], voice: Voice, now: float) -> str:
 def _gist(subject: Subject) -> str:
     if isinstance(subject, GroupView):
         return groups.counts(subject)
-    return subject.task.reason or subject.task.title
+    return subject.task.shown_reason or subject.task.title

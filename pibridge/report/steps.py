@@ -154,15 +154,15 @@ def next_step(view: TaskView, voice: Voice) -> str:
         return _STOPPED.format(**words)
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
-    if task.plan.trial:
+    if task.plan.only_measures:
         return "It is part of a trial, and is never merged. `pibridge trial` has the results."
     if task.lost_to:
         return f"Another try, {task.lost_to}, is merged. To take this one instead, undo that first."
     presence = view.presence or Presence("unknown")
     step = _of_merged(presence)
     if task.status is Status.MERGED:
-        step += " {merge} takes the rest." * bool(task.left_out and not presence.gone)
-    elif task.times_merged:
+        step += " {merge} takes the rest." * bool(task.merges.left_out and not presence.gone)
+    elif task.merges.count:
         earlier = _STILL_THERE if presence.state == "uncommitted" else step
         step = f"{_of_unmerged(task, presence)} {earlier}"
     else:
@@ -184,9 +184,9 @@ def _of_merged(presence: Presence) -> str:
 
 
 def _of_unmerged(task: Task, presence: Presence) -> str:
-    if not task.times_merged and presence.state == "committed":
+    if not task.merges.count and presence.state == "committed":
         return "Its change is committed on this branch."
-    if not task.times_merged and presence.state == "uncommitted":
+    if not task.merges.count and presence.state == "uncommitted":
         return "Its change is in the checkout, though pibridge did not put it there."
     if task.is_on_its_own_branch and presence.has_commit:
         return "It is on its own branch, and not in the checkout. {merge} puts it there."
@@ -199,9 +199,9 @@ def _of_unmerged(task: Task, presence: Presence) -> str:
         )
     if task.is_paused:
         return "Start it alone with {resume}, or continue its group."
-    if task.run.part and task.run.part.rest and task.status is Status.VERIFY_FAILED:
+    if (part := task.run.merge.part) and part.rest and task.status is Status.VERIFY_FAILED:
         return "Nothing was merged. Choose other files, or take them all with {merge}."
-    if task.run.moved and task.status is Status.BLOCKED:
+    if task.run.merge.moved and task.status is Status.BLOCKED:
         return _STEPS[task.status].replace("{merge}", "{merge_here}")
     if task.files and task.check and task.status in (Status.TIMEOUT, Status.OVER_BUDGET):
         return _STEPS[task.status] + " If it looks finished, {merge} verifies it as it is."
@@ -223,15 +223,16 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
     elif statuses & FELL_SHORT:
         said.append("Correct all that failed with {resume} on the group, or one by its own id.")
         said += ["That may cost the limit again."] * (Status.OVER_BUDGET in statuses)
-    wanted = (one.task for one in view.members if not (one.task.is_a_try or one.task.plan.trial))
-    finished = [task for task in wanted if task.status in _CUT_SHORT and task.worker_finished]
+    wanted = (one.task for one in view.members if not one.task.plan.only_measures)
+    cut_short = [] if view.tries else [task for task in wanted if task.status in _CUT_SHORT]
+    finished = [task for task in cut_short if task.worker_finished]
     if any(task.attempts[-1].came_late for task in finished):
         said.append(f"{len(finished)} had finished, and {{merge}} on the group verifies those.")
     elif finished:
         said.append(f"{len(finished)} had passed, and {{merge}} on the group takes those.")
     if away := sum(bool(one.task.away) and not one.live for one in view.members):
         said.insert(0, f"The work of {away} is still on other machines: look again later.")
-    if any(one.task.times_merged and one.presence and one.presence.gone for one in view.members):
+    if any(one.task.merges.count and one.presence and one.presence.gone for one in view.members):
         said.append("{merge} brings back what is gone.")
     if view.live:
         said.append("Wait for the rest with {wait}." if said else "It goes on; wait with {wait}.")
@@ -242,7 +243,7 @@ def for_group(view: GroupView, shown: Sequence[TaskView], voice: Voice) -> str:
 def _of_tries(view: GroupView, voice: Voice) -> str | None:
     if winner := view.winner:
         return next_step(winner, voice)
-    if any(one.task.is_a_try and one.task.status is Status.VERIFIED for one in view.members):
+    if any(task.status is Status.VERIFIED for task in view.tries):
         chosen = voice.merge.format(id="ID")
         return f"Compare them with {voice.about(view.id)['diff']}, then {chosen} on one try's id."
     return None

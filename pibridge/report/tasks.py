@@ -8,7 +8,7 @@ from pibridge.report.fitting import Part, fitted, indented
 from pibridge.report.steps import Voice
 from pibridge.status import Status
 from pibridge.system.text import listing, one_line, tail
-from pibridge.task import Task, Verdict
+from pibridge.task import CommitJob, Task, Verdict
 from pibridge.views import TaskView
 
 # The most that a host is sent.
@@ -59,25 +59,25 @@ def parts(view: TaskView, whole: bool) -> Iterator[Part]:
     if view.kept_in:
         yield Part(f"The worker's edits are in no ref. They are kept in: {view.kept_in}", weight=20)
     yield Part(_files(task), weight=3)
-    if task.run.part and task.status is not Status.MERGED:
-        yield Part(f"Tried to merge only: {listing(sorted(task.run.part.change.paths))}", weight=10)
-    if task.left_out:
-        yield Part(f"Left out, and kept in its ref: {listing(task.left_out)}", weight=10)
+    if (part := task.run.merge.part) and task.status is not Status.MERGED:
+        yield Part(f"Tried to merge only: {listing(sorted(part.change.paths))}", weight=10)
+    if task.merges.left_out:
+        yield Part(f"Left out, and kept in its ref: {listing(task.merges.left_out)}", weight=10)
     if task.result and task.result.protected:
         yield Part(f"Protected files edited: {listing(task.result.protected, 50)}", weight=3)
-    if task.commands:
-        shown = task.commands if whole else task.commands[-3:]
+    if task.worker.commands:
+        shown = task.worker.commands if whole else task.worker.commands[-3:]
         ran = "; ".join(one_line(command, 300 if whole else 60) for command in shown)
-        yield Part(f"Ran: {'…; ' * (len(shown) < len(task.commands))}{ran}")
-    if task.verdict:
-        yield from _verdict(task, task.verdict, whole)
-    if task.plan.suite and task.suite and task.suite.passed:
+        yield Part(f"Ran: {'…; ' * (len(shown) < len(task.worker.commands))}{ran}")
+    if task.verification.verdict:
+        yield from _verdict(task, task.verification.verdict, whole)
+    if task.plan.suite and task.verification.suite and task.verification.suite.passed:
         yield Part(f"Suite: `{one_line(task.plan.suite.command, 100)}` passed", weight=10)
     yield Part(_trail(task), weight=2)
     for note in _notes(view):
         yield Part(f"Note: {one_line(note, 2000)}", weight=2)
-    if task.outputs:
-        yield Part(f"Output kept in: {listing(task.outputs)}", weight=3)
+    if task.worker.outputs:
+        yield Part(f"Output kept in: {listing(task.worker.outputs)}", weight=3)
     if answer := words_of(task):
         label = (
             "Answer (the worker's own claim)"
@@ -90,22 +90,29 @@ def parts(view: TaskView, whole: bool) -> Iterator[Part]:
 
 def words_of(task: Task) -> str:
     """The worker's last words, but for a question, which the task's reason has."""
-    answer = task.answer.rpartition("QUESTION:")[0].rstrip("*_`#> ") if task.asks else task.answer
+    answer = (
+        task.worker.answer.rpartition("QUESTION:")[0].rstrip("*_`#> ")
+        if task.asks
+        else task.worker.answer
+    )
     return answer.strip()
 
 
 def _reason(view: TaskView) -> str:
     """A refusal is about a moment that may have passed."""
     task = view.task
-    if not task.was_refused:
+    if not task.run.refusal:
         return task.reason
-    is_past = task.run.job == "commit" and view.presence and view.presence.state == "committed"
-    return task.own_reason if is_past else f"When last asked: {task.reason}"
+    is_committed = view.presence and view.presence.state == "committed"
+    is_past = is_committed and isinstance(task.run.job, CommitJob)
+    return task.reason if is_past else f"When last asked: {task.run.refusal}"
 
 
 def is_blind(task: Task) -> bool:
-    is_its_own = bool(task.verdict and task.verdict.check == task.plan.check)
-    return task.sees_change is False and is_its_own
+    is_its_own = bool(
+        task.verification.verdict and task.verification.verdict.check == task.plan.check
+    )
+    return task.verification.sight.sees_change is False and is_its_own
 
 
 def _files(task: Task) -> str:
@@ -125,7 +132,12 @@ def verify_result(task: Task, verdict: Verdict) -> str:
         False: "; it failed before the change",
         None: "",
     }
-    return "passed" + before[task.passed_before if verdict.check == task.plan.check else None]
+    return (
+        "passed"
+        + before[
+            task.verification.sight.passed_before if verdict.check == task.plan.check else None
+        ]
+    )
 
 
 def _verdict(task: Task, verdict: Verdict, whole: bool) -> Iterator[Part]:
@@ -148,24 +160,24 @@ def _trail(task: Task) -> str:
 
 def _notes(view: TaskView) -> Iterator[str]:
     task = view.task
-    if task.commit and view.presence and view.presence.has_commit:
-        where = f" on the branch {task.commit_branch}" * bool(task.commit_branch)
-        yield f"Committed as {task.commit[:12]}{where}."
+    if task.merges.commit and view.presence and view.presence.has_commit:
+        where = f" on the branch {task.merges.commit_branch}" * bool(task.merges.commit_branch)
+        yield f"Committed as {task.merges.commit[:12]}{where}."
     if number := task.passed_before_retry:
         kept = f"`pibridge diff {task.id} --attempt {number}`"
         yield f"An attempt before the retry had passed. {kept} prints it, for `git apply`."
     if mixed := task.result and task.result.mixed:
         yield f"In {listing(mixed, 3)}, its diff has lines that others wrote between its rounds."
-    if task.times_merged > 1 and task.status is Status.MERGED and not task.is_round_merged:
-        yield "An older release merged it in parts. Files and diff show the last; undo takes all."
+    if task.rounds.missing and task.change and not task.rounds.earlier:
+        yield "It was merged in several rounds. Files and diff show the last; undo takes all."
     yield from remarks(task)
 
 
 def placing(task: Task) -> Iterator[str]:
-    if task.run.stays:
-        yield f"It was kept local. {task.run.stays}"
-    if task.run.gave_up_on:
-        yield f"It went on without its attempt on {task.run.gave_up_on}, which was out of reach."
+    if task.stays:
+        yield f"It was kept local. {task.stays}"
+    if (work := task.run.work) and work.gave_up_on:
+        yield f"It went on without its attempt on {work.gave_up_on}, which was out of reach."
     if task.away and not task.live:
         yield (
             f"Its attempt is on {task.away.machine}, and is not made again. `result` fetches it "
@@ -177,18 +189,18 @@ def placing(task: Task) -> Iterator[str]:
 
 def remarks(task: Task) -> Iterator[str]:
     """The notes that several tasks may have in common."""
-    if task.unsettled:
+    if task.merges.unsettled:
         yield "A merge may be half written. The next look finishes it or takes it back, if it can."
     if task.plan.suite and task.status is Status.VERIFIED and not task.is_on_its_own_branch:
         yield "The suite has not been run. It is, when you merge."
     yield from routes.notes(task.plan.route)
     yield from placing(task)
-    unsaid = [one for one in task.findings if f"- {one}" not in task.reason]
+    unsaid = [one for one in task.findings if f"- {one}" not in task.shown_reason]
     shown = (one for one in unsaid if one.severity == "minor" or task.status is not Status.FLAGGED)
     yield from (f"Finding ({one.kind}): {one}" for one in islice(shown, _MOST_FINDINGS))
-    yield from task.merge_notes
-    yield from task.notes
+    yield from task.verification.notes
+    yield from task.worker.notes
     if task.request.verify and task.request.verify.strip() and not task.plan.check:
         yield "This kind of task merges nothing, so its verify command was not run."
-    if task.sandboxed is False and task.plan.mode == "implement":
+    if task.worker.level == "none" and task.plan.mode == "implement":
         yield "It ran with no sandbox."

@@ -1,4 +1,4 @@
-"""`python -m pibridge.runner ID MARK`. Servers of older releases start runners this way too."""
+"""`python -m pibridge.runner ID MARK`. A process that cannot fork starts its runners this way."""
 
 import sys
 

@@ -29,5 +29,5 @@ def _of_the_task(store: Store, settings: Settings, task: Task) -> Budget:
         cost = spent(store.get_all(group.members)) - group.spent_before
         return Budget(asked - cost, f"The group has cost its limit of ${asked:g}.")
     limit, source = asked or settings.max_cost, "" if asked else " (`max_cost`)"
-    cost = spent([task]) - task.run.spent_before
+    cost = spent([task]) - (task.run.work.spent_before if task.run.work else 0)
     return Budget(limit - cost, f"The task has cost its limit of ${limit:g}{source}.")

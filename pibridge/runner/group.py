@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Cancelled, Stalled, StoreFull
 from pibridge.group import Group
@@ -65,9 +66,9 @@ class _Runner:
         self._passed: set[str] = set()
         self._due: set[str] = set()  # have waited enough, so each gets its turn at once
         self._last_passed = self._next_reap = 0.0
-        # In a trial, failures are results like any other.
-        is_trial = any(task.plan.trial for task in self._members.values())
-        self._doubt = None if is_trial else pacing.Doubt()
+        # Where models are measured, failures are results like any other.
+        only_measures = any(task.plan.only_measures for task in self._members.values())
+        self._doubt = None if only_measures else pacing.Doubt()
         self._activity: str | None = None
         self._wait = self._new_wait()
 
@@ -109,7 +110,7 @@ class _Runner:
 
     def _may_start(self, store: Store, unstarted: list[Task]) -> bool:
         """Ends them instead, if they are never to start."""
-        if unstarted[0].is_a_try and (lost := list(filter(store.is_cancelled, unstarted))):
+        if lost := list(filter(store.is_cancelled, best_of.tries(unstarted))):
             return self._end(store, lost, Outcome(Status.CANCELLED))
         self._earlier = self._earlier or waiting.Earlier(unstarted[-1])
         started = len(self._live()) - len(unstarted)
@@ -173,7 +174,8 @@ class _Runner:
             return True
         at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
         since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
-        earlier = len({one.check for one in store.merges_since(self._group.root, since)})
+        merges = (one for task in self._members.values() for one in task.merges.records)
+        earlier = len({one.check for one in merges if one.number > since})
         coming = [*at_work, *unstarted] if may_start else at_work
         return pacing.is_time_to_merge(
             passed, coming, time.monotonic() - self._last_passed, earlier
@@ -203,7 +205,7 @@ class _Runner:
         if self._doubt and any(not self._members[key].live for key in moved):
             since = self._group.resumed
             self._doubt = pacing.doubt(
-                [t for t in self._members.values() if (t.ended or 0) >= since]
+                [t for t in self._members.values() if (t.run.ended or 0) >= since]
             )
         children = self._children.items()
         self._children = {pid: at for pid, at in children if processes.is_starting(pid, at)}

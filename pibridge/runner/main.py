@@ -25,7 +25,7 @@ from pibridge.status import Status
 from pibridge.system import background, files, paths, processes, startup, waits
 from pibridge.system.locks import locked
 from pibridge.system.text import Redactor
-from pibridge.task import Outcome, Rung
+from pibridge.task import CommitJob, MemberMergeJob, MergeJob, Outcome, Rung, UndoJob, WorkJob
 from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.vocabulary import Vocabulary
 
@@ -105,14 +105,16 @@ def _outcome(live: LiveTask) -> Outcome | Rung:
 
 def _do_job(live: LiveTask) -> Outcome | Rung:
     match live.task.run.job:
-        case "work":
-            return work.work(live, load_settings())
-        case "merge":
+        case WorkJob() as job:
+            return work.work(live, load_settings(), job)
+        case MemberMergeJob() as job:
+            return work.merge_member(live, load_settings(), job)
+        case MergeJob():
             return queue.merge(_merge_context(live), on_merge.prepare)
-        case "commit":
-            return series.commit(_merge_context(live))
-        case "undo":
-            return undo.undo(live, Checkout.at(live.task.plan.root))
+        case CommitJob(commits=commits):
+            return series.commit(_merge_context(live), commits)
+        case UndoJob() as job:
+            return undo.undo(live, Checkout.at(live.task.plan.root), job)
 
 
 def _merge_context(live: LiveTask) -> MergeContext:

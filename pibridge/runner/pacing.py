@@ -80,7 +80,7 @@ def is_time_to_merge(
     `coming` are at work or may start, `lull` is the time since a member last passed, and
     `earlier_checks` is how many a batch would run again now.
     """
-    if not coming or len(passed) >= FULL_BATCH or any(task.run.job != "work" for task in passed):
+    if not coming or len(passed) >= FULL_BATCH or not all(task.run.work for task in passed):
         return True
     if min(map(_round, coming)) > min(map(_round, passed)):  # only rework is left to wait for
         return lull >= LULL_FOR_REWORK_SECONDS

@@ -61,7 +61,7 @@ class Placer(NamedTuple):
     def _elsewhere(self, stack: ExitStack) -> ClusterExecutor | None:
         live, may_stay = self.live, self._may_stay
         if may_stay and (
-            live.task.run.stays or waiting.has_worker_at_once(live, self.settings, self.model)
+            live.task.stays or waiting.has_worker_at_once(live, self.settings, self.model)
         ):
             return None
         try:

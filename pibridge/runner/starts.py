@@ -7,12 +7,13 @@ from msgspec.structs import replace
 from pibridge.attempt import problem
 from pibridge.attempt.order import Order, Start
 from pibridge.change import Base, Change
-from pibridge.merge import landed, ledger, parts, receipts
+from pibridge.merge import landed, parts, receipts
 from pibridge.pi import prompt
 from pibridge.repo import trees
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.snapshot import as_on_branch, snapshot
 from pibridge.repo.traces import Trace
+from pibridge.state import ledger
 from pibridge.state.live import LiveTask
 from pibridge.status import Status
 from pibridge.task import Outcome, Run, Task
@@ -21,7 +22,7 @@ Origin = Literal["its change", "its change, rebased", "nothing"]
 
 
 def of_a_run(run: Run) -> Origin:
-    if run.starts_over:
+    if run.work and run.work.starts_over:
         return "nothing"
     return "its change, rebased" if run.before else "its change"
 
@@ -71,14 +72,14 @@ def _with_what_is_gone(
     Single files that are gone were not wanted, and stay out.
     """
     task, git = live.task, checkout.git
-    if not task.earlier or not git.has(task.earlier.commit):
+    if not task.rounds.earlier or not git.has(task.rounds.earlier.commit):
         return fresh
-    found = landed.traces_of(live.store, git, task, fresh.tree)
+    found = landed.traces_of(git, task, fresh.tree)
     live.record.note_gone(landed.paths_with(Trace.GONE, found))
-    brought_already = change.paths.intersection(task.gone) if change else set()
+    brought_already = change.paths.intersection(task.merges.gone) if change else set()
     if not landed.is_gone(found) or not (wanted := found.keys() - brought_already):
         return fresh
-    earlier_rounds = replace(task, change=None, whole=None)
+    earlier_rounds = replace(task, rounds=replace(task.rounds, latest=None, whole=None))
     before, after = parts.around(git, earlier_rounds, found, wanted, ())
     tree, conflicts = trees.merge(git, before, fresh.tree, after)
     return replace(fresh, tree=tree, conflicted=conflicts)
@@ -87,7 +88,7 @@ def _with_what_is_gone(
 def _fresh(live: LiveTask, checkout: Checkout) -> Start:
     with receipts.settled(live.store, checkout):
         tree, notes = snapshot(checkout)
-        last_merge, last_entry = live.store.last_merge(), ledger.last_entry(checkout)
+        last_merge = ledger.last_number(checkout)
     parent, tree = as_on_branch(checkout, tree, live.task.plan.branch)
     commit = checkout.git.whole_commit(tree, parent, "pibridge base")
-    return Start(Base(commit, tree, last_merge, last_entry=last_entry), tree, notes=notes)
+    return Start(Base(commit, tree, last_merge), tree, notes=notes)

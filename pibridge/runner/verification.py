@@ -50,5 +50,5 @@ def merge_context(
 
 
 def _is_checked_on_the_cluster(settings: Settings, task: Task) -> bool:
-    is_local = task.request.where == "local" or task.run.stays
+    is_local = task.request.where == "local" or task.stays
     return bool(settings.cluster and settings.cluster_authoritative and not is_local)

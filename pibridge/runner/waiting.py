@@ -2,6 +2,7 @@
 
 import time
 
+from pibridge import best_of
 from pibridge.config import Settings
 from pibridge.errors import Cancelled
 from pibridge.recovery import endings
@@ -11,7 +12,7 @@ from pibridge.state.live import LiveTask
 from pibridge.state.store import Store
 from pibridge.status import HELD, TAKEN_BACK, Status
 from pibridge.system import holders, waits
-from pibridge.task import Task
+from pibridge.task import MergeJob, Task
 
 _POLL_SECONDS = 0.2
 _DONE = (Status.MERGED, Status.ANSWERED)
@@ -31,8 +32,9 @@ class Earlier:
             statuses = store.statuses(group.members if group else self._names[:1])
             ids = [task_id for task_id, status in statuses.items() if status not in _DONE]
             tasks = endings.current_all(store, ids)
-            if group and tasks and tasks[0].is_a_try:
-                tasks = [] if len(ids) < len(statuses) else _hopeful(tasks)
+            if group:
+                is_one_done = len(ids) < len(statuses)
+                tasks = best_of.awaited(tasks, is_one_done, lambda task: not _has_failed(task))
             if pending := [task for task in tasks if self._holds_back(task)]:
                 return max(pending, key=lambda task: task.live)
             del self._names[0]
@@ -43,7 +45,7 @@ class Earlier:
             return False
         if not _has_failed(earlier):
             return True
-        if self._task.run.before and (earlier.ended or 0) < self._task.resumed:
+        if self._task.run.before and (earlier.run.ended or 0) < self._task.run.started:
             return False  # whoever continued the task knew that
         of_group = f" of {earlier.group}" if self._names[0] == earlier.group else ""
         raise Cancelled(f"It was to run after {earlier.id}{of_group}, which is {earlier.status}.")
@@ -97,20 +99,13 @@ def has_worker_at_once(live: LiveTask, settings: Settings, model: str) -> bool:
     return live.join_line(slots.to_work(model, settings))
 
 
-def _hopeful(tries: list[Task]) -> list[Task]:
-    """Of several tries at one task, it is enough that one is done."""
-    if winner := [task for task in tries if task.times_merged]:
-        return winner
-    return [task for task in tries if not _has_failed(task)] or tries
-
-
 def _is_done(task: Task) -> bool:
-    nothing_to_add = task.times_merged > 0 and task.status is Status.NO_CHANGES
+    nothing_to_add = task.merges.count > 0 and task.status is Status.NO_CHANGES
     return task.status in _DONE or nothing_to_add
 
 
 def _has_failed(task: Task) -> bool:
     """A task that is under review has not, nor has one whose `merge` could not run its command."""
-    could_not_run = task.run.job == "merge" and task.status is Status.SETUP_FAILED
+    could_not_run = isinstance(task.run.job, MergeJob) and task.status is Status.SETUP_FAILED
     is_under_review = task.status in (*HELD, Status.VERIFIED) or task.was_merged_otherwise
     return not (task.live or could_not_run or (is_under_review and task.status not in TAKEN_BACK))

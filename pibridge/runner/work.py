@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.attempt.order import Order
 from pibridge.commit import on_merge
 from pibridge.config import Settings
@@ -20,19 +21,27 @@ from pibridge.runner.channel import StoreChannel
 from pibridge.runner.executor import Executor, LocalExecutor
 from pibridge.state.live import LiveTask
 from pibridge.status import FAILED, Status
-from pibridge.task import Budget, Outcome, Rung, Task
+from pibridge.task import Budget, MemberMergeJob, Outcome, Rung, Task, WorkJob
 from pibridge.workspace.conditions import Conditions
 
-_PASSED = Outcome(Status.VERIFIED)
 _HAD_PASSED = (Status.CONFLICT, Status.FLAGGED)
 # A group's members have one template, so a few runs on the base say whether its check is any good.
 _MEMBERS_RUN_ON_BASE = 3
+
+
+class _Step(NamedTuple):
+    """An attempt that is to be made."""
+
+    rung: Rung
+    message: str
+    origin: starts.Origin
 
 
 class _Shared(NamedTuple):
     """What stays the same from one attempt to the next."""
 
     live: LiveTask
+    job: WorkJob
     settings: Settings
     conditions: Callable[[], Conditions]  # found out once the task has waited its turn
     checkout: Checkout | None  # None for a task that only explores
@@ -41,33 +50,50 @@ class _Shared(NamedTuple):
         return budget.left(self.live.store, self.settings, self.live.task, model)
 
 
-def work(live: LiveTask, settings: Settings) -> Outcome | Rung:
+def work(live: LiveTask, settings: Settings, job: WorkJob) -> Outcome | Rung:
     """How the task ends. A member that is to be parked returns its rung, to go on from later."""
-    if not (was_parked := live.task.run.rung):
-        waiting.for_earlier_tasks(live)
-        routes.choose(live.store, live.record)
-    shared, plan = _set_up(live, settings), live.task.plan
-    rung = was_parked or ladder.first(plan)
-    message, origin = _first_message(live.task), starts.of_a_run(live.task.run)
-    while True:
-        outcome = _PASSED if was_parked else _attempt(shared, rung, message, origin)
-        if outcome.status is Status.VERIFIED and live.task.request.merge != "hold":
-            if not was_parked and _merges_with_its_group(live):
-                return rung
-            outcome, was_parked = _merge(shared), None
-        if not (following := ladder.after(plan, rung, outcome)):
-            return outcome
-        if (left := shared.budget(following.model)).dollars <= 0:
-            return Outcome(Status.OVER_BUDGET, f"{outcome.reason} {left.reason}")
-        live.record.judge_attempt(outcome)
-        message = _next_message(live.task, outcome, following.model)
-        rung, origin = following, starts.after(outcome)
+    waiting.for_earlier_tasks(live)
+    routes.choose(live.store, live.record)
+    task = live.task
+    first = _Step(ladder.first(task.plan), _first_message(task, job), starts.of_a_run(task.run))
+    return _loop(_set_up(live, settings, job), first)
 
 
-def _set_up(live: LiveTask, settings: Settings) -> _Shared:
+def merge_member(live: LiveTask, settings: Settings, job: MemberMergeJob) -> Outcome | Rung:
+    """Merge a member that was parked. If that fails, its rework goes on where it had stopped."""
+    shared = _set_up(live, settings, job.work)
+    following = _after(shared, job.rung, _merge(shared))
+    return _loop(shared, following) if isinstance(following, _Step) else following
+
+
+def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | Rung:
+    while isinstance(step, _Step):
+        outcome = _attempt(shared, *step)
+        if outcome.status is Status.VERIFIED and shared.live.task.request.merge != "hold":
+            if _merges_with_its_group(shared.live):
+                return step.rung
+            outcome = _merge(shared)
+        step = _after(shared, step.rung, outcome)
+    return step
+
+
+def _after(shared: _Shared, rung: Rung, outcome: Outcome) -> _Step | Outcome:
+    """The next attempt, or how the task ends if there is to be none."""
+    live = shared.live
+    if not (following := ladder.after(live.task.plan, rung, outcome)):
+        return outcome
+    if (left := shared.budget(following.model)).dollars <= 0:
+        return Outcome(Status.OVER_BUDGET, f"{outcome.reason} {left.reason}")
+    live.record.sent_back(outcome)
+    message = _next_message(live.task, outcome, following.model)
+    return _Step(following, message, starts.after(outcome))
+
+
+def _set_up(live: LiveTask, settings: Settings, job: WorkJob) -> _Shared:
     task = live.task
     return _Shared(
         live=live,
+        job=job,
         settings=settings,
         conditions=functools.cache(lambda: conditions.establish(live, settings)),
         checkout=Checkout.at(task.plan.root) if task.plan.has_worktree else None,
@@ -77,23 +103,25 @@ def _set_up(live: LiveTask, settings: Settings) -> _Shared:
 def _merges_with_its_group(live: LiveTask) -> bool:
     """A commit is made alone, and of several tries only the first: those gain nothing by it."""
     task = live.task
-    may_wait = task.run.grouped and task.request.merge == "apply" and not task.is_a_try
+    may_wait = (
+        task.run.grouped and task.request.merge == "apply" and best_of.may_share_a_batch(task)
+    )
     return bool(may_wait and task.group and endings.has_runner(live.store, task.group))
 
 
-def _first_message(task: Task) -> str:
+def _first_message(task: Task, job: WorkJob) -> str:
     """Empty for a new task. For one that is continued: how it ended, and what is wanted now."""
-    run = task.run
-    if not run.message or run.starts_over:
-        return run.message and prompt.follow_up(run.message)
-    news = [prompt.discarded()] if run.before is Status.DISCARDED else []
-    if task.left_out and not task.change:
-        news.append(prompt.left_out(task.left_out))
-    if run.failure and run.failure.status in ladder.REWORKED:
-        news.append(prompt.last_time(run.failure))
-    if _takes_over_edits(task, task.plan.model) and run.failure and run.failure.status in FAILED:
+    if not job.message or job.starts_over:
+        return job.message and prompt.follow_up(job.message)
+    last = job.last_ending
+    news = [prompt.discarded()] if task.run.before is Status.DISCARDED else []
+    if task.merges.left_out and not task.change:
+        news.append(prompt.left_out(task.merges.left_out))
+    if last and last.status in ladder.REWORKED:
+        news.append(prompt.last_time(last))
+    if _takes_over_edits(task, task.plan.model) and last and last.status in FAILED:
         news.append(prompt.how_to_discard())
-    return "\n\n".join([*news, prompt.follow_up(run.message)])
+    return "\n\n".join([*news, prompt.follow_up(job.message)])
 
 
 def _next_message(task: Task, failure: Outcome, model: str) -> str:
@@ -107,7 +135,7 @@ def _next_message(task: Task, failure: Outcome, model: str) -> str:
 def _takes_over_edits(task: Task, model: str) -> bool:
     """Not those that have passed: the user has seen them, and only asked for more."""
     has_passed = any(one.status is Status.VERIFIED for one in task.attempts[:-1])
-    is_wanted = has_passed and not task.times_merged and not task.passed_before_retry
+    is_wanted = has_passed and not task.merges.count and not task.passed_before_retry
     return task.has_open_round and task.attempts[-1].model != model and not is_wanted
 
 
@@ -143,10 +171,10 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
     starts_over = task.attempts[-1].starts_over
     profile = shared.settings.profile(task.request.profile)
     has_answered = any(one.status is Status.ANSWERED for one in task.attempts)
-    if profile.command and has_answered and not task.run.starts_over:
+    if profile.command and has_answered and not shared.job.starts_over:
         # A follow-up is a question about the command's output, and no reason to run it again.
         profile = replace(profile, command=None)
-        message = f"{prompt.kept_output(task.outputs)}\n\n{message}"
+        message = f"{prompt.kept_output(task.worker.outputs)}\n\n{message}"
     was_full = any(one.context_full for one in task.attempts[-2:-1])
     if was_full and task.files and not starts_over:
         message = f"{prompt.changed_so_far(file.path for file in task.files)}\n\n{message}"
@@ -165,7 +193,7 @@ def _order(shared: _Shared, rung: Rung, message: str) -> Order:
         has_fallback=ladder.has_fallback(task.plan, rung),
         afresh=was_full or starts_over,
         runs_on_base=_runs_on_base(task),
-        earlier=task.earlier,
+        earlier=task.rounds.earlier,
     )
 
 

@@ -5,8 +5,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from pibridge.best_of import MAX_TRIES, MIN_TRIES
 from pibridge.config import Settings
-from pibridge.request import MAX_REWORK, MAX_TRIES, MIN_TRIES, MergeMode, Mode, Thinking, Where
+from pibridge.request import MAX_REWORK, MergeMode, Mode, Thinking, Where
 from pibridge.system.text import listing, one_line
 
 INSTRUCTIONS = (

@@ -5,15 +5,12 @@ A group has a folder among them, with its record too.
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
 import msgspec
 
 from pibridge.group import Group, is_group
 from pibridge.system import files, paths
 from pibridge.task import Task
-
-T = TypeVar("T")
 
 RECORD, GROUP_RECORD = "record.json", "group.json"
 
@@ -35,16 +32,23 @@ def ids(prefix: str = "") -> list[str]:
 
 
 def read(task_id: str) -> Task | None:
-    return _read(task_id, Task)
+    with suppress(OSError):
+        return of_any_version(_file(task_id).read_bytes())
+    return None
+
+
+def of_any_version(record: bytes) -> Task | None:
+    """No migration has seen a copy, or a row of a damaged store. None if it cannot be read."""
+    with suppress(TypeError, ValueError, msgspec.DecodeError):
+        return msgspec.json.decode(record, type=Task)
+    from pibridge.state import migrations
+
+    return migrations.task_before_5(record)
 
 
 def read_group(group_id: str) -> Group | None:
-    return _read(group_id, Group)
-
-
-def _read(name: str, kind: type[T]) -> T | None:
     with suppress(OSError, ValueError, msgspec.DecodeError):
-        return msgspec.json.decode(_file(name).read_bytes(), type=kind)
+        return msgspec.json.decode(_file(group_id).read_bytes(), type=Group)
     return None
 
 

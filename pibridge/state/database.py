@@ -12,32 +12,8 @@ from pibridge.errors import Stalled, StoreBusy, StoreDamaged, StoreError, StoreF
 from pibridge.system import files, paths, waits
 from pibridge.system.text import one_line
 
+VERSION = 5  # the number of `MIGRATIONS`
 _STEP_SECONDS = 0.25  # for which SQLite itself waits for a lock
-
-# The statements that make each version from the one before. Only ever add to this list.
-MIGRATIONS = (
-    (
-        """CREATE TABLE tasks (id TEXT PRIMARY KEY, root TEXT NOT NULL, status TEXT NOT NULL,
-           created REAL NOT NULL, record BLOB NOT NULL)""",
-        "CREATE INDEX tasks_by_status ON tasks (status)",
-        "CREATE INDEX tasks_by_root ON tasks (root, created)",
-        """CREATE TABLE tickets (place INTEGER NOT NULL, task TEXT NOT NULL, pool TEXT NOT NULL,
-           size INTEGER NOT NULL, granted INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (task, pool))""",
-        """CREATE TABLE inbox (number INTEGER PRIMARY KEY, task TEXT NOT NULL, kind TEXT NOT NULL,
-           text TEXT NOT NULL)""",
-        """CREATE TABLE landings (number INTEGER PRIMARY KEY AUTOINCREMENT, root TEXT NOT NULL,
-           task TEXT NOT NULL, record BLOB NOT NULL)""",
-        "CREATE TABLE verdicts (key TEXT PRIMARY KEY, at REAL NOT NULL, record BLOB NOT NULL)",
-    ),
-    # `tasks` gets no new column: a runner of the first release may still be writing its rows.
-    ("CREATE TABLE groups (id TEXT PRIMARY KEY, record BLOB NOT NULL)",),
-    (
-        """CREATE TABLE outcomes (task TEXT NOT NULL, root TEXT NOT NULL, created REAL NOT NULL,
-           record BLOB NOT NULL, PRIMARY KEY (created, task))""",
-        "CREATE INDEX outcomes_by_root ON outcomes (root, created)",
-    ),
-    ("CREATE TABLE spending (day TEXT PRIMARY KEY, dollars REAL NOT NULL)",),
-)
 
 
 class Database:
@@ -55,7 +31,7 @@ class Database:
             # Not WAL: older SQLite versions can corrupt one that several processes share.
             self.query("PRAGMA journal_mode = TRUNCATE")
             self.query("PRAGMA synchronous = NORMAL")
-            if self._version() != len(MIGRATIONS):
+            if self._version() != VERSION:
                 self._migrate()
         except BaseException:
             self.close()
@@ -90,16 +66,21 @@ class Database:
         return int(self.query("PRAGMA user_version")[0][0])
 
     def _migrate(self) -> None:
+        from pibridge.state.migrations import MIGRATIONS  # seldom needed, and slow to import
+
         with self.transaction():
-            if (version := self._version()) > len(MIGRATIONS):
+            if (version := self._version()) > VERSION:
                 raise UsageError(
                     f"{self.path} has format {version}, from a newer pibridge; this one reads up "
-                    f"to {len(MIGRATIONS)}. Upgrade pibridge."
+                    f"to {VERSION}. Upgrade pibridge."
                 )
-            for statements in MIGRATIONS[version:]:
-                for statement in statements:
-                    self.query(statement)
-            self.query(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            for steps in MIGRATIONS[version:]:
+                for step in steps:
+                    if isinstance(step, str):
+                        self.query(step)
+                    else:
+                        step(self.query)
+            self.query(f"PRAGMA user_version = {VERSION}")
 
 
 def read_only(statement: str) -> list[Any]:

@@ -4,26 +4,32 @@ Nothing else writes a task. Each method of `Record` is one thing that can happen
 `transitions` says in which statuses.
 """
 
+import functools
 import time
 from collections.abc import Callable, Iterable
-from typing import Self
+from typing import Concatenate, Literal, ParamSpec, Self
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.change import Away, Change, Commits, Place, Unsaved
-from pibridge.request import Plan
+from pibridge.request import Check, Plan
 from pibridge.state import rounds, transcript
 from pibridge.state.groups import Groups
 from pibridge.state.slots import Slots
 from pibridge.state.spending import Spending
-from pibridge.state.store import MergeRecord, Store
-from pibridge.state.transitions import Event, require_allowed
+from pibridge.state.store import Store
+from pibridge.state.transitions import Event, IllegalTransition, require_allowed
 from pibridge.status import Status
 from pibridge.system.text import head
 from pibridge.task import (
-    SIDE_JOBS,
     Attempt,
+    CommitJob,
+    Job,
     Level,
+    MemberMergeJob,
+    MergeJob,
+    MergeRecord,
     Outcome,
     Reader,
     Result,
@@ -31,13 +37,36 @@ from pibridge.task import (
     Rung,
     SuiteResult,
     Task,
+    UndoJob,
     Usage,
     Verdict,
+    WorkJob,
+    new_mark,
 )
 from pibridge.views import Progress
 
 _MOST_FOLLOW_UPS, _FOLLOW_UP_CHARACTERS = 10, 500
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
+_Part = Literal["run", "worker", "verification", "rounds", "merges", "member"]
+_Arguments = ParamSpec("_Arguments")
+
+
+def _event(
+    method: Callable[Concatenate["Record", _Arguments], None],
+) -> Callable[Concatenate["Record", _Arguments], None]:
+    """Make a method one transaction: read the row, let the method change it, and write it.
+
+    The row is read again because another process may have written it meanwhile.
+    """
+
+    @functools.wraps(method)
+    def event(record: "Record", /, *values: _Arguments.args, **named: _Arguments.kwargs) -> None:
+        with record._store.transaction():
+            record.task = record._store.get(record.task.id)
+            method(record, *values, **named)
+            record._store.write_task(record.task)
+
+    return event
 
 
 class Record:
@@ -56,168 +85,198 @@ class Record:
         """Put back a task that the store has lost, as it last stood."""
         return cls(store, store.write_task(task))
 
-    # Starting a run
+    # Starting a run. One that is `grouped` was asked of the task's group.
 
-    def ask_to_continue(self, run: Run, plan: Plan) -> None:
+    @_event
+    def ask_to_continue(
+        self, message: str, plan: Plan, *, starts_over: bool = False, grouped: bool = False
+    ) -> None:
         """What was merged is part of the checkout, so a follow-up of that is a new round."""
         task = self.task
-        asked = (*task.follow_ups, head(run.message.strip(), _FOLLOW_UP_CHARACTERS))
-        last = tuple(filter(None, asked))[-_MOST_FOLLOW_UPS:]
-        run = replace(run, gave_up_on=task.away.machine) if task.away else run
-        with self._store.transaction():
-            self.sent_away(None)
-            if task.is_round_closed:
-                self._edit(rounds.with_new_round)
-            self._reopen(Event.CONTINUE, Status.QUEUED, run, is_round_merged=False)
-            self._set(plan=plan, verdict=None, merge_notes=(), commit_branch=None, follow_ups=last)
-
-    def ask_to_merge(self, run: Run, plan: Plan, gone: tuple[str, ...] = ()) -> None:
-        with self._store.transaction():
-            self._reopen(
-                Event.ASK_TO_MERGE, Status.MERGING, run, is_round_merged=self.task.is_round_closed
-            )
-            self._set(plan=plan, merge_notes=(), gone=gone, commit_branch=None)
-
-    def ask_to_undo_or_commit(self, run: Run) -> None:
-        task = self.task
-        # Its check stays the one that it was merged with.
-        run = replace(run, failure=Outcome(task.status, task.own_reason), check=task.run.check)
-        self._reopen(
-            Event.ASK_TO_MERGE, Status.MERGING, run, is_round_merged=self.task.is_round_closed
+        asked = (*task.rounds.follow_ups, head(message.strip(), _FOLLOW_UP_CHARACTERS))
+        job = WorkJob(
+            model=plan.model,
+            message=message,
+            last_ending=Outcome(task.status, task.reason, task.verification.verdict),
+            starts_over=starts_over,
+            spent_before=task.usage.cost,
+            gave_up_on=task.away.machine if task.away else "",
         )
+        self._set(location=task.unsaved)
+        if task.rounds.is_merged:
+            self.task = rounds.with_new_round(self.task)
+        self._start_run(job, grouped)
+        self._move(Event.CONTINUE, Status.QUEUED)
+        self._set(plan=plan, reason="")
+        self._set_in("verification", verdict=None, notes=(), check=None)
+        self._set_in("rounds", follow_ups=tuple(filter(None, asked))[-_MOST_FOLLOW_UPS:])
+        self._set_in("merges", commit_branch=None)
 
+    @_event
+    def ask_to_merge(
+        self,
+        job: MergeJob,
+        plan: Plan,
+        check: Check | None = None,
+        gone: tuple[str, ...] = (),
+        *,
+        grouped: bool = False,
+    ) -> None:
+        """`check` takes the place of the task's own."""
+        self._start_run(job, grouped)
+        self._move(Event.ASK_TO_MERGE, Status.MERGING)
+        self._set(plan=plan, reason="")
+        self._set_in("verification", notes=(), check=check)
+        self._set_in("merges", gone=gone, commit_branch=None)
+
+    @_event
+    def ask_to_undo(self, paths: tuple[str, ...], *, grouped: bool = False) -> None:
+        self._start_run(UndoJob(paths), grouped)
+        self._move(Event.ASK_TO_MERGE, Status.MERGING)
+
+    @_event
+    def ask_to_commit(self, commits: Commits) -> None:
+        self._start_run(CommitJob(commits), grouped=False)
+
+    @_event
     def route_chosen(self, plan: Plan) -> None:
-        self._edit(lambda t: replace(t, plan=plan, run=replace(t.run, model=plan.model)))
+        self._set(plan=plan)
+        self._set_in_work(model=plan.model)
 
+    @_event
     def runner_launched(self, pid: int, at: float, is_detached: bool) -> None:
-        run = replace(self.task.run, pid=pid, launched=at)
-        notes = self.task.notes if is_detached else (_TIED_TO_HOST,)
-        resumed = self.task.resumed if run.rung else at  # one that was parked goes on with its run
-        self._edit(lambda t: replace(t, run=run, resumed=resumed, notes=notes))
+        self._set_in("run", pid=pid, launched=at)
+        if not isinstance(self.task.run.job, MemberMergeJob):  # which goes on with its run
+            self._set_in("run", started=at)
+        if not is_detached:
+            self._set_in("worker", notes=(_TIED_TO_HOST,))
 
+    @_event
     def runner_holds_lock(self) -> None:
         """From here on the lock shows that the runner is alive, and no longer its process id."""
-        self._edit(lambda t: replace(t, run=replace(t.run, launched=None)))
+        self._set_in("run", launched=None)
 
     # An attempt
 
+    @_event
     def wait_for_worker(self, model: str) -> None:
-        with self._store.transaction():
-            self._move(Event.WAIT_FOR_WORKER, Status.QUEUED)
-            self._edit(lambda t: replace(t, run=replace(t.run, model=model)))
+        self._move(Event.WAIT_FOR_WORKER, Status.QUEUED)
+        self._set_in_work(model=model)
 
+    @_event
     def stays_here(self, why: str) -> None:
-        self._edit(lambda t: replace(t, run=replace(t.run, stays=why)))
+        self._set_in_work(stays=why)
 
+    @_event
     def start_attempt(
         self, model: str, level: Level, starts_over: bool = False, machine: str | None = None
     ) -> None:
         new = Attempt(model, Status.RUNNING, starts_over=starts_over, machine=machine)
-        attempts = (*self.task.attempts, new)
-        with self._store.transaction():
-            self._move(Event.START_ATTEMPT, Status.RUNNING)
-            self._edit(
-                lambda t: replace(
-                    t,
-                    attempts=attempts,
-                    sandboxed=level != "none",
-                    workspace=level,
-                    verdict=None,
-                    suite=None,
-                    merge_notes=(),
-                )
-            )
+        self._move(Event.START_ATTEMPT, Status.RUNNING)
+        self._set(attempts=(*self.task.attempts, new))
+        self._set_in("worker", level=level)
+        self._set_in("verification", verdict=None, suite=None, notes=())
 
+    @_event
     def withdraw_attempt(self) -> None:
         """The machine that it was sent to never began it."""
-        with self._store.transaction():
-            self._move(Event.WITHDRAW_ATTEMPT, Status.QUEUED)
-            self._edit(lambda t: replace(t, attempts=t.attempts[:-1], away=None))
+        self._move(Event.WITHDRAW_ATTEMPT, Status.QUEUED)
+        self._set(attempts=self.task.attempts[:-1], location=self.task.unsaved)
 
+    @_event
     def worker_starts(self, place: Unsaved) -> None:
-        self._edit(lambda t: replace(t, unsaved=place))
+        self._set(location=place)
 
+    @_event
     def sent_away(self, away: Away | None) -> None:
         """None when there is nothing to fetch any more."""
-        self._set(away=away)
+        self._set(location=away or self.task.unsaved)
 
+    @_event
     def collected(self, answer: str, usage: Usage, reason: str, *, is_complete: bool) -> None:
         """What another machine has made of an attempt whose run had ended here."""
-        with self._store.transaction():
-            Spending(self._store).add(usage.cost - self.task.attempts[-1].usage.cost)
-            self._edit_last_attempt(lambda a: replace(a, usage=usage, came_late=is_complete))
-            self._set(answer=answer, reason=reason, away=None)
+        Spending(self._store).add(usage.cost - self.task.attempts[-1].usage.cost)
+        self._set_in_last_attempt(usage=usage, came_late=is_complete)
+        self._set_in("worker", answer=answer)
+        self._set(reason=reason, location=self.task.unsaved)
 
+    @_event
     def worker_stops_listening(self) -> None:
         self._move(Event.STOP_WORKER, Status.VERIFYING)
 
+    @_event
     def worker_ended(self, usage: Usage) -> None:
-        with self._store.transaction():
-            self._move(Event.STOP_WORKER, Status.VERIFYING)
-            self._edit_last_attempt(lambda attempt: replace(attempt, usage=usage))
+        self._move(Event.STOP_WORKER, Status.VERIFYING)
+        self._set_in_last_attempt(usage=usage)
 
+    @_event
     def change_saved(self, change: Change | None, whole: Change | None) -> None:
         """The worker's edits are in a ref now. No verdict covers them yet."""
-        self._set(change=change, whole=whole, unsaved=None, verdict=None)
+        self._set_in("rounds", latest=change, whole=whole)
+        self._set_in("verification", verdict=None)
+        self._set(location=self.task.away)
 
+    @_event
     def end_attempt(self, result: Result, seconds: float) -> None:
-        with self._store.transaction():
-            self.judge_attempt(result.outcome)
-            self._edit_last_attempt(lambda attempt: replace(attempt, seconds=seconds))
-            self._edit(
-                lambda t: replace(
-                    t,
-                    verdict=result.outcome.verdict,
-                    passed_before=result.sight.passed_before,
-                    sees_change=result.sight.sees_change,
-                    answer=result.answer,
-                    commands=result.commands,
-                    notes=result.outcome.notes,
-                    outputs=result.outputs or t.outputs,
-                )
-            )
+        self._judge_attempt(result.outcome)
+        self._set_in_last_attempt(seconds=seconds)
+        self._set_in("verification", verdict=result.outcome.verdict, sight=result.sight)
+        self._set_in(
+            "worker",
+            answer=result.answer,
+            commands=result.commands,
+            notes=result.outcome.notes,
+            outputs=result.outputs or self.task.worker.outputs,
+        )
 
-    def judge_attempt(self, outcome: Outcome) -> None:
-        """Also for an attempt that passed alone, and then failed in the merge queue."""
-        facts = {
-            key: getattr(outcome, key) for key in ("status", "reason", "context_full", "stalled")
-        }
-        self._edit_last_attempt(lambda attempt: replace(attempt, **facts))
+    @_event
+    def sent_back(self, failure: Outcome) -> None:
+        """The last attempt is to be reworked. It may have passed alone, and failed to merge."""
+        self._judge_attempt(failure)
+        self._set_in("run", job=self.task.run.work)
 
     # Merging
 
+    @_event
     def join_merge_queue(self, environment: str | None) -> None:
-        with self._store.transaction():
+        self._set_in("run", environment=environment)
+        if not self.task.run.is_side_job:
             self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
-            self._edit(lambda t: replace(t, run=replace(t.run, environment=environment)))
 
+    @_event
     def park(self, rung: Rung) -> None:
         """It has passed, and waits without a process to be merged with others of its group."""
-        with self._store.transaction():
-            self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
-            self._edit(lambda t: replace(t, run=replace(t.run, pid=None, rung=rung)))
-            Slots(self._store).release_all(self.task.id)
+        self._move(Event.JOIN_MERGE_QUEUE, Status.MERGING)
+        assert self.task.run.work
+        self._set_in("run", job=MemberMergeJob(self.task.run.work, rung), pid=None)
+        Slots(self._store).release_all(self.task.id)
 
+    @_event
     def not_merged(
         self, verdict: Verdict | None, notes: tuple[str, ...], suite: SuiteResult | None = None
     ) -> None:
-        self._edit(
-            lambda t: replace(t, verdict=verdict or t.verdict, merge_notes=notes, suite=suite)
-        )
+        self._set_in("verification", notes=notes, suite=suite)
+        if verdict:
+            self._set_in("verification", verdict=verdict)
 
+    @_event
     def change_replaced(self, change: Change) -> None:
         """By the same in a new clone, which has none of its rounds."""
-        self._set(change=change, earlier=None, whole=None)
+        self._set_in("rounds", latest=change, earlier=None, whole=None)
 
+    @_event
     def rounds_rebuilt(self, earlier: Change, whole: Change | None) -> None:
-        self._set(earlier=earlier, whole=whole)
+        self._set_in("rounds", earlier=earlier, whole=whole, missing=0)
 
+    @_event
     def note_gone(self, paths: Iterable[str]) -> None:
-        self._set(gone=tuple(sorted(paths)))
+        self._set_in("merges", gone=tuple(sorted(paths)))
 
+    @_event
     def moved_to(self, place: Place) -> None:
-        self._edit(lambda t: replace(t, plan=t.plan.at(place)))
+        self._set(plan=self.task.plan.at(place))
 
+    @_event
     def merged(
         self,
         merge: MergeRecord,
@@ -228,144 +287,154 @@ class Record:
         gone: tuple[str, ...] = (),
     ) -> None:
         """`gone` are files of its earlier merges that the checkout had lost before this one."""
-        with self._store.transaction():
-            self._end(Event.MERGE, Status.MERGED)
-            self._store.add_merge(self.task.plan.root, merge)
-            self._tell_other_tries(winner=self.task.id)
-            self._edit(
-                lambda t: replace(
-                    rounds.with_landing(rounds.leaving_out(t, gone)),
-                    verdict=verdict,
-                    suite=suite,
-                    merge_notes=notes,
-                    commit=commit,
-                    commit_branch=None,
-                )
-            )
+        self._end(Event.MERGE, Status.MERGED)
+        self._tell_other_tries(winner=self.task.id)
+        self.task = rounds.with_merge(rounds.leaving_out(self.task, gone), merge, commit)
+        self._set_in("verification", verdict=verdict, suite=suite, notes=notes)
 
+    @_event
     def undone(self, notes: tuple[str, ...]) -> None:
-        """All its rounds are one change now, for `merge` to bring back."""
-        with self._store.transaction():
-            self._end(Event.UNDO, Status.UNDONE)
-            self._store.drop_merges(self.task.id)
-            self._tell_other_tries(winner=None)
-            self._edit(lambda t: rounds.as_one_round(t, t.result))
-            self._set(times_merged=0, taken_back=(), merge_notes=notes, commit=None)
+        self._end(Event.UNDO, Status.UNDONE)
+        self._tell_other_tries(winner=None)
+        self.task = rounds.undone(self.task)
+        self._set_in("verification", notes=notes)
 
+    @_event
     def partly_undone(self, paths: tuple[str, ...], notes: tuple[str, ...]) -> None:
-        with self._store.transaction():
-            self._return_done()
-            self._edit(lambda t: replace(rounds.leaving_out(t, paths), merge_notes=notes))
+        self._end_side_job(refusal="")
+        self.task = rounds.leaving_out(self.task, paths)
+        self._set_in("verification", notes=notes)
 
+    @_event
     def committed(self, commit: str | None, done: Commits) -> None:
         """`done` lists the tasks only for the one whose run made the commits."""
-        with self._store.transaction():
-            if done.tasks:
-                self._edit(lambda t: replace(t, run=replace(t.run, commits=done)))
-                self._return_done()
-            if commit:
-                self._set(commit=commit, commit_branch=done.branch, reason=self.task.own_reason)
+        if done.tasks:
+            self._set_in("run", job=CommitJob(done))
+            self._end_side_job(refusal="")
+        if commit:
+            self._set_in("merges", commit=commit, commit_branch=done.branch)
+            self._set_refusal("")
 
     # Ending a run in any other way
 
+    @_event
     def finish(self, status: Status, reason: str) -> None:
-        with self._store.transaction():
-            self._close_open_attempt(status, transcript.get_progress(self.task.id).usage)
-            self._end(Event.FINISH, status, reason)
-            if (moved := self.task.run.moved) and not self.task.unsettled:
-                self.moved_to(moved[0])
+        self._close_open_attempt(status, transcript.get_progress(self.task.id).usage)
+        self._end(Event.FINISH, status, reason)
+        if (moved := self.task.run.merge.moved) and not self.task.merges.unsettled:
+            self._set(plan=self.task.plan.at(moved[0]))
 
+    @_event
     def refuse(self, reason: str) -> None:
         """An undo or a commit."""
-        run = self.task.run
-        not_done = "Not undone." if run.job == "undo" else "Not committed."
-        self._end(Event.RETURN, run.before or Status.MERGED, f"{not_done} {reason}")
+        not_done = "Not undone." if isinstance(self.task.run.job, UndoJob) else "Not committed."
+        self._end_side_job(refusal=f"{not_done} {reason}")
 
+    @_event
     def flag(self, change: Change, reason: str) -> None:
         """For an ended task, whose change is inspected only as someone asks to merge it."""
-        with self._store.transaction():
-            self._move(Event.FLAG, Status.FLAGGED)
-            self._set(change=change, reason=reason)
+        self._move(Event.FLAG, Status.FLAGGED)
+        self._set(reason=reason)
+        self._set_refusal("")
+        self._set_in("rounds", latest=change)
 
+    @_event
     def discard(self) -> None:
-        with self._store.transaction():
-            self._close_open_attempt(Status.CANCELLED, Usage())
-            self._end(Event.DISCARD, Status.DISCARDED)
-            self.change_saved(None, None)
-            self.sent_away(None)
-            self._edit(lambda t: rounds.as_one_round(t, None))
+        self._close_open_attempt(Status.CANCELLED, Usage())
+        self._end(Event.DISCARD, Status.DISCARDED)
+        self.task = rounds.discarded(self.task)
+        self._set(location=None)
+        self._set_in("verification", verdict=None)
 
     # At any time
 
+    @_event
     def note_unsettled(self, is_unsettled: bool) -> None:
-        self._edit(lambda t: replace(t, unsettled=is_unsettled))
+        self._set_in("merges", unsettled=is_unsettled)
 
-    def note_reported(self, characters: int, told: Reader | None) -> None:
-        """`told` has now heard how the run in `task` ended."""
-        seen = self.task.run.mark
+    @_event
+    def note_reported(self, characters: int, told: Reader | None, mark: str) -> None:
+        """`told` has now heard how the run with this mark ended."""
+        self._set(reported=self.task.reported + characters)
+        if told and self.task.run.mark == mark:
+            self._set_in("run", told=tuple(sorted({*self.task.run.told, told})))
 
-        def edit(t: Task) -> Task:
-            readers = {*t.told, told} if told and t.run.mark == seen else set(t.told)
-            return replace(t, reported=t.reported + characters, told=tuple(sorted(readers)))
+    @_event
+    def lost_to(self, winner: str | None) -> None:
+        """Another try at the same task was merged, or with None, undone again."""
+        self._set_in("member", lost_to=winner)
+        if winner and self.task.live and not self.task.run.is_side_job:
+            self._store.send(self.task.id, "cancel")
 
-        self._edit(edit)
+    # The steps of events, which change `task` and leave the writing to `_event`
 
-    def _reopen(self, event: Event, status: Status, run: Run, *, is_round_merged: bool) -> None:
-        with self._store.transaction():
-            self._move(event, status)
-            self._set(
-                run=run,
-                reason="",
-                ended=None,
-                resumed=time.time(),
-                told=(),
-                is_round_merged=is_round_merged,
-            )
-            transcript.set_progress(self.task.id, Progress())
+    def _start_run(self, job: Job, grouped: bool) -> None:
+        if (task := self.task).live:
+            raise IllegalTransition(f"{task.id} has a run under way")
+        run = Run(job, new_mark(task.id), time.time(), before=task.status, grouped=grouped)
+        self._set(run=run)
+        transcript.set_progress(task.id, Progress())
 
     def _tell_other_tries(self, winner: str | None) -> None:
         """A merge is written only if its task is not cancelled, so no second try can follow."""
-        tries = Groups(self._store).members(self.task.group) if self.task.is_a_try else []
-        for other in (task for task in tries if task.id != self.task.id):
-            Record(self._store, other)._set(lost_to=winner)
-            if winner and other.live and other.run.job not in SIDE_JOBS:
-                self._store.send(other.id, "cancel")
+        for other in best_of.rivals(self.task, Groups(self._store).members):
+            Record(self._store, other).lost_to(winner)
 
-    def _return_done(self) -> None:
-        """After a crash, the run may have been taken for refused."""
-        self._edit(lambda t: replace(t, run=replace(t.run, is_done=True)))
-        if self.task.live:
-            self._end(Event.RETURN, self.task.run.before or Status.MERGED)
-        self._set(reason=self.task.run.failure.reason if self.task.run.failure else "")
+    def _judge_attempt(self, outcome: Outcome) -> None:
+        self._set_in_last_attempt(
+            status=outcome.status,
+            reason=outcome.reason,
+            context_full=outcome.context_full,
+            stalled=outcome.stalled,
+        )
 
     def _close_open_attempt(self, status: Status, uncounted: Usage) -> None:
         if self.task.attempts and self.task.attempts[-1].status is Status.RUNNING:
-            self._edit_last_attempt(lambda a: replace(a, status=status, usage=a.usage + uncounted))
+            self._set_in_last_attempt(status=status, usage=self.task.attempts[-1].usage + uncounted)
 
     def _end(self, event: Event, status: Status, reason: str = "") -> None:
-        """Give the task its final status, and free whatever it holds."""
-        with self._store.transaction():
-            now = time.time()
-            self._edit(lambda t: replace(t, reason=reason, ended=now, seconds=t.elapsed(now)))
-            self._move(event, status)
-            Slots(self._store).release_all(self.task.id)
-            self._store.drop_messages(self.task.id, "cancel", "discard")
-            transcript.append(self.task.id, "status", f"{status} {reason}".strip())
+        """Give the task its final status."""
+        self._move(event, status)
+        self._set(reason=reason)
+        self._set_refusal("")
+        self._end_run()
+
+    def _end_side_job(self, refusal: str) -> None:
+        """After a crash, a job that was done may have been ended as refused already."""
+        self._set_refusal(refusal)
+        if self.task.status is Status.MERGING:
+            self._move(Event.RETURN, self.task.run.before or Status.MERGED)
+        if self.task.live:
+            self._end_run()
+
+    def _end_run(self) -> None:
+        """Stop the task's clock, and free whatever it holds."""
+        task, now = self.task, time.time()
+        self._set(seconds=task.elapsed(now), run=replace(task.run, ended=now))
+        Slots(self._store).release_all(task.id)
+        self._store.drop_messages(task.id, "cancel", "discard")
+        transcript.append(task.id, "status", f"{task.status} {task.shown_reason}".strip())
 
     def _move(self, event: Event, status: Status) -> None:
         """The only place where a status changes."""
-        with self._store.transaction():
-            stored = self._store.get(self.task.id)
-            require_allowed(event, stored.status, status)
-            self.task = self._store.write_task(replace(stored, status=status))
+        require_allowed(event, self.task.status, status)
+        self._set(status=status)
 
-    def _edit_last_attempt(self, edit: Callable[[Attempt], Attempt]) -> None:
-        self._edit(lambda t: replace(t, attempts=(*t.attempts[:-1], edit(t.attempts[-1]))))
+    def _set_refusal(self, refusal: str) -> None:
+        if self.task.run.is_side_job:
+            self._set_in("run", job=replace(self.task.run.job, refusal=refusal))
+
+    def _set_in_work(self, **fields: object) -> None:
+        assert isinstance(self.task.run.job, WorkJob)
+        self._set_in("run", job=replace(self.task.run.job, **fields))
+
+    def _set_in_last_attempt(self, **fields: object) -> None:
+        *earlier, last = self.task.attempts
+        self._set(attempts=(*earlier, replace(last, **fields)))
+
+    def _set_in(self, part: _Part, **fields: object) -> None:
+        """Set fields of one of the values that the task is made of."""
+        self._set(**{part: replace(getattr(self.task, part), **fields)})
 
     def _set(self, **fields: object) -> None:
-        self._edit(lambda task: replace(task, **fields))
-
-    def _edit(self, edit: Callable[[Task], Task]) -> None:
-        """Of the row as it is stored now: another process may have written it meanwhile."""
-        with self._store.transaction():
-            self.task = self._store.write_task(edit(self._store.get(self.task.id)))
+        self.task = replace(self.task, **fields)

@@ -44,7 +44,7 @@ class Outcomes(NamedTuple):
     def keep(self, dropped: Iterable[Task]) -> None:
         """Call in the transaction that deletes them."""
         for task in dropped:
-            if task.attempts and not task.from_ref:
+            if task.attempts and not task.plan.from_ref:
                 self.put(task.id, task.plan.root, past_of(task))
         beyond = "SELECT created FROM outcomes ORDER BY created DESC LIMIT 1 OFFSET ?"
         self.store.query(f"DELETE FROM outcomes WHERE created <= ({beyond})", MOST_KEPT)

@@ -1,4 +1,4 @@
-"""The tasks, their inboxes, and what was merged and verified in each checkout."""
+"""The tasks, their inboxes, and the verdicts that may be used again."""
 
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -11,33 +11,19 @@ from pibridge.change import Dependency
 from pibridge.errors import StoreError, UsageError
 from pibridge.group import Group, is_group
 from pibridge.past import Past
-from pibridge.request import Check
 from pibridge.state import copies, database
 from pibridge.state.database import Database
-from pibridge.status import LIVE, Status
+from pibridge.status import Status
 from pibridge.system import paths
 from pibridge.system.text import listing
 from pibridge.task import Task, Verdict
 from pibridge.value import Value
 
-_IS_LIVE = "status IN ({})".format(", ".join(f"'{status}'" for status in sorted(LIVE)))
+_IS_LIVE = "ended IS NULL"
 _IS_AMONG = "id IN (SELECT value FROM json_each(?))"
 T = TypeVar("T")
 # A `steer` is `sent` once Pi has it, and leaves the inbox only when the model has it too.
 MessageKind = Literal["steer", "sent", "cancel", "discard"]
-
-
-class MergeRecord(Value):
-    """One task's change as it went into a checkout: the trees on either side of it.
-
-    These are the rows of the table `landings`, numbered in the order of merging.
-    """
-
-    task: str
-    before: str
-    after: str
-    check: Check | None = None
-    source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
 
 
 def id_prefix(written: str) -> str:
@@ -73,13 +59,13 @@ def decoded(record: bytes, kind: type[T]) -> T:
 def trouble() -> StoreError | None:
     """What is wrong with the store, found without writing to it."""
     kinds: dict[str, type[Value]] = {"tasks": Task, "groups": Group}
-    kinds |= {"landings": MergeRecord, "verdicts": Verdict, "outcomes": Past}
+    kinds |= {"verdicts": Verdict, "outcomes": Past}
     try:
         if not paths.store_file().exists():
             return None
         if (verdict := database.read_only("PRAGMA quick_check(1)")[0][0]) != "ok":
             return database.damaged(verdict)
-        if database.read_only("PRAGMA user_version")[0][0] == len(database.MIGRATIONS):
+        if database.read_only("PRAGMA user_version")[0][0] == database.VERSION:
             database.read_only("SELECT 1 FROM tickets, inbox, spending LIMIT 1")
             for table, kind in kinds.items():
                 for (record,) in database.read_only(f"SELECT record FROM {table}"):
@@ -121,6 +107,10 @@ class Store(Database):
         rows = self.query("SELECT status FROM tasks WHERE id = ?", task_id)
         return Status(rows[0][0]) if rows else None
 
+    def live_among(self, ids: Collection[str]) -> set[str]:
+        rows = self.query(f"SELECT id FROM tasks WHERE {_IS_AMONG} AND {_IS_LIVE}", _as_json(ids))
+        return {task_id for (task_id,) in rows}
+
     def statuses(self, ids: Collection[str]) -> dict[str, Status]:
         rows = self.query(f"SELECT id, status FROM tasks WHERE {_IS_AMONG}", _as_json(ids))
         return {task_id: Status(status) for task_id, status in rows}
@@ -144,13 +134,13 @@ class Store(Database):
 
     def unsaved_places(self) -> list[Path]:
         """A stored path may lead through a link to the state folder."""
-        tasks = self._select("instr(record, ?)", b'"unsaved":')
+        tasks = self._select("instr(record, ?)", b'"worktree":')
         return [Path(task.unsaved.worktree).resolve() for task in tasks if task.unsaved]
 
     def merged_dependencies(self, root: str) -> tuple[Dependency, ...]:
         """What tasks added to the checkout's manifests, which the user may not have installed."""
         tasks = self._select("root = ? AND instr(record, ?)", root, b'"dependencies":')
-        changes = [task.result for task in tasks if task.times_merged and task.result]
+        changes = [task.result for task in tasks if task.merges.count and task.result]
         return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
     def ended_before_newest(self, count: int) -> Iterator[Task]:
@@ -158,10 +148,9 @@ class Store(Database):
 
         A group counts as one task, which has ended once all its members have.
         """
-        field = "json_extract(CAST(record AS TEXT), '$.{}')".format
         ended = (
-            f"SELECT group_concat(id) FROM tasks GROUP BY coalesce({field('member.group')}, id) "
-            f"HAVING NOT max({_IS_LIVE}) ORDER BY max({field('ended')}) DESC, max(created) DESC "
+            f"SELECT group_concat(id) FROM tasks GROUP BY coalesce(group_id, id) "
+            f"HAVING NOT max({_IS_LIVE}) ORDER BY max(ended) DESC, max(created) DESC "
             "LIMIT -1 OFFSET ?"
         )
         for (ids,) in self.query(ended, count):
@@ -173,10 +162,10 @@ class Store(Database):
 
     def write_task(self, task: Task) -> Task:
         """For `lifecycle` alone, which knows what may change when."""
-        columns = (task.id, task.plan.root, task.status.value, task.created)
-        record = msgspec.json.encode(task)
+        record, status = msgspec.json.encode(task), task.status.value
+        row = (task.id, task.plan.root, status, task.created, task.run.ended, task.group, record)
         with self.transaction():
-            self.query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?)", *columns, record)
+            self.query("REPLACE INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
             self.once_committed(task.id, lambda: copies.keep(task.id, record))
         return task
 
@@ -212,26 +201,6 @@ class Store(Database):
         for kind in kinds:
             self.query("DELETE FROM inbox WHERE task = ? AND kind = ?", task_id, kind)
 
-    def add_merge(self, root: str, merge: MergeRecord) -> None:
-        insert = "INSERT INTO landings (root, task, record) VALUES (?, ?, ?)"
-        self.query(insert, root, merge.task, msgspec.json.encode(merge))
-
-    def last_merge(self) -> int:
-        return int(self.query("SELECT coalesce(max(number), 0) FROM landings")[0][0])
-
-    def merges_since(self, root: str, number: int) -> list[MergeRecord]:
-        select = "SELECT record FROM landings WHERE root = ? AND number > ? ORDER BY number"
-        return [decoded(record, MergeRecord) for (record,) in self.query(select, root, number)]
-
-    def numbered_merges(self, ids: Collection[str]) -> dict[int, MergeRecord]:
-        """Those of some tasks, in the order of merging."""
-        among = "task IN (SELECT value FROM json_each(?)) ORDER BY number"
-        rows = self.query(f"SELECT number, record FROM landings WHERE {among}", _as_json(ids))
-        return {number: decoded(record, MergeRecord) for number, record in rows}
-
-    def drop_merges(self, task_id: str) -> None:
-        self.query("DELETE FROM landings WHERE task = ?", task_id)
-
     def remember(self, key: str, verdict: Verdict) -> None:
         record = msgspec.json.encode(verdict)
         self.query("REPLACE INTO verdicts VALUES (?, ?, ?)", key, time.time(), record)
@@ -241,13 +210,5 @@ class Store(Database):
         rows = self.query(select, key, since)
         return decoded(rows[0][0], Verdict) if rows else None
 
-    def forget_old(self, before: float) -> None:
-        """Drop old verdicts, and the merges of deleted tasks that no stored base precedes."""
-        with self.transaction():
-            self.query("DELETE FROM verdicts WHERE at < ?", before)
-            orphans = "FROM landings WHERE task NOT IN (SELECT id FROM tasks)"
-            if self.query(f"SELECT 1 {orphans} LIMIT 1") and not self.live_tasks():
-                bases = [
-                    t.change.base.first.last_merge for t in self.tasks() if t.change and t.unmerged
-                ]
-                self.query(f"DELETE {orphans} AND number <= ?", min(bases, default=1 << 62))
+    def forget_verdicts(self, before: float) -> None:
+        self.query("DELETE FROM verdicts WHERE at < ?", before)

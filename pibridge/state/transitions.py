@@ -38,14 +38,14 @@ _MERGED, _UNDONE, _DISCARDED = {Status.MERGED}, {Status.UNDONE}, {Status.DISCARD
 TRANSITIONS = {
     # Someone asks for a new run of an ended task.
     Event.CONTINUE: Transition(ENDED, _QUEUED),
-    Event.ASK_TO_MERGE: Transition(ENDED, _MERGING),  # or to undo, or to commit
+    Event.ASK_TO_MERGE: Transition(ENDED, _MERGING),  # or to undo. A commit changes no status
     # The rework loop. It goes round again after a failed verify, or after a failed merge.
     Event.WAIT_FOR_WORKER: Transition(_VERIFYING | _MERGING, _QUEUED),
     Event.START_ATTEMPT: Transition(_QUEUED | _VERIFYING | _MERGING, _RUNNING),
     Event.WITHDRAW_ATTEMPT: Transition(_RUNNING, _QUEUED),
     Event.STOP_WORKER: Transition(_RUNNING | _VERIFYING, _VERIFYING),
     Event.JOIN_MERGE_QUEUE: Transition(_VERIFYING | _MERGING, _MERGING),
-    # A run ends unmerged. A commit, or an undo that leaves anything, returns to the old status.
+    # A run ends unmerged. An undo that leaves anything returns to the old status.
     Event.FINISH: Transition(LIVE, ENDED - _MERGED - _UNDONE - _DISCARDED),
     Event.RETURN: Transition(_MERGING, ENDED),
     Event.FLAG: Transition(ENDED - _MERGED - _UNDONE - _DISCARDED, {Status.FLAGGED}),

@@ -1,10 +1,8 @@
-"""Starting to commit ended tasks. The first of them lends its runner, which commits them all."""
+"""Starting to commit ended tasks. The first gets the job, and its runner commits them all."""
 
-from collections import Counter
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
+from pibridge import best_of
 from pibridge.change import Commits
 from pibridge.commit import series
 from pibridge.config import Settings, load_settings
@@ -16,10 +14,10 @@ from pibridge.repo.checkout import Checkout
 from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
-from pibridge.supervisor import ended, members, planning, reading, starting
+from pibridge.supervisor import ended, planning, reading, starting
 from pibridge.system.launch import Spare
 from pibridge.system.text import listing
-from pibridge.task import Run, Task, refuse_recursion
+from pibridge.task import Task, refuse_recursion
 from pibridge.views import Subject
 
 _LONGEST_NAME = 200
@@ -49,17 +47,15 @@ def commit(
                 f"These tasks are of several checkouts: {listing(sorted(roots))}. Commit those of "
                 "one at a time."
             )
-        tries = Counter(task.group for task in tasks if task.is_a_try)
-        if group := next((name for name, count in tries.items() if count > 1), None):
-            raise Refused(f"The tries of {group} all do the same task. Commit only one of them.")
+        best_of.refuse_to_commit_rivals(tasks)
         checkout = Checkout.at(roots.pop())
         if branch is not None:
             _refuse_bad_name(checkout, branch)
         series.refuse_unready(checkout, branch)
         order = Commits(tuple(task.id for task in tasks), message, branch)
 
-        def ask(record: Record, run: Run) -> None:
-            record.ask_to_undo_or_commit(replace(run, commits=order))
+        def ask(record: Record) -> None:
+            record.ask_to_commit(order)
 
         return starting.again(store, None, tasks[:1], "commit", ask, spare)
 
@@ -67,9 +63,9 @@ def commit(
 def _tasks(store: Store, prefix: str, settings: Settings, takes_held: bool) -> list[Task]:
     def applies(tasks: Sequence[Task]) -> list[Task]:
         idle = [task for task in tasks if not task.live and task.status is not Status.UNDONE]
-        fit = members.one_if_tries([task for task in idle if not _problem(task, takes_held)])
+        fit = best_of.only_the_best([task for task in idle if not _problem(task, takes_held)])
         merged = [] if takes_held else fit
-        gone = {key for key, one in landed.presences(store, merged).items() if one.state == "gone"}
+        gone = {key for key, one in landed.presences(merged).items() if one.state == "gone"}
         return [task for task in fit if task.id not in gone]
 
     _, tasks = ended.ready(store, prefix, settings, "Wait for it to end.", applies)
@@ -82,7 +78,7 @@ def _problem(task: Task, takes_held: bool) -> str | None:
     if takes_held and task.is_held_and_passed:
         strays = scope.outside(task.plan.scope, task.change.files if task.change else ())
         return f"{task.id} changed files outside its scope: {listing(strays)}." if strays else None
-    if task.times_merged:
+    if task.merges.count:
         return None
     if task.is_held_and_passed:
         return f"{task.id} is {task.status}, not merged. Merge it first, or name a new branch."

@@ -12,7 +12,7 @@ from pibridge.state.store import Store, id_prefix
 from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import planning, reading
 from pibridge.system import waits
-from pibridge.task import SIDE_JOBS, Outcome, Task
+from pibridge.task import CommitJob, Outcome, Task
 from pibridge.views import GroupView, Subject
 
 MAX_WAITING_MESSAGES = 100
@@ -80,9 +80,9 @@ def _ask_to_stop(prefix: str, discard: bool) -> str:
 
 
 def _tell(store: Store, task: Task, discard: bool, is_named: bool) -> None:
-    if discard and (task.status is Status.MERGED or (task.live and task.run.job in SIDE_JOBS)):
+    if discard and (task.status is Status.MERGED or (task.live and task.run.is_side_job)):
         if is_named:
-            if task.live and task.run.job == "commit":
+            if task.live and isinstance(task.run.job, CommitJob):
                 raise Refused(f"{task.id} is being committed. Wait for that, or cancel it.")
             raise Refused(f"{task.id} is merged, so it cannot be discarded. Undo it first.")
         discard = False
@@ -117,9 +117,9 @@ def _stop_without_the_store(prefix: str, discard: bool, trouble: StoreError) -> 
 
 def require_undone(subject: Subject) -> Subject:
     tasks = [view.task for view in subject.members if view.id in subject.chosen and not view.live]
-    refused = [task for task in tasks if task.was_refused]
+    refused = [task for task in tasks if task.run.refusal]
     if refused and not subject.live:
-        reasons = [f"{task.id}: {task.reason}" for task in refused[:_MOST_REASONS]]
+        reasons = [f"{task.id}: {task.run.refusal}" for task in refused[:_MOST_REASONS]]
         if len(tasks) > 1:
             reasons.insert(0, f"{len(refused)} of {len(tasks)} members are still in the checkout.")
         raise Refused("\n".join(reasons))
@@ -130,8 +130,8 @@ def commits_made(lead: Subject | None) -> Commits:
     """Once the run that `committing.commit` started has ended."""
     if not lead:
         return Commits((), notes=("No member has anything to commit.",))
-    if (task := lead.members[0].task).was_refused:
-        raise Refused(task.reason)
-    if not task.run.commits:
+    if (task := lead.members[0].task).run.refusal:
+        raise Refused(task.run.refusal)
+    if not isinstance(task.run.job, CommitJob):
         raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
-    return task.run.commits
+    return task.run.job.commits

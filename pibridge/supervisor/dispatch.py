@@ -12,9 +12,10 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.config import Settings, load_settings
 from pibridge.errors import UsageError
-from pibridge.group import PREFIX, Group
+from pibridge.group import PREFIX, Group, GroupRun
 from pibridge.pi import images
 from pibridge.recovery import endings
 from pibridge.request import Plan, Request
@@ -26,7 +27,7 @@ from pibridge.state.store import Store
 from pibridge.supervisor import planning, starting, templates
 from pibridge.system import files, paths
 from pibridge.system.launch import Spare
-from pibridge.task import Membership, Task, refuse_recursion
+from pibridge.task import Membership, Run, Task, WorkJob, new_mark, refuse_recursion
 from pibridge.views import GroupView, Subject, TaskView
 
 
@@ -77,8 +78,8 @@ def _execute_best_of(request: Request, spare: Spare | None) -> GroupView:
     """Several tries at one task, as one group."""
     refuse_recursion()
     settings = load_settings()
-    plan = planning.make_plan(request, settings)
-    tries = {f"try {at + 1}": (request, plan) for at in range(request.best_of or 0)}
+    items = best_of.items(request)
+    tries = dict.fromkeys(items, (request, planning.make_plan(request, settings)))
     return start_group(request, tries, settings, spare)
 
 
@@ -113,7 +114,7 @@ def start_group(
                 members=tuple(ids),
                 digest=digest,
                 created=now,
-                run=starting.new_run("work", group_id),
+                run=GroupRun("work", new_mark(group_id)),
                 chosen=tuple(ids),
                 resumed=now,
             )
@@ -128,8 +129,8 @@ def _settled(store: Store, request: Request, plan: Plan) -> Request:
 
 def _new_task(store: Store, request: Request, plan: Plan, member: Membership | None = None) -> Task:
     task_id, now = starting.new_id(store), time.time()
-    run = replace(starting.new_run("work", task_id), model=plan.model, grouped=bool(member))
-    return Task(task_id, request, plan, run, now, resumed=now, member=member)
+    run = Run(WorkJob(plan.model), new_mark(task_id), now, grouped=bool(member))
+    return Task(task_id, request, plan, run, now, member=member)
 
 
 def _live_group(store: Store, live: Sequence[Task], digest: str) -> Group | None:

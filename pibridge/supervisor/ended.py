@@ -41,7 +41,7 @@ def ready(
         raise Refused(f"{task.id} is still {task.status}. {otherwise}")
     else:
         tasks = [task]
-    if trying := [task for task in tasks if task.plan.trial]:
+    if trying := [task for task in tasks if task.plan.only_measures]:
         raise Refused(
             f"{trying[0].id} is part of a trial, which only measures. To go on with the trial, "
             "run `pibridge trial` again."
@@ -56,18 +56,9 @@ def ready(
 
             collecting.insist(store, task, may_do_without=purpose == "continue")
         saving.make_ready(store, store.get(task.id) if task.away else task)
-    _follow_their_changes(store, [task for task in tasks if task.times_merged])
+    _follow_their_changes(store, [task for task in tasks if task.merges.count])
     found = store.get_all([task.id for task in tasks])
     return group, [task for task in found if not task.live] if group else found
-
-
-def refuse_a_loser(task: Task) -> None:
-    """Call in the transaction that starts its run: until then, another try may be merged."""
-    if task.lost_to:
-        raise Refused(
-            f"{task.lost_to}, another try at the same task, is merged. To take {task.id} "
-            "instead, undo that first."
-        )
 
 
 def _nearest_folder(task: Task) -> str:
@@ -82,7 +73,7 @@ def _follow_their_changes(store: Store, merged: Sequence[Task]) -> None:
         with suppress(PibridgeError):
             branch = (checkout := Checkout.at(root)).branch()
             if branch and (behind := [task for task in tasks if task.plan.branch != branch]):
-                found = landed.traces_on_disk(checkout, landed.steps(store, checkout.git, behind))
+                found = landed.traces_on_disk(checkout, landed.steps(checkout.git, behind))
                 for task in (t for t in behind if _came_along(checkout, t, found[t.id])):
                     Record(store, task).moved_to(replace(task.plan.place, branch=branch))
 

@@ -35,9 +35,9 @@ def by(task: Task, tree_before: str | None) -> Iterator[Made]:
 
 def _outputs(task: Task) -> Iterator[_Found]:
     """Those of this run: a follow-up keeps the earlier ones."""
-    for top in map(Path, task.outputs):
+    for top in map(Path, task.worker.outputs):
         for path in (top, *sorted(top.rglob("*"))):
-            if path.is_file() and (status := path.stat()).st_mtime >= task.resumed:
+            if path.is_file() and (status := path.stat()).st_mtime >= task.run.started:
                 yield storable(path.name), status.st_size, path.read_bytes
 
 
@@ -45,7 +45,9 @@ def _changed(task: Task, tree_before: str | None) -> Iterator[_Found]:
     """From git, so that no path or link which the worker names can lead anywhere else."""
     if not task.change or not task.change.files:
         return
-    linked = {unquote(link) for link in re.findall(r"\]\(<?([^()<>\n]{1,500})>?\)", task.answer)}
+    linked = {
+        unquote(link) for link in re.findall(r"\]\(<?([^()<>\n]{1,500})>?\)", task.worker.answer)
+    }
     linked = {posixpath.normpath(posixpath.join(task.plan.directory, link)) for link in linked}
     git, wanted = Checkout.at(task.plan.root).git, {}
     start = tree_before if tree_before and git.has(tree_before) else task.change.base.tree

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge import best_of
 from pibridge.change import Part, Place
 from pibridge.config import Settings, load_settings
 from pibridge.errors import GitError, Refused, UsageError
@@ -27,7 +28,7 @@ from pibridge.supervisor import choosing, ended, members, planning, starting, te
 from pibridge.supervisor.choosing import Choice
 from pibridge.system.launch import Spare
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Run, Task, refuse_recursion
+from pibridge.task import MergeJob, Outcome, Task, refuse_recursion
 from pibridge.views import Subject, TaskView
 
 _ALL = Choice()
@@ -68,25 +69,25 @@ def merge(
     with Store() as store:
         place = here and _place(store, prefix, here, settings)
         group, tasks = ended.ready(store, prefix, settings, "Wait for it to end.", applies)
-        if group and not tasks and any(t.is_a_try and t.live for t in store.get_all(group.members)):
-            raise Refused(f"No try of {group.id} has passed yet. Wait for them to end.")
+        if group and not tasks:
+            best_of.refuse_while_at_work(store.get_all(group.members))
         if group and verify and any(task.item for task in tasks):
             templates.refuse_unquotable(verify, settings.verify_shell)
-        wanted = {one.task.id: one for one in _wanted(store, tasks, place, choice, bool(group))}
+        wanted = {one.task.id: one for one in _wanted(tasks, place, choice, bool(group))}
         wanted = {key: one for key, one in wanted.items() if not _is_flagged_now(store, one.task)}
         if not wanted and not group:
             return TaskView(store.get(tasks[0].id))
 
-        def ask(record: Record, run: Run) -> None:
+        def ask(record: Record) -> None:
             home, (task, part, gone) = record.task.plan.place, wanted[record.task.id]
-            ended.refuse_a_loser(record.task)
+            best_of.refuse_a_loser(record.task)
             check = _check(task, verify, bool(group), settings)
             # A task that had no command keeps this one, so that no later merge goes unchecked.
-            had_none = task.plan.check in (None, task.run.check)
+            had_none = task.plan.check in (None, task.verification.check)
             plan = replace(task.plan, check=check) if check and had_none else task.plan
             way = (home, place) if place and place != home else None
-            run = replace(run, check=check, edit_tests=edit_tests, part=part, moved=way)
-            record.ask_to_merge(run, plan, gone)
+            job = MergeJob(edit_tests, part, way)
+            record.ask_to_merge(job, plan, check, gone, grouped=bool(group))
 
         return starting.again(
             store, group, [t for t in tasks if t.id in wanted], "merge", ask, spare
@@ -101,11 +102,11 @@ def undo(prefix: str, choice: Choice = _ALL, spare: Spare | None = None) -> Subj
         def merged_members(tasks: Sequence[Task]) -> list[Task]:
             if any(task.live for task in tasks):
                 raise Refused(f"{tasks[0].group} is still at work. Cancel it, or wait for its end.")
-            return _newest_first(store, [task for task in tasks if task.times_merged])
+            return _newest_first([task for task in tasks if task.merges.count])
 
         advice = "Cancel it instead."
         group, tasks = ended.ready(store, prefix, load_settings(), advice, merged_members)
-        if not group and not (task := tasks[0]).times_merged:
+        if not group and not (task := tasks[0]).merges.count:
             raise Refused(f"{task.id} is {task.status}, not merged, so there is nothing to undo.")
         chosen = choosing.paths(choice, tasks) if tasks and choice.is_partial else None
 
@@ -116,8 +117,8 @@ def undo(prefix: str, choice: Choice = _ALL, spare: Spare | None = None) -> Subj
         if chosen is not None and not (tasks := list(filter(paths_of, tasks))):
             raise Refused("That leaves no file to undo.")
 
-        def ask(record: Record, run: Run) -> None:
-            record.ask_to_undo_or_commit(replace(run, paths=paths_of(record.task)))
+        def ask(record: Record) -> None:
+            record.ask_to_undo(paths_of(record.task), grouped=bool(group))
 
         return starting.again(store, group, tasks, "undo", ask, spare)
 
@@ -126,13 +127,13 @@ def in_order(prefixes: Sequence[str], is_undo: bool) -> list[str]:
     """For several requests in a row. An unknown id is refused before any of them is made."""
     with Store() as store:
         named = {prefix: _named(store, prefix) for prefix in prefixes}
-        tasks = _newest_first(store, [task for tasks in named.values() for task in tasks])
+        tasks = _newest_first([task for tasks in named.values() for task in tasks])
     places = {task.id: at * is_undo for at, task in enumerate(tasks)}
     return sorted(named, key=lambda name: min((places[t.id] for t in named[name]), default=0))
 
 
-def _newest_first(store: Store, tasks: Sequence[Task]) -> list[Task]:
-    last = {one.task: n for n, one in store.numbered_merges([t.id for t in tasks]).items()}
+def _newest_first(tasks: Sequence[Task]) -> list[Task]:
+    last = {task.id: merge.number for task in tasks for merge in task.merges.records}
     return sorted(tasks, key=lambda task: -last.get(task.id, 0))
 
 
@@ -163,7 +164,7 @@ def _place(store: Store, prefix: str, here: Here, settings: Settings) -> Place:
 
 
 def _wanted(
-    store: Store, at_home: list[Task], place: Place | None, choice: Choice, is_group: bool
+    at_home: list[Task], place: Place | None, choice: Choice, is_group: bool
 ) -> Iterator[_Wanted]:
     tasks = [replace(task, plan=task.plan.at(place)) for task in at_home]
     moved = {task.id for task in at_home if place and place != task.plan.place}
@@ -171,14 +172,14 @@ def _wanted(
     chosen = choosing.paths(choice, tasks) if is_chosen else None
     for root, together in landed.by_checkout(tasks).items():
         found: dict[str, Traces] = {}
-        if merged := [task for task in together if task.times_merged]:
+        if merged := [task for task in together if task.merges.count]:
             with suppress(landed.TreesLost):
                 checkout = Checkout.at(root)
-                found = landed.traces_on_disk(checkout, landed.steps(store, checkout.git, merged))
+                found = landed.traces_on_disk(checkout, landed.steps(checkout.git, merged))
         for task in together:
             traces = found.get(task.id, {})
             # In a new place, other lines are not edits to the task's: it has never been there.
-            traces = landed.still_gone(traces if task.id in moved else task.gone, traces)
+            traces = landed.still_gone(traces if task.id in moved else task.merges.gone, traces)
             with suppress(*[_NothingToMerge] * is_group):
                 yield retried(functools.partial(_of, task, traces, chosen, is_group))
 
@@ -217,7 +218,9 @@ def _is_flagged_now(store: Store, task: Task) -> bool:
     from pibridge.pi import session
 
     checkout, asked = Checkout.at(task.plan.root), session.asked(task.id, task.request)
-    found = retried(lambda: inspection.inspected(checkout, task.plan, change, task.earlier, asked))
+    found = retried(
+        lambda: inspection.inspected(checkout, task.plan, change, task.rounds.earlier, asked)
+    )
     if not found.serious:
         return False
     with store.transaction():
@@ -232,13 +235,13 @@ def _due(task: Task, found: Traces, is_group: bool) -> set[str]:
     due = parts.due(task, found)
     if not is_group:  # it takes a snapshot and a merge
         due |= parts.partly_reverted(task, found)
-    is_back = task.is_round_merged and task.status is not Status.MERGED  # by the user's own hand
+    is_back = task.rounds.is_merged and task.status is not Status.MERGED  # by the user's own hand
     return due or (task.result.paths if is_back else set())
 
 
 def _check(task: Task, command: str | None, is_group: bool, settings: Settings) -> Check | None:
     if command and is_group and task.item:
         command = templates.command_for(command, [task.item], settings.verify_shell)
-    elif not command and task.from_ref and not task.plan.check:
+    elif not command and task.plan.from_ref and not task.plan.check:
         raise Refused(f"{task.id} has lost its verify command, and may have failed. Give one.")
     return Check(command, task.plan.directory) if command else None

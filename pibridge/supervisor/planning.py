@@ -15,7 +15,7 @@ from pibridge.pi import catalog, extras
 from pibridge.profile import Profile
 from pibridge.repo.checkout import Checkout
 from pibridge.repo.git import require_git
-from pibridge.request import MAX_REWORK, MAX_TRIES, MIN_TRIES, Check, Plan, Request
+from pibridge.request import MAX_REWORK, Check, Plan, Request
 from pibridge.supervisor import models
 from pibridge.system import paths
 from pibridge.system.text import listing, storable
@@ -165,10 +165,6 @@ def _refuse_bad_values(request: Request) -> None:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
     if request.rework is not None and not 0 <= request.rework <= MAX_REWORK:
         raise UsageError(f"Rework is {request.rework}. Give 0 to {MAX_REWORK}.")
-    if request.best_of is not None and not MIN_TRIES <= request.best_of <= MAX_TRIES:
-        raise UsageError(
-            f"`bestOf` is {request.best_of}. Give {MIN_TRIES} to {MAX_TRIES}, or leave it out."
-        )
     if request.max_cost is not None and not 0 < request.max_cost < math.inf:
         raise UsageError(
             f"The cost limit is {request.max_cost:g}. "

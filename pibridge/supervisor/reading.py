@@ -158,21 +158,23 @@ def with_presence(subjects: Sequence[Subject], *, just_merged: bool = False) -> 
     tasks = [
         task
         for task in ended
-        if task.times_merged
-        or task.commit_branch
+        if task.merges.count
+        or task.merges.commit_branch
         or (task.status is Status.UNDONE and task.id in lone)
     ]
     chosen = {key for subject in subjects for key in subject.chosen if just_merged}
     found = {
-        task.id: Presence("committed", has_commit=True) if task.commit else Presence("uncommitted")
+        task.id: Presence("committed", has_commit=True)
+        if task.merges.commit
+        else Presence("uncommitted")
         for task in tasks
-        if task.id in chosen and task.status is Status.MERGED and task.times_merged == 1
+        if task.id in chosen and task.status is Status.MERGED and task.merges.count == 1
     }
     if unknown := [task for task in tasks if task.id not in found]:
         from pibridge.merge import landed
 
-        with suppress(StoreError), waits.briefly(), Store() as store:
-            found |= landed.presences(store, unknown)
+        with waits.briefly():
+            found |= landed.presences(unknown)
 
     def of(subject: Subject) -> Subject:
         views = tuple(replace(view, presence=found.get(view.id)) for view in subject.members)
@@ -227,14 +229,14 @@ def note_reported(
         sharers = {view.id for view in subject.members[: 1 if subject.live else None]}
         for view in subject.members:
             matters = view.needs_attention if is_group else may_poll
-            is_news = reader and matters and not view.live and reader not in view.task.told
+            is_news = reader and matters and not view.live and reader not in view.task.run.told
             share = math.ceil(size / len(sharers)) if view.id in sharers else 0
             notes += [(view.task, share, reader if is_news else None)] * bool(share or is_news)
     if notes:
         impatient = waits.on_behalf_of(waits.Waiter(store_patience=1))
         with suppress(StoreError, UsageError), impatient, Store() as store, store.transaction():
             for task, share, told in notes:
-                Record(store, task).note_reported(share, told)
+                Record(store, task).note_reported(share, told, task.run.mark)
 
 
 def _group_view(group: Group, views: Mapping[str, TaskView]) -> GroupView:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import GitError, GitMissing, Refused, StoreFull
-from pibridge.merge import ledger, receipts
+from pibridge.merge import receipts
 from pibridge.recovery import endings, kept, leftovers, rebuilding, saving, upkeep
 from pibridge.repo import refs
 from pibridge.repo.checkout import Checkout
-from pibridge.state import reserve
+from pibridge.state import ledger, reserve
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.supervisor import control
@@ -75,13 +75,13 @@ def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
             saving.try_again(store, task.id)
     doomed = {task.id: task for task in upkeep.surplus(store)}
     for task in store.tasks():
-        if task.ended and task.ended <= ended_before and not kept.must_stay(task):
+        if task.run.ended and task.run.ended <= ended_before and not kept.must_stay(task):
             doomed[task.id] = task
     removed = upkeep.drop_tasks(store, doomed.values(), dry_run)
     if not dry_run:
         with store.transaction():
             discarded = [task for task in store.tasks() if task.status is Status.DISCARDED]
-            upkeep.drop_refs([task for task in discarded if not task.times_merged])
+            upkeep.drop_refs([task for task in discarded if not task.merges.count])
         upkeep.sweep(store)
     return removed
 

@@ -6,8 +6,7 @@ A group's id stands for those of its members that the request applies to.
 import functools
 import os
 
-from msgspec.structs import replace
-
+from pibridge import best_of
 from pibridge.config import load_settings
 from pibridge.errors import Refused
 from pibridge.repo.checkout import Checkout
@@ -16,7 +15,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.supervisor import members, planning, reading, starting
 from pibridge.system.launch import Spare
-from pibridge.task import UNKNOWN_MODEL, Outcome, Run, Task, refuse_recursion
+from pibridge.task import UNKNOWN_MODEL, Task, refuse_recursion
 from pibridge.views import Subject
 
 
@@ -55,7 +54,7 @@ def _go_on(
             raise Refused(
                 f"No member of {group.id} has failed or is paused. {verb} a member by its own id."
             )
-        if starts_over and not group and tasks[0].is_round_closed:
+        if starts_over and not group and tasks[0].rounds.is_merged:
             raise Refused(f"{tasks[0].id} is merged. Undo it first, or continue it.")
 
         @functools.cache  # a group's members differ in nothing else that counts here
@@ -72,14 +71,12 @@ def _go_on(
             for t in tasks
         }
 
-        def ask(record: Record, run: Run) -> None:
+        def ask(record: Record) -> None:
             task, plan = record.task, plans[record.task.id]
-            ended.refuse_a_loser(task)
+            best_of.refuse_a_loser(task)
             if task.id == tasks[0].id:
                 starting.refuse_a_long_queue(store, store.live_tasks(), settings)
-            failure = Outcome(task.status, task.own_reason, task.verdict)
-            run = replace(run, message=message, model=plan.model, starts_over=starts_over)
-            record.ask_to_continue(replace(run, failure=failure), plan)
+            record.ask_to_continue(message, plan, starts_over=starts_over, grouped=bool(group))
 
         reading.with_what_is_away(store, tasks, stop=True)  # last, as the above may refuse
         return starting.again(store, group, tasks, "work", ask, spare)
@@ -87,7 +84,7 @@ def _go_on(
 
 def _going_on_at(task: Task) -> Plan:
     """Where a `merge --here` has failed, the worker is to mend that, while the user is there."""
-    tried = task.run.moved and task.run.moved[1]
+    tried = task.run.merge.moved and task.run.merge.moved[1]
     if tried and os.path.isdir(tried.root) and Checkout.at(tried.root).branch() == tried.branch:
         return task.plan.at(tried)
     return task.plan

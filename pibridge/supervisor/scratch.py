@@ -61,10 +61,10 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 def _stop_tasks() -> None:
     """Runners outlive us by design, and tidy up after their task ends: let them finish first."""
     subjects = [control.cancel(subject.id) for subject in reading.listing(None)]
-    runs = [view.task.run for view in tasks_of(subjects)]
-    runs += [subject.group.run for subject in subjects if isinstance(subject, GroupView)]
+    pids = [view.task.run.pid for view in tasks_of(subjects)]
+    pids += [subject.group.run.pid for subject in subjects if isinstance(subject, GroupView)]
     stopped, deadline = time.time(), time.monotonic() + _STOP_SECONDS
     while time.monotonic() < deadline and any(
-        run.pid and processes.is_starting(run.pid, stopped) for run in runs
+        pid and processes.is_starting(pid, stopped) for pid in pids
     ):
         time.sleep(0.02)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from pibridge.config import Settings
 from pibridge.errors import Refused
-from pibridge.group import Group
+from pibridge.group import Group, GroupJob, GroupRun
 from pibridge.state.groups import Groups, spent
 from pibridge.state.lifecycle import Record
 from pibridge.state.slots import WORKERS, Slots
@@ -16,7 +16,7 @@ from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system import paths
 from pibridge.system.launch import Spare, start_runner
-from pibridge.task import Job, Run, Task
+from pibridge.task import Task, new_mark
 from pibridge.views import GroupView, Subject, TaskView
 
 
@@ -25,10 +25,6 @@ def new_id(store: Store, prefix: str = "t-") -> str:
         name = f"{prefix}{os.urandom(3).hex()}"
         if not (store.status(name) or Groups(store).get(name) or paths.task_dir(name).exists()):
             return name
-
-
-def new_run(job: Job, name: str) -> Run:
-    return Run(job, f"{name}-{os.urandom(6).hex()}")
 
 
 def launch(record: Record, spare: Spare | None) -> TaskView:
@@ -52,8 +48,8 @@ def again(
     store: Store,
     group: Group | None,
     seen: Sequence[Task],
-    job: Job,
-    ask: Callable[[Record, Run], None],
+    job: GroupJob,
+    ask: Callable[[Record], None],
     spare: Spare | None,
 ) -> Subject:
     """`ask` for a new run of one ended task, or of some members of a group."""
@@ -63,14 +59,12 @@ def again(
         now = time.time()
         seconds = as_stored(store, group).elapsed(now) if group else 0.0
         for task in seen:
-            record = unchanged(store, task)
-            run = replace(new_run(job, task.id), before=task.status, grouped=bool(group))
-            ask(record, replace(run, spent_before=task.usage.cost))
+            ask(record := unchanged(store, task))
         if not group:
             return launch(record, spare)
         if job == "work":  # which may cost as much again
             group = replace(group, spent_before=spent(store.get_all(group.members)))
-        run, chosen = new_run(job, group.id), tuple(task.id for task in seen)
+        run, chosen = GroupRun(job, new_mark(group.id)), tuple(task.id for task in seen)
         renewed = replace(group, run=run, chosen=chosen, resumed=now, seconds=seconds)
         return launch_group(store, renewed, spare)
 
@@ -78,7 +72,7 @@ def again(
 def unchanged(store: Store, seen: Task) -> Record:
     """The record of a task that nobody has acted on since it was `seen`."""
     task = store.get(seen.id)
-    if (task.run.mark, task.status) != (seen.run.mark, seen.status):
+    if task.live or (task.run.mark, task.status) != (seen.run.mark, seen.status):
         raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
     return Record(store, task)
 

@@ -12,7 +12,6 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from pibridge.state.store import Store
-from pibridge.status import LIVE
 from pibridge.views import Subject, tasks_of
 
 _TICK_SECONDS = 0.01
@@ -62,4 +61,4 @@ def sleep(
 def _ended(store: Store, waiters: Iterable[Waiter]) -> frozenset[str]:
     """A task that is no longer stored counts too."""
     ids = frozenset(task_id for waiter in waiters for task_id in waiter.live)
-    return ids - {task_id for task_id, status in store.statuses(ids).items() if status in LIVE}
+    return ids - store.live_among(ids)

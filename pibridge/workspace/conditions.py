@@ -66,7 +66,7 @@ def fingerprint(plan: Plan, conditions: Conditions, survey: Survey) -> str:
     packages = (site for one in environments if one for site in python.package_folders(one))
     outside = [f for f in (*programs, *packages) if os.path.isdir(f) and not f.is_relative_to(root)]
     facts = (
-        (plan.root, plan.setup, plan.setup_inputs, plan.exclude, plan.trial),
+        (plan.root, plan.setup, plan.setup_inputs, plan.exclude, plan.reference_commit),
         (sandbox.level, conditions.shell, sandbox.writable, conditions.merged_dependencies),
         (env, entries, survey.empty_folders, [os.stat(folder).st_mtime_ns for folder in outside]),
     )

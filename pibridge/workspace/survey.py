@@ -89,16 +89,16 @@ def survey(checkout: Checkout, plan: Plan) -> Survey:
     excluded = _matching(checkout, plan.exclude, found)
     wholly = set(excluded)
     found = [name for name in found if not names.is_within(name, wholly)]
-    if plan.trial:
+    if plan.isolated:
         known = [*_environments(root, found, plan.directory), *submodules]
         found, empty = hiding.dependencies(root, found, known), []
         excluded += hiding.inside_dependencies(root, found)
     notable: list[str] = []
     entries = {name: stamp(root, name, wholly, notable.append) for name in found}
     environments = _environments(root, found, plan.directory)
-    included = [] if plan.trial else _matching(checkout, _worktreeinclude(root), found)
+    included = [] if plan.isolated else _matching(checkout, _worktreeinclude(root), found)
     modules = [name for name in found if name.rpartition("/")[2] == "node_modules"]
-    essential = {*environments, *modules, *submodules, *included, *(found if plan.trial else ())}
+    essential = {*environments, *modules, *submodules, *included, *(found if plan.isolated else ())}
     if python.is_project(root, plan.directory):
         essential |= {name for name in found if re.search(_BUILT_IN_PLACE, name)}
     foreign = {*made_by_tools, *submodules, *environments}

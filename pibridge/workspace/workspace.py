@@ -282,7 +282,7 @@ class Workspace:
             rebuilt = set(stage.view.tracked)
         newest = max((stamp.newest for stamp in self.survey.entries.values()), default=0)
         times.align(worktree, stage.view.tracked, rebuilt, newest)
-        if plan.trial:
+        if plan.isolated:
             git_dir.make_without_history(worktree, self.base.commit, tree)
         else:
             git_dir.make(worktree, stage.view.users_git_dir, plan.branch, head)

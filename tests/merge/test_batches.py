@@ -7,13 +7,14 @@ from group_kit import counting, ends, run_group
 from hypothesis import given
 from hypothesis import strategies as st
 from queues import line_up, queue_stopped
+from task_kit import a_task
 
 from pibridge.demo.model import bash
 from pibridge.merge import batch
 from pibridge.merge.batch import Member
-from pibridge.request import Check, Plan, Request
+from pibridge.request import Check, Plan
 from pibridge.status import Status
-from pibridge.task import Outcome, Run, Task
+from pibridge.task import Outcome
 
 
 @pytest.mark.real_pi
@@ -75,7 +76,7 @@ class Breakages:
 
 def member(name):
     plan = Plan("/", "implement", "p/m", 1, (), check=Check(name))
-    return Member(Task(name, Request("x"), plan, Run("work", name), 0), None, "", "")
+    return Member(a_task(id=name, plan=plan), None, "", "")
 
 
 @given(st.data(), st.integers(1, 64))

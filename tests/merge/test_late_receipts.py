@@ -57,5 +57,5 @@ def test_a_rider_learns_that_it_was_merged_even_if_the_first_recovery_fails(
     until(lambda: not world.processes(), 30)
     assert (world.folder / "hook/failure").exists() == is_unreadable_once
     assert [task["status"] for task in world.result(*ids)] == ["merged"] * 2
-    assert world.stored("SELECT count(*) FROM landings") == [(2,)]
+    assert len(list(world.repo.glob(".git/pibridge/merges/*"))) == 2
     assert world.exec(world.script(FIX))["status"] == "merged"

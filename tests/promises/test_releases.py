@@ -75,6 +75,15 @@ def test_their_merges_still_count(world, reviewed):
     assert not (world.repo / "a").exists() and world.read("left") == "left\n"
 
 
+@pytest.mark.parametrize("loss", [b"", b"not a database" * 999], ids=["emptied", "damaged"])
+def test_repair_reads_their_copies_and_finds_their_merges(world, reviewed, loss):
+    (world.state / "tasks.sqlite").write_bytes(loss)
+    assert world.cli("repair").returncode == 0
+    assert len(world.json("status")) == len(reviewed["listing"])
+    assert world.json("undo", reviewed["followed up"])["status"] == "undone"
+    assert not (world.repo / "first").exists()
+
+
 def test_a_merge_that_was_cut_short_is_taken_back_and_can_be_done_again(world, tasks):
     assert world.read("NOTES.md") == "notes\nmore\n" and not (world.repo / "new.txt").exists()
     assert world.status(tasks["cut short"]) == "interrupted"

@@ -44,12 +44,14 @@ def test_held_merged_running_and_interrupted_tasks_survive(either_world, release
     until(lambda: not world.runner(killed))
     gate.open()
 
+    world.level = world.level.replace("overlay", "copy")  # the only sandbox of that release
     saved = world.json("result", killed)
     assert (saved["status"], [f["path"] for f in saved["files"]]) == ("interrupted", ["calc.py"])
-    assert world.stored("PRAGMA user_version") == [(4,)]
+    assert world.stored("PRAGMA user_version") == [(5,)]
     slow.open()
-    assert world.result(running)["status"] == "merged"
-    assert [world.json("merge", one)["status"] for one in (killed, held)] == ["merged"] * 2
+    assert world.result(running)["status"] == "interrupted"  # its runner cannot read the new store
+    statuses = [world.json("merge", one)["status"] for one in (running, killed, held)]
+    assert statuses == ["merged"] * 3 and (world.repo / "running.txt").exists()
     assert world.json("undo", merged)["status"] == "undone" and world.read("calc.py") == FIXED
     until(lambda: not world.processes())
     world.cli("gc")
@@ -66,7 +68,7 @@ def test_follow_ups_that_were_merged_on_their_own_become_part_of_their_task(revi
     task_id = old("exec", world.script(FIX), "--verify", VERIFY)["id"]
     assert old("continue", task_id, world.script(write("a", "a\n")))["status"] == "merged"
     world.write({"NOTES.md": "mine\n"})
-    assert "older release" in world.cli("result", task_id).stdout
+    assert "several rounds" in world.cli("result", task_id).stdout
     assert world.json("commit", task_id, "--branch", "all")["presence"] == "uncommitted"
     both = ["a", "    return a + b"]
     assert added(world, "show", "all") == added(world, "show", f"pibridge/{task_id}") == both

@@ -14,6 +14,7 @@ from pibridge.state.lifecycle import Record
 from pibridge.state.store import Store
 from pibridge.status import Status
 from pibridge.system.files import disk_use
+from pibridge.task import Rounds
 
 
 @pytest.mark.real_pi
@@ -47,7 +48,7 @@ def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(in_process):
     world = in_process
     unmerged = world.exec(world.script(WRONG))["id"]
     with Store() as store, store.transaction():
-        model = replace(store.get(unmerged), status=Status.NO_CHANGES, change=None)
+        model = replace(store.get(unmerged), status=Status.NO_CHANGES, rounds=Rounds())
         for number in range(210):
             store.write_task(replace(model, id=f"t-{number:06}", created=time.time()))
     last = world.exec(world.script(FIX))["id"]

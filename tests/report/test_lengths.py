@@ -4,12 +4,13 @@ import re
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from task_kit import a_task
 
 from pibridge.change import Base, Change, FileChange
 from pibridge.report import replies, steps, tables
-from pibridge.request import Check, Plan, Request
+from pibridge.request import Check, Plan
 from pibridge.status import Status
-from pibridge.task import Attempt, Run, Task, Verdict
+from pibridge.task import Attempt, Rounds, Verdict, Verification, WorkerReport
 from pibridge.views import TaskView
 
 texts = st.builds(
@@ -23,20 +24,21 @@ texts = st.builds(
 def views(draw):
     check, status = Check(draw(texts)), draw(st.sampled_from(Status))
     files = (FileChange(draw(texts)[:4096], "added", 1, 0),) * draw(st.sampled_from([0, 1, 300]))
-    task = Task(
-        "t-3f9a2c",
-        Request(draw(texts)),
-        Plan("/", "implement", "p/m", 1, (), check=check),
-        Run("work", "mark"),
-        created=0,
-        status=status,
+    change = Change(Base("", ""), "", "", files, tuple(file.path for file in files))
+    verdict = Verdict(check, draw(st.sampled_from([0, 1, None])), draw(texts))
+    task = a_task(
+        status,
+        text=draw(texts),
+        plan=Plan("/", "implement", "p/m", 1, (), check=check),
         reason=draw(texts),
         attempts=(Attempt("provider/model", status),) * draw(st.integers(1, 40)),
-        change=Change(Base("", ""), "", "", files, tuple(file.path for file in files)),
-        verdict=Verdict(check, draw(st.sampled_from([0, 1, None])), draw(texts)),
-        answer=draw(texts),
-        commands=(draw(texts),) * 5,
-        notes=(draw(texts),) * draw(st.integers(0, 5)),
+        rounds=Rounds(change),
+        verification=Verification(verdict),
+        worker=WorkerReport(
+            answer=draw(texts),
+            commands=(draw(texts),) * 5,
+            notes=(draw(texts),) * draw(st.integers(0, 5)),
+        ),
     )
     return TaskView(task)
 

@@ -1,26 +1,23 @@
 """When a group pauses, and when its members stop waiting for each other."""
 
 import pytest
+from task_kit import a_task
 
-from pibridge.request import Check, Plan, Request
+from pibridge.request import Check
 from pibridge.runner import pacing
 from pibridge.status import Status
-from pibridge.task import Attempt, Membership, Run, Task, Verdict
+from pibridge.task import Attempt, Membership, Verdict, Verification
 
 ITEMS = ["a", "1", "src/dates.py", "src/io/money.py", "user_accounts"]
 
 
 def member(status, item="a", output=None, attempts=1, reason=""):
-    return Task(
-        "t-3f9a2c",
-        Request("x"),
-        Plan("/", "implement", "p/m", 1, ()),
-        Run("work", "mark"),
-        created=0,
-        status=status,
+    verdict = None if output is None else Verdict(Check("x"), 1, output)
+    return a_task(
+        status,
         reason=reason,
         attempts=(Attempt("p/m", status),) * attempts,
-        verdict=None if output is None else Verdict(Check("x"), 1, output),
+        verification=Verification(verdict),
         member=Membership("g-3f9a2c", item, 0),
     )
 

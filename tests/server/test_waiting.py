@@ -70,8 +70,7 @@ def test_a_waiting_call_hears_of_the_end_at_once(world):
             gate.open()
             wire.text(0)
             now = time.time()
-            ended = "json_extract(CAST(record AS TEXT), '$.ended')"
-            delays.append(now - world.stored(f"SELECT max({ended}) FROM tasks")[0][0])
+            delays.append(now - world.stored("SELECT max(ended) FROM tasks")[0][0])
     assert sorted(delays)[-2] < 0.1
 
 

@@ -1,14 +1,15 @@
 """The table of transitions, and what the operations on a task keep to."""
 
 import pytest
+from task_kit import a_task
 
 from pibridge.report import steps
-from pibridge.request import Plan, Request
+from pibridge.request import Plan
 from pibridge.state.lifecycle import Record
-from pibridge.state.store import MergeRecord, Store
+from pibridge.state.store import Store
 from pibridge.state.transitions import ENDED, TRANSITIONS, IllegalTransition
 from pibridge.status import Status
-from pibridge.task import Run, Task
+from pibridge.task import MergeJob, MergeRecord
 from pibridge.views import TaskView
 
 PLAN = Plan("/", "implement", "mock/weak", 1, ())
@@ -21,7 +22,7 @@ def store(in_process):
 
 
 def new_record(store):
-    return Record.create(store, Task("t-3f9a2c", Request("x"), PLAN, Run("work", "mark"), 0))
+    return Record.create(store, a_task(plan=PLAN))
 
 
 def test_every_status_can_be_reached_and_left():
@@ -33,7 +34,7 @@ def test_every_status_can_be_reached_and_left():
 
 @pytest.mark.parametrize("status", sorted(ENDED))
 def test_every_ending_has_a_next_step(status):
-    task = Task("t-3f9a2c", Request("x"), PLAN, Run("work", "mark"), 0, status)
+    task = a_task(status, plan=PLAN)
     assert steps.next_step(TaskView(task), steps.CLI).endswith(".")
 
 
@@ -43,7 +44,7 @@ def test_every_ending_has_a_next_step(status):
         lambda record: record.join_merge_queue(None),
         lambda record: record.finish(Status.MERGED, ""),
         lambda record: record.finish(Status.RUNNING, ""),
-        lambda record: record.ask_to_merge(Run("merge", "other"), PLAN),
+        lambda record: record.ask_to_merge(MergeJob(), PLAN),
     ],
     ids=["to the queue unverified", "merged without a write", "ended as live", "a second run"],
 )
@@ -63,5 +64,5 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
     Record(store, stale.task).merged(MergeRecord(stale.task.id, "a", "b"), None, (), None)
     with pytest.raises(IllegalTransition):
         stale.finish(Status.ERROR, "late")
-    stale.note_reported(told=None, characters=5)
-    assert (stale.task.status, stale.task.times_merged) == (Status.MERGED, 1)
+    stale.note_reported(told=None, characters=5, mark="other")
+    assert (stale.task.status, stale.task.merges.count) == (Status.MERGED, 1)

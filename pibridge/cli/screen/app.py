@@ -22,19 +22,19 @@ from pibridge.status import STEERABLE, Status
 from pibridge.supervisor import committing, control, merging, reading, resuming, trying
 from pibridge.supervisor.choosing import Choice
 from pibridge.system.text import one_line, printable
-from pibridge.task import Task
+from pibridge.task import CommitJob, Task
 from pibridge.views import GroupView, Subject, tasks_of
 
 _REFRESH_SECONDS = 0.5
 
 # When each key is offered. The supervisor still has the last word.
 _APPLIES: dict[str, Callable[[Task], bool]] = {
-    "merge": lambda task: not task.live and (task.unmerged or task.times_merged > 0),
+    "merge": lambda task: not task.live and (task.unmerged or task.merges.count > 0),
     "part": lambda task: not task.live and len(task.files) > 1,
     "here": lambda task: not task.live and bool(task.files),
-    "commit": lambda task: not task.live and (task.times_merged > 0 or task.is_held_and_passed),
+    "commit": lambda task: not task.live and (task.merges.count > 0 or task.is_held_and_passed),
     "try": lambda task: bool(task.files),
-    "undo": lambda task: not task.live and task.times_merged > 0,
+    "undo": lambda task: not task.live and task.merges.count > 0,
     "steer": lambda task: task.status in STEERABLE,
     "continue": lambda task: not task.live,
     "cancel": lambda task: task.live or task.unmerged,
@@ -119,7 +119,7 @@ class Watch(App[None]):
     async def action_part(self) -> None:
         subject = self._subject()
         task = subject.members[0].task
-        choices = {"merge": "Merge these"} | ({"undo": "Undo these"} if task.times_merged else {})
+        choices = {"merge": "Merge these"} | ({"undo": "Undo these"} if task.merges.count else {})
         files = {one_line(figures.file_change(file), 200): file.path for file in task.files}
         dialog = Pick(f"Mark files of {task.id} with Space:", files, choices)
         if (action := await self.push_screen_wait(dialog)) and dialog.picked:
@@ -133,7 +133,7 @@ class Watch(App[None]):
         name, task = subject.id, subject.members[0].task
         merge = functools.partial(merging.merge, name, choice=choice, here=here)
         if name == task.id and task.status is Status.TESTS_CHANGED and not choice.is_partial:
-            question = f"{task.id}: {one_line(task.reason, 300)}"
+            question = f"{task.id}: {one_line(task.shown_reason, 300)}"
             if await self.push_screen_wait(Choose(question, {"accept": "Accept them and merge"})):
                 await self._act(lambda: merge(edit_tests=True))
         elif not task.plan.check:
@@ -258,6 +258,6 @@ class Watch(App[None]):
 def _ending(subject: Subject) -> str:
     if isinstance(subject, GroupView):
         return f"{subject.id} is {replies.status(subject)}. {groups.counts(subject)}"
-    if (task := subject.task).run.commits and not task.was_refused:
-        return messages.report(task.run.commits, most=1)
-    return f"{task.id} is {task.status}. {task.reason}"
+    if isinstance(job := (task := subject.task).run.job, CommitJob) and not job.refusal:
+        return messages.report(job.commits, most=1)
+    return f"{task.id} is {task.status}. {task.shown_reason}"

@@ -86,7 +86,9 @@ class Detail(Vertical):
             self._pagers["transcript"].show(lines, rewind=True)
         elif lines:
             self._pagers["transcript"].add(lines)
-        news = task.title if task.live else f"{task.reason} {steps.next_step(view, steps.KEYS)}"
+        news = (
+            task.title if task.live else f"{task.shown_reason} {steps.next_step(view, steps.KEYS)}"
+        )
         self._summary.update(one_line(f"{task.id}: {news}", 400))
         self._pagers["verify"].show([*panes.verify(task)], rewind=is_other)
         self._pagers["attempts"].show([*panes.attempts(view, time.time())], rewind=is_other)

@@ -161,7 +161,7 @@ class Sandbox(Value):
             moves=moves,
             environment=environment,
             left_out=left_out,
-            hidden=self._hide_repository(worktree.checkout, environment) if plan.trial else [],
+            hidden=self._hide_repository(worktree.checkout, environment) if plan.isolated else [],
         )
 
     def _select(

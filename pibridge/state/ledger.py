@@ -1,4 +1,4 @@
-"""What has been merged into a checkout, by every PIBRIDGE_HOME: a file for each merge.
+"""The log of what has been merged into a checkout, by every PIBRIDGE_HOME: a file for each merge.
 
 A task must pass the checks of what was merged after it started, whoever merged that. The files lie
 in the checkout's git directory, and are written under its files lock.
@@ -13,31 +13,38 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pibridge.change import Base
 from pibridge.repo.checkout import Checkout
-from pibridge.state.store import MergeRecord, Store
 from pibridge.system import files
+from pibridge.task import MergeRecord
 
 MOST_ENTRIES = 5000
 _NAME = r"\d{20}-[0-9a-f]{8}-t-.*"  # its number, a digest of its store's path, and its run's mark
 
 
-def last_entry(checkout: Checkout) -> int:
+def last_number(checkout: Checkout) -> int:
     return max(map(_number, _entries(checkout)), default=0)
 
 
+def numbered(checkout: Checkout, by_mark: Mapping[str, MergeRecord]) -> dict[str, MergeRecord]:
+    """The merges of some runs, each with the number that it has or is to get."""
+    numbers = {_mark(entry): _number(entry) for entry in _entries(checkout)}
+    last = max(numbers.values(), default=0)
+    for mark in (mark for mark in by_mark if mark not in numbers):
+        # By the clock, so that the number of an entry that was taken out is not used again.
+        last = numbers[mark] = max(time.time_ns(), last + 1)
+    return {mark: replace(merge, number=numbers[mark]) for mark, merge in by_mark.items()}
+
+
 def add(checkout: Checkout, store: str, by_mark: Mapping[str, MergeRecord]) -> None:
-    """Once for each run, however often a crash has it repeated."""
+    """Once for each run, however often a crash has it repeated. The merges have their numbers."""
     entries = _entries(checkout)
-    number, listed = max(map(_number, entries), default=0), set(map(_mark, entries))
-    for mark, merge in by_mark.items():
-        if mark not in listed:
-            # By the clock, so that the number of an entry that was taken out is not used again.
-            number = max(time.time_ns(), number + 1)
-            (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
-            name = f"{number:020}-{_digest(store)}-{mark}"
-            files.write_atomically(folder / name, msgspec.json.encode(merge))
+    for mark in by_mark.keys() - map(_mark, entries):
+        (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
+        name = f"{by_mark[mark].number:020}-{_digest(store)}-{mark}"
+        files.write_atomically(folder / name, msgspec.json.encode(by_mark[mark]))
     for entry in entries[:-MOST_ENTRIES]:
         entry.unlink()
 
@@ -55,16 +62,14 @@ def merges(checkout: Checkout, after: int = 0) -> list[MergeRecord]:
         # It may be undone as we read, or have been cut short by a power failure.
         with suppress(FileNotFoundError, msgspec.DecodeError):
             if _number(entry) > after:
-                found.append(msgspec.json.decode(entry.read_bytes(), type=MergeRecord))
+                merge = msgspec.json.decode(entry.read_bytes(), type=MergeRecord)
+                found.append(replace(merge, number=_number(entry)))
     return found
 
 
-def merged_since(store: Store, checkout: Checkout, *bases: Base) -> list[MergeRecord]:
-    """Since the oldest of the bases. An older release has its merges in the store alone."""
-    listed = merges(checkout, min(base.last_entry for base in bases))
-    stored = store.merges_since(str(checkout.root), min(base.last_merge for base in bases))
-    known = set(listed)
-    return [*(merge for merge in stored if merge not in known), *listed]
+def merged_since(checkout: Checkout, *bases: Base) -> list[MergeRecord]:
+    """Since the oldest of the bases."""
+    return merges(checkout, min(base.last_merge for base in bases))
 
 
 def _entries(checkout: Checkout) -> list[Path]:
