@@ -3,6 +3,7 @@
 Its own folders are given with links resolved, since the sandbox cannot mount on a link.
 """
 
+import functools
 import os
 import sys
 import zlib
@@ -33,7 +34,13 @@ def config_file() -> Path:
 
 def state_dir() -> Path:
     """Tasks and worktrees. On macOS and Windows all three kinds share a parent, hence the leaf."""
-    return (_folder("state") / "state").resolve()
+    return _resolved(_folder("state").absolute(), "state")
+
+
+@functools.lru_cache(maxsize=1)
+def _resolved(parent: Path, name: str) -> Path:
+    """A task asks hundreds of times, and each answer costs a system call for each level."""
+    return (parent / name).resolve()
 
 
 def data_dir() -> Path:

@@ -26,11 +26,10 @@ def storable(text: str) -> str:
 
 def printable(text: str) -> str:
     """`text` with every character that could steer a terminal spelled out."""
-    return re.sub(
-        _CONTROLS,
-        lambda found: found[0].encode("unicode_escape").decode(),
-        text.replace("\r\n", "\n"),
-    )
+    text = text.replace("\r\n", "\n")
+    while found := re.search(_CONTROLS, text):  # once for each kind, however many there are of it
+        text = text.replace(found[0], found[0].encode("unicode_escape").decode())
+    return text
 
 
 def uncoloured(text: str) -> str:
