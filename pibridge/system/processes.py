@@ -182,11 +182,29 @@ def _with_descendants(process: psutil.Process) -> list[psutil.Process]:
 
 
 def _marked(mark: str) -> Iterable[psutil.Process]:
+    return (process for process, _ in having(MARK, mark))
+
+
+def having(variable: str, start: str = "") -> Iterator[tuple[psutil.Process, str]]:
+    """Every other process in whose environment `variable` begins with `start`, and its value."""
+    entry = os.fsencode(f"{variable}={start}")
     for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            if pid != os.getpid() and process.environ().get(MARK, "").startswith(mark):
-                yield process
+        try:
+            if pid != os.getpid() and _may_have(pid, entry):
+                process = psutil.Process(pid)
+                value = process.environ().get(variable)
+                if value is not None and value.startswith(start):
+                    yield process, value
+        except (psutil.Error, OSError):
+            continue
+
+
+def _may_have(pid: int, entry: bytes) -> bool:
+    """A tenth of the cost of asking psutil, for each process of the machine."""
+    if sys.platform != "linux":
+        return True
+    with open(f"/proc/{pid}/environ", "rb", buffering=0) as environment:
+        return entry in environment.readall()
 
 
 def kill(processes: Sequence[psutil.Process], *, gently: bool = False) -> bool:
