@@ -22,6 +22,12 @@ def absolute_variables() -> dict[str, str]:
 def _folder(kind: str) -> Path:
     if home := os.environ.get("PIBRIDGE_HOME"):
         return Path(home).expanduser()
+    return _usual_folder(kind, os.environ.get("HOME"), os.environ.get(f"XDG_{kind.upper()}_HOME"))
+
+
+@functools.lru_cache(maxsize=8)
+def _usual_folder(kind: str, *variables: str | None) -> Path:
+    """`variables` are those that the answer depends on."""
     import platformdirs
 
     folder: Path = getattr(platformdirs, f"user_{kind}_path")("pibridge", appauthor=False)
@@ -39,7 +45,7 @@ def state_dir() -> Path:
 
 @functools.lru_cache(maxsize=1)
 def _resolved(parent: Path, name: str) -> Path:
-    """A task asks hundreds of times, and each answer costs a system call for each level."""
+    """A task asks a hundred times, and each answer costs a system call for each level."""
     return (parent / name).resolve()
 
 
