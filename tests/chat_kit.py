@@ -3,15 +3,15 @@
 import base64
 import itertools
 import json
+import os
 import re
 import struct
-import subprocess
 import threading
 import time
 import zlib
 from contextlib import suppress
 
-from harness import PIBRIDGE, until
+from harness import until
 from nonebot.adapters.onebot.v11 import Adapter, GroupMessageEvent, Message, MessageSegment
 from nonebot.adapters.onebot.v11.event import Reply
 from websockets.exceptions import ConnectionClosed
@@ -281,12 +281,12 @@ class Chat:
     def start(self, group=None, **settings):
         """Returns the bot, connected."""
         self.configure(group, **settings)
-        with self.output.open("w") as output:
-            self.process = subprocess.Popen(
-                [PIBRIDGE, "chat"],
+        with self.output.open("w") as output, open(os.devnull) as nothing:
+            self.process = self.world.spawn(
+                "chat",
                 cwd=self.world.home,
-                env=self.world.env | {"CHAT_PASS": TOKEN},
-                stdin=subprocess.DEVNULL,
+                env={"CHAT_PASS": TOKEN},
+                stdin=nothing,
                 stdout=output,
                 stderr=output,
             )

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from collections import Counter
@@ -19,8 +20,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-ALL_REAL = ("all_real", "thorough", "hosts")
-IS_FURTHER_CASE = pytest.StashKey[bool]()  # of a test whose first cases are in the quick set
+ALL_REAL = ("all_real", "hosts")
 
 
 def pytest_addoption(parser):
@@ -43,10 +43,14 @@ def pytest_collection_modifyitems(items):
             is_surplus = seen[item.function] > cases.args[0]
         if is_surplus or "equip" in item.fixturenames:
             item.add_marker("thorough")
-    quick = {item.function for item in items if not is_marked(item, *ALL_REAL)}
+    quick = {item.function for item in items if not is_marked(item, "thorough", *ALL_REAL)}
     for item in items:
-        is_further_case = item.function in quick and not is_marked(item, "all_real", "hosts")
-        item.stash[IS_FURTHER_CASE] = is_further_case and is_marked(item, "thorough")
+        if is_marked(item, "thorough") and item.function not in quick:
+            item.add_marker("real_pi")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would search all that the tests import
 
 
 def is_marked(item, *names):
@@ -74,10 +78,7 @@ def machines(tmp_path_factory):
 
 @pytest.fixture
 def machine(request, machines):
-    is_all_real = request.config.getoption("--all-real")
-    if request.node.stash[IS_FURTHER_CASE] and not is_all_real:
-        return machines["real_pi"]
-    if is_all_real or is_marked(request.node, *ALL_REAL):
+    if request.config.getoption("--all-real") or is_marked(request.node, *ALL_REAL):
         return machines["all_real"]
     return machines["real_pi" if is_marked(request.node, "real_pi") else "replayed"]
 
@@ -89,7 +90,9 @@ def world(tmp_path, machine):
 
 
 def levels(first, *others):
-    return [first, *(pytest.param(level, marks=pytest.mark.thorough) for level in others)]
+    """Without a sandbox, all that confines the tools is the guard inside Pi."""
+    marks = {"copy": [pytest.mark.thorough], "none": [pytest.mark.thorough, pytest.mark.real_pi]}
+    return [first, *(pytest.param(level, marks=marks[level]) for level in others)]
 
 
 @pytest.fixture(params=levels("overlay", "none"))

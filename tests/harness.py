@@ -18,6 +18,7 @@ import pytest
 import tomlkit
 
 from pibridge.demo.model import ScriptedModel, edit, provider, say, write_agent_dir
+from pibridge.system.processes import having
 
 PIBRIDGE = str(Path(sys.executable).with_name("pibridge"))
 BUGGY = "def add(a, b):\n    return a - b\n"
@@ -60,20 +61,22 @@ def unused_address():
 
 
 def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    """Looks less often the longer a look takes, to leave the CPU to what it waits for."""
+    deadline = (began := time.monotonic()) + seconds
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.1)
+        now = time.monotonic()
+        assert now < deadline, f"still not so after {seconds} s"
+        time.sleep(min(0.02 + 2 * (now - began), 0.3))
+        began = time.monotonic()
     return value
 
 
 def processes_with_home(home, word=None):
     """With `word`, only those that have it on their command line."""
     found = []
-    for process in psutil.process_iter():
+    for process, value in having("HOME", str(home)):
         with suppress(psutil.Error):
-            is_ours = process.pid != os.getpid() and process.environ().get("HOME") == str(home)
-            if is_ours and (word is None or word in process.cmdline()):
+            if value == str(home) and (word is None or word in process.cmdline()):
                 found.append(process)
     return found
 
@@ -189,7 +192,7 @@ class World:
 
     def git(self, *arguments, **options):
         identity = ["-c", "user.name=Tester", "-c", "user.email=tester@example.invalid"]
-        return self.must("git", *identity, *arguments, **options)
+        return self.must("git", *identity, "-c", "maintenance.auto=false", *arguments, **options)
 
     def write(self, files):
         for name, content in files.items():
@@ -297,11 +300,18 @@ class World:
     def cli(self, *arguments, cwd=None, env=None, input="", timeout=180):
         cwd, env = cwd or self.repo, self.env | (env or {})
         if self.preloaded and "PYTHONPATH" not in env:
-            done = self.preloaded(arguments, cwd, env, input, timeout)
+            done = self.preloaded.run(arguments, cwd, env, input, timeout)
         else:
             done = self.run(PIBRIDGE, *arguments, cwd=cwd, env=env, input=input, timeout=timeout)
         assert "Traceback" not in done.stderr, done.stderr
         return done
+
+    def spawn(self, *arguments, cwd=None, env=None, **streams):
+        """Start a command that goes on running. It needs `stdin`, `stdout` and `stderr`."""
+        cwd, env = cwd or self.repo, self.env | (env or {})
+        if self.preloaded and "PYTHONPATH" not in env:
+            return self.preloaded.start(arguments, cwd=cwd, env=env, **streams)
+        return subprocess.Popen([PIBRIDGE, *arguments], cwd=cwd, env=env, **streams)
 
     def json(self, *arguments, **options):
         done = self.cli(*arguments, "--json", **options)

@@ -17,6 +17,9 @@ from pibridge.system import files, paths
 from pibridge.system.locks import locked
 
 NEEDED = ["node", "npm", "rg", "fd", *(["bwrap"] if sys.platform == "linux" else [])]
+# A worker lives for a second, which is too short for optimising or collecting garbage to pay.
+SHORT_LIVED = ["--no-opt", "--no-maglev", "--no-wasm-tier-up", "--no-wasm-dynamic-tiering"]
+SHORT_LIVED += ["--min-semi-space-size=64", "--max-semi-space-size=64", "--single-threaded-gc"]
 
 
 @functools.cache
@@ -83,7 +86,8 @@ def link_quick_programs(folder, *, real_workers):
     here = str(Path(__file__).parent)
     replay = f"import sys; sys.path[:0] = [{here!r}]; import replay; replay.Worker().serve()"
     if real_workers:
-        (folder / "pi").rename(folder / "real-pi")
+        *node, script = own_pi() or runtime.command()
+        write_script(folder / "real-pi", [*node, *(SHORT_LIVED if node else ()), script])
     first = f'case "$*" in *" --session "*) exec {folder}/real-pi "$@";; esac\n' * real_workers
     write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay], first)
     venv.create(folder / "venv", symlinks=True)

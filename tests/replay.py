@@ -3,15 +3,35 @@
 Pi takes most of a second to start. This speaks the part of its protocol that a plain task uses,
 asks the same scripted model, and really carries out `write`, `edit` and `bash`. It has no guard,
 masking, retries or packages: tests of those are marked `real_pi`.
+
+It starts thousands of times, so it does without `json`, `socket` and `subprocess`, whose imports
+would triple its cost.
 """
 
-import json
+import _json
+import _signal
+import _socket
 import os
 import select
-import socket
 import sys
 
-CONFINE = json.loads(os.environ.get("PIBRIDGE_CONFINE", "{}"))
+
+class Decoding:
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+def loads(text):
+    return _json.make_scanner(Decoding)(text.decode() if isinstance(text, bytes) else text, 0)[0]
+
+
+def dumps(value):
+    strings = _json.encode_basestring_ascii
+    encode = _json.make_encoder(None, None, strings, None, ": ", ", ", False, False, True)
+    return "".join(encode(value, 0))
+
+
+CONFINE = loads(os.environ.get("PIBRIDGE_CONFINE", "{}"))
 
 
 def option(name):
@@ -19,13 +39,13 @@ def option(name):
 
 
 def emit(kind, **fields):
-    print(json.dumps({"type": kind, **fields}), flush=True)
+    print(dumps({"type": kind, **fields}), flush=True)
 
 
 def known_models():
     agent = os.environ.get("PI_CODING_AGENT_DIR") or os.path.expanduser("~/.pi/agent")
     with open(os.path.join(agent, "models.json")) as file:
-        providers = json.load(file)["providers"]
+        providers = loads(file.read())["providers"]
     return {
         f"{name}/{model['id']}": model | {"provider": name, "baseUrl": provider["baseUrl"]}
         for name, provider in providers.items()
@@ -56,9 +76,9 @@ class Worker:
         self.is_running = False
         if self.session and os.path.exists(self.session):
             with open(self.session) as file:
-                header, *self.messages = map(json.loads, file)
+                header, *self.messages = map(loads, file)
             os.chdir(header["cwd"])
-            os.environ["PATH"] = json.loads(os.environ["PIBRIDGE_GUARD"])["variables"]["PATH"]
+            os.environ["PATH"] = loads(os.environ["PIBRIDGE_GUARD"])["variables"]["PATH"]
 
     def serve(self):
         while True:
@@ -73,7 +93,7 @@ class Worker:
         if not (data := os.read(0, 1 << 20)):
             os._exit(0)
         *lines, self.unread = (self.unread + data).split(b"\n")
-        for command in map(json.loads, lines):
+        for command in map(loads, lines):
             emit("response", id=command["id"], success=True, data=self.answer(command))
 
     def answer(self, command):
@@ -99,21 +119,22 @@ class Worker:
                 self.remember("user", self.prompts.pop(0))
                 emit("message_end", message={"role": "user"})
             if call := self.ask_model():
-                self.remember("tool", self.use(call["name"], json.loads(call["arguments"])))
+                self.remember("tool", self.use(call["name"], loads(call["arguments"])))
 
     def remember(self, role, content):
         self.messages.append(message := {"role": role, "content": content})
         with open(self.session, "a") as file:
-            print(json.dumps(message), file=file)
+            print(dumps(message), file=file)
 
     def ask_model(self):
         tools = [{"function": {"name": name}} for name in option("--tools").split(",")]
-        body = json.dumps({"model": self.model["id"], "messages": self.messages, "tools": tools})
-        with socket.socket() as server:
-            server.connect((b"127.0.0.1", int(self.model["baseUrl"].split(":")[2].split("/")[0])))
-            server.sendall(f"POST / HTTP/1.0\nContent-Length: {len(body)}\n\n{body}".encode())
-            self.wait_for(server.fileno())
-            chunks = [json.loads(x[6:]) for x in server.makefile("rb") if x.startswith(b"data: {")]
+        body = dumps({"model": self.model["id"], "messages": self.messages, "tools": tools})
+        server = _socket.socket()
+        server.connect((b"127.0.0.1", int(self.model["baseUrl"].split(":")[2].split("/")[0])))
+        server.sendall(f"POST / HTTP/1.0\nContent-Length: {len(body)}\n\n{body}".encode())
+        self.wait_for(server.fileno())
+        with open(server.detach(), "rb") as answer:
+            chunks = [loads(line[6:]) for line in answer if line.startswith(b"data: {")]
         deltas, tokens = [chunk["choices"][0]["delta"] for chunk in chunks], chunks[-1]["usage"]
         usage = {"input": tokens["prompt_tokens"], "output": tokens["completion_tokens"]}
         cost = sum(count * self.model["cost"][side] for side, count in usage.items()) / 1e6
@@ -134,21 +155,25 @@ class Worker:
         return result
 
     def bash(self, command):
-        import subprocess
-        import tempfile
-
-        with tempfile.TemporaryFile() as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            relay = CONFINE.get("relay")
-            enter = [*relay, "run", CONFINE["socket"], os.getcwd()] if relay else []
-            env = {name: os.environ[name] for name in CONFINE["shown"]} | CONFINE["variables"]
-            words = [*enter, "bash", "-c", command]
-            shell = subprocess.Popen(words, env=env, start_new_session=True, **streams)
-            while shell.poll() is None:
-                if select.select([0], [], [], 0.003)[0]:
+        relay = CONFINE.get("relay")
+        enter = [*relay, "run", CONFINE["socket"], os.getcwd()] if relay else []
+        env = {name: os.environ[name] for name in CONFINE["shown"]} | CONFINE["variables"]
+        with open(name := f"{self.session}.output", "w+b") as output:
+            os.unlink(name)
+            shell = start([*enter, "bash", "-c", command], env, output.fileno())
+            while not os.waitpid(shell, os.WNOHANG)[0]:
+                if select.select([0], [], [], 0.01)[0]:
                     self.take_commands()
             output.seek(0)
             return output.read().decode(errors="replace")
+
+
+def start(words, env, output):
+    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
+    streams += [(os.POSIX_SPAWN_DUP2, output, standard) for standard in (1, 2)]
+    ignored = _signal.SIGPIPE, _signal.SIGXFSZ  # by Python
+    options = {"file_actions": streams, "setsid": True, "setsigdef": ignored}
+    return os.posix_spawnp(words[0], words, env, **options)
 
 
 def write(path, content):

@@ -84,7 +84,7 @@ def state_on_small_disk(world, megabytes=32):
 
     Enter it before the first task. The test itself finds a file at `disk.seen(world.state / ...)`.
     """
-    assert not world.preloaded, "forks of the preloaded command are outside: mark it `thorough`"
+    assert not world.preloaded, "forks of the preloaded command are outside: mark it `all_real`"
     assert not world.state.exists(), "the disk would hide the state that is there already"
     run_outside = world.run
     with small_disks(world.state.parent, megabytes=megabytes) as (disk,):

@@ -4,7 +4,9 @@ import json
 import os
 import random
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -162,6 +164,8 @@ def test_gc_keeps_a_task_whose_merge_is_half_written_and_out_of_reach(world):
 
 
 def overwrite_a_page(path, seed):
+    with closing(sqlite3.connect(path, timeout=60)) as store:
+        store.execute("VACUUM")  # a page that is free could be overwritten with no harm
     content, chance = bytearray(path.read_bytes()), random.Random(seed)
     at = chance.randrange(len(content) // 4096) * 4096
     content[at : at + 4096] = chance.randbytes(4096)
@@ -234,6 +238,7 @@ def test_no_model_is_blamed_when_pi_has_no_room_for_its_history(world):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("first", ["gc", "status", "cancel", "doctor"])
+@pytest.mark.all_real
 def test_a_full_state_disk_stops_no_repair(world, first):
     with state_on_small_disk(world) as disk:
         gate = Gate()
