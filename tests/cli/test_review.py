@@ -89,9 +89,17 @@ def test_ctrl_c_leaves_the_task_running_and_says_how_to_stop_it(world):
 
 
 def test_piped_progress_is_plain_lines_apart_from_the_report(world):
-    done = world.cli("exec", world.script(bash("sleep 1"), FIX), "--verify", VERIFY)
-    assert re.search(r"(?m)^t-\w+ running mock/weak bash sleep 1$", done.stderr)
-    assert re.match(r"t-\w+ merged", done.stdout) and "\x1b" not in done.stdout + done.stderr
+    (world.home / "wait").write_text(world.pause_worker("worker"))
+    command = [PIBRIDGE, "exec", world.script(bash("sh ~/wait"), FIX), "--verify", VERIFY]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=world.repo, env=world.env, **pipes) as running:
+        progress = ""
+        while not re.search(r"(?m)^t-\w+ running mock/weak bash sh ~/wait$", progress):
+            progress += (line := running.stderr.readline())
+            assert line, progress
+        world.resume("worker")
+        report, more = running.communicate()
+    assert re.match(r"t-\w+ merged", report) and "\x1b" not in report + progress + more
 
 
 def test_completion_offers_task_ids(world):

@@ -100,7 +100,7 @@ def test_retrying_ends_within_the_time_limit(world, failure, fallback, limit, re
 def test_a_silent_endpoint_gives_way_to_the_fallback_and_a_slow_command_does_not(world):
     world.configure(fallback=["mock/mid", "mock/strong"])
     gate = Gate()
-    task = world.exec(world.script(gate, mid=[bash("sleep 3.5"), FIX]), "--timeout", "6s")
+    task = world.exec(world.script(gate, mid=[bash("sleep 5.5"), FIX]), "--timeout", "10s")
     gate.open()
     assert trail(task) == ["mock/weak unreachable", "mock/mid verified"]
     assert "Do the work" in world.asked[-1].texts("user")[0]

@@ -140,6 +140,7 @@ def test_what_has_passed_outlasts_the_end_of_its_group(world, how):
     gate = Gate()
     group = start_group(world, "zabc", b=[gate])
     gate.wait()
+    reaches(world, group, z="merged", a="merging")
     assert "still at work" in world.cli("undo", group).stderr
     if how == "crash":
         world.kill_all()
@@ -257,7 +258,6 @@ def test_a_check_that_tests_nothing_is_found_out_on_the_first_members(world):
     assert "does not test this change" in world.cli("result", tasks[0]["group"]).stdout
 
 
-@pytest.mark.real_pi
 def test_a_group_of_questions_reports_each_answer(world):
     text = template(world, a=[say("It is first.")], b=[say("It is second.")])
     done = world.cli("exec", text, *each("ab"), "--mode", "explore")

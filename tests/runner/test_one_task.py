@@ -281,13 +281,15 @@ def test_a_long_task_comes_through_standard_input(world):
 )
 @pytest.mark.quick_cases(2)
 def test_an_awkward_verify_command_ends_cleanly(world, verify, exit_code, output):
-    world.configure(verify_timeout="2s")
+    if exit_code is None:
+        world.configure(verify_timeout="2s")
     task = world.exec(world.script(FIX), verify=verify)
     assert (task["status"], task["verify"]["exit_code"]) == ("verify_failed", exit_code)
     assert output in task["verify"]["output"]
     until(lambda: not world.processes())
 
 
+@pytest.mark.all_real
 def test_memory_stays_flat_while_verify_prints_500_mb(world):
     noisy = (
         "grep -q 'a + b' calc.py || exit 2; yes 0123456789 | head -c 500000000; echo END; exit 1"

@@ -1,9 +1,7 @@
 """Groups and polls, as a host sees them."""
 
-import time
-
 import pytest
-from group_kit import HAS_FILE, reaches, template
+from group_kit import HAS_FILE, ends, reaches, template
 from harness import FIX, VERIFY, WRONG, Gate
 from mcp_client import host
 
@@ -18,10 +16,10 @@ async def test_a_group_from_its_dispatch_to_its_undo(world):
     arguments = {"task": text, "verify": f"echo no {{}}; {HAS_FILE}", "title": "Add {}"}
     async with host(world) as h:
         assert "is empty" in await h.refusal("pi_execute", **arguments, each=[])
-        started = time.monotonic()
         asked = await h.call("pi_execute", **arguments, each=list("abcde"))
         group = asked.split()[0]
-        assert "Which?" in asked.splitlines()[2] and time.monotonic() - started < 60
+        assert "Which?" in asked.splitlines()[2]
+        assert ends(world.json("result", group))["d"] != "merged"
         ids = reaches(world, group, b="verify_failed", c="verify_failed", e="merging")
         await h.call("pi_result", taskId=group)
         poll = await h.call("pi_result", taskId=group, waitMs=300)

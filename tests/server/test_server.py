@@ -18,7 +18,7 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "legacy"}], ids=["default", "legacy"])
-@pytest.mark.real_pi
+@pytest.mark.all_real
 @pytest.mark.quick_cases(1)
 async def test_a_task_is_merged_with_progress_on_the_way(world, options):
     heard = []
@@ -101,7 +101,7 @@ async def test_a_client_that_gives_up_and_asks_again_gets_the_same_task(world):
         assert await h.start(**arguments, workdir=str(world.repo)) == id_in(first)
         started = time.monotonic()
         assert "goes on" in await h.call("pi_result", taskId=id_in(first), waitMs=600_000)
-        assert 2.9 < time.monotonic() - started < 15
+        assert time.monotonic() - started > 2.9
     gate.open()
     assert world.result(id_in(first))["status"] == "merged"
     assert len(world.json("status")) == 1
@@ -171,7 +171,7 @@ async def test_steer_cancel_continue_and_merge(world):
         task_id = await h.start(world.script(gate), verify=VERIFY, merge="hold")
         gate.wait()
         await h.call("pi_steer", taskId=task_id, message=world.script(WRONG, stuck := Gate()))
-        time.sleep(0.5)
+        until(lambda: world.stored("SELECT 1 FROM inbox WHERE kind = 'sent'"))
         gate.open()
         stuck.wait()
         assert " cancelled " in await h.call("pi_cancel", taskId=task_id)

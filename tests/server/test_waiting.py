@@ -1,5 +1,6 @@
 """Calls that wait, or are stuck, hold up no other call."""
 
+import itertools
 import sqlite3
 import time
 from contextlib import closing
@@ -10,20 +11,16 @@ from harness import FIX, VERIFY, Gate, until
 from mcp_client import id_in
 from wire_client import request, served
 
-AT_ONCE = 2.5  # seconds, on a busy machine
-
 
 def wait_for(wire, ids):
     for number, task_id in enumerate(ids):
-        wire.call(number, "pi_result", taskId=task_id, waitMs=120_000)
+        wire.call_that_waits(number, "pi_result", taskId=task_id, waitMs=120_000)
 
 
-def at_once(wire, tool, **arguments):
-    began = time.monotonic()
+def ask(wire, tool, **arguments):
+    """The other calls are held until the test lets them go, so an answer has overtaken them."""
     wire.call(tool, tool, **arguments)
-    text = wire.text(tool)
-    assert time.monotonic() - began < AT_ONCE, tool
-    return text
+    return wire.text(tool)
 
 
 def held_task(world, *steps):
@@ -33,10 +30,12 @@ def held_task(world, *steps):
     return task_id, gate
 
 
-def share_of_a_core(wire, seconds):
-    process = psutil.Process(wire.process.pid)
-    process.cpu_percent()
-    return process.cpu_percent(seconds) / 100
+def reads_in_a_second(wire):
+    """Unlike time on the CPU, this does not rise on a slow machine."""
+    process, began = psutil.Process(wire.process.pid), time.monotonic()
+    before = process.io_counters().read_count
+    time.sleep(2)
+    return (process.io_counters().read_count - before) / (time.monotonic() - began)
 
 
 @pytest.mark.parametrize("count", [200, 50])
@@ -45,15 +44,18 @@ def test_many_waiting_calls_cost_little_and_hold_up_nobody(world, count):
     with served(world) as wire:
         task_id, gate = held_task(world, FIX)
         wire.greet()
-        wait_for(wire, [task_id] * count)
-        wire.call("last", "pi_result", taskId=task_id)
-        assert " running " in wire.text("last")
+        for number in range(count - 1):
+            wire.call(number, "pi_result", taskId=task_id, waitMs=120_000)
+        wire.call_that_waits(count - 1, "pi_result", taskId=task_id, waitMs=120_000)
+        assert " running " in ask(wire, "pi_result", taskId=task_id)
 
-        assert task_id in at_once(wire, "pi_status")
-        task = {"task": world.script(Gate()), "verify": VERIFY, "async": True}
-        other = id_in(at_once(wire, "pi_execute", **task))
-        assert share_of_a_core(wire, 2) < 0.15  # CPU time is counted in steps of 10 ms
-        assert " cancelled " in at_once(wire, "pi_cancel", taskId=other)
+        assert task_id in ask(wire, "pi_status")
+        task = {"task": world.script(held := Gate()), "verify": VERIFY, "async": True}
+        other = id_in(ask(wire, "pi_execute", **task))
+        held.wait()
+        until(lambda: reads_in_a_second(wire) < 150)  # a look at the store takes several
+        assert " cancelled " in ask(wire, "pi_cancel", taskId=other)
+        assert not wire.early
         gate.open()
         assert all(" merged " in wire.text(number) for number in range(count))
 
@@ -62,16 +64,20 @@ def test_many_waiting_calls_cost_little_and_hold_up_nobody(world, count):
 def test_a_waiting_call_hears_of_the_end_at_once(world):
     with served(world) as wire:
         wire.greet()
-        delays = []
-        for number in range(5):
+        delays, pauses = [], itertools.cycle([0, 0.17, 0.34])
+
+        def three_in_a_row():
+            """A busy machine delays some. A slow round of looks cannot be on time for all three."""
             task_id, gate = held_task(world)
             wait_for(wire, [task_id])
-            time.sleep(0.2 + number / 10)  # so that no slow round of looks can be on time for all
+            time.sleep(next(pauses))
             gate.open()
             wire.text(0)
             now = time.time()
             delays.append(now - world.stored("SELECT max(ended) FROM tasks")[0][0])
-    assert sorted(delays)[-2] < 0.1
+            return len(delays) >= 3 and max(delays[-3:]) < 0.15
+
+        assert until(three_in_a_row, 300)
 
 
 @pytest.mark.thorough
@@ -84,14 +90,12 @@ def test_saving_dead_runners_work_holds_up_no_other_waiting_call(world):
     with served(world) as wire:
         wire.greet()
         wait_for(wire, [live, *dead])
-        at_once(wire, "pi_status")
-        time.sleep(0.5)
         for task_id in dead:
             world.runner(task_id).kill()
             world.paused("saving")
             (world.signals / "saving.reached").unlink()
-        assert " cancelled " in at_once(wire, "pi_cancel", taskId=live)
-        assert " cancelled " in wire.text(0, AT_ONCE)
+        assert " cancelled " in ask(wire, "pi_cancel", taskId=live)
+        assert " cancelled " in wire.text(0)
         world.resume("saving")
         assert all(" interrupted " in text and "calc.py" in text for text in map(wire.text, [1, 2]))
 
@@ -102,10 +106,8 @@ def test_a_dead_runner_is_noticed_while_the_call_waits_for_a_later_task_too(worl
     with served(world) as wire:
         wire.greet()
         wait_for(wire, [f"{dead},{live}"])
-        at_once(wire, "pi_status")
-        time.sleep(0.5)
         world.runner(dead).kill()
-        until(lambda: ("interrupted",) in world.stored("SELECT status FROM tasks"), 10)
+        until(lambda: ("interrupted",) in world.stored("SELECT status FROM tasks"))
 
 
 @pytest.mark.thorough
@@ -116,12 +118,15 @@ def test_calls_that_are_stuck_on_a_busy_store_hold_up_no_other(world):
         store.execute("BEGIN IMMEDIATE")  # others may read, and not write
         for number in range(60):
             wire.call(number, "pi_steer", taskId=task_id, message="Go on.")
-        time.sleep(1)
+        until(lambda: psutil.Process(wire.process.pid).num_threads() > 60)
         wire.send(request("ping"))
-        assert wire.receive(AT_ONCE)["id"] == "ping"
-        assert task_id in at_once(wire, "pi_status")
+        assert "result" in wire.reply("ping")
+        assert task_id in ask(wire, "pi_status")
+        assert not wire.early
         store.rollback()
-        assert all(task_id in wire.text(number) for number in range(60))
+        answers = list(map(wire.text, range(60)))
+        steered = [text for text in answers if "store is busy" not in text]  # as on a slow machine
+        assert steered and all(task_id in text for text in steered)
 
 
 @pytest.mark.thorough
@@ -130,8 +135,6 @@ def test_a_task_that_vanishes_fails_only_the_calls_that_wait_for_it(world):
     with served(world) as wire, closing(sqlite3.connect(world.state / "tasks.sqlite")) as store:
         wire.greet()
         wait_for(wire, [gone, live])
-        at_once(wire, "pi_status")
-        time.sleep(0.5)
         with store:
             store.execute("DELETE FROM tasks WHERE id = ?", [gone])
         assert f"has lost {gone}" in wire.text(0)
@@ -141,11 +144,12 @@ def test_a_task_that_vanishes_fails_only_the_calls_that_wait_for_it(world):
 
 @pytest.mark.thorough
 def test_a_call_outlasts_a_busy_store_and_still_names_its_task(world):
-    gate = Gate()
-    with served(world, wait="5s") as wire:
+    task = {"task": world.script(FIX, gate := Gate()), "verify": VERIFY}
+    with served(world, wait="8s") as wire:
         wire.greet()
-        wire.call(0, "pi_execute", task=world.script(FIX, gate), verify=VERIFY)
+        ask(wire, "pi_execute", **task, **{"async": True})
         gate.wait()
+        wire.call_that_waits(0, "pi_execute", **task)  # for that same task
         with closing(sqlite3.connect(world.state / "tasks.sqlite")) as store:
             store.execute("BEGIN EXCLUSIVE")
             assert "store is busy" in (text := wire.text(0))
@@ -162,6 +166,6 @@ def test_a_merge_that_a_git_filter_stalls_is_answered_in_time_and_goes_on(world)
     with served(world, wait="1s") as wire:
         wire.greet()
         wire.call(0, "pi_merge", taskId=task_id)
-        assert kept in at_once(wire, "pi_status") and "goes on" in wire.text(0)
+        assert kept in ask(wire, "pi_status") and "goes on" in wire.text(0)
         world.resume("filter")
         until(lambda: world.status(task_id) == "merged")

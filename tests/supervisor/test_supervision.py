@@ -34,6 +34,7 @@ def test_the_local_slot_is_free_during_verify_and_the_worker_slot_is_not(world):
     first = world.start(world.script(FIX), *LOCAL, verify=world.pause("verify"))
     world.start(world.script(gate), *LOCAL)
     gate.wait()
+    until(lambda: world.status(first) == "verifying")
     third = world.start(world.script(write("a", "")), verify="true")
     assert [world.status(first), world.status(third)] == ["verifying", "queued"]
     world.resume("verify")
