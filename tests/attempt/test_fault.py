@@ -27,7 +27,6 @@ def test_verify_needs_what_exclude_keeps_from_tasks(each_level, passes_by_hand):
     assert world.tool_results()[0] == "public\n" and world.checkout_state() == before
 
 
-@pytest.mark.real_pi
 def test_the_checkout_shows_a_difference_that_nothing_lists(world):
     with_ladder(world).at_level("overlay")
     (world.repo / "NOTES.md").chmod(0o600)

@@ -20,10 +20,9 @@ from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
 
 from pibridge.demo.model import bash, call, say, write
 
-pytestmark = pytest.mark.real_pi
-
 
 @pytest.mark.parametrize("as_strings", [False, True])
+@pytest.mark.real_pi
 def test_anyone_asks_and_goes_on_by_replying(chat, world, as_strings):
     bot, before = chat.start(), world.checkout_state()
     bot.as_strings = as_strings
@@ -41,6 +40,7 @@ def test_anyone_asks_and_goes_on_by_replying(chat, world, as_strings):
     assert len(chat.tasks()) == 1 and world.checkout_state() == before
 
 
+@pytest.mark.real_pi
 def test_an_owner_has_a_change_made_reads_it_merges_it_and_undoes_it(chat, world):
     bot = chat.start()
     failed = bot.order(f"/pi do 修复加法 {world.script(WRONG)}")
@@ -79,6 +79,7 @@ def test_an_owner_has_a_change_made_reads_it_merges_it_and_undoes_it(chat, world
     assert bot.order(f"/pi undo {task}").failed
 
 
+@pytest.mark.real_pi
 def test_a_reply_steers_a_running_task_and_an_owner_cancels_one(chat, world):
     bot = chat.start()
     first = bot.say(f"/pi do {world.script(bash(world.pause_worker('tool')))}", user=OWNER)
@@ -100,6 +101,7 @@ def test_a_reply_steers_a_running_task_and_an_owner_cancels_one(chat, world):
     assert "ended already" in bot.order(f"/pi cancel {result.task}")
 
 
+@pytest.mark.real_pi
 def test_a_question_that_another_person_steers_has_both_answers(chat, world):
     bot, long = chat.start(), "word " * 1000
     asked = bot.say(f"/pi {world.script(gate := Gate(say('For the first.')))}")
@@ -113,6 +115,7 @@ def test_a_question_that_another_person_steers_has_both_answers(chat, world):
     assert f"For the first.\n\n{long.strip()}" in bot.posted().values()
 
 
+@pytest.mark.real_pi
 def test_a_providers_error_stays_in_the_terminal(chat, world):
     answer = chat.start().ask(f"/pi {world.script(say('account 77 is empty', http_status=401))}")
     assert answer.failed and "could not be reached" in answer and "account 77" not in answer
@@ -134,6 +137,7 @@ def test_a_group_has_only_its_own_tasks(chat, world):
     assert world.read("calc.py") == BUGGY
 
 
+@pytest.mark.real_pi
 def test_the_settings_choose_all_but_the_words(chat, world):
     profile = {"instructions": "Mind the style guide."}
     world.configure(profiles={"careful": profile})
@@ -217,6 +221,7 @@ def test_a_result_carries_what_the_task_made_and_a_long_diff_is_a_file(chat, wor
     assert more.task == result.task and str(bot.did("send_group_msg")).count("base64://") == 1
 
 
+@pytest.mark.real_pi
 def test_a_questions_profile_can_hand_over_its_output(chat, world):
     (package := world.folder / "drawing.js").write_text(
         """import { mkdirSync, writeFileSync } from "node:fs";

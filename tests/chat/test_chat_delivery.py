@@ -35,7 +35,6 @@ def once(hooks, action, error):
     hooks[action] = hook
 
 
-@pytest.mark.real_pi
 def test_a_long_answer_is_folded_and_a_code_in_it_stays_text(chat, world):
     bot = chat.start()
     short = bot.ask(f"/pi {world.script(say('[CQ:at,qq=all] hello'))}")
@@ -50,7 +49,6 @@ def test_a_long_answer_is_folded_and_a_code_in_it_stays_text(chat, world):
     assert bot.ask(f"/pi {world.script()}", to=folded).task == first.task
 
 
-@pytest.mark.real_pi
 def test_a_bot_with_only_the_standard_actions_gets_plain_text(chat, world):
     bot = chat.start()
     bot.lacks |= {*EXTENSIONS}
@@ -68,7 +66,6 @@ def test_a_bot_with_only_the_standard_actions_gets_plain_text(chat, world):
     until(lambda: times(bot, "+第119条") == times(bot, "+    return a + b") == 1)
 
 
-@pytest.mark.real_pi
 def test_answers_out_of_order_reach_the_right_command(chat, world):
     bot = chat.start()
     bot.reverses = True
@@ -83,7 +80,6 @@ def test_answers_out_of_order_reach_the_right_command(chat, world):
     assert bot.answered_in_reverse and len(chat.tasks()) == 3
 
 
-@pytest.mark.real_pi
 @pytest.mark.parametrize("how", ["dropped", "killed", "stopped"])
 @pytest.mark.quick_cases(2)
 def test_a_result_outlasts_an_outage_and_a_repeated_event_starts_nothing(chat, world, how):

@@ -10,8 +10,6 @@ from harness import FIX, Gate
 
 from pibridge.demo.model import write_agent_dir
 
-pytestmark = pytest.mark.real_pi
-
 
 class Files(BaseHTTPRequestHandler):
     """Bytes are served, and a string is an address to go on to."""
@@ -105,6 +103,7 @@ def test_a_forward_in_the_specifications_shape_and_one_that_holds_itself(chat, w
     assert "A forward was left out" in answer and "The quoted message was left out" in answer
 
 
+@pytest.mark.real_pi
 def test_images_reach_a_model_that_takes_them(chat, world, serving):
     with_sight(world)
     server = serving({"/a?key=1": png(1), "/moved": "/b", "/b": png(2), "/fresh": png(3)})
@@ -127,6 +126,7 @@ def test_images_reach_a_model_that_takes_them(chat, world, serving):
     assert images_in(world.asked[-1])[4:] == [png(5), png(6)]
 
 
+@pytest.mark.real_pi
 def test_a_model_without_sight_is_sent_none_and_the_next_one_is(chat, world):
     with_sight(world, "mid")
     world.configure(escalation=["mock/weak", "mock/mid"])
@@ -156,6 +156,7 @@ def test_text_files_are_read_within_a_size(chat, world, serving):
     assert "/huge" not in server.asked
 
 
+@pytest.mark.real_pi
 def test_only_allowed_addresses_are_fetched(chat, world, serving):
     with_sight(world)
     (local := world.folder / "local.png").write_bytes(png())

@@ -4,7 +4,6 @@ import re
 import shlex
 from pathlib import Path
 
-import pytest
 from harness import FIX, VERIFY
 from review_kit import LINES, added, adds, follow_up, history, hook, line, refusal, task
 
@@ -13,7 +12,6 @@ from pibridge.demo.model import edit, write
 PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "reviewing.md"
 
 
-@pytest.mark.real_pi
 def test_an_afternoon_ends_with_clean_commits_on_two_branches(reviewer):
     world = reviewer
     start = world.git("rev-parse", "HEAD")

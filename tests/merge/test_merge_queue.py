@@ -12,7 +12,6 @@ LINES = "".join(f"line {n}\n" for n in range(1, 51))
 
 
 @pytest.mark.parametrize("second_command", [NOT_BOTH, "true"])
-@pytest.mark.real_pi
 @pytest.mark.quick_cases(1)
 def test_two_tasks_that_pass_alone_and_fail_together(world, second_command):
     second = held_back(world, write("b", ""), verify=second_command)

@@ -89,7 +89,6 @@ def test_any_command_can_report_its_tests_and_only_a_person_accepts_their_loss(w
     assert world.json("merge", dropped["id"], "--edit-tests")["status"] == "merged"
 
 
-@pytest.mark.real_pi
 def test_nodes_own_runner_is_compared_test_by_test(world):
     tests = """const { test, describe } = require("node:test"), { ok } = require("node:assert");
     describe("old", () => test("works", () => ok(false)));

@@ -63,7 +63,6 @@ def test_a_rewritten_task_is_held(with_runners, verify, files, path, text):
     assert world.checkout_state() == before
 
 
-@pytest.mark.real_pi
 def test_a_fix_may_add_a_dependency_beside_the_task(with_runners):
     world = with_runners
     world.commit({"pyproject.toml": PYPROJECT})

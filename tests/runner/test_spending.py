@@ -45,7 +45,6 @@ def test_each_member_has_the_default_limit_to_itself(world):
     assert ends(tasks) == {"a": "merged", "b": "merged", "c": "over_budget"}
 
 
-@pytest.mark.real_pi
 def test_the_day_has_a_limit_that_outlasts_its_tasks(world):
     world.configure(daily_cost=7, max_cost=100)
     first = world.exec(world.script(dear(0), dear(1), say("No.")), "--model", "mock/strong")
