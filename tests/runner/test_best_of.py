@@ -103,7 +103,10 @@ def test_after_waits_for_one_try_to_succeed(world, step, then):
 
 def test_tries_that_have_no_slot_yet_never_start(world):
     world.configure(max_local=1)
-    tasks = world.exec(world.script(FIX), "--best-of=5", "--model=local-mock/tiny")
+    # The slot is free while the first is verified, so the second may start, and then keeps it.
+    steps, gate = [FIX], Gate()
+    text = world.script(lambda asked: steps.pop() if steps else gate(asked))
+    tasks = world.exec(text, "--best-of=5", "--model=local-mock/tiny")
     assert statuses(tasks) == ["cancelled"] * 4 + ["merged"]
     assert tasks[-1]["attempts"] == []
 

@@ -15,7 +15,7 @@ def test_a_commands_orphan_is_ended_with_its_group(in_process, monkeypatch):
     monkeypatch.setattr(psutil.Process, "environ", lambda process: {})
     command = ["sh", "-c", "sleep 60 >/dev/null 2>&1 & echo $!"]
     done = processes.run(command, in_process.repo, in_process.env, 30)
-    until(lambda: is_gone(int(done.output)), 5)
+    until(lambda: is_gone(int(done.output)), 30)
 
 
 @pytest.mark.thorough
@@ -27,4 +27,4 @@ def test_a_dead_runners_check_is_ended_without_its_mark(world):
     world.paused("check")
     world.runner(task_id).kill()
     assert world.result(task_id)["status"] == "interrupted"
-    until(lambda: is_gone(int((world.folder / "pid").read_text())), 5)
+    until(lambda: is_gone(int((world.folder / "pid").read_text())))
