@@ -70,7 +70,7 @@ def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) 
         for subject, needed in (("Verify", check), ("The suite", suite)):
             if needed and (program := _missing_program(workspace, prepared, needed)):
                 return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program, subject)))
-        settings = None if order.conditions.bwrap else worktree.shared_settings()
+        settings = None if order.conditions.sandbox.confines_tools else worktree.shared_settings()
 
         rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
         place = Unsaved(str(worktree.path), start.base, start.conflicted)

@@ -27,11 +27,11 @@ from pibridge.status import Status
 from pibridge.system import files, paths, processes, shell
 from pibridge.system.text import Redactor
 from pibridge.task import EntryKind, Outcome, Usage
-from pibridge.workspace import launch, provision, sandbox, survey
+from pibridge.workspace import provision, survey
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
-from pibridge.workspace.launch import Launch, WorkerView
 from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.workspace.sandbox.base import Launch, WorkerView
 from pibridge.workspace.vocabulary import Vocabulary
 from pibridge.workspace.workspace import Prepared, Workspace
 
@@ -61,7 +61,7 @@ def in_checkout(order: Order, channel: Channel) -> Turn:
         found = survey.off_limits(Checkout.at(plan.root), plan)
     hidden = [*found.withheld, *found.excluded]
     place = _Place(
-        view=lambda _: nullcontext(launch.for_exploring(plan, order.conditions, hidden)),
+        view=lambda _: nullcontext(order.conditions.sandbox.for_exploring(plan, hidden)),
         guard=worker.Guard(str(root / plan.directory), None, [], _for_the_guard(root, hidden)),
         env=os.environ | order.conditions.variables,
         top=root,
@@ -72,13 +72,11 @@ def in_checkout(order: Order, channel: Channel) -> Turn:
 
 
 def in_showcase(order: Order, channel: Channel, showcase: Path) -> Turn:
-    plan, own = order.plan, sandbox.written_through(showcase)
+    plan = order.plan
     session.move_to(session.session_file(order.task_id), showcase)
-    view = launch.for_exploring(plan, order.conditions, ())
+    view = order.conditions.sandbox.for_exploring(plan, ())
     place = _Place(
-        view=lambda _: nullcontext(
-            view._replace(mounts=[*view.mounts, own], for_pi=[*view.for_pi, own])
-        ),
+        view=lambda _: nullcontext(view.with_writable(showcase)),
         guard=worker.Guard(str(showcase / plan.directory), None, [plan.root], [], str(showcase)),
         env=os.environ | order.conditions.variables,
         top=showcase,
@@ -118,7 +116,7 @@ def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
     plan, stage, found = order.plan, prepared.stage, workspace.survey
     roots, top = [plan.root, *plan.spellings] if stage.at_own_path else [], stage.view.path
     session.move_to(session.session_file(order.task_id), top)
-    repository.disarm(workspace.worktree, has_sandbox=bool(order.conditions.bwrap))
+    repository.disarm(workspace.worktree, has_sandbox=order.conditions.sandbox.confines_tools)
     hidden = _for_the_guard(Path(plan.root), [*found.withheld, *found.excluded] if roots else [])
     writable = str(top) if plan.mode == "implement" else None
     env = workspace.environment(stage, activate=True)

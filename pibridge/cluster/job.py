@@ -64,7 +64,7 @@ class _Job:
             shell=terms.shell or ours.shell,
             is_guest=True,
         )
-        if not ours.bwrap:
+        if not ours.sandbox.contains_processes:
             processes.adopt_orphans()
 
     def carry_out(self, command: Command, pack: bytes) -> Answer:

@@ -16,7 +16,7 @@ def establish(live: LiveTask, settings: Settings) -> Conditions:
     task = live.task
     variables = {MARK: task.run.mark, PORT: ports.reserve(live.slots, task.id)}
     conditions = levels.establish(task.plan, settings, variables)
-    if not conditions.bwrap:
+    if not conditions.sandbox.contains_processes:
         processes.adopt_orphans()
     return conditions
 

@@ -142,7 +142,7 @@ def refuse_unusable_settings(settings: Settings) -> None:
     if settings.sandbox == "require":
         from pibridge.workspace.levels import self_test
 
-        if not (support := self_test()).bwrap:
+        if not (support := self_test()).sandbox.confines_tools:
             raise UsageError(
                 f'config.toml has sandbox = "require", but {support.problem}. '
                 f'{support.remedy} Or set it to "auto".'

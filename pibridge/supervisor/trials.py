@@ -81,7 +81,7 @@ def prepare(
 
         screen = Screen(Checkout.at(plan.root), plan, conditions, store, say)
         problems, unusable = screen.find(commits, used, is_done)
-    is_sandboxed = bool(conditions.bwrap)
+    is_sandboxed = conditions.sandbox.has_mounts
     return Trial(plan, shown, (*models,), (*problems,), (*unusable,), is_sandboxed)
 
 

@@ -46,7 +46,7 @@ def try_out(prefix: str, command: Sequence[str], say: Callable[[str], None]) -> 
     variables = {MARK: f"try-{os.urandom(6).hex()}", PORT: ports.any_free()}
     conditions = levels.establish(task.plan, settings, variables)
     conditions = replace(conditions, merged_dependencies=merged)
-    where = "shown at the checkout's path" if conditions.bwrap else "with no sandbox"
+    where = "shown at the checkout's path" if conditions.sandbox.has_mounts else "with no sandbox"
     notices = chain([_NOTICE.format(id=task.id, where=where)], repeat(_AGAIN))
     words = _words(command, settings.verify_shell)
     lease = leasing.leased(checkout, task.plan, change.base, conditions, Observer(lambda: None))

@@ -107,7 +107,7 @@ def _compared_with_checkout(
     """The base fails in the workspace. Does it in a throwaway view of the real checkout?"""
     workspace, check, left_out = runner.workspace, before.check, failed.prepared.left_out
     real, conditions = None, workspace.conditions
-    if conditions.level == "overlay" and not workspace.at_own_path and not conditions.is_guest:
+    if workspace.can_try_in_checkout and not conditions.is_guest:
         now = snapshot(workspace.worktree.checkout).tree
         if now != workspace.base.tree:  # compare like with like
             before = runner.verdict(now, check, "on the checkout as it is now")

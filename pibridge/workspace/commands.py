@@ -15,8 +15,10 @@ from pibridge.system import files, processes, shell
 from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
 from pibridge.task import MARK, PORT
-from pibridge.workspace import launch, ports, sandbox
+from pibridge.workspace import launch, ports
 from pibridge.workspace.launch import Stage
+from pibridge.workspace.sandbox.base import Launch
+from pibridge.workspace.sandbox.filesystem import temporary_folders
 
 PORT_SECONDS = 1800
 _MOUNT_SECONDS = 60
@@ -62,7 +64,7 @@ def run(
         roots = [old for old, new in stage.view.moves.items() if new == str(stage.view.path)]
         script = shell.move_paths_in_script(script, roots, str(stage.view.path))
     command: Sequence[str] = shell.shell_command(script, conditions.shell)
-    disks, full = (stage.worktree.own_dir, *sandbox.temporary_folders(), Path.home()), set[Path]()
+    disks, full = (stage.worktree.own_dir, *temporary_folders(), Path.home()), set[Path]()
     start = stage.launch_in_checkout if in_checkout else stage.launch
     with (
         ports.turn(mark, alone=alone) as was_shared,
@@ -91,7 +93,7 @@ def run(
         command = launch.at_low_priority(command) if conditions.low_priority else command
         done = _start(check, launched._replace(command=command), timeout, watch)
         # A run at low priority has a worker beside it, whose commands must go on.
-        if not conditions.bwrap and not conditions.low_priority:
+        if not conditions.sandbox.contains_processes and not conditions.low_priority:
             processes.end_adopted()
         launched.watch()
         look_back()
@@ -104,7 +106,7 @@ def run(
 
 
 def _start(
-    check: Check, launched: launch.Launch, timeout: float, watch: Callable[[], None]
+    check: Check, launched: Launch, timeout: float, watch: Callable[[], None]
 ) -> processes.Finished:
     mounting = Stopwatch()
     while True:

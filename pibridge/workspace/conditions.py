@@ -37,10 +37,6 @@ class Conditions(Value):
     def level(self) -> Level:
         return self.sandbox.level
 
-    @property
-    def bwrap(self) -> str | None:
-        return getattr(self.sandbox, "bwrap", None)
-
 
 def environment(conditions: Conditions) -> str:
     """Equal for two runners only if either could run the other's check. It gives away no value."""

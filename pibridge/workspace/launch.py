@@ -9,13 +9,10 @@ from typing import NamedTuple
 
 from pibridge.errors import SetupError
 from pibridge.repo.worktree import Worktree
-from pibridge.request import Plan
 from pibridge.workspace.conditions import Conditions
 from pibridge.workspace.sandbox.base import Launch, WorkerView
 from pibridge.workspace.survey import Survey
 from pibridge.workspace.view import View
-
-__all__ = ["Launch", "Stage", "WorkerView", "at_low_priority", "for_exploring"]
 
 
 class Stage(NamedTuple):
@@ -58,10 +55,6 @@ class Stage(NamedTuple):
         if folder.resolve() != folder or (os.path.lexists(folder) and not folder.is_dir()):
             raise SetupError(f"The task's directory {directory} is no longer a folder.")
         folder.mkdir(parents=True, exist_ok=True)  # git keeps no empty folder
-
-
-def for_exploring(plan: Plan, conditions: Conditions, withheld: Iterable[str]) -> WorkerView:
-    return conditions.sandbox.for_exploring(plan, withheld)
 
 
 def at_low_priority(command: Sequence[str]) -> Sequence[str]:

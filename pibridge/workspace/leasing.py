@@ -33,7 +33,7 @@ def leased(
     """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
     wait_for_tidying()  # the worktree that this process used last is the warmest
     first_look = in_background(lambda: surveyed or survey(checkout, plan))
-    whole_path = not conditions.bwrap and sys.platform != "win32"
+    whole_path = not conditions.sandbox.has_mounts and sys.platform != "win32"
     lease = pool.lease(checkout, base.commit, whole_path=whole_path)
     workspace = None
     try:

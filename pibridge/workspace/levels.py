@@ -43,10 +43,6 @@ class Support(NamedTuple):
     def level(self) -> Level:
         return self.sandbox.level
 
-    @property
-    def bwrap(self) -> str | None:
-        return getattr(self.sandbox, "bwrap", None)
-
 
 def establish(plan: Plan, settings: Settings, variables: dict[str, str]) -> Conditions:
     """At the best level that the settings and this machine allow."""

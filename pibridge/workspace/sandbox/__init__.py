@@ -6,8 +6,3 @@
 
 `workspace.levels` picks the best one that works on this machine.
 """
-
-from pibridge.workspace.sandbox.bubblewrap import written_through
-from pibridge.workspace.sandbox.filesystem import temporary_folders
-
-__all__ = ["temporary_folders", "written_through"]
