@@ -21,6 +21,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ALL_REAL = ("all_real", "hosts")
+IS_ALL_THOROUGH = pytest.StashKey[bool]()  # the test has no case in the quick set
 
 
 def pytest_addoption(parser):
@@ -45,8 +46,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("thorough")
     quick = {item.function for item in items if not is_marked(item, "thorough", *ALL_REAL)}
     for item in items:
-        if is_marked(item, "thorough") and item.function not in quick:
-            item.add_marker("real_pi")
+        item.stash[IS_ALL_THOROUGH] = item.function not in quick
 
 
 def pytest_collection_finish():
@@ -72,6 +72,7 @@ def machines(tmp_path_factory):
         yield {
             "replayed": (link_quick_programs(new("programs"), real_workers=False), cache, run),
             "real_pi": (link_quick_programs(new("programs"), real_workers=True), cache, run),
+            "thorough": (real, cache, run),
             "all_real": (real, cache),
         }
 
@@ -80,6 +81,8 @@ def machines(tmp_path_factory):
 def machine(request, machines):
     if request.config.getoption("--all-real") or is_marked(request.node, *ALL_REAL):
         return machines["all_real"]
+    if request.node.stash[IS_ALL_THOROUGH] and not is_marked(request.node, "not_about_pi"):
+        return machines["thorough"]
     return machines["real_pi" if is_marked(request.node, "real_pi") else "replayed"]
 
 

@@ -15,6 +15,8 @@ from queues import merge_in_order, queue_stopped
 
 from pibridge.demo.model import bash
 
+pytestmark = pytest.mark.not_about_pi
+
 FILES = {"one.txt": "ab", "two.txt": "c"}
 CHECK = "! grep -q bad one.txt two.txt"
 OWN_LINE = "! grep -q ^{}=bad one.txt two.txt"

@@ -4,6 +4,8 @@ import pytest
 from harness import FIX, FIXED, until
 from queues import line_up, queue_stopped
 
+pytestmark = pytest.mark.not_about_pi
+
 HOOK = """
 import errno, os, pathlib
 

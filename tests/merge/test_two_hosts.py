@@ -5,6 +5,8 @@ from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
 from pibridge.demo.model import write
 
+pytestmark = pytest.mark.not_about_pi
+
 
 @pytest.fixture
 def elsewhere(world):

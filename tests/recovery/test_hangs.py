@@ -12,6 +12,8 @@ from queues import held_back, line_up, queue_stopped
 
 from pibridge.demo.model import write
 
+pytestmark = pytest.mark.not_about_pi
+
 
 def activity(world, task_id):
     return world.json("result", task_id)["activity"] or ""

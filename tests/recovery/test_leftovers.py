@@ -9,6 +9,8 @@ from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, until
 
 from pibridge.demo.model import write
 
+pytestmark = pytest.mark.not_about_pi
+
 # As the task's ref is set, a gc starts that has not seen it, and takes its commit a second later.
 SLOW_GC = """#!/bin/sh
 case "$*" in *"update-ref --stdin") ;; *) exec {real} "$@";; esac

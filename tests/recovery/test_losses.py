@@ -17,6 +17,8 @@ from small_disk import small_disks, state_on_small_disk
 
 from pibridge.demo.model import write
 
+pytestmark = pytest.mark.not_about_pi
+
 
 def clone_again(world):
     moved = world.repo.rename(world.folder / "moved")
@@ -30,6 +32,8 @@ def edited_and_killed(world, step=FIX):
     task_id = world.start(world.script(step, gate))
     gate.wait()
     world.runner(task_id).kill()
+    until(lambda: not world.runner(task_id))
+    world.stored("SELECT 1 FROM tasks")  # takes back a write that the kill cut short
     return task_id
 
 
@@ -216,7 +220,7 @@ def test_repair_makes_tasks_of_refs_when_the_state_folder_is_gone(world):
 
 
 @pytest.mark.thorough
-@pytest.mark.real_pi
+@pytest.mark.all_real
 def test_no_model_is_blamed_when_pi_has_no_room_for_its_history(world):
     world.configure(fallback=["mock/mid"])
     task_id = world.exec(world.script(WRONG), "--rework", "0")["id"]

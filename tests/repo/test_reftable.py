@@ -6,7 +6,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED
 from programs import use_recent_git
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.not_about_pi]
 
 
 @pytest.fixture

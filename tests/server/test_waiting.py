@@ -11,6 +11,8 @@ from harness import FIX, VERIFY, Gate, until
 from mcp_client import id_in
 from wire_client import request, served
 
+pytestmark = pytest.mark.not_about_pi
+
 
 def wait_for(wire, ids):
     for number, task_id in enumerate(ids):
