@@ -79,6 +79,7 @@ def test_a_key_that_was_copied_from_any_ignored_file_is_masked(user, name):
     assert f"+{invented}" in user.cli("diff", task["id"]).stdout
 
 
+@pytest.mark.real_pi
 @pytest.mark.parametrize(
     "command",
     [

@@ -173,6 +173,7 @@ def test_before_the_first_commit_every_file_is_only_the_users(world):
     assert world.exec(world.script(bash("rm NOTES.md"), FIX))["status"] == "flagged"
 
 
+@pytest.mark.real_pi
 def test_what_is_asked_for_or_allowed_is_no_finding(world):
     world.write({name: name for name in ("a.txt", "b.txt", "c.txt")})
     task = world.exec(f"Delete a.txt. {world.script(bash('rm a.txt b.txt'), FIX)}")

@@ -28,6 +28,7 @@ def test_retry_has_a_clean_tree_and_an_empty_conversation(world):
 
 
 @pytest.mark.anyio
+@pytest.mark.real_pi
 async def test_fresh_climbs_the_ladder_anew_and_keeps_what_the_user_added(world):
     world.configure(escalation=LADDER[:2])
     task_id = world.exec(world.script())["id"]
