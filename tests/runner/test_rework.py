@@ -52,11 +52,7 @@ def test_which_models_are_tried(world, settings, flags, models):
 
 def test_the_cost_limit_holds_across_attempts(world):
     world.configure(escalation=LADDER)
-    steps = [
-        bash("echo 1"),
-        bash("echo 2"),
-        Gate(),
-    ]  # two replies alone are within the limit
+    steps = [bash("echo 1"), bash("echo 2"), Gate()]  # these two alone are within the limit
     task = world.exec(world.script(WRONG, mid=steps), "--max-cost", "0.0015")
     assert trail(task) == ["mock/weak verify_failed", "mock/mid over_budget"]
     assert 0.0015 < task["usage"]["cost"] < 0.004
