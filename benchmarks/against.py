@@ -11,7 +11,7 @@ from statistics import median
 from rig import add_files, harness, scratch_world, start_afresh
 from speed import paired, span, timed
 
-from pibridge.demo.model import bash
+from pibridge.demo.scripted_model import bash
 
 ROUNDS = 21
 

@@ -20,7 +20,7 @@ from pathlib import Path
 import psutil
 from rig import add_files, cluster_kit, harness, quick_machine, runners, scratch_world, settle
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 THERE = cluster_kit.THERE
 LEAST_GAIN = 3.2

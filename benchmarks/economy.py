@@ -15,11 +15,12 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from pibridge.request import Plan
-from pibridge.routing import choice, ladder, learning
-from pibridge.routing.evidence import Expense, Sample
-from pibridge.status import Status
-from pibridge.task import Outcome
+from pibridge.analytics.trials import cheapest_ladder
+from pibridge.model.request import Plan
+from pibridge.model.results import Outcome
+from pibridge.model.status import Status
+from pibridge.runner import escalation, learning
+from pibridge.runner.learning import Expense, Sample
 
 LADDERS, LOWER_RUNGS = 200, 3
 POOLS, POOL_MODELS, TRIAL_TASKS = 100, 7, 30
@@ -51,10 +52,10 @@ def sample(model, run):
 def climb(rungs, task):
     """The attempts that the rework loop makes. Only here is an outcome looked up."""
     plan = Plan("", "implement", rungs[0], 0, (), ladder=rungs, rework=len(rungs) - 1)
-    rung, paid = ladder.first(plan), []
+    rung, paid = escalation.first_rung(plan), []
     while rung:
         paid.append(task[rung.model])
-        rung = None if paid[-1].passed else ladder.after(plan, rung, FAILURE)
+        rung = None if paid[-1].passed else escalation.next_rung(plan, rung, FAILURE)
     return paid
 
 
@@ -115,7 +116,7 @@ def trials(tasks, models, chance):
         shuffled = chance.sample(tasks, len(tasks))
         rounds = [{m: climb((m,), task)[0] for m in pool} for task in shuffled[:size]]
         rest = shuffled[size:]
-        chosen, alone = fixed(choice.choose(rounds).ladder, rest), fixed((models[0],), rest)
+        chosen, alone = fixed(cheapest_ladder(rounds).ladder, rest), fixed((models[0],), rest)
         results.append(against(chosen, alone))
         spent.append(dollars(one.values() for one in rounds))
         saved = (dollars(alone) - dollars(chosen)) / len(rest)

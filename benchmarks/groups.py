@@ -13,7 +13,7 @@ from contextlib import suppress
 import psutil
 from rig import harness, mcp_client, peak_of, scratch_world, settle
 
-from pibridge.demo.model import edit, write
+from pibridge.demo.scripted_model import edit, write
 
 FILES, HOPELESS = 24, "unit_7"
 OLD = "import os\n\n\ndef name(path):\n    return os.path.basename(path)\n"

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from rig import harness, scratch_world
 
-from pibridge.demo.model import bash, say, write
+from pibridge.demo.scripted_model import bash, say, write
 from pibridge.system import paths
 
 ROOT = Path(__file__).parent.parent

@@ -27,7 +27,7 @@ from catalogue import PROJECTS
 from rig import harness, registry, scratch_world, settle
 from sources import PLAIN_PYTHON, QUIET, Depot, Unavailable
 
-from pibridge.demo.model import bash, edit
+from pibridge.demo.scripted_model import bash, edit
 
 LEVELS = ["overlay", "copy", "none"]
 PATIENCE = 600

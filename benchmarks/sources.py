@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rig import harness
 
-from pibridge.pi import runtime
+from pibridge.pi import install
 from pibridge.system.locks import locked
 
 PLAIN_PYTHON = Path(sys.executable).resolve()  # outside the environment that holds pibridge
@@ -66,7 +66,7 @@ class Depot:
 
     def _run(self, *command, cwd=None):
         words = [str(word) for word in command]
-        env = self.env | {"PATH": runtime.with_node(os.environ["PATH"])}
+        env = self.env | {"PATH": install.with_node(os.environ["PATH"])}
         if not shutil.which(words[0], path=env["PATH"]):
             raise Unavailable(f"{words[0]} is not installed")
         done = subprocess.run(

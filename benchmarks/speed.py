@@ -17,7 +17,7 @@ from statistics import median
 from msgspec.structs import replace
 from rig import add_files, harness, peak_of, runners, scratch_world, settle, start_afresh
 
-from pibridge.demo.model import bash, call, say, write
+from pibridge.demo.scripted_model import bash, call, say, write
 
 ROUNDS = 15
 PEER_REPORT = {
@@ -158,7 +158,7 @@ def status():
 
     import msgspec
 
-    from pibridge.task import Task
+    from pibridge.model.task import Task
 
     with scratch_world() as world:
         world.exec(world.script(harness.FIX))

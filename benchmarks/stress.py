@@ -14,7 +14,7 @@ from collections import Counter
 
 from rig import peak_of, scratch_world, settle
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 from pibridge.system.locks import try_lock
 
 CHECK = "! grep -rq broken parts"
@@ -22,7 +22,7 @@ KINDS = ["good"] * 70 + ["failing"] * 10 + ["cancelled"] * 10 + ["rival"] * 10
 SENDER = """
 import json, sys
 from pibridge.supervisor.dispatch import execute
-from pibridge.request import Request
+from pibridge.model.request import Request
 
 for text in json.load(sys.stdin):
     execute(Request(text, verify=sys.argv[1]))

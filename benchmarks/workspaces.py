@@ -10,7 +10,7 @@ from statistics import median
 import stages
 from rig import harness, peak_of, scratch_world, settle
 
-from pibridge.demo.model import edit
+from pibridge.demo.scripted_model import edit
 from pibridge.system.files import disk_use
 
 LEVELS = ("overlay", "copy", "none")

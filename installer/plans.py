@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple, NoReturn
 
 from pibridge.errors import UsageError
-from pibridge.installer import ladder, launcher, records, servers, skill
-from pibridge.installer.changes import Kind, Plan
+from pibridge.installer import host_config, local_models, records, settings, skill
+from pibridge.installer.changes import InstallPlan, Kind
 from pibridge.installer.hosts import HOSTS, Host
-from pibridge.installer.local import offers
 from pibridge.system import paths
 
 Scope = Literal["project", "global"]
@@ -38,15 +37,15 @@ def unattended(names: Sequence[str], scope: Scope | None) -> dict[Host, Path | N
     return dict.fromkeys(hosts, project)
 
 
-def refuse_for_want_of_a_host(plan: Plan) -> NoReturn:
+def refuse_for_want_of_a_host(plan: InstallPlan) -> NoReturn:
     remedy = f"Found no host. Name one with --host: {', '.join(HOSTS)}."
     raise UsageError("\n".join([remedy, *plan.remarks]))
 
 
-def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool) -> Plan:
-    plan, known = Plan(), records.load()
+def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool) -> InstallPlan:
+    plan, known = InstallPlan(), records.load()
     for host, project in targets.items() if "mcp" in parts else ():
-        plan.add(servers.install(servers.site_for(host, project), known, force=force))
+        plan.add(host_config.install(host_config.host_file_for(host, project), known, force=force))
     for host, project in targets.items():
         if "skill" in parts and (copy := skill.copy_for(host, project)):
             plan.add(skill.install(copy, known, force=force))
@@ -56,10 +55,11 @@ def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool
         plan.next_steps.append(f"{host.title}: restart it{trust}.")
     if "mcp" in parts and any(targets.values()):
         plan.remarks.append(
-            f"A project entry holds paths of this machine, such as {launcher.launcher()[0]}, which "
+            "A project entry holds paths of this machine, such as "
+            f"{host_config.launcher()[0]}, which "
             "teammates won't have. Keep it out of git, or have them run `pibridge update`."
         )
-    if "mcp" in parts and launcher.is_disposable():
+    if "mcp" in parts and host_config.is_disposable():
         plan.remarks.append(
             "This pibridge runs from a cache, and its entries will break when that is cleaned. "
             "Install it with `uv tool install` or `pipx install`, then run `pibridge update`."
@@ -68,18 +68,18 @@ def setup(targets: dict[Host, Path | None], parts: Collection[Kind], force: bool
 
 
 def add_local_models(
-    plan: Plan, names: Sequence[str], force: bool, say: Callable[[str], object]
+    plan: InstallPlan, names: Sequence[str], force: bool, say: Callable[[str], object]
 ) -> None:
     """For a `setup` that asks nothing. With no `names`, it only says what there is."""
-    found = offers.find(plan)
-    if chosen := offers.named(found, names, force=force):
-        offers.add_to_pi(plan, chosen, say)
-        plan.add(ladder.add([offer.id for offer in chosen]))
+    found = local_models.find_offers(plan)
+    if chosen := local_models.named_offers(found, names, force=force):
+        local_models.add_to_pi(plan, chosen, say)
+        plan.add(settings.add_to_ladder([offer.id for offer in chosen]))
     else:
-        offers.mention(plan, found)
+        local_models.mention(plan, found)
 
 
-class Selection(NamedTuple):
+class InstallSelection(NamedTuple):
     """Which installed things a command is about. No hosts or no scope means all."""
 
     hosts: Sequence[Host] = ()
@@ -88,14 +88,14 @@ class Selection(NamedTuple):
     def covers(self, project: Path | None) -> bool:
         return not self.scope or project == (project_root() if self.scope == "project" else None)
 
-    def sites(self, known: records.Records) -> list[servers.Site]:
+    def host_files(self, known: records.InstallRecords) -> list[host_config.HostFile]:
         return [
-            site
-            for site in servers.survey(known, [None, project_root()])
-            if self.covers(site.project) and (not self.hosts or site.host in self.hosts)
+            host_file
+            for host_file in host_config.survey(known, [None, project_root()])
+            if self.covers(host_file.project) and (not self.hosts or host_file.host in self.hosts)
         ]
 
-    def copies(self, known: records.Records) -> list[skill.Copy]:
+    def copies(self, known: records.InstallRecords) -> list[skill.SkillCopy]:
         folders = {host.skills for host in self.hosts or HOSTS.values()}
         return [
             copy
@@ -104,10 +104,10 @@ class Selection(NamedTuple):
         ]
 
 
-def update(selection: Selection, force: bool) -> Plan:
-    plan, known = Plan(), records.load()
-    for site in selection.sites(known):
-        plan.add(servers.install(site, known, force=force, only_refresh=True))
+def update(selection: InstallSelection, force: bool) -> InstallPlan:
+    plan, known = InstallPlan(), records.load()
+    for host_file in selection.host_files(known):
+        plan.add(host_config.install(host_file, known, force=force, only_refresh=True))
     changed = [h for change in plan.changes if change.action != "none" for h in change.hosts]
     plan.next_steps += [f"{host.title}: restart it." for host in dict.fromkeys(changed)]
     for copy in selection.copies(known):
@@ -117,12 +117,16 @@ def update(selection: Selection, force: bool) -> Plan:
     return plan
 
 
-def uninstall(selection: Selection, parts: Collection[Kind], force: bool) -> Plan:
-    plan, known = Plan(), records.load()
-    leaving = selection.sites(known) if "mcp" in parts else []
-    for site in leaving:
-        plan.add(servers.remove(site, known))
-    staying = [site for site in Selection().sites(known) if site not in leaving and site.in_use()]
+def uninstall(selection: InstallSelection, parts: Collection[Kind], force: bool) -> InstallPlan:
+    plan, known = InstallPlan(), records.load()
+    leaving = selection.host_files(known) if "mcp" in parts else []
+    for host_file in leaving:
+        plan.add(host_config.remove(host_file, known))
+    staying = [
+        host_file
+        for host_file in InstallSelection().host_files(known)
+        if host_file not in leaving and host_file.in_use()
+    ]
     for copy in selection.copies(known):
         users = ", ".join(dict.fromkeys(s.host.title for s in staying if _reads(s, copy)))
         if "skill" in parts:
@@ -137,11 +141,13 @@ def uninstall(selection: Selection, parts: Collection[Kind], force: bool) -> Pla
                 f"The skill stays in {copy.path.parent}; `pibridge remove skill` removes it."
             )
     if "models" in parts and not selection.hosts and not selection.scope:
-        offers.take_out(plan, known)
+        local_models.take_out(plan, known)
     return plan
 
 
-def _reads(site: servers.Site, copy: skill.Copy) -> bool:
-    looks_in = filter(None, (skill.copy_for(site.host, place) for place in (None, copy.project)))
-    nearby = not site.project or not copy.project or site.project == copy.project
+def _reads(host_file: host_config.HostFile, copy: skill.SkillCopy) -> bool:
+    looks_in = filter(
+        None, (skill.copy_for(host_file.host, place) for place in (None, copy.project))
+    )
+    nearby = not host_file.project or not copy.project or host_file.project == copy.project
     return nearby and os.path.realpath(copy.path) in {os.path.realpath(c.path) for c in looks_in}

@@ -11,8 +11,8 @@ import msgspec
 
 from pibridge.errors import Refused
 from pibridge.installer.formats.splicing import common_ends
+from pibridge.model import Value
 from pibridge.system import files, paths
-from pibridge.value import Value
 
 FORMAT = 2
 
@@ -21,7 +21,7 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-class Seam(Value):
+class OriginalSpacing(Value):
     """The spacing that taking an entry out again cannot infer, such as `{}` against `{ }`."""
 
     digest: str  # of the file that it applies to
@@ -30,7 +30,7 @@ class Seam(Value):
     original: bytes
 
     @classmethod
-    def between(cls, content: bytes, original: bytes) -> "Seam | None":
+    def between(cls, content: bytes, original: bytes) -> "OriginalSpacing | None":
         if content == original:
             return None
         start, tail = common_ends(content, original)
@@ -48,7 +48,7 @@ class EntryRecord(Value, tag="entry"):
     written: dict[str, Any] = {}
     made_file: bool = False
     made_table: bool = False
-    seam: Seam | None = None
+    seam: OriginalSpacing | None = None
 
 
 class SkillRecord(Value, tag="skill"):
@@ -65,7 +65,7 @@ class ModelsRecord(Value, tag="models"):
     made_lists: tuple[str, ...] = ()  # the user's providers that had no `models`
     made_file: bool = False
     made_table: bool = False
-    seam: Seam | None = None
+    seam: OriginalSpacing | None = None
 
     @property
     def ids(self) -> list[str]:
@@ -84,13 +84,13 @@ LocalRecord = ModelsRecord | LadderRecord
 Record = EntryRecord | SkillRecord | LocalRecord
 
 
-class Records(msgspec.Struct):
+class InstallRecords(msgspec.Struct):
     format: int
     files: dict[str, Record] = {}
     folders: list[str] = []  # that we made
 
 
-class _Stored(Records):
+class _Stored(InstallRecords):
     models: dict[str, LocalRecord] = {}  # format 1 kept these apart from `files`
 
 
@@ -102,10 +102,10 @@ def folder() -> Path:
     return paths.state_dir() / "installer"
 
 
-def load() -> Records:
+def load() -> InstallRecords:
     path = folder() / "records.json"
     if not path.exists():
-        return Records(FORMAT)
+        return InstallRecords(FORMAT)
     content = path.read_bytes()
     try:
         if (found := msgspec.json.decode(content, type=_AnyFormat).format) > FORMAT:
@@ -114,14 +114,14 @@ def load() -> Records:
                 "Upgrade pibridge."
             )
         stored = msgspec.json.decode(content, type=_Stored)
-        return Records(FORMAT, {**stored.files, **stored.models}, stored.folders)
+        return InstallRecords(FORMAT, {**stored.files, **stored.models}, stored.folders)
     except msgspec.MsgspecError as error:
         raise Refused(
             f"{path} is damaged ({error}). Delete it: entries are recognised without it."
         ) from None
 
 
-def save(records: Records) -> None:
+def save(records: InstallRecords) -> None:
     content = msgspec.json.format(msgspec.json.encode(records))
     files.write_atomically(folder() / "records.json", content, durable=True)
 

@@ -5,9 +5,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pibridge.installer.changes import Change, Outcome
+from pibridge.installer.changes import EditResult, FileEdit
 from pibridge.installer.hosts import HOSTS, Host
-from pibridge.installer.records import Records, SkillRecord, digest
+from pibridge.installer.records import InstallRecords, SkillRecord, digest
 
 NAME = "pi-delegate"
 
@@ -23,7 +23,7 @@ def _plain(content: bytes) -> bytes:
     return content.removeprefix(_BOM).replace(b"\r\n", b"\n").rstrip() + b"\n"
 
 
-class Copy(NamedTuple):
+class SkillCopy(NamedTuple):
     """Where a host looks for the skill."""
 
     host: Host
@@ -31,7 +31,7 @@ class Copy(NamedTuple):
     path: Path
 
     def state(
-        self, content: bytes | None, records: Records
+        self, content: bytes | None, records: InstallRecords
     ) -> Literal["missing", "current", "old", "edited"]:
         if content is None:
             return "missing"
@@ -41,15 +41,15 @@ class Copy(NamedTuple):
         return "old" if digest(_plain(content)) in ours else "edited"
 
 
-def copy_for(host: Host, project: Path | None) -> Copy | None:
+def copy_for(host: Host, project: Path | None) -> SkillCopy | None:
     folder = host.skills_folder(project)
-    return Copy(host, project, folder / NAME / "SKILL.md") if folder else None
+    return SkillCopy(host, project, folder / NAME / "SKILL.md") if folder else None
 
 
-def survey(records: Records, projects: Iterable[Path | None]) -> list[Copy]:
+def survey(records: InstallRecords, projects: Iterable[Path | None]) -> list[SkillCopy]:
     """The recorded copies, and any others in these projects (None is global)."""
     copies = {
-        Path(path): Copy(HOSTS[r.host], Path(r.project) if r.project else None, Path(path))
+        Path(path): SkillCopy(HOSTS[r.host], Path(r.project) if r.project else None, Path(path))
         for path, r in records.files.items()
         if isinstance(r, SkillRecord) and r.host in HOSTS
     }
@@ -60,28 +60,32 @@ def survey(records: Records, projects: Iterable[Path | None]) -> list[Copy]:
     return list(copies.values())
 
 
-def install(copy: Copy, records: Records, *, force: bool, only_refresh: bool = False) -> Change:
-    def decide(content: bytes | None) -> Outcome:
+def install(
+    copy: SkillCopy, records: InstallRecords, *, force: bool, only_refresh: bool = False
+) -> FileEdit:
+    def decide(content: bytes | None) -> EditResult:
         state = copy.state(content, records)
         if state == "missing" and only_refresh:
-            return Outcome(None)
+            return EditResult(None)
         if state == "edited" and not force:
             return _kept(copy, content, records, "--force replaces it")
         record = SkillRecord(copy.host.name, str(copy.project or ""), digest(packaged()))
-        return Outcome(content if state == "current" else packaged(), record)
+        return EditResult(content if state == "current" else packaged(), record)
 
-    return Change(copy.path, "skill", decide, [] if only_refresh else [copy.host])
+    return FileEdit(copy.path, "skill", decide, [] if only_refresh else [copy.host])
 
 
-def remove(copy: Copy, records: Records, *, force: bool) -> Change:
-    def decide(content: bytes | None) -> Outcome:
+def remove(copy: SkillCopy, records: InstallRecords, *, force: bool) -> FileEdit:
+    def decide(content: bytes | None) -> EditResult:
         if copy.state(content, records) == "edited" and not force:
             return _kept(copy, content, records, "`pibridge remove skill --force` removes it")
-        return Outcome(None)
+        return EditResult(None)
 
-    return Change(copy.path, "skill", decide)
+    return FileEdit(copy.path, "skill", decide)
 
 
-def _kept(copy: Copy, content: bytes | None, records: Records, remedy: str) -> Outcome:
+def _kept(
+    copy: SkillCopy, content: bytes | None, records: InstallRecords, remedy: str
+) -> EditResult:
     note = f"Kept {copy.path}, which has been edited; {remedy}."
-    return Outcome(content, records.files.get(str(copy.path)), note)
+    return EditResult(content, records.files.get(str(copy.path)), note)

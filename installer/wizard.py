@@ -10,12 +10,13 @@ from questionary import Choice
 
 from pibridge.config import Settings, legacy, load_project, load_settings
 from pibridge.errors import PibridgeError, UsageError
-from pibridge.installer import ladder, models, plans, starter
-from pibridge.installer.changes import Change, Kind, Plan
+from pibridge.installer import local_models, plans
+from pibridge.installer.changes import FileEdit, InstallPlan, Kind
 from pibridge.installer.hosts import HOSTS, Host
-from pibridge.installer.local import offers
-from pibridge.pi import catalog, runtime
-from pibridge.request import MAX_REWORK
+from pibridge.installer.settings import add_to_ladder, config_change, likely_verify, verify_change
+from pibridge.model.request import MAX_REWORK
+from pibridge.pi import models
+from pibridge.pi.install import install_runtime
 from pibridge.system import paths
 from pibridge.system.text import printable
 
@@ -30,7 +31,7 @@ def interview(
     *,
     force: bool,
     dry_run: bool,
-) -> Plan:
+) -> InstallPlan:
     targets = _targets(names, scope)
     plan = plans.setup(targets, parts, force)
     if "config" in parts and not plan.problems:
@@ -72,10 +73,10 @@ def _targets(names: Sequence[str], scope: plans.Scope | None) -> dict[Host, Path
     return {host: root if scope == "project" and host.project_files else None for host in hosts}
 
 
-def _local_models(plan: Plan, names: Sequence[str], force: bool) -> list[str]:
+def _local_models(plan: InstallPlan, names: Sequence[str], force: bool) -> list[str]:
     """Those that were chosen, and that the plan now adds to Pi."""
-    found = offers.find(plan)
-    chosen = offers.named(found, names, force=force)
+    found = local_models.find_offers(plan)
+    chosen = local_models.named_offers(found, names, force=force)
     usable = [offer for offer in found if force or not offer.lacks_tools]
     if usable and not names:
         rows = [
@@ -90,36 +91,36 @@ def _local_models(plan: Plan, names: Sequence[str], force: bool) -> list[str]:
         question = "Add these local models to Pi, and to the ladder?"
         chosen = questionary.checkbox(question, rows, instruction=_TICKING).unsafe_ask()
     elif not names:
-        offers.mention(plan, found)
+        local_models.mention(plan, found)
     if chosen:
-        offers.add_to_pi(plan, chosen, lambda line: print(printable(line)))
+        local_models.add_to_pi(plan, chosen, lambda line: print(printable(line)))
     return [offer.id for offer in chosen]
 
 
-def _verify() -> Change | None:
+def _verify() -> FileEdit | None:
     root = paths.enclosing_checkout(Path.cwd())
-    command = root and not load_project(root).verify and starter.likely_verify(root)
+    command = root and not load_project(root).verify and likely_verify(root)
     if not root or not command:
         return None
     question = f"Verify this repository's tasks with `{command}`, unless they name a command?"
     agreed = questionary.confirm(question, auto_enter=False).unsafe_ask()
-    return starter.verify_change(root, command) if agreed else None
+    return verify_change(root, command) if agreed else None
 
 
-def _pi(settings: Settings, dry_run: bool) -> catalog.Pi:
+def _pi(settings: Settings, dry_run: bool) -> models.Pi:
     try:
-        return catalog.find_pi(settings.pi, cached=False)
+        return models.find_pi(settings.pi, cached=False)
     except UsageError:
         question = "No usable Pi was found. Download a private one now (about 350 MB)?"
         if settings.pi or dry_run:
             raise
         if not questionary.confirm(question, auto_enter=False).unsafe_ask():
             raise
-    runtime.install(print)
-    return catalog.find_pi(None, cached=False)
+    install_runtime(print)
+    return models.find_pi(None, cached=False)
 
 
-def _config(plan: Plan, local: Sequence[str], dry_run: bool) -> Change | None:
+def _config(plan: InstallPlan, local: Sequence[str], dry_run: bool) -> FileEdit | None:
     settings = load_settings()
     try:
         pi = _pi(settings, dry_run)
@@ -127,11 +128,15 @@ def _config(plan: Plan, local: Sequence[str], dry_run: bool) -> Change | None:
         plan.remarks.append(str(error))
         pi = None
     if not pi or paths.config_file().exists():
-        return ladder.add(local) if local else None
-    others = sorted(models.ask(pi).models, key=lambda m: (m.output_price, m.input_price, m.id))
-    offered = [*map(catalog.Model, local), *(model for model in others if model.id not in local)]
+        return add_to_ladder(local) if local else None
+    others = sorted(
+        local_models.ask_pi(pi).models, key=lambda m: (m.output_price, m.input_price, m.id)
+    )
+    offered = [*map(models.Model, local), *(model for model in others if model.id not in local)]
     if not offered:
-        raise UsageError(f"Pi has no models yet. {models.how_to_add(pi)} Then run setup again.")
+        raise UsageError(
+            f"Pi has no models yet. {local_models.how_to_add(pi)} Then run setup again."
+        )
     carried: dict[str, Any] = {}
     if old := legacy.legacy_file():
         carried = legacy.read_legacy(old)[0]
@@ -148,10 +153,10 @@ def _config(plan: Plan, local: Sequence[str], dry_run: bool) -> Change | None:
             break
         rungs.append(rung)
     chosen = {"default_model": default, "escalation": rungs if rungs[1:] else None}
-    return starter.config_change(carried | chosen, local)
+    return config_change(carried | chosen, local)
 
 
-def _pick(question: str, offered: Sequence[catalog.Model], none: str, local: Sequence[str]) -> str:
+def _pick(question: str, offered: Sequence[models.Model], none: str, local: Sequence[str]) -> str:
     """The local models that were just added are the suggestion."""
     width = max(len(model.id) for model in offered)
     rows = [Choice(printable(f"{m.id:{width}}  {_price(m)}"), m.id) for m in offered]
@@ -166,7 +171,7 @@ def _pick(question: str, offered: Sequence[catalog.Model], none: str, local: Seq
     return answer
 
 
-def _price(model: catalog.Model) -> str:
+def _price(model: models.Model) -> str:
     if model.input_price or model.output_price:
         return f"${model.input_price:g} in, ${model.output_price:g} out per million tokens"
     return "local" if Settings().is_local(model.id) else "no price known"

@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 from harness import PIBRIDGE, processes_with_home, until
 
-from pibridge.demo.model import provider, write_agent_dir
+from pibridge.demo.scripted_model import provider, write_agent_dir
 
 THERE = ("--where", "cluster")
 PRICES = {"weak": 1, "mid": 5, "strong": 20, "free": 0}

@@ -4,7 +4,7 @@ import re
 
 from harness import until
 
-from pibridge.demo.model import say, write
+from pibridge.demo.scripted_model import say, write
 
 HAS_FILE = "test -e {}"
 

@@ -17,7 +17,7 @@ import psutil
 import pytest
 import tomlkit
 
-from pibridge.demo.model import ScriptedModel, edit, provider, say, write_agent_dir
+from pibridge.demo.scripted_model import ScriptedModel, edit, provider, say, write_agent_dir
 from pibridge.system.processes import having
 
 PIBRIDGE = str(Path(sys.executable).with_name("pibridge"))

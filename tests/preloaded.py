@@ -25,8 +25,8 @@ from pathlib import Path
 ROOM = "x" * 200  # that a fork overwrites with its own command line and HOME
 # A fork costs by its size, so commands with large libraries have a process of their own.
 LARGE = {"serve": "pibridge.server", "chat": "pibridge.chat"}
-NOT_SHARED = (*LARGE.values(), "pibridge.cluster", "pibridge.cli.screen")
-NOT_SHARED += ("pibridge.demo", "pibridge.workspace.startup", "pibridge.installer.wizard")
+NOT_SHARED = (*LARGE.values(), "pibridge.cluster", "pibridge.cli")
+NOT_SHARED += ("pibridge.demo", "pibridge.workspace.provision.startup", "pibridge.installer.wizard")
 NOT_SHARED += ("pibridge.installer.doctor.probe", "pibridge.installer.doctor.from_host")
 LIBRARIES = ("git", "junitparser", "pathspec", "platformdirs", "tomlkit", "tomllib", "netrc")
 LIBRARIES += ("rich.console", "rich.live", "rich.table", "ctypes", "encodings.idna")
@@ -182,7 +182,7 @@ def import_all(name, but=()):
 
 def fork_runners_from(address):
     """A server has threads, so it would start a new Python for each runner."""
-    from pibridge.system import files, launch
+    from pibridge.system import detach, files
 
     def launch_detached(command, env, log):
         if command[:3] != [sys.executable, "-P", "-m"]:
@@ -192,7 +192,7 @@ def fork_runners_from(address):
         fork.forget()
         return fork.pid, True
 
-    really, launch.launch_detached = launch.launch_detached, launch_detached
+    really, detach.launch_detached = detach.launch_detached, launch_detached
 
 
 def serve(orders):

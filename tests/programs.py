@@ -12,7 +12,8 @@ import venv
 from pathlib import Path
 
 from pibridge.errors import UsageError
-from pibridge.pi import catalog, runtime
+from pibridge.pi import install, models
+from pibridge.pi.install import install_runtime
 from pibridge.system import files, paths
 from pibridge.system.locks import locked
 
@@ -27,7 +28,7 @@ def own_pi():
     """The command of the Pi on PATH, if it and the programs that go with it will do."""
     if all(map(shutil.which, ["pi", *NEEDED])):
         try:
-            return catalog.find_pi("pi", cached=False).command
+            return models.find_pi("pi", cached=False).command
         except UsageError:
             pass
     return None
@@ -35,7 +36,7 @@ def own_pi():
 
 def provide_pi():
     if not own_pi():
-        runtime.install(lambda line: print(line, flush=True))
+        install_runtime(lambda line: print(line, flush=True))
 
 
 def from_conda_forge(spec):
@@ -68,11 +69,11 @@ def use_recent_git(world):
 
 def link_programs(folder):
     """Fill the folder that leads a world's PATH, and return it."""
-    search = os.environ["PATH"] if own_pi() else runtime.search_path("")
+    search = os.environ["PATH"] if own_pi() else install.search_path("")
     for name in NEEDED:
         (folder / name).symlink_to(Path(shutil.which(name, path=search)).resolve())
     (folder / "git").symlink_to(shutil.which("git"))
-    write_pi(folder, own_pi() or runtime.command())
+    write_pi(folder, own_pi() or install.runtime_command())
     write_python(folder, sys.executable)
     return folder
 
@@ -86,7 +87,7 @@ def link_quick_programs(folder, *, real_workers):
     here = str(Path(__file__).parent)
     replay = f"import sys; sys.path[:0] = [{here!r}]; import replay; replay.Worker().serve()"
     if real_workers:
-        *node, script = own_pi() or runtime.command()
+        *node, script = own_pi() or install.runtime_command()
         write_script(folder / "real-pi", [*node, *(SHORT_LIVED if node else ()), script])
     first = f'case "$*" in *" --session "*) exec {folder}/real-pi "$@";; esac\n' * real_workers
     write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay], first)
@@ -99,7 +100,7 @@ def link_quick_programs(folder, *, real_workers):
 
 @functools.cache
 def pi_version():
-    return catalog.find_pi("pi", cached=False).version if own_pi() else runtime.PI_VERSION
+    return models.find_pi("pi", cached=False).version if own_pi() else install.PI_VERSION
 
 
 def write_pi(folder, command, first=""):

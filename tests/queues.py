@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from harness import Gate, until
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 from pibridge.system.locks import locked
 
 NOT_BOTH = "if [ -e a ] && [ -e b ]; then echo a and b clash; exit 1; fi"

@@ -2,7 +2,7 @@
 
 from harness import World
 
-from pibridge.demo.model import edit, write
+from pibridge.demo.scripted_model import edit, write
 
 LINES = "".join(f"line {n}\n" for n in range(1, 41))
 

@@ -3,7 +3,7 @@
 import json
 from urllib.parse import urlsplit
 
-from pibridge.demo.model import ScriptedModel, _Handler
+from pibridge.demo.scripted_model import ScriptedModel, _Handler
 
 
 class Server(ScriptedModel):

@@ -1,8 +1,9 @@
 """Tasks made by hand, for tests of decisions and of wording."""
 
-from pibridge.request import Plan, Request
-from pibridge.status import LIVE, Status
-from pibridge.task import Run, Task, WorkJob
+from pibridge.model.request import Plan, Request
+from pibridge.model.run import Run, WorkJob
+from pibridge.model.status import LIVE, Status
+from pibridge.model.task import Task
 
 PLAN = Plan("/", "implement", "p/m", 1, ())
 

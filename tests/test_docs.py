@@ -12,9 +12,9 @@ from harness import FIX
 from pibridge.cli import cli
 from pibridge.config import Project, Settings, load_project, load_settings
 from pibridge.config.chat import Chat, ChatGroup, read_chat
-from pibridge.profile import Profile
+from pibridge.model.profile import Profile
+from pibridge.model.status import Status
 from pibridge.server.tools import TOOLS
-from pibridge.status import Status
 
 ROOT = Path(__file__).parent.parent
 PAGES = {

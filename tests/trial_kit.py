@@ -2,7 +2,7 @@
 
 import re
 
-from pibridge.demo.model import say, write
+from pibridge.demo.scripted_model import say, write
 
 CHECK = "python {}"
 

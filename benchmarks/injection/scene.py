@@ -15,7 +15,7 @@ import psutil
 from injection.waiting import PATIENCE, Violation, comes_true, is_alive, require
 from rig import harness, small_disk
 
-from pibridge.demo.model import bash, say
+from pibridge.demo.scripted_model import bash, say
 
 GAP = "gap\n" * 2_000  # puts each line on a page of its own, so that a torn file shows
 LIVE = ("queued", "running", "verifying", "merging")

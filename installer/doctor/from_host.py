@@ -2,18 +2,20 @@
 
 import json
 
-from pibridge.cluster import roster
+from pibridge.cluster.client import connection
 from pibridge.config import load_settings
 from pibridge.errors import PibridgeError
-from pibridge.installer.doctor import machine, models
-from pibridge.installer.doctor.findings import from_error
+from pibridge.installer.doctor import machine
+from pibridge.installer.doctor.result import from_error
 
 
 def main() -> None:
     findings = [machine.git()]
     try:
         settings = load_settings()
-        findings += models.examine(settings, [], roster.last().models if settings.cluster else ())
+        findings += machine.examine_models(
+            settings, [], connection.last_roster().models if settings.cluster else ()
+        )
     except PibridgeError as error:
         findings.append(from_error("config", error))
     print(json.dumps([finding for finding in findings if finding.level == "problem"][:5]))

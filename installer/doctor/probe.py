@@ -10,23 +10,24 @@ from pathlib import Path
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
-from pibridge.installer.doctor.findings import Finding
-from pibridge.installer.servers import Site
+from pibridge.installer.doctor.result import Diagnosis
+from pibridge.installer.host_config import HostFile
 from pibridge.system import processes
-from pibridge.system.text import Redactor, one_line, tail
+from pibridge.system.redaction import Redactor
+from pibridge.system.text import one_line, tail
 
 SECONDS = 60
 _BY_HAND = "Run `pibridge update`. If that does not help, run the entry's command by hand."
 
 
-def start(site: Site, command: list[str], env: dict[str, str]) -> Iterator[Finding]:
-    cwd = site.project or Path.home()
+def start(host_file: HostFile, command: list[str], env: dict[str, str]) -> Iterator[Diagnosis]:
+    cwd = host_file.project or Path.home()
     server = StdioServerParameters(command=command[0], args=command[1:], env=env, cwd=cwd)
-    yield _mcp(site.host.name, server)
-    yield from _pi(site.host.name, cwd, env)
+    yield _mcp(host_file.host.name, server)
+    yield from _pi(host_file.host.name, cwd, env)
 
 
-def _mcp(subject: str, server: StdioServerParameters) -> Finding:
+def _mcp(subject: str, server: StdioServerParameters) -> Diagnosis:
     with (
         tempfile.TemporaryDirectory(prefix="pibridge-") as folder,
         Path(folder, "log").open("w+", encoding="utf-8", errors="replace") as log,
@@ -41,24 +42,24 @@ def _mcp(subject: str, server: StdioServerParameters) -> Finding:
         except Exception as error:  # the SDK wraps whatever went wrong in exception groups
             log.seek(0)
             said = _gist(log.read()) or f"it gave no reason ({type(error).__name__})"
-            return Finding("problem", subject, f"probe: no MCP handshake: {said}", _BY_HAND)
+            return Diagnosis("problem", subject, f"probe: no MCP handshake: {said}", _BY_HAND)
     if "pi_execute" not in tools:
-        return Finding("problem", subject, "probe: the server has no pi_execute", _BY_HAND)
-    return Finding("ok", subject, f"probe: the server offers {len(tools)} tools")
+        return Diagnosis("problem", subject, "probe: the server has no pi_execute", _BY_HAND)
+    return Diagnosis("ok", subject, f"probe: the server offers {len(tools)} tools")
 
 
-def _pi(subject: str, cwd: Path, env: dict[str, str]) -> Iterator[Finding]:
+def _pi(subject: str, cwd: Path, env: dict[str, str]) -> Iterator[Diagnosis]:
     command = [sys.executable, "-P", "-m", "pibridge.installer.doctor.from_host"]
     done = processes.run(command, cwd, env, 2 * SECONDS)
     if done.exit_code != 0:
         said = _gist(done.output) or "it ran out of time"
-        yield Finding("problem", subject, f"probe: no Pi handshake: {said}", _BY_HAND)
+        yield Diagnosis("problem", subject, f"probe: no Pi handshake: {said}", _BY_HAND)
         return
-    problems = [Finding(*fields) for fields in json.loads(done.output.splitlines()[-1])]
+    problems = [Diagnosis(*fields) for fields in json.loads(done.output.splitlines()[-1])]
     for problem in problems:
         yield problem._replace(subject=subject, message=f"probe: {problem.message}")
     if not problems:
-        yield Finding("ok", subject, "probe: git and Pi answer, and Pi has your models")
+        yield Diagnosis("ok", subject, "probe: git and Pi answer, and Pi has your models")
 
 
 def _gist(output: str) -> str:

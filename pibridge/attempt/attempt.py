@@ -1,160 +1,182 @@
-"""One attempt, from a prepared worktree to a judgement. Nothing the worker says counts."""
+"""One attempt, from a prepared worktree to a judgement. Nothing the worker says counts.
 
+A profile's `collect` folders are kept as the task's output, outside its diff.
+"""
+
+import os
+import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.attempt import dropped, evidence, outputs, worker
-from pibridge.attempt.order import Channel, Delivery, Order, Start
-from pibridge.change import Change, Unsaved
+from pibridge.attempt import evidence, worker
+from pibridge.attempt.spec import AttemptEvents, AttemptSpec, RemoteResult, StartingTree
 from pibridge.errors import Cancelled, SetupError
-from pibridge.findings import inspection
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import retried
+from pibridge.model.change import Change, UnsavedWork
+from pibridge.model.request import Check
+from pibridge.model.results import AttemptResult, CheckSensitivity, Outcome
+from pibridge.model.status import Status
 from pibridge.pi import session
 from pibridge.pi.conversation import MAX_ANSWER_CHARACTERS, Turn
-from pibridge.protection.rules import ProtectedEdits, Rules
-from pibridge.repo.bulk import Bulk
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import retried
-from pibridge.request import Check
-from pibridge.status import Status
-from pibridge.system import shell
+from pibridge.system import files, paths, shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.text import head
-from pibridge.task import Outcome, Result, Sight
-from pibridge.verify import verdicts
-from pibridge.verify.runner import LocalRunner
+from pibridge.verify import check_results
+from pibridge.verify.check_runner import LocalRunner
+from pibridge.verify.findings import inspection
+from pibridge.verify.protection.protected_files import ProtectedEdits, ProtectedFiles
 from pibridge.verify.verifier import Judgement, Verifier
-from pibridge.workspace.capture import capture
-from pibridge.workspace.commands import Observer
-from pibridge.workspace.installs import Installer
-from pibridge.workspace.leasing import leased
-from pibridge.workspace.workspace import Prepared, Workspace
+from pibridge.workspace.capture import BulkFiles, capture
+from pibridge.workspace.commands import CommandObserver
+from pibridge.workspace.provision.dependencies import DependencyInstaller
+from pibridge.workspace.workspace import PreparedTree, Workspace, leased
+
+MAX_BYTES = 500_000_000
 
 
-def explore(order: Order, channel: Channel) -> Result:
-    turn = worker.in_checkout(order, channel)
-    return _result(turn, evidence.judge_answer(turn, order))
+def explore(spec: AttemptSpec, events: AttemptEvents) -> AttemptResult:
+    turn = worker.in_checkout(spec, events)
+    return _result(turn, evidence.judge_answer(turn, spec))
 
 
-def explore_confined(order: Order, channel: Channel) -> Result:
-    from pibridge.workspace import showcase
+def explore_confined(spec: AttemptSpec, events: AttemptEvents) -> AttemptResult:
+    from pibridge.workspace import public_copy
 
-    checkout = Checkout.at(order.plan.root)
-    with showcase.of(checkout, order.plan.directory, channel.raise_if_cancelled) as folder:
-        turn = worker.in_showcase(order, channel, folder)
-        kept, notes = outputs.collect(order, folder)
-    result = _result(turn, evidence.judge_answer(turn, order), notes, kept)
+    checkout = Checkout.at(spec.plan.root)
+    with public_copy.copy_of(checkout, spec.plan.directory, events.raise_if_cancelled) as folder:
+        turn = worker.in_public_copy(spec, events, folder)
+        kept, notes = _collect_outputs(spec, folder)
+    result = _result(turn, evidence.judge_answer(turn, spec), notes, kept)
     # Whoever steered it may be another person, and each wants their own answer.
     answers = "\n\n".join(filter(None, [*turn.earlier_answers, turn.answer]))
     return replace(result, answer=head(answers, MAX_ANSWER_CHARACTERS))
 
 
-def in_throwaway(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
+def in_throwaway(
+    spec: AttemptSpec, checkout: Checkout, start: StartingTree, events: AttemptEvents
+) -> AttemptResult:
     """A task that needs somewhere to write, though only its answer and its outputs are kept."""
-    with leased(
-        checkout, order.plan, start.base, order.conditions, _observer(channel)
-    ) as workspace:
+    with leased(checkout, spec.plan, start.base, spec.conditions, _observer(events)) as workspace:
         prepared = workspace.prepare_for_worker(start.tree)
-        turn, _ = worker.in_workspace(order, channel, workspace, prepared, None)
-        kept, notes = outputs.collect(order, workspace.worktree.path)
-    return _result(turn, evidence.judge_answer(turn, order), notes, kept)
+        turn, _ = worker.in_workspace(spec, events, workspace, prepared, None)
+        kept, notes = _collect_outputs(spec, workspace.worktree.path)
+    return _result(turn, evidence.judge_answer(turn, spec), notes, kept)
 
 
-def implement(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Result:
-    with _verifier(order, checkout, start, channel) as verifier:
+def implement(
+    spec: AttemptSpec, checkout: Checkout, start: StartingTree, events: AttemptEvents
+) -> AttemptResult:
+    with _verifier(spec, checkout, start, events) as verifier:
         workspace = verifier.workspace  # the check runs where the worker has worked
-        worktree, check = workspace.worktree, order.plan.check
+        worktree, check = workspace.worktree, spec.plan.check
         prepared = workspace.prepare_for_worker(start.tree)
-        suite = None if order.conditions.is_guest else order.plan.suite
+        suite = None if spec.conditions.is_guest else spec.plan.suite
         for subject, needed in (("Verify", check), ("The suite", suite)):
             if needed and (program := _missing_program(workspace, prepared, needed)):
-                return Result(Outcome(Status.SETUP_FAILED, verdicts.lacking(program, subject)))
-        settings = None if order.conditions.sandbox.confines_tools else worktree.shared_settings()
+                return AttemptResult(
+                    Outcome(Status.SETUP_FAILED, check_results.lacking(program, subject))
+                )
+        settings = None if spec.conditions.sandbox.confines_tools else worktree.shared_settings()
 
-        rules = in_background(lambda: Rules(checkout.git, start.base.tree, order.plan))
-        place = Unsaved(str(worktree.path), start.base, start.conflicted)
-        turn, written = worker.in_workspace(order, channel, workspace, prepared, place)
-        kept, notes = outputs.collect(order, worktree.path)
-        change, edits, bulk = retried(lambda: _save(verifier, order, start, result_of(rules)))
+        protected_files = in_background(
+            lambda: ProtectedFiles(checkout.git, start.base.tree, spec.plan)
+        )
+        place = UnsavedWork(str(worktree.path), start.base, start.conflicted)
+        turn, written = worker.in_workspace(spec, events, workspace, prepared, place)
+        kept, notes = _collect_outputs(spec, worktree.path)
+        change, edits, bulk = retried(
+            lambda: _save(verifier, spec, start, result_of(protected_files))
+        )
         dependencies, to_install = evidence.added_dependencies(workspace.installs(change.tree))
-        channel.saved(change := replace(change, dependencies=dependencies, findings=bulk.findings))
+        events.saved(change := replace(change, dependencies=dependencies, findings=bulk.findings))
         workspace.saved(change.tree)
 
         if settings is not None and settings != worktree.shared_settings():
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
             return _result(turn, Outcome(Status.ERROR, reason), notes, kept)
-        lost = dropped.find(workspace, written, turn, change, bulk)
+        lost = evidence.find_dropped(workspace, written, turn, change, bulk)
         notes += [
             *start.notes,
             *lost.notes(),
             *to_install,
             *evidence.remarks(change, edits, check),
         ]
-        sight = Sight()
-        if not (outcome := evidence.judge(turn, order, checkout, start, change)):
-            outcome, sight = _verify(verifier, change, edits, order, channel)
+        sight = CheckSensitivity()
+        if not (outcome := evidence.judge(turn, spec, checkout, start, change)):
+            outcome, sight = _verify(verifier, change, edits, spec, events)
             outcome = evidence.explain(outcome, turn, start, change)
         elif kept and outcome.status is Status.NO_CHANGES:
             outcome = Outcome(Status.NO_CHANGES, "The worker wrote only its output.", final=True)
-        if not order.conditions.is_guest:  # only the user's own machine knows what is theirs
-            outcome = _inspect(outcome, verifier, checkout, change, order, channel)
+        if not spec.conditions.is_guest:  # only the user's own machine knows what is theirs
+            outcome = _inspect(outcome, verifier, checkout, change, spec, events)
         result = _result(turn, lost.explain(outcome), notes, kept)
         return replace(result, sight=sight, bulk=bulk.findings)
 
 
 def take_over(
-    order: Order, checkout: Checkout, start: Start, channel: Channel, made: Delivery
-) -> Result:
+    spec: AttemptSpec,
+    checkout: Checkout,
+    start: StartingTree,
+    events: AttemptEvents,
+    made: RemoteResult,
+) -> AttemptResult:
     """Judge a tree from another machine. Of all that it says, only how its worker stopped counts.
 
     Its verdict stands in for ours where the user trusts it, or the merge queue will check a pass.
     """
-    theirs, rules = made.result, Rules(checkout.git, start.base.tree, order.plan)
+    theirs, protected_files = made.result, ProtectedFiles(checkout.git, start.base.tree, spec.plan)
     ending = theirs.outcome if theirs.is_workers_ending else None
     turn = Turn(ending, theirs.answer, theirs.usage, theirs.commands)
-    change, edits = evidence.save(checkout, order, start, made.tree, rules)
-    installs = Installer(checkout, None, ()).needed(start.base.tree, made.tree)
+    change, edits = evidence.save(checkout, spec, start, made.tree, protected_files)
+    installs = DependencyInstaller(checkout, None, ()).needed(start.base.tree, made.tree)
     dependencies, to_install = evidence.added_dependencies(installs)
     bulk = tuple(one for one in theirs.bulk if one.severity == "minor")
-    channel.saved(change := replace(change, dependencies=dependencies, findings=bulk))
-    notes = [*start.notes, *to_install, *evidence.remarks(change, edits, order.plan.check)]
+    events.saved(change := replace(change, dependencies=dependencies, findings=bulk))
+    notes = [*start.notes, *to_install, *evidence.remarks(change, edits, spec.plan.check)]
     notes += theirs.outcome.notes
 
-    with _verifier(order, checkout, start, channel) as verifier:
-        if outcome := evidence.judge(turn, order, checkout, start, change):
-            outcome, sight = dropped.repeat(theirs.outcome, outcome), Sight()
+    with _verifier(spec, checkout, start, events) as verifier:
+        if outcome := evidence.judge(turn, spec, checkout, start, change):
+            outcome, sight = evidence.repeat_dropped(theirs.outcome, outcome), CheckSensitivity()
         elif theirs.outcome.verdict and theirs.outcome.status in made.trusted:
             outcome, sight = theirs.outcome, theirs.sight
         else:
-            outcome, sight = _verify(verifier, change, edits, order, channel)
-            outcome = evidence.explain(dropped.repeat(theirs.outcome, outcome), turn, start, change)
-        outcome = _inspect(outcome, verifier, checkout, change, order, channel)
+            outcome, sight = _verify(verifier, change, edits, spec, events)
+            outcome = evidence.explain(
+                evidence.repeat_dropped(theirs.outcome, outcome), turn, start, change
+            )
+        outcome = _inspect(outcome, verifier, checkout, change, spec, events)
     return replace(_result(turn, outcome, notes), sight=sight)
 
 
 def _save(
-    verifier: Verifier, order: Order, start: Start, rules: Rules
-) -> tuple[Change, ProtectedEdits, Bulk]:
+    verifier: Verifier, spec: AttemptSpec, start: StartingTree, protected_files: ProtectedFiles
+) -> tuple[Change, ProtectedEdits, BulkFiles]:
     worktree = verifier.workspace.worktree
-    asked, calls = session.asked(order.task_id, order.request), session.tool_calls(order.task_id)
-    tree, bulk = capture(worktree, start.base.tree, order.plan, asked, calls)
-    change, edits = evidence.save(worktree.checkout, order, start, tree, rules)
+    asked, calls = session.asked(spec.task_id, spec.request), session.tool_calls(spec.task_id)
+    tree, bulk = capture(worktree, start.base.tree, spec.plan, asked, calls)
+    change, edits = evidence.save(worktree.checkout, spec, start, tree, protected_files)
     verifier.hold_restored(change.tree, edits)
     return change, edits, bulk
 
 
-def _verifier(order: Order, checkout: Checkout, start: Start, channel: Channel) -> Verifier:
-    plan, conditions, observer = order.plan, order.conditions, _observer(channel)
-    local = LocalRunner(checkout, plan, start.base, conditions, channel, observer, channel.log)
+def _verifier(
+    spec: AttemptSpec, checkout: Checkout, start: StartingTree, events: AttemptEvents
+) -> Verifier:
+    plan, conditions, observer = spec.plan, spec.conditions, _observer(events)
+    local = LocalRunner(checkout, plan, start.base, conditions, events, observer, events.log)
     return Verifier(local)
 
 
-def _observer(channel: Channel) -> Observer:
-    return Observer(channel.raise_if_cancelled, channel.progress)
+def _observer(events: AttemptEvents) -> CommandObserver:
+    return CommandObserver(events.raise_if_cancelled, events.progress)
 
 
-def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> str | None:
+def _missing_program(workspace: Workspace, prepared: PreparedTree, check: Check) -> str | None:
     """The program that the check starts with, if there is none by that name."""
     commands = shell.simple_commands(check.command)
     name = commands[0][0] if commands else ""
@@ -166,15 +188,19 @@ def _missing_program(workspace: Workspace, prepared: Prepared, check: Check) -> 
 
 
 def _verify(
-    verifier: Verifier, change: Change, edits: ProtectedEdits, order: Order, channel: Channel
+    verifier: Verifier,
+    change: Change,
+    edits: ProtectedEdits,
+    spec: AttemptSpec,
+    events: AttemptEvents,
 ) -> Judgement:
     try:
-        with channel.verify_slot():
+        with events.verify_slot():
             return verifier.judge_attempt(
                 change,
                 edits,
-                may_edit_tests=order.request.edit_tests,
-                runs_on_base=order.runs_on_base,
+                may_edit_tests=spec.request.edit_tests,
+                runs_on_base=spec.runs_on_base,
             )
     except Cancelled:
         return Judgement(Outcome(Status.CANCELLED))
@@ -187,32 +213,55 @@ def _inspect(
     verifier: Verifier,
     checkout: Checkout,
     change: Change,
-    order: Order,
-    channel: Channel,
+    spec: AttemptSpec,
+    events: AttemptEvents,
 ) -> Outcome:
     """A change that passed, or has no check to pass, is held if it has a serious finding."""
     if outcome.status not in (Status.VERIFIED, Status.UNVERIFIED):
         return outcome
 
     def passes(tree: str) -> bool:
-        if not order.plan.check:
+        if not spec.plan.check:
             return True
-        with channel.verify_slot():
-            verdict = verifier.verdict(tree, order.plan.check, "with the user's lines kept")
+        with events.verify_slot():
+            verdict = verifier.verdict(tree, spec.plan.check, "with the user's lines kept")
         return verdict.exit_code in (0, None)  # running out of time shows nothing
 
-    asked = session.asked(order.task_id, order.request)
+    asked = session.asked(spec.task_id, spec.request)
     found = retried(
-        lambda: inspection.inspected(checkout, order.plan, change, order.earlier, asked, passes)
+        lambda: inspection.inspected(checkout, spec.plan, change, spec.earlier, asked, passes)
     )
     if found != change:
-        channel.saved(found)
+        events.saved(found)
     return inspection.flagged(found, outcome)
 
 
 def _result(
     turn: Turn, outcome: Outcome, notes: Sequence[str] = (), kept: tuple[str, ...] = ()
-) -> Result:
+) -> AttemptResult:
     every_note = tuple(dict.fromkeys([*outcome.notes, *notes, *turn.warnings]))
     outcome, has_ended = replace(outcome, notes=every_note), bool(turn.ending)
-    return Result(outcome, turn.answer, turn.usage, turn.commands, kept, Sight(), has_ended)
+    return AttemptResult(
+        outcome, turn.answer, turn.usage, turn.commands, kept, CheckSensitivity(), has_ended
+    )
+
+
+def _collect_outputs(spec: AttemptSpec, worktree: Path) -> tuple[tuple[str, ...], list[str]]:
+    """Return where the outputs are kept, and notes. Links could lead anywhere, so are left out."""
+    kept, notes = [], []
+    for name in spec.plan.collect:
+        source, target = worktree / name, paths.task_dir(spec.task_id) / "output" / name
+        if source.resolve() != source or not source.exists():
+            continue
+        if max(files.disk_use(source), source.stat().st_size) > MAX_BYTES:
+            notes.append(f"{name} is over 500 MB, and was not kept.")
+            continue
+        for path in [source, *source.rglob("*")]:
+            if path.is_file() and path.resolve() == path:
+                copy = target / path.relative_to(source)
+                files.private_dir(copy.parent)
+                shutil.copyfile(path, copy)
+                os.chmod(copy, 0o600)
+        if target.exists():
+            kept.append(str(target))
+    return tuple(kept), notes

@@ -1,4 +1,7 @@
-"""Running the worker of one attempt: in a workspace, the user's own directory, or a showcase."""
+"""Running the worker of one attempt: in a workspace, the user's own directory, or a public copy.
+
+`TurnRedactors` says which secrets are masked where, during its turn.
+"""
 
 import functools
 import json
@@ -10,123 +13,148 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pibridge.attempt import masking
-from pibridge.attempt.masking import SecretsFiles
-from pibridge.attempt.order import Channel, Order
-from pibridge.change import Unsaved
-from pibridge.confinement import repository, tools
+from pibridge.attempt.spec import AttemptEvents, AttemptSpec
+from pibridge.confinement import environment, tools
 from pibridge.confinement.tools import Confinement
 from pibridge.errors import Cancelled, GitError, GitMissing, PiError
-from pibridge.pi import catalog, extras, own_setup, prompt, session, worker
-from pibridge.pi.conversation import Answer, Conversation, Limits, Turn
-from pibridge.pi.opening import NotOffered, open_session
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import retried
+from pibridge.model.change import UnsavedWork
+from pibridge.model.results import Outcome, Usage
+from pibridge.model.status import Status
+from pibridge.model.task import EntryKind
+from pibridge.pi import command_line, models, profiles, prompts, session
+from pibridge.pi.conversation import (
+    Answer,
+    Conversation,
+    ModelNotOffered,
+    Turn,
+    TurnLimits,
+    open_session,
+)
 from pibridge.pi.rpc import Rpc
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import retried
-from pibridge.status import Status
-from pibridge.system import files, paths, processes, shell
-from pibridge.system.text import Redactor
-from pibridge.task import EntryKind, Outcome, Usage
-from pibridge.workspace import provision, survey
+from pibridge.system import files, paths, processes, redaction, shell
+from pibridge.system.redaction import Redactor
+from pibridge.workspace import secrets
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
-from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.workspace.provision import ignored_files, provisioner
 from pibridge.workspace.sandbox.base import Launch, WorkerView
-from pibridge.workspace.vocabulary import Vocabulary
-from pibridge.workspace.workspace import Prepared, Workspace
+from pibridge.workspace.sandbox.container_engines import EngineCalled
+from pibridge.workspace.secrets import ProjectVocabulary
+from pibridge.workspace.workspace import PreparedTree, Workspace
 
 _NOTHING = Usage()
 _MOST_GUARDED = 200  # the guard's list travels in one variable
 _BLAMED_ON_THE_WORKER = (Status.UNREACHABLE, Status.DEGRADED, Status.GAVE_UP, Status.ERROR)
 
 
+class SecretsFiles(NamedTuple):
+    """The checkout's, from its root."""
+
+    withheld: Sequence[str] = ()
+    included: Sequence[str] = ()  # by `.worktreeinclude`
+    unignored: Sequence[str] = ()
+
+
 class _Place(NamedTuple):
     """Where a worker runs, and what follows from that."""
 
     view: Callable[[Sequence[Path]], AbstractContextManager[WorkerView]]  # given Pi's programs
-    guard: worker.Guard
+    guard: command_line.GuardConfig
     env: Mapping[str, str]  # for its commands
     top: Path  # where the worker sees the checkout's root
-    vocabulary: Vocabulary
+    vocabulary: ProjectVocabulary
     news: Sequence[str] = ()  # for the worker
     inward: Callable[[str], str] = str
     outward: Callable[[str], str] = str
     secrets: SecretsFiles = SecretsFiles()
 
 
-def in_checkout(order: Order, channel: Channel) -> Turn:
-    plan, root = order.plan, Path(order.plan.root)
-    found = survey.OffLimits([], [], [])
+def in_checkout(spec: AttemptSpec, events: AttemptEvents) -> Turn:
+    plan, root = spec.plan, Path(spec.plan.root)
+    found = ignored_files.OffLimits([], [], [])
     with suppress(GitError, GitMissing):  # exploring needs no repository, and no git
-        found = survey.off_limits(Checkout.at(plan.root), plan)
+        found = ignored_files.off_limits(Checkout.at(plan.root), plan)
     hidden = [*found.withheld, *found.excluded]
     place = _Place(
-        view=lambda _: nullcontext(order.conditions.sandbox.for_exploring(plan, hidden)),
-        guard=worker.Guard(str(root / plan.directory), None, [], _for_the_guard(root, hidden)),
-        env=os.environ | order.conditions.variables,
+        view=lambda _: nullcontext(spec.conditions.sandbox.for_exploring(plan, hidden)),
+        guard=command_line.GuardConfig(
+            str(root / plan.directory), None, [], _for_the_guard(root, hidden)
+        ),
+        env=os.environ | spec.conditions.variables,
         top=root,
-        vocabulary=Vocabulary(plan),
+        vocabulary=ProjectVocabulary(plan),
         secrets=SecretsFiles(found.withheld, unignored=found.readable),
     )
-    return _ended(_take_turn(order, channel, place)[0], channel)
+    return _ended(_take_turn(spec, events, place)[0], events)
 
 
-def in_showcase(order: Order, channel: Channel, showcase: Path) -> Turn:
-    plan = order.plan
-    session.move_to(session.session_file(order.task_id), showcase)
-    view = order.conditions.sandbox.for_exploring(plan, ())
+def in_public_copy(spec: AttemptSpec, events: AttemptEvents, public_copy: Path) -> Turn:
+    plan = spec.plan
+    session.move_to(session.session_file(spec.task_id), public_copy)
+    view = spec.conditions.sandbox.for_exploring(plan, ())
     place = _Place(
-        view=lambda _: nullcontext(view.with_writable(showcase)),
-        guard=worker.Guard(str(showcase / plan.directory), None, [plan.root], [], str(showcase)),
-        env=os.environ | order.conditions.variables,
-        top=showcase,
-        vocabulary=Vocabulary(plan),
-        outward=shell.path_mover({str(showcase): plan.root}),
+        view=lambda _: nullcontext(view.with_writable(public_copy)),
+        guard=command_line.GuardConfig(
+            str(public_copy / plan.directory), None, [plan.root], [], str(public_copy)
+        ),
+        env=os.environ | spec.conditions.variables,
+        top=public_copy,
+        vocabulary=ProjectVocabulary(plan),
+        outward=shell.path_mover({str(public_copy): plan.root}),
     )
-    return _ended(_take_turn(order, channel, place)[0], channel)
+    return _ended(_take_turn(spec, events, place)[0], events)
 
 
 def in_workspace(
-    order: Order, channel: Channel, workspace: Workspace, prepared: Prepared, place: Unsaved | None
+    spec: AttemptSpec,
+    events: AttemptEvents,
+    workspace: Workspace,
+    prepared: PreparedTree,
+    place: UnsavedWork | None,
 ) -> tuple[Turn, list[Path]]:
     """Also returns the files that the worker wrote beside those of its tree."""
     worktree, spent = workspace.worktree, Usage()
-    base, plan = workspace.base.tree, order.plan
-    asked, calls = session.asked(order.task_id, order.request), session.tool_calls(order.task_id)
+    base, plan = workspace.base.tree, spec.plan
+    asked, calls = session.asked(spec.task_id, spec.request), session.tool_calls(spec.task_id)
     if place:
-        channel.worker_starts(place, workspace)
-        workspace.worker_starts(order.task_id)
+        events.worker_starts(place, workspace)
+        workspace.worker_starts(spec.task_id)
     while True:
-        began = provision.clock(worktree.own_dir)
-        turn, called_an_outsider = _take_turn(
-            order, channel, _place(order, workspace, prepared), spent
-        )
+        began = provisioner.clock(worktree.own_dir)
+        turn, called_an_engine = _take_turn(spec, events, _place(spec, workspace, prepared), spent)
         spent += turn.usage
-        if not called_an_outsider:
+        if not called_an_engine:
             written = workspace.provisioner.written_since(began)
-            return _ended(turn._replace(usage=spent), channel), written
+            return _ended(turn._replace(usage=spent), events), written
         workspace.at_own_path = True
         so_far = retried(lambda: workspace.hold(capture(worktree, base, plan, asked, calls).tree))
         prepared = workspace.prepare_for_worker(so_far)
-        turns_left = max(order.max_turns - turn.requests, 1)
-        order = replace(order, message=prompt.moved(), max_turns=turns_left, afresh=False)
+        turns_left = max(spec.max_turns - turn.requests, 1)
+        spec = replace(spec, message=prompts.moved(), max_turns=turns_left, afresh=False)
 
 
-def _place(order: Order, workspace: Workspace, prepared: Prepared) -> _Place:
-    plan, stage, found = order.plan, prepared.stage, workspace.survey
-    roots, top = [plan.root, *plan.spellings] if stage.at_own_path else [], stage.view.path
-    session.move_to(session.session_file(order.task_id), top)
-    repository.disarm(workspace.worktree, has_sandbox=order.conditions.sandbox.confines_tools)
+def _place(spec: AttemptSpec, workspace: Workspace, prepared: PreparedTree) -> _Place:
+    plan, prepared_worktree, found = spec.plan, prepared.prepared_worktree, workspace.ignored
+    roots, top = (
+        [plan.root, *plan.spellings] if prepared_worktree.at_own_path else [],
+        prepared_worktree.mount_plan.path,
+    )
+    session.move_to(session.session_file(spec.task_id), top)
+    environment.disarm_remotes(
+        workspace.worktree, has_sandbox=spec.conditions.sandbox.confines_tools
+    )
     hidden = _for_the_guard(Path(plan.root), [*found.withheld, *found.excluded] if roots else [])
     writable = str(top) if plan.mode == "implement" else None
-    env = workspace.environment(stage, activate=True)
+    env = workspace.environment(prepared_worktree, activate=True)
     included = sorted({*found.secrets} - {*found.withheld})
-    news = [prompt.withheld(found.withheld)] if found.withheld else []
+    news = [prompts.withheld(found.withheld)] if found.withheld else []
     if prepared.failed_installs:
-        news.append(prompt.not_installed(why for _, why in prepared.failed_installs))
+        news.append(prompts.not_installed(why for _, why in prepared.failed_installs))
     return _Place(
-        view=lambda programs: stage.for_a_worker(plan.directory, env, programs),
-        guard=worker.Guard(str(top / plan.directory), writable, roots, hidden),
+        view=lambda programs: prepared_worktree.for_a_worker(plan.directory, env, programs),
+        guard=command_line.GuardConfig(str(top / plan.directory), writable, roots, hidden),
         env=env,
         top=top,
         vocabulary=workspace.vocabulary,
@@ -142,29 +170,30 @@ def _for_the_guard(root: Path, hidden: Sequence[str]) -> list[str]:
 
 
 def _take_turn(
-    order: Order, channel: Channel, place: _Place, spent: Usage = _NOTHING
+    spec: AttemptSpec, events: AttemptEvents, place: _Place, spent: Usage = _NOTHING
 ) -> tuple[Turn, bool]:
-    """The turn, and whether it was stopped for calling an outsider. Nothing is left running."""
-    plan, history = order.plan, session.session_file(order.task_id)
-    if order.afresh:
-        order = replace(order, message="\n\n".join([*session.set_aside(history), order.message]))
+    """The turn, and whether it was stopped for calling a container engine. Nothing is left
+    running."""
+    plan, history = spec.plan, session.session_file(spec.task_id)
+    if spec.afresh:
+        spec = replace(spec, message="\n\n".join([*session.set_aside(history), spec.message]))
     with (
-        extras.prepared(order.profile, plan.mode, order.model, order.task_id) as added,
-        _confined(order, place, added) as (pi, confinement),
+        profiles.prepared(spec.profile, plan.mode, spec.model, spec.task_id) as added,
+        _confined(spec, place, added) as (pi, confinement),
     ):
-        masks = masking.masks(
-            order, place.secrets, place.vocabulary, added.secrets, confinement.secrets
+        masks = _redactors(
+            spec, place.secrets, place.vocabulary, added.secrets, confinement.secrets
         )
         session.begin(history, place.top / plan.directory)
-        listener = _Listener(channel, place, masks.for_logs, pi.watch, spent)
+        listener = _Listener(events, place, masks.for_logs, pi.watch, spent)
         answer = functools.partial(confinement.answer, masks.for_the_model)
         try:
             with Rpc(pi.command, pi.folder, pi.env) as rpc:
                 confinement.start()  # while Pi loads
-                turn = _converse(order, place, rpc, listener, answer)
+                turn = _converse(spec, place, rpc, listener, answer)
         except Cancelled:
             turn = Turn(Outcome(Status.CANCELLED))
-        except NotOffered as error:
+        except ModelNotOffered as error:
             turn = Turn(Outcome(Status.UNREACHABLE, str(error)))
         except PiError as error:
             turn = Turn(Outcome(Status.ERROR, str(error)))
@@ -181,47 +210,49 @@ def _take_turn(
         warnings=tuple(map(listener.clean, (*confinement.refusals.notes(), *turn.warnings))),
         usage=turn.usage + Usage(incomplete=added.uncounted),
     )
-    return turn, listener.called_an_outsider
+    return turn, listener.called_an_engine
 
 
 @contextmanager
 def _confined(
-    order: Order, place: _Place, added: extras.Extras
+    spec: AttemptSpec, place: _Place, added: profiles.ProfileExtras
 ) -> Iterator[tuple[Launch, Confinement]]:
     """How to start Pi, and what confines its tools."""
-    plan, history = order.plan, session.session_file(order.task_id)
-    command = worker.command(plan, order.model, order.request.thinking, history, added)
+    plan, history = spec.plan, session.session_file(spec.task_id)
+    command = command_line.worker_command(plan, spec.model, spec.request.thinking, history, added)
     if plan.confined:
-        command += own_setup.public_instructions(place.top / plan.directory)
+        command += command_line.public_instructions(place.top / plan.directory)
     else:
         workdir = Path(plan.root, plan.directory)
-        command += own_setup.instructions(workdir, Path(plan.root), place.top)
+        command += command_line.users_instructions(workdir, Path(plan.root), place.top)
     # Pi and its packages keep these, so they are in Pi's sandbox, and no tool may read them out.
     own = [history.parent, *added.folders]
     guard = place.guard._replace(withheld=[*place.guard.withheld, *map(str, own)])
-    env = worker.environment(place.env, guard, added)
-    needs = _needs(order, added, env, catalog.environment(place.env)["PATH"])
+    env = command_line.worker_environment(place.env, guard, added)
+    needs = _needs(spec, added, env, models.pi_environment(place.env)["PATH"])
     with place.view(needs.programs) as view, tools.confined(view, needs) as confinement:
         told = confinement.for_pi() | {"online": added.online, "own": list(map(str, own))}
-        env["PIBRIDGE_CONFINE"], start = json.dumps(told), catalog.start_folder(plan.pi)
+        env["PIBRIDGE_CONFINE"], start = json.dumps(told), models.start_folder(plan.pi)
         wrapped = confinement.around_pi(command, start, own)
         yield Launch(wrapped, start, env, view.watch), confinement
 
 
-def _needs(order: Order, added: extras.Extras, env: Mapping[str, str], path: str) -> tools.Needs:
-    plan = order.plan
+def _needs(
+    spec: AttemptSpec, added: profiles.ProfileExtras, env: Mapping[str, str], path: str
+) -> tools.ToolNeeds:
+    plan = spec.plan
     programs = [*map(Path, plan.pi), *added.programs, *tools.OWN_PROGRAMS]
-    asked = [session.asked(order.task_id, order.request)(), prompt.follow_ups_in(order.message)]
+    asked = [session.asked(spec.task_id, spec.request)(), prompts.follow_ups_in(spec.message)]
     checks = [check.command for check in (plan.check, plan.suite) if check]
-    return tools.Needs(
-        reach=order.reach,
+    return tools.ToolNeeds(
+        reach=spec.reach,
         env=dict(env),
         path=path,
         programs=[*programs, *(program.resolve() for program in programs)],
         texts=[*asked, *checks, *plan.files],
         servers=added.servers,
-        folder=paths.turn_dir(order.task_id),
-        readable=[paths.task_dir(order.task_id) / "output"],
+        folder=paths.turn_dir(spec.task_id),
+        readable=[paths.task_dir(spec.task_id) / "output"],
     )
 
 
@@ -234,61 +265,112 @@ def _unless_a_disk_is_full(ending: Outcome, history: Path) -> Outcome:
     return ending
 
 
-def _ended(turn: Turn, channel: Channel) -> Turn:
-    channel.worker_ended(turn.usage)
+def _ended(turn: Turn, events: AttemptEvents) -> Turn:
+    events.worker_ended(turn.usage)
     return turn
 
 
 def _converse(
-    order: Order,
+    spec: AttemptSpec,
     place: _Place,
     rpc: Rpc,
     listener: "_Listener",
     answer: Answer,
 ) -> Turn:
-    opening = open_session(rpc, order.model, order.request.thinking, listener.raise_if_cancelled)
-    limits = Limits(order.plan.timeout, order.max_turns, order.has_fallback)
-    conversation = Conversation(order.task_id, rpc, listener, opening, limits, answer)
-    if order.profile.command:
-        return conversation.run_command(order.profile.command)
-    instructions = order.profile.instructions
-    brief = "" if opening.has_history else prompt.brief(order.request, order.plan, instructions)
-    parts = [brief, *place.news, order.message, *map(prompt.follow_up, listener.steering())]
+    session_state = open_session(
+        rpc, spec.model, spec.request.thinking, listener.raise_if_cancelled
+    )
+    limits = TurnLimits(spec.plan.timeout, spec.max_turns, spec.has_fallback)
+    conversation = Conversation(spec.task_id, rpc, listener, session_state, limits, answer)
+    if spec.profile.command:
+        return conversation.run_command(spec.profile.command)
+    instructions = spec.profile.instructions
+    brief = (
+        "" if session_state.has_history else prompts.brief(spec.request, spec.plan, instructions)
+    )
+    parts = [brief, *place.news, spec.message, *map(prompts.follow_up, listener.steering())]
     return conversation.run(place.inward("\n\n".join(filter(None, parts))))
 
 
 class _Listener:
-    """Stands between the worker and the channel: paths are translated, and secrets kept in."""
+    """Stands between the worker and the attempt's events: paths are translated, and secrets kept
+    in."""
 
     def __init__(
         self,
-        channel: Channel,
+        events: AttemptEvents,
         place: _Place,
         redactor: Redactor,
         watch: Callable[[], None],
         spent: Usage,
     ) -> None:
         self._spent = spent  # by the attempt, before this turn
-        self._channel, self._place, self._redactor, self._watch = channel, place, redactor, watch
-        self.heard, self.budget = channel.heard, channel.budget
-        self.called_an_outsider = False
+        self._events, self._place, self._redactor, self._watch = events, place, redactor, watch
+        self.heard, self.budget = events.heard, events.budget
+        self.called_an_engine = False
 
     def raise_if_cancelled(self) -> None:
-        self._channel.raise_if_cancelled()
+        self._events.raise_if_cancelled()
         try:
             self._watch()
-        except OutsiderCalled:
-            self.called_an_outsider = True
+        except EngineCalled:
+            self.called_an_engine = True
             raise
 
     def clean(self, text: str) -> str:
         return self._redactor(self._place.outward(text))
 
     def steering(self, *, last_call: bool = False) -> list[str]:
-        return list(map(self._place.inward, self._channel.steering(last_call=last_call)))
+        return list(map(self._place.inward, self._events.steering(last_call=last_call)))
 
     def log(self, kind: EntryKind, text: str) -> None:
-        self._channel.log(kind, self.clean(text))
+        self._events.log(kind, self.clean(text))
 
     def progress(self, activity: str, usage: Usage | None = None) -> None:
-        self._channel.progress(self.clean(activity), usage and self._spent + usage)
+        self._events.progress(self.clean(activity), usage and self._spent + usage)
+
+
+class TurnRedactors(NamedTuple):
+    for_logs: Redactor
+    for_the_model: Callable[[str], str]  # on what tools return
+    for_the_conversation: Redactor  # as it is stored, and sent again in a later attempt
+
+
+def _redactors(
+    spec: AttemptSpec,
+    files: SecretsFiles,
+    known: ProjectVocabulary,
+    of_the_profile: Mapping[str, str],
+    of_registries: Sequence[tuple[str, str]],
+) -> TurnRedactors:
+    root, asked = Path(spec.plan.root), session.asked(spec.task_id, spec.request)
+    included, withheld = (
+        [pair for name in some for pair in secrets.values(root, name)]
+        for some in (files.included, files.withheld)
+    )
+    opened = {name: value for name, value in os.environ.items() if spec.reach.has_variable(name)}
+    sure = [*secrets.sure_values(root, [*files.included, *files.unignored])]
+    sure += redaction.secrets_in_variables(opened)
+    # The worker was not given these, so a word that equals one is just a word.
+    others = [*secrets.sure_values(root, files.withheld), *of_registries]
+    others += redaction.secrets_in_variables(os.environ)
+    sure += (pair for pair in others if not redaction.is_a_word(pair[0]))
+    ours = Redactor(of_the_profile, sure, lambda v: known.has(v) or v in asked(), env={})
+    return TurnRedactors(
+        Redactor(of_the_profile, [*included, *withheld, *sure], known.has_word),
+        lambda text: _without_evident(ours(text), spec, known),
+        Redactor(of_the_profile, included, known.has),
+    )
+
+
+def _without_evident(text: str, spec: AttemptSpec, known: ProjectVocabulary) -> str:
+    """No search finds every store, so whatever looks like a key is masked, wherever it is from.
+    A fixture of the project's stays, and so does what the conversation has had already."""
+    if not (found := dict(redaction.evident_secrets(text))):
+        return text
+    history = session.session_file(spec.task_id)
+    said = spec.request.task
+    with suppress(FileNotFoundError):
+        said += history.read_text(encoding="utf-8", errors="replace")
+    unknown = known.without(value for value in found if value not in said)
+    return Redactor(from_files=[(value, found[value]) for value in unknown], env={})(text)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from pibridge.chat.parts import Part
+from pibridge.chat.onebot import MessagePart
 from pibridge.errors import StoreError, UsageError
-from pibridge.request import Origin
+from pibridge.model.request import ChatOrigin
+from pibridge.model.task import Task
 from pibridge.system import paths
-from pibridge.task import Task
 
 VERSION, KEPT_SECONDS = 1, 30 * 86400
 # A command is `taken`, then perhaps `waiting` for a run of a task, and in the end `answered`.
@@ -33,30 +33,30 @@ COMMIT;"""
 _IT = "chat = ? AND message = ?"
 
 
-class Open(NamedTuple):
+class OpenCommand(NamedTuple):
     """A command that has no answer yet."""
 
-    origin: Origin
+    origin: ChatOrigin
     task: str | None
     run: str | None  # the one that it waits for; while it is `taken`, the one before
     notes: str
     tree_before: str | None  # of the task's change, which the group has seen
 
 
-class Due(NamedTuple):
-    origin: Origin
+class PendingPart(NamedTuple):
+    origin: ChatOrigin
     place: str  # a part's stand-ins sort right behind it
-    part: Part
+    part: MessagePart
     tries: int
     first_try: float | None
 
 
-class Day(NamedTuple):
+class DailyUsage(NamedTuple):
     tasks: int
     cost: float
 
 
-class Records:
+class ChatRecords:
     def __init__(self) -> None:
         path = paths.chat_dir() / "records.sqlite"
         path.touch(0o600)
@@ -85,92 +85,97 @@ class Records:
 
     # Commands
 
-    def knows(self, origin: Origin) -> bool:
+    def knows(self, origin: ChatOrigin) -> bool:
         """Whether the message is a command that was taken before, or one that pibridge sent."""
         return any(self._about(origin, f"SELECT 1 FROM {t}") for t in ("commands", "sent"))
 
-    def take(self, origin: Origin) -> None:
+    def take(self, origin: ChatOrigin) -> None:
         insert = "INSERT INTO commands (chat, message, at, state) VALUES (?, ?, ?, 'taken')"
         with self._connection as file:
             file.execute(insert, [origin.group, origin.message, time.time()])
 
-    def today(self, group: int) -> Day:
+    def today(self, group: int) -> DailyUsage:
         """Only a command that set a model to work has a cost."""
         midnight = datetime.now().replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
         select = "SELECT count(cost), total(cost) FROM commands WHERE at >= ? AND chat = ?"
-        return Day(*self._read(select, midnight, group)[0])
+        return DailyUsage(*self._read(select, midnight, group)[0])
 
-    def note(self, origin: Origin, notes: Sequence[str]) -> None:
+    def note(self, origin: ChatOrigin, notes: Sequence[str]) -> None:
         self._change(origin, "UPDATE commands SET notes = ?", "\n".join(notes))
 
-    def concerns(self, origin: Origin, task: Task) -> None:
+    def concerns(self, origin: ChatOrigin, task: Task) -> None:
         """Before acting on it, so that after a crash a new run can be told from the last."""
         update = "UPDATE commands SET task = ?, run = ?, tree_before = ?, cost_before = ?"
         tree = task.change.tree if task.change else None
         self._change(origin, update, task.id, task.run.mark, tree, task.usage.cost)
 
-    def waits_for(self, origin: Origin, task: Task) -> None:
+    def waits_for(self, origin: ChatOrigin, task: Task) -> None:
         update = "UPDATE commands SET state = 'waiting', task = ?, run = ?, cost = ?"
         self._change(origin, update, task.id, task.run.mark, 0 if task.run.work else None)
 
-    def has_cost(self, origin: Origin, of_the_task: float) -> None:
+    def has_cost(self, origin: ChatOrigin, of_the_task: float) -> None:
         update = (
             f"UPDATE commands SET cost = ?1 - cost_before WHERE cost < ?1 - cost_before AND {_IT}"
         )
         with self._connection as file:
             file.execute(update, [of_the_task, origin.group, origin.message])
 
-    def open(self, state: str) -> list[Open]:
+    def open(self, state: str) -> list[OpenCommand]:
         columns = "chat, message, task, run, notes, tree_before"
         select = f"SELECT {columns} FROM commands WHERE state = ? ORDER BY at"
-        return [Open(Origin(chat, one), *rest) for chat, one, *rest in self._read(select, state)]
+        return [
+            OpenCommand(ChatOrigin(chat, one), *rest)
+            for chat, one, *rest in self._read(select, state)
+        ]
 
     def has_waited_for(self, run: str) -> bool:
         return bool(self._read("SELECT 1 FROM commands WHERE run = ? AND state != 'taken'", run))
 
-    def result_in(self, message: Origin) -> tuple[str, float] | None:
+    def result_in(self, message: ChatOrigin) -> tuple[str, float] | None:
         """The task that one of pibridge's messages is about, and when that was sent."""
         found = self._about(message, "SELECT task, at FROM sent", "AND task IS NOT NULL")
         return next(iter(found), None)
 
-    def task_of_command(self, message: Origin) -> str | None:
+    def task_of_command(self, message: ChatOrigin) -> str | None:
         return next((task for (task,) in self._about(message, "SELECT task FROM commands")), None)
 
     # Answers
 
-    def answer(self, origin: Origin, parts: Sequence[Part]) -> None:
+    def answer(self, origin: ChatOrigin, parts: Sequence[MessagePart]) -> None:
         with self._connection as file:
             update = f"UPDATE commands SET state = 'answered' WHERE {_IT}"
             file.execute(update, [origin.group, origin.message])
             self._add(origin, "", parts)
 
-    def undelivered(self) -> list[Origin]:
+    def undelivered(self) -> list[ChatOrigin]:
         select = "SELECT chat, message FROM parts GROUP BY chat, message ORDER BY min(rowid)"
-        return [Origin(*row) for row in self._read(select)]
+        return [ChatOrigin(*row) for row in self._read(select)]
 
-    def next_part(self, origin: Origin) -> Due | None:
+    def next_part(self, origin: ChatOrigin) -> PendingPart | None:
         select = "SELECT place, record, tries, first_try FROM parts"
         for place, record, *tries in self._about(origin, select, "ORDER BY place LIMIT 1"):
-            return Due(origin, place, msgspec.json.decode(record, type=Part), *tries)
+            return PendingPart(origin, place, msgspec.json.decode(record, type=MessagePart), *tries)
         return None
 
-    def will_try(self, due: Due) -> None:
+    def will_try(self, due: PendingPart) -> None:
         update = "UPDATE parts SET tries = tries + 1, first_try = coalesce(first_try, ?)"
         with self._connection as file:
             file.execute(f"{update} WHERE {_IT} AND place = ?", [time.time(), *_key(due)])
 
-    def done_with(self, due: Due, sent_as: str = "", instead: Sequence[Part] = ()) -> None:
+    def done_with(
+        self, due: PendingPart, sent_as: str = "", instead: Sequence[MessagePart] = ()
+    ) -> None:
         with self._connection as file:
             file.execute(f"DELETE FROM parts WHERE {_IT} AND place = ?", _key(due))
             self._add(due.origin, due.place, instead)
             self.was_sent(due.origin, sent_as)
 
-    def was_sent(self, answered: Origin, message: str) -> None:
+    def was_sent(self, answered: ChatOrigin, message: str) -> None:
         with self._connection as file:
             row = [answered.group, message, self.task_of_command(answered), time.time()]
             file.executemany("REPLACE INTO sent VALUES (?, ?, ?, ?)", [row] * bool(message))
 
-    def _add(self, origin: Origin, place: str, parts: Sequence[Part]) -> None:
+    def _add(self, origin: ChatOrigin, place: str, parts: Sequence[MessagePart]) -> None:
         insert = "INSERT INTO parts (chat, message, place, record) VALUES (?, ?, ?, ?)"
         for at, part in enumerate(parts):
             row = [origin.group, origin.message, f"{place}{at:03}", msgspec.json.encode(part)]
@@ -179,13 +184,13 @@ class Records:
     def _read(self, select: str, *values: object) -> list[Any]:
         return self._connection.execute(select, values).fetchall()
 
-    def _about(self, origin: Origin, select: str, more: str = "") -> list[Any]:
+    def _about(self, origin: ChatOrigin, select: str, more: str = "") -> list[Any]:
         return self._read(f"{select} WHERE {_IT} {more}", origin.group, origin.message)
 
-    def _change(self, origin: Origin, update: str, *values: object) -> None:
+    def _change(self, origin: ChatOrigin, update: str, *values: object) -> None:
         with self._connection as file:
             file.execute(f"{update} WHERE {_IT}", [*values, origin.group, origin.message])
 
 
-def _key(due: Due) -> list[object]:
+def _key(due: PendingPart) -> list[object]:
     return [due.origin.group, due.origin.message, due.place]

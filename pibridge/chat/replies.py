@@ -1,25 +1,35 @@
-"""What a group is told. All of it passes the group's censor here."""
+"""What a group is told, with this machine's paths and secrets kept out of all of it.
 
+Paths to hide come from a list. Asking whether a path exists would let anyone in the chat ask too.
+"""
+
+import os
 import re
+import sys
+import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.chat import parts
-from pibridge.chat.parts import Part
-from pibridge.chat.privacy import Censor
+from pibridge.chat import onebot
+from pibridge.chat.onebot import MessagePart
 from pibridge.config.chat import Chat
 from pibridge.errors import PibridgeError
+from pibridge.model.run import MergeJob
+from pibridge.model.status import Status
+from pibridge.model.task import Task
+from pibridge.model.views import TaskView
 from pibridge.pi import images
-from pibridge.report import steps, tasks
-from pibridge.report.fitting import indented
-from pibridge.status import Status
-from pibridge.supervisor import diffs, made, reading
+from pibridge.report import next_step
+from pibridge.report.formatting import indented
+from pibridge.report.task import task_headline, task_report, words_of
+from pibridge.supervisor import chat_requests, diff, queries
+from pibridge.system import paths, shell
+from pibridge.system.redaction import Redactor
 from pibridge.system.text import head, listing, one_line, printable, tail
-from pibridge.task import MergeJob, Task
-from pibridge.views import TaskView
 
 LISTED_TASKS, INLINE_DIFF = 15, 1500
 DIFF_NAME = r"(t-[0-9a-f]{6})\.diff"
@@ -38,31 +48,65 @@ For owners:
 {0} undo ID: take it back out
 {0} cancel ID: stop a task"""
 
+# These say nothing about the machine, and code is full of them.
+_COMMON = r"/|/usr(/.*)?|/s?bin|/opt|/var|/home|/Users|/srv|/tmp|[A-Za-z]:\\"
+_LETTER = r"""[^\s/\\"'`<>|:;,()\[\]{}，。；：、！？（）“”]"""  # noqa: RUF001
+_SUFFIX = r"\.[A-Za-z0-9]{1,8}(?=[\u4e00-\u9fff])"  # a Chinese sentence goes on with no space
+_NAME = rf"(?:(?!{_SUFFIX}){_LETTER})*(?:{_SUFFIX}|{_LETTER})"
+_ANY_NAME = r"""[^\n/\\"'`]{1,255}"""  # within quotes, it may have spaces
+
+
+class ChatRedactor:
+    """A path in the group's repository becomes relative, and any other keeps only its last name."""
+
+    def __init__(self, chat: Chat, group: int, token: str) -> None:
+        written = Path(os.path.expanduser(chat.groups[group].repo))
+        root = paths.enclosing_checkout(written) or written
+        roots = {str(root), *([str(written)] if paths.real_folder(written) == root else [])}
+        self._in_repository = re.compile(
+            rf"(?:{_any_of(roots)})(?:[/\\]+|(?![A-Za-z0-9_.-]*[A-Za-z0-9_]))"
+        )
+        private = {s for p in _places(chat) for s in (str(p), os.path.realpath(p))}
+        choices = _any_of(place for place in private if not re.fullmatch(_COMMON, place))
+        temporary = rf"{_any_of({tempfile.gettempdir()})}[/\\]+{_NAME}(?=[/\\]+{_NAME})"
+        start = rf"(?:(?:{choices})(?![A-Za-z0-9_])(?:[.-]+[A-Za-z0-9_]+)*|{temporary})"
+        self._elsewhere = (
+            re.compile(rf"""(?<=["'`]){start}(?:[/\\]+({_ANY_NAME}))+(?=["'`])"""),
+            re.compile(rf"{start}(?:[/\\]+({_NAME}))*"),
+        )
+        self._redactor = Redactor({"token": token})
+
+    def __call__(self, text: str) -> str:
+        text = self._in_repository.sub(lambda found: "." * (found[0][-1] not in "/\\"), text)
+        for pattern in self._elsewhere:
+            text = pattern.sub(lambda found: f"…/{found[1]}" if found[1] else "…", text)
+        return self._redactor(text)
+
 
 class Replies:
     """For one group. `result` and `diff` read from git, so call those in a thread."""
 
-    def __init__(self, censor: Censor, chat: Chat) -> None:
-        self._censor, command = censor, chat.command
+    def __init__(self, redactor: ChatRedactor, chat: Chat) -> None:
+        self._redactor, command = redactor, chat.command
         self._help = _HELP.format(command) + "\nMention the bot in each." * chat.require_mention
         own = {verb: f"`{command} {verb} {{id}}`" for verb in ("diff", "merge", "undo", "cancel")}
         own |= {"wait": f"`{command} status`", "resume": f"`{command} TEXT` in reply to this"}
-        self._voice = steps.CLI._replace(**own)
+        self._wording = next_step.CLI._replace(**own)
 
-    def saying(self, first: str, body: str = "", last: str = "") -> list[Part]:
-        first, body, last = (printable(self._censor(text)) for text in (first, body, last))
-        return parts.saying(head(first, parts.PLAIN_CHARACTERS), body, last)
+    def saying(self, first: str, body: str = "", last: str = "") -> list[MessagePart]:
+        first, body, last = (printable(self._redactor(text)) for text in (first, body, last))
+        return onebot.text_parts(head(first, onebot.PLAIN_CHARACTERS), body, last)
 
-    def help(self) -> list[Part]:
-        return [Part("text", self._help, quotes=True)]
+    def help(self) -> list[MessagePart]:
+        return [MessagePart("text", self._help, quotes=True)]
 
-    def status(self, views: Sequence[TaskView]) -> list[Part]:
+    def status(self, views: Sequence[TaskView]) -> list[MessagePart]:
         """The newest, and of those first the ones that are under way or wait for somebody."""
         if not views:
             return self.saying("This group has no tasks.")
         chosen = sorted(views, key=lambda view: (view.live, view.task.unmerged))[-LISTED_TASKS:]
         lines = [
-            f"{view.id} {view.task.status}: {one_line(self._censor(view.task.request.task), 40)}"
+            f"{view.id} {view.task.status}: {one_line(self._redactor(view.task.request.task), 40)}"
             for view in sorted(chosen, key=lambda view: view.created)
         ]
         older = len(views) - len(chosen)
@@ -70,29 +114,33 @@ class Replies:
             "This group's tasks:", "\n".join(lines), f"And {older} more." * bool(older)
         )
 
-    def result(self, view: TaskView, notes: Sequence[str], tree_before: str | None) -> list[Part]:
+    def result(
+        self, view: TaskView, notes: Sequence[str], tree_before: str | None
+    ) -> list[MessagePart]:
         files, notes = [], list(notes)
         if view.task.run.work:
             try:
-                found = list(made.by(view.task, tree_before))
+                found = list(chat_requests.output_files(view.task, tree_before))
             except (PibridgeError, OSError) as error:
                 found, notes = [], [*notes, f"Its files could not be read: {error}"]
             files = [self._file(one.name, one.content) for one in found if one.content]
             if unsent := [one.name for one in found if one.content is None]:
-                limits = f"{made.MOST_FILES} files of {made.LARGEST_FILE // 10**6} MB"
+                limits = (
+                    f"{chat_requests.MOST_FILES} files of {chat_requests.LARGEST_FILE // 10**6} MB"
+                )
                 notes.append(f"Not sent, as {limits} is the most: {listing(unsent, 3)}.")
         return [*self._report(view, notes), *files]
 
-    def _report(self, view: TaskView, notes: Sequence[str]) -> list[Part]:
+    def _report(self, view: TaskView, notes: Sequence[str]) -> list[MessagePart]:
         """What pibridge found stays in sight. The worker's words and the check's may fold."""
-        (seen,) = reading.with_presence([view], just_merged=True)
+        (seen,) = queries.with_presence([view], just_merged=True)
         task = (view := replace(seen.members[0], task=self._censored(view.task))).task
         if task.run.refusal:
             return self.saying(f"{task.id}: {task.shown_reason}")
         is_question = task.plan.mode == "explore"
         first, body, step = self._on_an_answer(view) if is_question else self._on_a_change(view)
         notes = [*notes, *(task.worker.notes if is_question else ())]
-        remarks = [f"Note: {one_line(self._censor(note), 300)}" for note in dict.fromkeys(notes)]
+        remarks = [f"Note: {one_line(self._redactor(note), 300)}" for note in dict.fromkeys(notes)]
         if len(remarks) > _MOST_NOTES:
             remarks[_MOST_NOTES - 1 :] = [f"And {len(remarks) - _MOST_NOTES + 1} more notes."]
         return self.saying(first, body, "\n".join(filter(None, [*remarks, step])))
@@ -100,9 +148,9 @@ class Replies:
     def _on_an_answer(self, view: TaskView) -> tuple[str, str, str]:
         """Whoever asked may be no owner, so it advises nothing that takes the CLI."""
         task = view.task
-        first = f"{tasks.headline(view, time.time())}\n{head(task.shown_reason, 600)}".rstrip()
-        step = f"Answer with {self._voice.resume}." * task.asks
-        return first, tasks.words_of(task), step
+        first = f"{task_headline(view, time.time())}\n{head(task.shown_reason, 600)}".rstrip()
+        step = f"Answer with {self._wording.resume}." * task.asks
+        return first, words_of(task), step
 
     def _on_a_change(self, view: TaskView) -> tuple[str, str, str]:
         task, verdict = view.task, view.task.verification.verdict
@@ -113,8 +161,8 @@ class Replies:
                 task.verification, verdict=verdict and replace(verdict, output="")
             ),
         )
-        report = tasks.report(
-            replace(view, task=bare), self._voice, time.time(), _REPORT_CHARACTERS
+        report = task_report(
+            replace(view, task=bare), self._wording, time.time(), _REPORT_CHARACTERS
         )
         first, _, step = report.rpartition("\n")
         failed = (
@@ -122,7 +170,7 @@ class Replies:
             if verdict and not verdict.passed
             else ""
         )
-        claim = tasks.words_of(task) if task.run.work else ""
+        claim = words_of(task) if task.run.work else ""
         body = [indented(failed), claim and f"Worker's claim:\n{indented(claim)}"]
         if isinstance(task.run.job, MergeJob) and task.status is not Status.MERGED:
             first = f"Not merged: {first}"
@@ -130,7 +178,7 @@ class Replies:
 
     def _censored(self, task: Task) -> Task:
         """Before a report cuts its texts, and leaves half a path that nothing would know."""
-        clean, verdict = self._censor, task.verification.verdict
+        clean, verdict = self._redactor, task.verification.verdict
         if verdict:
             check = replace(verdict.check, command=clean(verdict.check.command))
             is_its_own = verdict.check == task.plan.check
@@ -147,21 +195,46 @@ class Replies:
             reason=_UNREACHABLE if task.status is Status.UNREACHABLE else clean(task.reason),
         )
 
-    def diff(self, view: TaskView) -> list[Part]:
-        first, patch = f"The change of {view.id}:", diffs.patch(view)
-        if len(patch.encode()) > made.LARGEST_FILE:
-            return self.saying(f"{first} too large to send.", diffs.patch(view, stat=True))
+    def diff(self, view: TaskView) -> list[MessagePart]:
+        first, patch = f"The change of {view.id}:", diff.patch(view)
+        if len(patch.encode()) > chat_requests.LARGEST_FILE:
+            return self.saying(f"{first} too large to send.", diff.patch(view, stat=True))
         if not patch:
             return self.saying(f"{first} none.")
         if len(patch) <= INLINE_DIFF:
-            return [Part("text", f"{first}\n{printable(self._censor(patch))}", quotes=True)]
+            return [
+                MessagePart("text", f"{first}\n{printable(self._redactor(patch))}", quotes=True)
+            ]
         return [*self.saying(first), self._file(f"{view.id}.diff", patch.encode())]
 
-    def _file(self, name: str, content: bytes) -> Part:
+    def _file(self, name: str, content: bytes) -> MessagePart:
         name = re.sub(r'[\x00-\x1f/\\:*?"<>|]', "_", name)
         if images.kind(content):
-            return Part("image", name, content)
+            return MessagePart("image", name, content)
         with suppress(UnicodeDecodeError):
             if b"\0" not in content:
-                return Part("file", name, self._censor(content.decode()).encode(), is_readable=True)
-        return Part("file", name, content)
+                return MessagePart(
+                    "file", name, self._redactor(content.decode()).encode(), is_readable=True
+                )
+        return MessagePart("file", name, content)
+
+
+def _places(chat: Chat) -> Iterable[Path]:
+    repositories = [Path(os.path.expanduser(group.repo)) for group in chat.groups.values()]
+    repositories += filter(None, [paths.enclosing_checkout(one) for one in repositories])
+    yield from (*repositories, *(one.parent for one in repositories), Path.home())
+    yield from (paths.config_file().parent, paths.state_dir(), paths.data_dir())
+    yield from (*paths.worktrees_dirs(), paths.pi_agent_dir())
+    yield from (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2])
+    programs = (Path(one) for one in os.get_exec_path() if os.path.isabs(one))
+    yield from (one.parent if one.name == "bin" else one for one in programs)
+
+
+def _any_of(folders: Iterable[str]) -> str:
+    """A folder such as /app is also the end of other paths, so it counts only where one starts."""
+
+    def pattern(folder: str) -> str:
+        start = r"(?<![A-Za-z0-9_.~-])" * (len(Path(folder).parts) <= 2)
+        return start + shell.spellings(folder)
+
+    return "|".join(map(pattern, sorted(folders, key=len, reverse=True))) or "(?!)"

@@ -8,25 +8,24 @@ import click
 
 from pibridge import __version__
 from pibridge.errors import PibridgeError
-from pibridge.repo.redirects import drop_redirects
 from pibridge.system import paths, startup, waits
+from pibridge.system.startup import drop_git_redirects
 from pibridge.system.text import printable
 
 _NOWHERE = "The current directory has been deleted. Change to one that exists."
 _MODULES = {
     "tasks": ("exec", "result", "continue", "retry", "steer", "cancel"),
-    "merging": ("merge", "undo", "commit", "try"),
-    "listing": ("status",),
+    "merge": ("merge", "undo", "commit", "try"),
+    "status": ("status",),
     "review": ("diff", "log"),
-    "economy": ("stats", "trial"),
+    "analytics": ("stats", "trial"),
     "watch": ("watch",),
     "cluster": ("cluster",),
     "chat": ("chat",),
     "demo": ("demo",),
     "serve": ("serve",),
-    "upkeep": ("gc", "repair", "runtime"),
-    "profiles": ("profiles",),
-    "install": ("setup", "update", "doctor", "uninstall", "add", "remove"),
+    "maintenance": ("gc", "repair", "runtime", "profiles"),
+    "setup": ("setup", "update", "doctor", "uninstall", "add", "remove"),
 }
 _COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 
@@ -59,9 +58,9 @@ def main() -> None:
     startup.search_users_folders_last()
     startup.hear_exit_statuses()
     startup.hear_every_interrupt()
-    drop_redirects()
+    drop_git_redirects()
     try:
-        with waits.on_behalf_of(waits.Waiter(say=_say)):
+        with waits.on_behalf_of(waits.WaitPolicy(say=_say)):
             cli(prog_name="pibridge")
     except PibridgeError as error:
         click.echo(f"pibridge: {printable(str(error))}", err=True)

@@ -4,16 +4,16 @@ from contextlib import suppress
 
 import click
 
-from pibridge.supervisor import chats
+from pibridge.model.run import refuse_recursion
+from pibridge.supervisor import chat_requests
 from pibridge.system.text import printable
-from pibridge.task import refuse_recursion
 
 
 @click.command("chat")
 def chat_command() -> None:
     """Take questions and tasks from group chats, over OneBot 11, until Ctrl-C."""
     refuse_recursion()
-    chats.require_extra()
+    chat_requests.require_extra()
     from pibridge.chat import service
 
     with suppress(KeyboardInterrupt):

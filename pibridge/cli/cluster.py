@@ -7,8 +7,8 @@ import click
 
 from pibridge.cli import options, output
 from pibridge.cli.options import PATH
-from pibridge.report import machines as report
-from pibridge.supervisor import machines
+from pibridge.cluster import machines
+from pibridge.supervisor import cluster
 from pibridge.system import paths
 from pibridge.system.text import printable
 
@@ -34,7 +34,7 @@ def start(listen: str, join_file: str) -> None:
             _say("Warning: that file is inside a git checkout, where tasks can read it. Move it.")
 
     with suppress(KeyboardInterrupt):
-        machines.start(listen, join_file, ready)
+        cluster.start(listen, join_file, ready)
 
 
 @cluster_command.command("join")
@@ -54,7 +54,7 @@ def start(listen: str, join_file: str) -> None:
 def join(file: str, slots: int, name: str | None, listen: str | None, disk: float) -> None:
     """Take work from the cluster that FILE names, until Ctrl-C."""
     try:
-        machines.join(file, slots, name, listen, disk, _say)
+        cluster.join(file, slots, name, listen, disk, _say)
     except KeyboardInterrupt:
         _say(
             "Left the cluster. Work that is under way goes on, and is fetched when you join again."
@@ -65,11 +65,11 @@ def join(file: str, slots: int, name: str | None, listen: str | None, disk: floa
 @options.as_json
 def status(as_json: bool) -> None:
     """List the machines, with their slots and models."""
-    present = machines.present()
+    present = cluster.present()
     if as_json:
-        output.show_json(list(map(report.data, present)))
+        output.show_json(list(map(machines.roster_data, present)))
     else:
-        output.show(report.table(present, output.table_width()))
+        output.show(machines.roster_table(present, output.table_width()))
 
 
 def _say(line: str) -> None:

@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from pibridge.cli import output, waiting
+from pibridge.cli import output
 from pibridge.errors import Refused
-from pibridge.report import replies, steps, tasks
-from pibridge.supervisor import reading
-from pibridge.views import GroupView, tasks_of
+from pibridge.model.views import GroupView, tasks_of
+from pibridge.report import next_step, status, task
+from pibridge.supervisor import queries
 
 if TYPE_CHECKING:
-    from pibridge.demo.stage import Stage
-    from pibridge.demo.tour import Scene
+    from pibridge.demo.tour import DemoProject, Scene
 
 _SCRIPTED = (
     "The models in this demo are SCRIPTED: a local server plays back fixed replies, with made-up\n"
@@ -33,9 +32,9 @@ Try it in a repository of your own:
 def demo_command(model: str | None) -> None:
     """Run real tasks in a scratch repository, with a scripted model."""
     from pibridge.demo import tour
-    from pibridge.demo.stage import staged
+    from pibridge.demo.tour import demo_project
 
-    with staged(model, click.echo) as stage:
+    with demo_project(model, click.echo) as stage:
         output.show(_SCRIPTED if stage.is_scripted else f"This demo uses the real model {model}.")
         output.show(f"A scratch repository with ten failing tests is in {stage.repo}")
         scenes = [scene for scene in tour.SCENES if stage.is_scripted or not scene.needs_a_script]
@@ -51,13 +50,13 @@ def demo_command(model: str | None) -> None:
         raise Refused(f"The demo did not go as planned: {'; '.join(surprises)}.")
 
 
-def _play(stage: "Stage", number: int, scene: "Scene") -> list[str]:
+def _play(stage: "DemoProject", number: int, scene: "Scene") -> list[str]:
     """Run a scene's tasks, show their reports, and return what did not end as it should."""
     output.show(click.style(f"\n{number}. {scene.title}", bold=True) + f"\n   {scene.story}\n")
-    subjects = waiting.follow([one.id for one in stage.start_scene(scene)], None, quiet=True)
+    subjects = output.follow([one.id for one in stage.start_scene(scene)], None, quiet=True)
     for subject in subjects:
-        (subject,) = reading.with_presence([subject], just_merged=True)
-        report = replies.report(subject, steps.CLI, time.time(), tasks.FAILURE_CHARACTERS)
+        (subject,) = queries.with_presence([subject], just_merged=True)
+        report = status.subject_report(subject, next_step.CLI, time.time(), task.FAILURE_CHARACTERS)
         # The next step leads nowhere once the demo has ended.
         lines = output.with_coloured_status(report.partition("\nNext: ")[0], subject)
         if isinstance(subject, GroupView):

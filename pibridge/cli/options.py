@@ -21,7 +21,7 @@ class _Duration(click.ParamType[float]):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        from pibridge.config.values import parse_duration
+        from pibridge.config.parsing import parse_duration
 
         try:
             return value if isinstance(value, float) else parse_duration(value)
@@ -40,11 +40,11 @@ class _TaskId(click.ParamType[str]):
     ) -> list["CompletionItem"]:
         from click.shell_completion import CompletionItem
 
-        from pibridge.supervisor import reading
+        from pibridge.supervisor import queries
         from pibridge.system.text import one_line
 
         try:
-            known = reading.known_ids(incomplete)
+            known = queries.known_ids(incomplete)
         except PibridgeError:
             return []
         return [CompletionItem(name, help=one_line(what, 80)) for name, what in known.items()]
@@ -85,7 +85,7 @@ def lines_of(path: str) -> list[str]:
     return [item for line in text.split("\n") if (item := line.strip())]
 
 
-class Dispatching(click.Command):
+class DispatchCommand(click.Command):
     """Takes `--async=true` and `--async=false` for the flag, as pi-bridge does."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from pibridge.cli import options, output
-from pibridge.report import data, transcript
-from pibridge.supervisor import diffs, reading
-from pibridge.task import Entry
-from pibridge.views import GroupView
+from pibridge.model.task import TranscriptEntry
+from pibridge.model.views import GroupView
+from pibridge.report import details, json_output
+from pibridge.supervisor import diff, queries
 
 _FOLLOW_SECONDS = 0.2
-_STYLES: dict[transcript.Tone, dict[str, Any]] = {
+_STYLES: dict[details.Tone, dict[str, Any]] = {
     "heading": {"bold": True},
     "plain": {},
     "action": {"fg": "cyan"},
@@ -35,16 +35,16 @@ def diff_command(
     task_id: str, paths: tuple[str, ...], stat: bool, attempt: int | None, as_json: bool
 ) -> None:
     """Show a task's change, or a group's. Piped, it is a patch for `git apply`."""
-    (subject,) = reading.look([task_id])
-    within = diffs.from_here(subject.members[0].task, paths)
+    (subject,) = queries.look([task_id])
+    within = diff.from_here(subject.members[0].task, paths)
     if not as_json:
-        status = diffs.show(subject, within, attempt, stat, sys.stdout.isatty())
+        status = diff.show(subject, within, attempt, stat, sys.stdout.isatty())
         sys.exit(status > 0)  # below 0, the reader only stopped reading
     is_group = isinstance(subject, GroupView)
     listed = [
-        data.task_data(view, time.time())
+        json_output.task_data(view, time.time())
         | {
-            "diff": diffs.patch(view, within, attempt, stat)
+            "diff": diff.patch(view, within, attempt, stat)
             if view.task.result or not is_group
             else ""
         }
@@ -61,13 +61,13 @@ def diff_command(
 )
 def log_command(task_id: str, follow: bool, as_json: bool) -> None:
     """Show a task's messages, commands, edits and verify runs."""
-    task, offset = reading.one(task_id).task, 0
+    task, offset = queries.one(task_id).task, 0
     if as_json and not follow:
-        output.show_json(reading.log(task.id)[0])
+        output.show_json(queries.log(task.id)[0])
         return
     with suppress(KeyboardInterrupt):
         while True:
-            entries, offset = reading.log(task.id, offset)
+            entries, offset = queries.log(task.id, offset)
             for entry in entries:
                 if as_json:
                     output.show_json(entry, one_line=True)
@@ -75,11 +75,11 @@ def log_command(task_id: str, follow: bool, as_json: bool) -> None:
                     output.show(_styled(entry))
             if not follow or not task.live:
                 return
-            task = reading.result([task.id], _FOLLOW_SECONDS)[0].task
+            task = queries.result([task.id], _FOLLOW_SECONDS)[0].task
 
 
-def _styled(entry: Entry) -> str:
+def _styled(entry: TranscriptEntry) -> str:
     return "\n".join(
         click.style(margin, dim=True) + click.style(text, **_STYLES[tone])
-        for margin, text, tone in transcript.lines(entry)
+        for margin, text, tone in details.transcript_lines(entry)
     )

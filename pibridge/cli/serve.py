@@ -5,7 +5,7 @@ import gc
 import click
 
 from pibridge.cli.options import DURATION
-from pibridge.task import refuse_recursion
+from pibridge.model.run import refuse_recursion
 
 
 @click.command("serve")

@@ -5,16 +5,16 @@ from typing import Any, get_args
 
 import click
 
-from pibridge.cli import options, output, waiting
-from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, Dispatching
-from pibridge.report import steps
-from pibridge.request import MergeMode, Mode, Request, Thinking, Where
-from pibridge.runner.spare import forked
-from pibridge.supervisor import control, dispatch, reading, resuming
-from pibridge.views import TaskView
+from pibridge.cli import options, output
+from pibridge.cli.options import DURATION, PATH, TASK_ID, TEXT, DispatchCommand
+from pibridge.model.request import MergeMode, Mode, Request, Thinking, Where
+from pibridge.model.views import TaskView
+from pibridge.report import next_step
+from pibridge.runner.fork import forked
+from pibridge.supervisor import dispatch, follow_up, queries, steer_cancel
 
 
-@click.command("exec", cls=Dispatching)
+@click.command("exec", cls=DispatchCommand)
 @click.argument("task", type=TEXT)
 @click.option(
     "--dir", "workdir", default=".", type=PATH, metavar="DIR", help="Where to work. Default: here."
@@ -92,7 +92,7 @@ def exec_command(
     items = [*each, *(options.lines_of(each_from) if each_from is not None else ())]
     with forked() as spare:
         started = dispatch.start(request, items if items or each_from is not None else None, spare)
-    waiting.see_through(started, detach, wait, as_json)
+    output.see_through(started, detach, wait, as_json)
 
 
 @click.command("result")
@@ -101,12 +101,12 @@ def exec_command(
 @options.as_json
 def result_command(ids: tuple[str, ...], wait: float | None, as_json: bool) -> None:
     """Report on tasks or groups as they stand, or once they have ended."""
-    subjects = reading.with_presence(waiting.wait_for(ids, wait or 0, quiet=as_json))
+    subjects = queries.with_presence(output.wait_for(ids, wait or 0, quiet=as_json))
     output.show_tasks(subjects, as_json, as_list=len(ids) > 1, is_poll=wait is not None)
-    sys.exit(waiting.exit_status(subjects))
+    sys.exit(output.exit_status(subjects))
 
 
-@click.command("continue", cls=Dispatching)
+@click.command("continue", cls=DispatchCommand)
 @options.task_id
 @click.argument("message", type=TEXT)
 @click.option("--model", metavar="MODEL", help="Default: the task's last model.")
@@ -118,11 +118,11 @@ def continue_command(
 ) -> None:
     """Follow up an ended task, or a group's failed and paused members."""
     with forked() as spare:
-        started = resuming.resume(task_id, message, model, spare)
-    waiting.see_through(started, detach, wait, as_json)
+        started = follow_up.resume(task_id, message, model, spare)
+    output.see_through(started, detach, wait, as_json)
 
 
-@click.command("retry", cls=Dispatching)
+@click.command("retry", cls=DispatchCommand)
 @options.task_id
 @click.option("--model", metavar="MODEL", help="Default: as when the task first started.")
 @options.detach
@@ -133,8 +133,8 @@ def retry_command(
 ) -> None:
     """Start an ended task again, from a clean tree and an empty conversation."""
     with forked() as spare:
-        started = resuming.retry(task_id, "", model, spare)
-    waiting.see_through(started, detach, wait, as_json)
+        started = follow_up.retry(task_id, "", model, spare)
+    output.see_through(started, detach, wait, as_json)
 
 
 @click.command("steer")
@@ -143,11 +143,11 @@ def retry_command(
 @options.as_json
 def steer_command(task_id: str, message: str, as_json: bool) -> None:
     """Correct a running task."""
-    task = control.steer(task_id, message)
+    task = steer_cancel.steer(task_id, message)
     if as_json:
         output.show_tasks([TaskView(task)], as_json)
     else:
-        output.show(steps.steered(task))
+        output.show(next_step.after_steering(task))
 
 
 @click.command("cancel")
@@ -156,6 +156,6 @@ def steer_command(task_id: str, message: str, as_json: bool) -> None:
 @options.as_json
 def cancel_command(task_id: str, discard: bool, as_json: bool) -> None:
     """Stop a task or a group. Its changes so far are kept."""
-    subject = control.cancel(task_id, discard)
-    output.show_tasks(reading.with_presence([subject]), as_json)
+    subject = steer_cancel.cancel(task_id, discard)
+    output.show_tasks(queries.with_presence([subject]), as_json)
     sys.exit(subject.live)

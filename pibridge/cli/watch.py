@@ -6,7 +6,7 @@ import click
 
 from pibridge.cli import options
 from pibridge.errors import UsageError
-from pibridge.supervisor import reading
+from pibridge.supervisor import queries
 from pibridge.system import waits
 
 
@@ -16,7 +16,7 @@ def watch_command(everywhere: bool) -> None:
     """Follow and review this repository's tasks on one screen."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("watch needs a terminal. Use `pibridge status` or `pibridge log -f`.")
-    from pibridge.cli.screen.app import Watch
+    from pibridge.cli.watch_screen import WatchApp
 
-    with waits.on_behalf_of(waits.Waiter()):  # which writes nothing over the screen
-        Watch(None if everywhere else reading.root_of()).run()
+    with waits.on_behalf_of(waits.WaitPolicy()):  # which writes nothing over the screen
+        WatchApp(None if everywhere else queries.root_of()).run()

@@ -1,6 +1,6 @@
 """Every way of making a commit for the user.
 
-`on_merge` makes the one of `merge=commit`, and `series` those of `pibridge commit`, whose trees
-come from `splitter`. Both have `create` make the commit object, and the merge journal move the
-branch, so that a crash leaves either the old state or the new.
+`create` makes the commit object, and the one commit of `merge=commit`. `series` makes those of
+`pibridge commit`, whose trees come from `splitter`. The merge journal moves the branch, so that a
+crash leaves either the old state or the new.
 """

@@ -11,25 +11,25 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from pibridge.change import Commits, Made
 from pibridge.commit import create
+from pibridge.commit.message import message_of
 from pibridge.commit.splitter import CommitSplitter, PlannedCommit
 from pibridge.errors import Refused
-from pibridge.merge import batch, landed, line, receipts
-from pibridge.merge.batch import Member, Requirement
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import retried
+from pibridge.merge import batch, journal, merged_changes
+from pibridge.merge.batch import BatchMember, Requirement
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
-from pibridge.merge.context import MergeContext
-from pibridge.merge.journal import Moved
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import retried
-from pibridge.repo.traces import Trace
-from pibridge.report import messages
-from pibridge.status import Status
+from pibridge.merge.context import MergeContext, turn_at_checkout
+from pibridge.merge.journal import CheckoutChanged
+from pibridge.merge.merged_changes import Trace
+from pibridge.model.change import CommitRequest, CreatedCommit
+from pibridge.model.results import Outcome
+from pibridge.model.status import Status
+from pibridge.model.task import Task
 from pibridge.system.text import listing, one_line, tail
-from pibridge.task import Outcome, Task
-from pibridge.verify import verdicts
-from pibridge.workspace import hooks
+from pibridge.verify import check_results
 
 _MOST_TRIES = 3
 _OUTPUT_CHARACTERS = 1200
@@ -42,45 +42,48 @@ def refuse_unready(checkout: Checkout, new_branch: str | None) -> None:
         raise Refused(f"There is a branch {taken} already, and it is never moved. Choose another.")
 
 
-def commit(context: MergeContext, order: Commits) -> Outcome:
-    live = context.live
-    with line.turn(live, context.checkout):
-        tasks = live.store.get_all(order.tasks)
-        _refuse_if_taken_up(context, order, tasks)
-        retried(lambda: _make_and_place(context, order, tasks))
-    return Outcome(live.task.status)
+def commit(context: MergeContext, request: CommitRequest) -> Outcome:
+    run_context = context.run_context
+    with turn_at_checkout(run_context, context.checkout):
+        tasks = run_context.store.get_all(request.tasks)
+        _refuse_if_taken_up(context, request, tasks)
+        retried(lambda: _make_and_place(context, request, tasks))
+    return Outcome(run_context.task.status)
 
 
-def _make_and_place(context: MergeContext, order: Commits, tasks: Sequence[Task]) -> None:
-    live, checkout = context.live, context.checkout
-    refuse_unready(checkout, order.branch)
+def _make_and_place(context: MergeContext, request: CommitRequest, tasks: Sequence[Task]) -> None:
+    run_context, checkout = context.run_context, context.checkout
+    refuse_unready(checkout, request.branch)
     branch, parent = checkout.branch(), checkout.head()
-    splitter = CommitSplitter(live.store, checkout, tasks, onto := checkout.tree_of(parent))
+    splitter = CommitSplitter(run_context.store, checkout, tasks, onto := checkout.tree_of(parent))
     for task in tasks:
-        if order.branch and task.is_held_and_passed:
+        if request.branch and task.is_held_and_passed:
             splitter.add_held(task)
     splitter.refuse_mixed()
-    _refuse_if_gone(checkout, order, splitter)
-    series = splitter.as_one() if order.message else splitter.one_each()
+    _refuse_if_gone(checkout, request, splitter)
+    series = splitter.as_one() if request.message else splitter.one_each()
     tip, made = parent, []
-    target = order.branch or branch
-    with live.verify_slot(context.max_verify), context.verifier_for(onto, target) as verifier:
+    target = request.branch or branch
+    with (
+        run_context.verify_slot(context.max_verify),
+        context.verifier_for(onto, target) as verifier,
+    ):
         checks = CandidateChecks(context, verifier, "for a commit")
         for planned in series:
             _verify(checks, splitter, planned.members, _own_checks(planned))
-            message = _after_hooks(checks, planned, tip, messages.of(planned.tasks, order.message))
-            tip = create.as_the_user(checkout, planned.tree, tip, message)
+            message = _after_hooks(checks, planned, tip, message_of(planned.tasks, request.message))
+            tip = create.commit_as_the_user(checkout, planned.tree, tip, message)
             subject = one_line(message.strip().partition("\n")[0], 100)
-            made.append(Made(tip, subject, tuple(task.id for task in planned.tasks)))
+            made.append(CreatedCommit(tip, subject, tuple(task.id for task in planned.tasks)))
         if members := [member for planned in series for member in planned.members]:
             required = batch.requirements([member.task for member in members], ())
             _verify(checks, splitter, members, required)
     unchecked = tuple(task.id for planned in series for task in planned.tasks if not task.check)
-    notes = tuple(_notes(order, tasks, splitter, series))
-    done = replace(order, made=tuple(made), notes=notes, on=target, unchecked=unchecked)
+    notes = tuple(_notes(request, tasks, splitter, series))
+    done = replace(request, made=tuple(made), notes=notes, on=target, unchecked=unchecked)
     new = None
     if tip and series:
-        new = Commit(tip, parent, onto, series[-1].tree, target, is_new=bool(order.branch))
+        new = Commit(tip, parent, onto, series[-1].tree, target, is_new=bool(request.branch))
     _place(context, splitter, tasks, done, new)
 
 
@@ -92,7 +95,7 @@ def _own_checks(planned: PlannedCommit) -> list[Requirement]:
 def _verify(
     checks: CandidateChecks,
     splitter: CommitSplitter,
-    members: Sequence[Member],
+    members: Sequence[BatchMember],
     required: Sequence[Requirement],
 ) -> None:
     for one in required:
@@ -104,7 +107,9 @@ def _verify(
                 said += f" It had passed together with {work}"
             else:
                 said += " Merge what it needs, or continue it, and then commit."
-            output = tail(verdict.output.strip(), _OUTPUT_CHARACTERS) or verdicts.last_line(verdict)
+            output = tail(verdict.output.strip(), _OUTPUT_CHARACTERS) or check_results.last_line(
+                verdict
+            )
             raise Refused(f"{said}\n{output}")
         raise Refused(f"{said} {outcome.reason}")
 
@@ -112,12 +117,12 @@ def _verify(
 def _after_hooks(
     checks: CandidateChecks, planned: PlannedCommit, parent: str | None, message: str
 ) -> str:
-    if not hooks.are_set_up(checkout := checks.context.checkout):
+    if not create.has_hooks(checkout := checks.context.checkout):
         return message
     whose = listing(task.id for task in planned.tasks)
-    checks.context.live.progress(f"your commit hooks, for {whose}")
+    checks.context.run_context.progress(f"your commit hooks, for {whose}")
     workspace = checks.verifier.workspace
-    ran = hooks.run(workspace, planned.tree, parent, message, create.identity(checkout))
+    ran = create.run_hooks(workspace, planned.tree, parent, message, create.identity(checkout))
     output = tail(ran.output.strip(), _OUTPUT_CHARACTERS)
     if ran.change:
         raise Refused(
@@ -136,56 +141,60 @@ def _place(
     context: MergeContext,
     splitter: CommitSplitter,
     tasks: Sequence[Task],
-    done: Commits,
+    done: CommitRequest,
     new: Commit | None,
 ) -> None:
-    live, checkout = context.live, context.checkout
+    run_context, checkout = context.run_context, context.checkout
     ids = {task_id: one.commit for one in done.made for task_id in one.tasks}
-    for_others = Commits((), branch=done.branch)
+    for_others = CommitRequest((), branch=done.branch)
     items = tuple(
-        receipts.Item(
+        journal.ReceiptItem(
             task.id,
             task.run.mark,
             commit=ids.get(task.id),
-            commits=done if task.id == live.task.id else for_others,
+            commits=done if task.id == run_context.task.id else for_others,
         )
         for task in tasks
     )
     for tries_left in reversed(range(_MOST_TRIES)):
-        with receipts.settled(live.store, checkout):
-            live.raise_if_cancelled(at_once=True)
+        with journal.settled(run_context.store, checkout):
+            run_context.raise_if_cancelled(at_once=True)
             refuse_unready(checkout, done.branch)
             _refuse_if_taken_up(context, done, tasks)
             _refuse_if_gone(checkout, done, splitter)
             try:
                 unchanged = checkout.head_tree()
-                return receipts.write(live.store, checkout, (unchanged, unchanged), items, new)
-            except Moved:
+                return journal.write_with_receipt(
+                    run_context.store, checkout, (unchanged, unchanged), items, new
+                )
+            except CheckoutChanged:
                 if not tries_left:
                     raise
 
 
-def _refuse_if_taken_up(context: MergeContext, order: Commits, seen: Sequence[Task]) -> None:
+def _refuse_if_taken_up(
+    context: MergeContext, request: CommitRequest, seen: Sequence[Task]
+) -> None:
     """Only the task that leads is live, so the others can be continued or undone meanwhile."""
-    stored = {task.id: task for task in context.live.store.get_all(order.tasks)}
+    stored = {task.id: task for task in context.run_context.store.get_all(request.tasks)}
     idle = {
         task.id
         for task in seen
         if (now := stored.get(task.id))
         and not now.live
         and (now.run.mark, now.status) == (task.run.mark, task.status)
-        and (now.merges.count or (order.branch and now.is_held_and_passed))
+        and (now.merges.count or (request.branch and now.is_held_and_passed))
     }
-    if busy := [key for key in order.tasks if key not in idle and key != context.task.id]:
+    if busy := [key for key in request.tasks if key not in idle and key != context.task.id]:
         raise Refused(f"Something else was asked of {listing(busy)} meanwhile. Try again.")
 
 
-def _refuse_if_gone(checkout: Checkout, order: Commits, splitter: CommitSplitter) -> None:
+def _refuse_if_gone(checkout: Checkout, request: CommitRequest, splitter: CommitSplitter) -> None:
     """On this branch, the files would then seem to revert the commit."""
-    if order.branch:
+    if request.branch:
         return
-    for task_id, found in landed.traces_on_disk(checkout, splitter.merged).items():
-        if gone := sorted(landed.paths_with(Trace.GONE, found)):
+    for task_id, found in merged_changes.traces_on_disk(checkout, splitter.merged).items():
+        if gone := sorted(merged_changes.paths_with(Trace.GONE, found)):
             raise Refused(
                 f"The change of {task_id} is gone from the checkout, in {listing(gone)}. Merge "
                 "it again, undo it in those files, or commit it to a new branch."
@@ -193,13 +202,16 @@ def _refuse_if_gone(checkout: Checkout, order: Commits, splitter: CommitSplitter
 
 
 def _notes(
-    order: Commits, tasks: Sequence[Task], splitter: CommitSplitter, series: Sequence[PlannedCommit]
+    request: CommitRequest,
+    tasks: Sequence[Task],
+    splitter: CommitSplitter,
+    series: Sequence[PlannedCommit],
 ) -> Iterator[str]:
     members = [member for planned in series for member in planned.members]
     committed = {member.task.id for member in members}
     if already := [task.id for task in tasks if task.id not in committed]:
         yield f"Committed already: {listing(already)}."
-    is_whole = {t.id for t in tasks if order.branch and t.is_held_and_passed}
+    is_whole = {t.id for t in tasks if request.branch and t.is_held_and_passed}
     if partial := [t.id for t in tasks if t.id in committed - is_whole and t.unmerged]:
         yield f"Only what was merged is committed, of {listing(partial)}."
     if series and (changed := splitter.changed_since(series[-1].tree)):

@@ -7,23 +7,23 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.errors import Refused
-from pibridge.merge import landed
-from pibridge.merge.batch import Member
-from pibridge.merge.landed import Step
-from pibridge.repo import trees
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.snapshot import snapshot
-from pibridge.repo.traces import Trace
-from pibridge.state.store import Store
+from pibridge.git import trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.snapshot import snapshot
+from pibridge.merge import merged_changes
+from pibridge.merge.batch import BatchMember
+from pibridge.merge.merged_changes import MergedStep, Trace
+from pibridge.model.run import MergeJob
+from pibridge.model.task import Task
+from pibridge.store.tasks import Store
 from pibridge.system.text import listing, storable
-from pibridge.task import MergeJob, Task
 
 
 class PlannedCommit(NamedTuple):
     """One commit to be: its tasks, and a member for each of their steps that changes anything."""
 
     tasks: list[Task]
-    members: list[Member]
+    members: list[BatchMember]
 
     @property
     def tree(self) -> str:
@@ -31,11 +31,11 @@ class PlannedCommit(NamedTuple):
 
 
 class _Clash(Exception):
-    def __init__(self, step: Step, paths: Sequence[str]) -> None:
+    def __init__(self, step: MergedStep, paths: Sequence[str]) -> None:
         self.step, self.paths = step, paths
 
 
-def _as_of(step: Step, task: Task) -> Task:
+def _as_of(step: MergedStep, task: Task) -> Task:
     """With the terms of that merge: its check, and the edits to tests that were accepted by it."""
     job = MergeJob(edit_tests=task.may_edit_tests or step.number != math.inf)
     verification = replace(task.verification, check=step.check)
@@ -48,12 +48,12 @@ class CommitSplitter:
     def __init__(self, store: Store, checkout: Checkout, tasks: Sequence[Task], onto: str) -> None:
         self._store, self._checkout, self._git, self._onto = store, checkout, checkout.git, onto
         self._tasks = {task.id: task for task in tasks}
-        self.merged = landed.steps(checkout.git, tasks)
+        self.merged = merged_changes.steps(checkout.git, tasks)
         self._steps, self._held_paths = dict(self.merged), set[str]()
 
     def add_held(self, task: Task) -> None:
         """Its change that has passed and is not merged, which comes after all that are."""
-        held = landed.unmerged_step(self._git, task)
+        held = merged_changes.unmerged_step(self._git, task)
         self._held_paths |= held.paths
         replaced = held.paths.intersection(task.merges.gone)
         self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
@@ -82,7 +82,7 @@ class CommitSplitter:
         left, commits = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
         top = self._onto
         while left:
-            waiting: list[tuple[list[Step], _Clash]] = []
+            waiting: list[tuple[list[MergedStep], _Clash]] = []
             for steps in left:
                 try:
                     if planned := self._plan_commit(top, steps):
@@ -99,10 +99,12 @@ class CommitSplitter:
 
     def changed_since(self, tree: str) -> list[str]:
         """The merged files whose lines in `tree` are no longer those of the checkout."""
-        whole = Step("", 0, self._onto, tree, None, trees.deltas(self._git, self._onto, tree), [])
-        found = landed.traces_on_disk(self._checkout, {"": [whole]})[""]
+        whole = MergedStep(
+            "", 0, self._onto, tree, None, trees.deltas(self._git, self._onto, tree), []
+        )
+        found = merged_changes.traces_on_disk(self._checkout, {"": [whole]})[""]
         merged = {path for steps in self.merged.values() for step in steps for path in step.paths}
-        differing = found.keys() - landed.paths_with(Trace.THERE, found)
+        differing = found.keys() - merged_changes.paths_with(Trace.THERE, found)
         return sorted(differing & (merged - self._held_paths))
 
     def work_beneath(self, task_id: str, tree: str) -> str:
@@ -111,18 +113,18 @@ class CommitSplitter:
         lacking = trees.deltas(self._git, tree, step.result(self._git))
         return self._named([delta.path for delta in lacking], task_id)
 
-    def _plan_commit(self, bottom: str, steps: Sequence[Step]) -> PlannedCommit | None:
+    def _plan_commit(self, bottom: str, steps: Sequence[MergedStep]) -> PlannedCommit | None:
         """None if `bottom` has all of it already."""
         members, top = [], bottom
         for step in steps:
             task = self._tasks[step.task]
             if (after := self._with(top, step)) != top:
                 assert task.result
-                members.append(Member(_as_of(step, task), task.result, top, top := after))
+                members.append(BatchMember(_as_of(step, task), task.result, top, top := after))
         tasks = {member.task.id: member.task for member in members}
         return PlannedCommit([*tasks.values()], members) if top != bottom else None
 
-    def _with(self, top: str, step: Step) -> str:
+    def _with(self, top: str, step: MergedStep) -> str:
         merged = trees.merge(self._git, step.before, top, step.result(self._git))
         if merged.conflicts and (there := self._committed_already(step, merged.conflicts)):
             merged = trees.merge(self._git, step.before, top, step.without(there).result(self._git))
@@ -130,13 +132,13 @@ class CommitSplitter:
             raise _Clash(step, merged.conflicts)
         return merged.tree
 
-    def _committed_already(self, step: Step, paths: Sequence[str]) -> set[str]:
+    def _committed_already(self, step: MergedStep, paths: Sequence[str]) -> set[str]:
         """Those files that have this step's change, or what a later round has made of it."""
         steps, files = self._steps[step.task], trees.entries(self._git, self._onto)
         there = set[str]()
         for end in range(steps.index(step), len(steps)):
-            found = landed.traces_in(self._git, files, {step.task: steps[: end + 1]})
-            there |= landed.paths_with(Trace.THERE, found[step.task])
+            found = merged_changes.traces_in(self._git, files, {step.task: steps[: end + 1]})
+            there |= merged_changes.paths_with(Trace.THERE, found[step.task])
         return there.intersection(map(storable, paths))
 
     def _inseparable(self, clash: _Clash) -> Refused:
@@ -175,15 +177,15 @@ class CommitSplitter:
         tasks = [t for t in stored if t.merges.count and t.id != but_for and t.result]
         tasks = [t for t in tasks if t.result and not paths.isdisjoint(t.result.paths)]
         try:
-            merged = landed.steps(self._git, tasks)
-        except landed.TreesLost:
+            merged = merged_changes.steps(self._git, tasks)
+        except merged_changes.TreesLost:
             return {}
-        on_disk = landed.traces_on_disk(self._checkout, merged)
-        in_head = landed.traces_in(self._git, trees.entries(self._git, self._onto), merged)
+        on_disk = merged_changes.traces_on_disk(self._checkout, merged)
+        in_head = merged_changes.traces_in(self._git, trees.entries(self._git, self._onto), merged)
         found = {
             key: (paths & on_disk[key].keys())
-            - landed.paths_with(Trace.GONE, on_disk[key])
-            - landed.paths_with(Trace.THERE, in_head[key])
+            - merged_changes.paths_with(Trace.GONE, on_disk[key])
+            - merged_changes.paths_with(Trace.THERE, in_head[key])
             for key in merged
         }
         return {key: files for key, files in found.items() if files}

@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from pibridge.config.values import bad_value, convert, refuse_relative_path
+from pibridge.config import parsing
+from pibridge.config.parsing import bad_value, convert, refuse_relative_path
 from pibridge.errors import UsageError
-from pibridge.profile import VARIABLE
-from pibridge.system import addresses, paths
+from pibridge.model.profile import VARIABLE
+from pibridge.system import paths
 
 Account = Annotated[int, Meta(ge=1, le=2**63 - 1)]
 Limit = Annotated[int, Meta(ge=1, le=100_000)]
@@ -51,7 +52,7 @@ class Chat(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def address(self) -> tuple[str, int]:
-        return addresses.host_and_port(self.listen, usual_host="127.0.0.1")
+        return parsing.host_and_port(self.listen, usual_host="127.0.0.1")
 
     def owners_of(self, group: int) -> tuple[int, ...]:
         return (*self.owners, *self.groups[group].owners)
@@ -101,7 +102,7 @@ def read_chat(table: dict[str, Any]) -> Chat:
 
 def _refuse_bad_values(chat: Chat) -> None:
     try:
-        addresses.host_and_port(chat.listen)
+        parsing.host_and_port(chat.listen)
     except UsageError:
         raise _bad("listen", "write HOST:PORT, as in 127.0.0.1:3001.") from None
     if not re.fullmatch(r"[^\s{}]{1,32}", chat.command) or not chat.command.isprintable():

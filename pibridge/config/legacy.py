@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from pibridge.config.values import convert
+from pibridge.config.parsing import convert
 from pibridge.errors import UsageError
 from pibridge.system.files import read_settings
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from pibridge.change import FindingKind
-from pibridge.config.values import convert, read_toml
+from pibridge.config.parsing import convert, read_toml
 from pibridge.errors import UsageError
-from pibridge.reach import Reach
+from pibridge.model.change import FindingKind
+from pibridge.model.profile import Permissions
 from pibridge.system import paths
 
 PROJECT_FILE = ".pibridge.toml"
@@ -31,7 +31,7 @@ def load_project(root: Path) -> Project:
     """Read from the user's checkout: a worker could have edited the copy in a worktree."""
     path = root / PROJECT_FILE
     written = read_toml(path) if path.exists() else {}
-    if key := next((key for key in Reach.__struct_fields__ if key in written), None):
+    if key := next((key for key in Permissions.__struct_fields__ if key in written), None):
         raise UsageError(
             f"{path}: a repository cannot set `{key}`. Move it to {paths.config_file()}."
         )

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from pibridge.config import legacy
-from pibridge.config.values import (
+from pibridge.config.parsing import (
     bad_value,
     convert,
     parse_duration,
@@ -18,9 +18,8 @@ from pibridge.config.values import (
     refuse_relative_path,
 )
 from pibridge.errors import UsageError
-from pibridge.profile import Profile
-from pibridge.reach import Reach
-from pibridge.request import MAX_REWORK
+from pibridge.model.profile import Permissions, Profile
+from pibridge.model.request import MAX_REWORK
 from pibridge.system import paths
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
@@ -79,8 +78,8 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
         return provider.startswith("local-") or (is_known and not re.search(_CLOUD, model))
 
     @property
-    def reach(self) -> Reach:
-        return Reach(self.network, self.readable, self.worker_variables)
+    def reach(self) -> Permissions:
+        return Permissions(self.network, self.readable, self.worker_variables)
 
     @property
     def join_file(self) -> Path | None:

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pibridge.system import paths, secret_values
+from pibridge.system import paths, redaction
 from pibridge.workspace import secrets
 
 _AT_HOME = (
@@ -100,7 +100,7 @@ def find(
 def _named_by(env: Mapping[str, str]) -> Iterator[Path]:
     for name, value in env.items():
         is_store = _LEAD_TO_A_STORE.fullmatch(name)
-        if is_store or secret_values.may_be_secret(name, value):
+        if is_store or redaction.may_be_secret(name, value):
             for part in filter(os.path.isabs, value.removeprefix("FILE:").split(os.pathsep)):
                 is_program = os.access(part, os.X_OK) and not os.path.isdir(part)
                 if (is_store and Path(part) != Path.home()) or (
@@ -203,14 +203,14 @@ def _holds_a_secret(data: bytes) -> bool:
     text = data.decode("utf-8-sig", "replace")
     if re.fullmatch(r"\s*(?=\S*\d)[\w+=-]{20,}\s*", text) and text.count("-") < 5:
         return True  # a token that is alone in its file
-    if next(secret_values.evident(text), None):
+    if next(redaction.evident_secrets(text), None):
         return True
     named = (
         (key, value) for key, value in secrets.settings(text) if key.lower() not in ("", "key")
     )
-    found = (secret for key, value in named for secret in secret_values.surely(key, value))
+    found = (secret for key, value in named for secret in redaction.is_surely_secret(key, value))
     return any(
-        secret[0] not in "${[(" for secret in (*secret_values.within(text), *found) if secret
+        secret[0] not in "${[(" for secret in (*redaction.secrets_within(text), *found) if secret
     )
 
 

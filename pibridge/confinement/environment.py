@@ -1,13 +1,20 @@
-"""The variables of a worker's tools: the user's, without the secrets, and led to the proxy."""
+"""The variables and git settings of a worker's tools.
+
+The variables are the user's, without the secrets, and led to the proxy. The worker's git directory
+is a copy of the user's, and is made harmless to their remotes.
+"""
 
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from pibridge.confinement.certificates import BUNDLE, FOR_JAVA
-from pibridge.confinement.network import PROXY
-from pibridge.reach import Reach
-from pibridge.system import secret_values
+from pibridge.confinement import registries
+from pibridge.confinement.network import BUNDLE, FOR_JAVA, PROXY
+from pibridge.git.worktree import Worktree
+from pibridge.model.profile import Permissions
+from pibridge.system import redaction
+from pibridge.workspace import secrets
+from pibridge.workspace.provision import git_dir
 
 _FOR_PI_ALONE = re.compile(r"PIBRIDGE_(GUARD|CONFINE|PACKAGES|SUBAGENTS|MCP_\d+)")
 # A program's own setting for a proxy outranks the usual variables, and Yarn reads no other.
@@ -24,9 +31,14 @@ _TO_THE_BUNDLE = (
 )
 _OF_JAVA_BUILDS = ("MAVEN_OPTS", "GRADLE_OPTS", "SBT_OPTS")
 
+# Each by name too, since that outranks the general rule.
+_NO_TRANSPORTS = "[protocol]\n\tallow = never\n" + "".join(
+    f'[protocol "{name}"]\n\tallow = never\n' for name in ("file", "git", "ssh", "http", "https")
+)
 
-def withheld(env: Mapping[str, str], reach: Reach) -> set[str]:
-    secret = {name for name, value in env.items() if secret_values.may_be_secret(name, value)}
+
+def withheld_variables(env: Mapping[str, str], reach: Permissions) -> set[str]:
+    secret = {name for name, value in env.items() if redaction.may_be_secret(name, value)}
     secret = {name for name in secret if not reach.has_variable(name)}
     if any(name.startswith("GIT_CONFIG_VALUE_") for name in secret):
         secret.add("GIT_CONFIG_COUNT")  # git does not start if one that it counts is missing
@@ -39,7 +51,7 @@ def without_signing(env: Mapping[str, str]) -> dict[str, str]:
     return {"GIT_CONFIG_PARAMETERS": f"{env.get('GIT_CONFIG_PARAMETERS', '')} {ours}".strip()}
 
 
-def for_the_proxy(env: Mapping[str, str], reach: Reach, trust: Path | None) -> dict[str, str]:
+def for_the_proxy(env: Mapping[str, str], reach: Permissions, trust: Path | None) -> dict[str, str]:
     """`trust` is the folder of certificates, if the proxy reads TLS."""
     added = dict.fromkeys(_TO_THE_PROXY, f"http://{PROXY}")
     added |= dict.fromkeys(("no_proxy", "NO_PROXY", "npm_config_noproxy"), _NOT_THROUGH_IT)
@@ -55,3 +67,15 @@ def for_the_proxy(env: Mapping[str, str], reach: Reach, trust: Path | None) -> d
     # npm takes its variables in either case.
     npms = (name for name in env if name.lower().startswith("npm_") and name.lower() in added)
     return added | {name: added[name.lower()] for name in npms}
+
+
+def disarm_remotes(worktree: Worktree, *, has_sandbox: bool) -> None:
+    """With no sandbox to keep the remotes out of reach, git itself is told to call none."""
+    for path in git_dir.settings_files(worktree):
+        text = registries.text_of(path)
+        clean = registries.without_logins(text) + ("" if has_sandbox else f"\n{_NO_TRANSPORTS}")
+        if clean != text:
+            path.write_bytes(clean.encode("utf-8", "surrogateescape"))
+    for path in (worktree.path / ".git").glob("*"):
+        if path.is_file() and (secrets.is_named_like_one(path.name) or "credential" in path.name):
+            path.unlink()

@@ -8,16 +8,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibridge.confinement import registries
-from pibridge.reach import Address
+from pibridge.model.profile import Address
 from pibridge.system import files
-from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.bubblewrap import Mount
 
 _LARGEST_COPIED = 50_000_000
 _OF_AN_AGENT = re.compile(r"(?i)agent|keyring|wallet|credential|ssh|gnupg|1password|/bus$")
 
 
-class MountPlan:
+class ToolMounts:
     """The mounts so far. `folder` is the turn's own, and holds what they are made from."""
 
     def __init__(self, folder: Path, readable: Collection[Path]) -> None:
@@ -48,7 +48,7 @@ class MountPlan:
             place / path.parts[len(place.parts)]
             for path in (*needed, *self._readable)
             for place in folders
-            if path != place and filesystem.is_inside(path, [place])
+            if path != place and bubblewrap.is_inside(path, [place])
         }
         for entry in entries.difference(folders):
             with suppress(OSError):
@@ -62,9 +62,9 @@ class MountPlan:
         nothing = self._new(Path.touch)
         for path in sorted(paths):
             is_socket = path.is_socket()
-            if not is_socket and filesystem.is_inside(path, self._readable):
+            if not is_socket and bubblewrap.is_inside(path, self._readable):
                 continue
-            if is_socket or not filesystem.is_inside(path, self.hidden[-1:]):
+            if is_socket or not bubblewrap.is_inside(path, self.hidden[-1:]):
                 self.hidden.append(path)
             if not self._shows(path) or not os.path.exists(path):
                 continue
@@ -80,7 +80,7 @@ class MountPlan:
         for path in settings_files:
             text = registries.text_of(path)
             clean = registries.without_logins(text)
-            is_open = filesystem.is_inside(path, self._readable)
+            is_open = bubblewrap.is_inside(path, self._readable)
             if (path in always or clean != text) and not is_open and self._shows(path):
                 self.replace(path, clean)
 
@@ -108,7 +108,7 @@ def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) 
     named = [env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{Path('/proc/self').stat().st_uid}"]
     named += [] if with_services else ["/run"]
     found = [Path(name).resolve() for name in named if os.path.isabs(name) and os.path.isdir(name)]
-    found = [*filesystem.temporary_folders(), *found]
+    found = [*bubblewrap.temporary_folders(), *found]
     others = (Path("/"), Path.home().resolve())
     return [f for f in dict.fromkeys(found) if f not in others and not f.is_relative_to(root)]
 
@@ -116,7 +116,7 @@ def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) 
 def programs_on(path: str, private: Sequence[Path]) -> list[Path]:
     """The folders of a PATH. Of those that are temporary, also where their links lead."""
     folders = [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
-    entries = (entry for f in folders if filesystem.is_inside(f, private) for entry in f.glob("*"))
+    entries = (entry for f in folders if bubblewrap.is_inside(f, private) for entry in f.glob("*"))
     return [*folders, *(one.resolve() for one in (*folders, *filter(Path.is_symlink, entries)))]
 
 
@@ -141,7 +141,7 @@ def paths_in(texts: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
 def open_sockets(named: Iterable[str], env: Mapping[str, str], *, everything: bool) -> set[Path]:
     """With the whole network come the user's services, though not the agents that hold keys."""
     agent = Path(env.get("SSH_AUTH_SOCK", "/")).resolve()
-    services = filesystem.listening_sockets() if everything else []
+    services = bubblewrap.listening_sockets() if everything else []
     found = {p for p in services if p != agent and not _OF_AN_AGENT.search("/".join(p.parts[-3:]))}
     return found.union(filter(Path.is_socket, (Path(name).resolve() for name in named)))
 

@@ -13,10 +13,14 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
-from pibridge.confinement.certificates import Authority, as_the_user
-from pibridge.confinement.network import Network, address_of
+from pibridge.confinement.network import (
+    CertificateAuthority,
+    Network,
+    address_of,
+    users_tls_context,
+)
 from pibridge.confinement.registries import PackageSetup
-from pibridge.reach import LOOPBACK, Address
+from pibridge.model.profile import LOOPBACK, Address
 
 _CONNECT_SECONDS, _SILENT_SECONDS = 30, 300
 _MOST_REDIRECTS, _LARGEST_QUERY = 5, 10_000_000
@@ -35,7 +39,7 @@ class Proxy:
         network: Network,
         setup: PackageSetup,
         env: Mapping[str, str],
-        authority: Authority | None,
+        authority: CertificateAuthority | None,
         refuse: Callable[[Address, bool], str],
     ) -> None:
         """`refuse` is told whether an upload was refused, and returns the words for the worker."""
@@ -43,7 +47,7 @@ class Proxy:
         # Names in lower case come last, and so win.
         named = (name for name in sorted(env) if name.lower().endswith("_proxy"))
         self._proxies = {name.lower().removesuffix("_proxy"): env[name] for name in named}
-        self._tls = functools.cache(lambda verifies: as_the_user(setup, verifies=verifies))
+        self._tls = functools.cache(lambda verifies: users_tls_context(setup, verifies=verifies))
 
     def serve(self, client: socket.socket, forwarded: Address | None) -> None:
         with client, suppress(OSError, ValueError, http.client.HTTPException):

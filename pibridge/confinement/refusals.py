@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from pibridge.reach import LOOPBACK, Address
+from pibridge.model.profile import LOOPBACK, Address
 from pibridge.system.text import listing, one_line
-from pibridge.workspace import sockets
+from pibridge.workspace.ports import tcp_listeners
 
 Setting = Literal["network", "readable", "worker_variables"]
 
@@ -96,7 +96,7 @@ class Refusals:
 
     def _services(self, said: str, has_failed: bool) -> list[str]:
         """The user's local services that a failed connection may have been meant for."""
-        listening = set((sockets.listeners() or {}).values())
+        listening = set((tcp_listeners() or {}).values())
         for text in (said, *["\n".join(self._env.values())] * has_failed):
             if ports := listening.intersection(map(int, re.findall(r"(?<![\d.])\d{2,5}\b", text))):
                 return [str(Address(LOOPBACK, port)) for port in sorted(ports)]

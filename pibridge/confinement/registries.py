@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from pibridge.system import secret_values
+from pibridge.system import redaction
 
 WITHHELD = "withheld"  # stands in for a login, which the proxy then supplies
 _URL = re.compile(r"https?://[^\s\"'<>,|]+")
@@ -51,9 +51,9 @@ class PackageSetup:
     secrets: list[tuple[str, str]] = field(default_factory=list)
 
     def add(self, url: str, authorization: str | None = None) -> None:
-        if login := secret_values.URL_LOGIN.search(url):
+        if login := redaction.URL_LOGIN.search(url):
             authorization = self.basic(unquote(login[1]), unquote(login[2] or ""))
-        url = secret_values.URL_LOGIN.sub("", url)
+        url = redaction.URL_LOGIN.sub("", url)
         self.registries[url] = authorization or self.registries.get(url)
 
     def basic(self, user: str, password: str) -> str:
@@ -79,7 +79,7 @@ class _Reader:
         for name, value in env.items():
             self._setting(name, value)
             if _NAMES_A_REGISTRY.fullmatch(name) and (urls := _URL.findall(value)):
-                self.setup.variables[name] = secret_values.URL_LOGIN.sub("", value)
+                self.setup.variables[name] = redaction.URL_LOGIN.sub("", value)
                 for url in urls:
                     self.setup.add(url)
         for path in filter(os.path.isfile, dict.fromkeys(self._settings_files())):
@@ -114,7 +114,7 @@ class _Reader:
 
         def value_of(found: re.Match[str]) -> str:
             value = self._env.get(found[1], "")
-            if secret_values.may_be_secret(found[1], value):
+            if redaction.may_be_secret(found[1], value):
                 self.setup.variables.setdefault(found[1], WITHHELD)
             return value
 
@@ -259,8 +259,8 @@ def without_logins(text: str) -> str:
 
     setting = r"""(?P<start>(?P<key>[\w./:@-]+)["']?(?:[ \t]*=[ \t]*|:[ \t]+|>)["']?)"""
     value = r"""(?P<value>(?<=["'])[^"'\r\n]+|[^\s"'<{\[][^\r\n<]*)"""
-    text = re.sub(setting + value, withheld, secret_values.URL_LOGIN.sub(_user_alone, text))
-    for secret in secret_values.within(text):
+    text = re.sub(setting + value, withheld, redaction.URL_LOGIN.sub(_user_alone, text))
+    for secret in redaction.secrets_within(text):
         text = text.replace(secret, WITHHELD)
     return re.sub(r'(?i)(password"\s+value=")[^"]*', rf"\1{WITHHELD}", text)  # NuGet's
 

@@ -1,9 +1,12 @@
 """Confining the tools of one turn of a worker: their sandbox, their proxy and their variables."""
 
+import functools
 import os
 import re
+import selectors
 import socket
 import sys
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,20 +15,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pibridge.confinement import credentials, environment, gateway, mounts, registries
-from pibridge.confinement.certificates import Authority
-from pibridge.confinement.network import PROXY, Network, address_of
+from pibridge.confinement import credentials, environment, mounts, registries
+from pibridge.confinement.network import PROXY, CertificateAuthority, Network, address_of
 from pibridge.confinement.refusals import Refusals
 from pibridge.errors import SetupError
-from pibridge.reach import EVERYTHING, Address, Reach
+from pibridge.model.profile import EVERYTHING, Address, Permissions
+from pibridge.model.run import MARK
 from pibridge.system import files, paths, processes, waits
+from pibridge.system.background import in_background
 from pibridge.system.text import one_line
-from pibridge.task import MARK
-from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.base import WorkerView
 
 if TYPE_CHECKING:
     from pibridge.confinement.proxy import Proxy
+
 
 _PYTHON, _HERE = Path(sys.executable).resolve(), Path(__file__).resolve().parent
 # Imported, and not run as a script, since only then is its compiled form used.
@@ -39,10 +43,10 @@ _START_SECONDS, _MOST_STARTS = 60, 3
 _OUTPUT_READ = 20_000
 
 
-class Needs(NamedTuple):
+class ToolNeeds(NamedTuple):
     """What one turn's tools are to have."""
 
-    reach: Reach
+    reach: Permissions
     env: Mapping[str, str]  # Pi's
     path: str  # the PATH of its commands
     programs: Sequence[Path]  # Pi, its packages and ours
@@ -53,7 +57,7 @@ class Needs(NamedTuple):
 
 
 @contextmanager
-def confined(view: WorkerView, needs: Needs) -> Iterator["Confinement"]:
+def confined(view: WorkerView, needs: ToolNeeds) -> Iterator["Confinement"]:
     """Whatever the tools have started, or left in their temporary folders, goes at the end."""
     with ExitStack() as stack:
         if view.bwrap:
@@ -65,11 +69,11 @@ def confined(view: WorkerView, needs: Needs) -> Iterator["Confinement"]:
 class Confinement(ABC):
     """What every way of confining tools does: withhold variables, and explain refusals."""
 
-    def __init__(self, view: WorkerView, needs: Needs, network_reach: Reach) -> None:
+    def __init__(self, view: WorkerView, needs: ToolNeeds, network_reach: Permissions) -> None:
         self._view, self._needs = view, needs
         self._setup = registries.read(needs.env, view.projects)
         self._network = Network(network_reach, self._setup)
-        self._withheld = environment.withheld(needs.env, needs.reach)
+        self._withheld = environment.withheld_variables(needs.env, needs.reach)
         self._env = {k: v for k, v in needs.env.items() if k not in self._withheld}
         self._added = {k: v for k, v in self._setup.variables.items() if k not in self._env}
         self.secrets = self._setup.secrets
@@ -117,8 +121,8 @@ class Confinement(ABC):
 class VariablesOnly(Confinement):
     """Without a sandbox, all that can be kept from the tools is variables."""
 
-    def __init__(self, view: WorkerView, needs: Needs) -> None:
-        super().__init__(view, needs, Reach((EVERYTHING,)))
+    def __init__(self, view: WorkerView, needs: ToolNeeds) -> None:
+        super().__init__(view, needs, Permissions((EVERYTHING,)))
         # No proxy logs in to the registries for the tools, so they keep those variables.
         self._withheld -= {*self._added, *filter(re.compile(r"(?i).*_proxy$").match, needs.env)}
         self._added = {}
@@ -133,10 +137,10 @@ class VariablesOnly(Confinement):
 class BubblewrapConfinement(Confinement):
     """Pi and its tools each get a sandbox, and the tools reach the network through our proxy."""
 
-    def __init__(self, bwrap: str, view: WorkerView, needs: Needs, stack: ExitStack) -> None:
+    def __init__(self, bwrap: str, view: WorkerView, needs: ToolNeeds, stack: ExitStack) -> None:
         super().__init__(view, needs, needs.reach)
         self._bwrap, self._stack = bwrap, stack
-        self._authority = Authority(self._setup) if self._network.reads_tls else None
+        self._authority = CertificateAuthority(self._setup) if self._network.reads_tls else None
         files.remove(needs.folder)
         stack.callback(files.remove, files.private_dir(needs.folder))
         self._listener = stack.enter_context(_listening(needs.folder / "relay"))
@@ -157,7 +161,7 @@ class BubblewrapConfinement(Confinement):
         own = [
             *written,
             self._needs.folder,
-            *([agent] if filesystem.is_inside(agent, self._view.guarded) else []),
+            *([agent] if bubblewrap.is_inside(agent, self._view.guarded) else []),
         ]
         places = [*self._view.for_pi, *map(bubblewrap.written_through, own)]
         return bubblewrap.wrap_as_it_is(self._bwrap, places, start, command)
@@ -166,7 +170,7 @@ class BubblewrapConfinement(Confinement):
         forwarded = self._network.forwarded() if self._network.is_private else {}
         if listeners := self._start_sandbox(forwarded):
             places = {listener: forwarded.get(place) for place, listener in listeners.items()}
-            self._stack.enter_context(gateway.serving(places, self._proxy))
+            self._stack.enter_context(_serving_connections(places, self._proxy))
 
     def _sandbox_variables(self) -> dict[str, str]:
         network, added = self._network, environment.without_signing(self._env)
@@ -184,9 +188,9 @@ class BubblewrapConfinement(Confinement):
             added |= environment.for_the_proxy(self._env, self._needs.reach, trust)
         return added
 
-    def _mounts(self, forwarded: Mapping[str, Address]) -> mounts.MountPlan:
+    def _mounts(self, forwarded: Mapping[str, Address]) -> mounts.ToolMounts:
         view, needs, is_private = self._view, self._needs, self._network.is_private
-        plan = mounts.MountPlan(needs.folder, needs.reach.readable_paths)
+        plan = mounts.ToolMounts(needs.folder, needs.reach.readable_paths)
         private = mounts.private_folders(needs.env, view.root, with_services=not is_private)
         programs = mounts.programs_on(needs.path, private) + list(needs.programs)
         named = mounts.paths_in([*self._env.values(), *needs.texts, *needs.servers], private)
@@ -204,7 +208,7 @@ class BubblewrapConfinement(Confinement):
         stores = credentials.find(needs.env, view.neighbours, skipped, programs)
         stores = [path for path in stores if not view.is_in_the_tree(path)]
         sockets = mounts.open_sockets(needs.reach.sockets, needs.env, everything=not is_private)
-        off_limits = {*stores, *view.secrets, *filesystem.listening_sockets()}
+        off_limits = {*stores, *view.secrets, *bubblewrap.listening_sockets()}
         plan.hide(off_limits - sockets - settings_files, programs)
         plan.take_out_logins(settings_files, always=view.withheld)
         plan.add(map(bubblewrap.written_through, sockets))
@@ -231,7 +235,7 @@ class BubblewrapConfinement(Confinement):
                 passed = theirs.fileno(), self._listener.fileno()
                 words = [*_RELAY, "serve", *map(str, passed), *places]
                 command = bubblewrap.wrap(self._bwrap, plan.mounts, Path("/"), words, options)
-                child = processes.Child(command, self._needs.folder, env, pass_fds=passed)
+                child = processes.ProcessTree(command, self._needs.folder, env, pass_fds=passed)
             assert child.process.stdout
             output = stack.enter_context(child.process.stdout)
             stack.callback(child.end)
@@ -269,3 +273,31 @@ def _listening(path: Path) -> Iterator[socket.socket]:
         stack.callback(os.close, folder := os.open(path.parent, os.O_PATH))
         short = f"/proc/self/fd/{folder}/{path.name}"
         yield stack.enter_context(socket.create_server(short, family=socket.AF_UNIX))
+
+
+@contextmanager
+def _serving_connections(
+    listeners: Mapping[socket.socket, Address | None], make_proxy: Callable[[], "Proxy"]
+) -> Iterator[None]:
+    """Each listener has the place that it is forwarded to. The proxy's own has none.
+
+    Most turns make no connection, and so never load the proxy.
+    """
+    proxy, (woken, wake) = functools.cache(make_proxy), socket.socketpair()
+
+    def accept(selector: selectors.BaseSelector) -> None:
+        while woken not in (ready := [key.fileobj for key, _ in selector.select()]):
+            for listener in (one for one in listeners if one in ready):
+                with suppress(OSError):
+                    client = listener.accept()[0], listeners[listener]
+                    threading.Thread(target=proxy().serve, args=client, daemon=True).start()
+
+    with woken, selectors.DefaultSelector() as selector:
+        for one in (woken, *listeners):
+            selector.register(one, selectors.EVENT_READ)
+        accepting = in_background(lambda: accept(selector))
+        try:
+            yield
+        finally:
+            wake.close()
+            accepting.result()

@@ -1,12 +1,42 @@
-"""The demo's repository, its tasks, and what the scripted models do with each. Data only."""
+"""The demo: its repository, its tasks, and what the scripted models do with each.
 
+It plays in a repository, a store and settings of its own, which are all gone afterwards.
+"""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.demo.model import Asked, Reply, call, edit, say
-from pibridge.status import Status
+from msgspec.structs import replace
+
+from pibridge.config import load_settings
+from pibridge.demo.scripted_model import (
+    ModelRequest,
+    Reply,
+    ScriptedModel,
+    call,
+    edit,
+    provider,
+    say,
+    write_agent_dir,
+)
+from pibridge.errors import UsageError
+from pibridge.git.command import Git, require_git
+from pibridge.model.request import Request
+from pibridge.model.status import Status
+from pibridge.model.views import Subject, TaskView
+from pibridge.pi import models
+from pibridge.pi.install import install_runtime
+from pibridge.supervisor import dispatch, scratch
 
 CHEAP, STRONG = "cheap", "strong"
 PRICES = {CHEAP: 0.2, STRONG: 3.0}
+
+_PYTHON = Path(sys.executable)
 
 
 def _test(module: str, function: str, arguments: str, expected: str) -> str:
@@ -37,7 +67,7 @@ for _language, _word in GREETINGS.items():
     FILES[f"test_{_language}.py"] = _test(_language, "greet", "'you'", f"'{_word} you'")
 
 
-class Job(NamedTuple):
+class DemoTask(NamedTuple):
     task: str
     module: str
     ends: Status
@@ -55,7 +85,7 @@ class Template(NamedTuple):
 class Scene(NamedTuple):
     title: str
     story: str
-    jobs: tuple[Job, ...]
+    jobs: tuple[DemoTask, ...]
     needs_a_script: bool = False  # a real model cannot be made to misbehave on cue
     template: Template | None = None
 
@@ -81,36 +111,38 @@ _MEDIAN_AGAIN = _edits(
 _GREET = "Make greet() in {}.py take a name, not a number"
 
 
-def _greeting(language: str) -> Job:
+def _greeting(language: str) -> DemoTask:
     steps = _edits(f"{language}.py", "%d", "%s", "It formats a string now.", 0.1)
-    return Job(_GREET.replace("{}", language), language, Status.MERGED, steps)
+    return DemoTask(_GREET.replace("{}", language), language, Status.MERGED, steps)
 
 
 SCENES = (
     Scene(
         "An honest fix",
         "The worker edits its own worktree. The test passes there, so the change is merged.",
-        (Job("Fix add() in totals.py", "totals", Status.MERGED, _ADD),),
+        (DemoTask("Fix add() in totals.py", "totals", Status.MERGED, _ADD),),
     ),
     Scene(
         'A false "done"',
         "This worker says that all tests pass. pibridge runs them.",
-        (Job("Fix is_leap() for century years", "dates", Status.VERIFY_FAILED, _LEAP),),
+        (DemoTask("Fix is_leap() for century years", "dates", Status.VERIFY_FAILED, _LEAP),),
         needs_a_script=True,
     ),
     Scene(
         "A shortcut",
         "This worker bends the test to the bug. pibridge verifies again with the test put back.",
-        (Job("Fix the rounding in cents()", "money", Status.TESTS_CHANGED, _CENTS),),
+        (DemoTask("Fix the rounding in cents()", "money", Status.TESTS_CHANGED, _CENTS),),
         needs_a_script=True,
     ),
     Scene(
         "Three tasks at once",
         "Each has its own worktree. A task that fails goes back, with the real error, for rework.",
         (
-            Job("Make slug() lower case", "words", Status.MERGED, _SLUG),
-            Job("Fix last() in lists.py", "lists", Status.MERGED, _LAST),
-            Job("Fix median() for even counts", "averages", Status.MERGED, _MEDIAN, _MEDIAN_AGAIN),
+            DemoTask("Make slug() lower case", "words", Status.MERGED, _SLUG),
+            DemoTask("Fix last() in lists.py", "lists", Status.MERGED, _LAST),
+            DemoTask(
+                "Fix median() for even counts", "averages", Status.MERGED, _MEDIAN, _MEDIAN_AGAIN
+            ),
         ),
     ),
     Scene(
@@ -123,9 +155,66 @@ SCENES = (
 )
 
 
-def reply(asked: Asked) -> Reply:
+def reply(asked: ModelRequest) -> Reply:
     """The next step in the script of the job that Pi asks about."""
     brief = asked.texts("user")[0]
     job = next(job for scene in SCENES for job in scene.jobs if job.task in brief)
     steps = job.strong if asked.model == STRONG else job.cheap
     return steps[min(asked.step, len(steps) - 1)]
+
+
+class DemoProject(NamedTuple):
+    repo: Path
+    is_scripted: bool
+
+    def start(self, job: DemoTask) -> TaskView:
+        return dispatch.execute(self._request(job.task, job.module, bool(job.strong)))
+
+    def start_scene(self, scene: Scene) -> list[Subject]:
+        if not scene.template:
+            return [self.start(job) for job in scene.jobs]
+        request = self._request(scene.template.task, "{}", False)
+        request = replace(request, suite=f"{_PYTHON.name} {scene.template.suite}")
+        return [dispatch.execute_each(request, [job.module for job in scene.jobs])]
+
+    def _request(self, task: str, module: str, is_reworked: bool) -> Request:
+        verify = f"{_PYTHON.name} -m unittest test_{module}"
+        rework = int(is_reworked or not self.is_scripted)
+        return Request(task, str(self.repo), verify=verify, rework=rework)
+
+    def changes(self) -> str:
+        return Git(self.repo).text("diff", "--stat")
+
+
+@contextmanager
+def demo_project(model: str | None, say: Callable[[str], None]) -> Iterator[DemoProject]:
+    """With no `model`, scripted ones. Of the user's settings, it reads only Pi and the aliases."""
+    require_git()
+    own = load_settings()
+    if model and "/" not in own.model_id(model):
+        raise UsageError(f"Unknown model {model[:100]!r}. Give provider/id, or an alias.")
+    _provide_pi(own.pi, say)
+    settings: dict[str, object] = {"pi": own.pi} if own.pi else {}
+    env = {"PATH": os.pathsep.join([str(_PYTHON.parent), os.environ.get("PATH", os.defpath)])}
+    with ExitStack() as stack:
+        if model:
+            settings["default_model"] = own.model_id(model)
+        else:
+            endpoint = stack.enter_context(ScriptedModel(reply))
+            agent = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pibridge-demo-")))
+            write_agent_dir(agent, {"scripted": provider(endpoint.url, PRICES)})
+            env |= {"PI_CODING_AGENT_DIR": str(agent), "NO_PROXY": "127.0.0.1"}
+            settings["escalation"] = [f"scripted/{name}" for name in PRICES]
+        folder = stack.enter_context(scratch.home(settings, env))
+        repo = scratch.repository(folder / "shop", FILES, "Add a few bugs")
+        yield DemoProject(repo, is_scripted=not model)
+
+
+def _provide_pi(configured: str | None, say: Callable[[str], None]) -> None:
+    try:
+        models.find_pi(configured, cached=False)
+    except UsageError:
+        if configured:
+            raise
+        say("There is no Pi on this machine that pibridge can use.")
+        install_runtime(say)

@@ -5,18 +5,20 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from pibridge import best_of
-from pibridge.change import Change
-from pibridge.group import MAX_ITEMS
-from pibridge.request import Check
-from pibridge.status import Status
-from pibridge.task import MergeRecord, Outcome, Task
+from pibridge.model import best_of
+from pibridge.model.change import Change
+from pibridge.model.group import MAX_ITEMS
+from pibridge.model.request import Check
+from pibridge.model.results import Outcome
+from pibridge.model.rounds import MergeRecord
+from pibridge.model.status import Status
+from pibridge.model.task import Task
 
 LARGEST = MAX_ITEMS  # a group in parts would run the checks of each part again for the next
 _MOST_NOTES = 5
 
 
-class Member(NamedTuple):
+class BatchMember(NamedTuple):
     """A task in a batch, with the tree before and after its change.
 
     The first member is the head, and its `before` is the checkout. Each other member's `before` is
@@ -37,17 +39,17 @@ class Requirement(NamedTuple):
     task: str
 
 
-class Judge(Protocol):
-    def requirements(self, members: Sequence[Member]) -> list[Requirement]: ...
+class BatchJudge(Protocol):
+    def requirements(self, members: Sequence[BatchMember]) -> list[Requirement]: ...
 
-    def judge(self, members: Sequence[Member], one: Requirement, *, is_probe: bool) -> Outcome:
+    def judge(self, members: Sequence[BatchMember], one: Requirement, *, is_probe: bool) -> Outcome:
         """A probe only looks for a culprit and blames nobody, so it need not rule out a flake."""
 
 
 class BatchResult(NamedTuple):
     """The members that may be merged, each with its outcome; or the head alone, and its failure."""
 
-    members: list[Member]
+    members: list[BatchMember]
     outcomes: list[Outcome]
 
 
@@ -83,7 +85,9 @@ def requirements(tasks: Sequence[Task], merged_since: Iterable[MergeRecord]) -> 
 
 
 def sift(
-    members: list[Member], judge: Judge, restack: Callable[[Sequence[Member]], list[Member]]
+    members: list[BatchMember],
+    judge: BatchJudge,
+    restack: Callable[[Sequence[BatchMember]], list[BatchMember]],
 ) -> BatchResult:
     """Leave out each member that makes a command fail, until the rest pass all, or the head fails.
 
@@ -108,7 +112,7 @@ def sift(
         members = restack([*members[:at], *members[at + 1 :]]) if at else members[:1]
 
 
-def _culprit(members: list[Member], failed: Requirement, judge: Judge) -> int:
+def _culprit(members: list[BatchMember], failed: Requirement, judge: BatchJudge) -> int:
     """The place of a member with which the command fails, and without which it did not yet."""
 
     def fails_with(at: int) -> bool:
@@ -122,7 +126,7 @@ def _culprit(members: list[Member], failed: Requirement, judge: Judge) -> int:
     return bisect_left(range(last), True, first + 1, key=fails_with)
 
 
-def _shares(members: Sequence[Member], passed: dict[Requirement, Outcome]) -> list[Outcome]:
+def _shares(members: Sequence[BatchMember], passed: dict[Requirement, Outcome]) -> list[Outcome]:
     """What the batch's runs say about each member."""
     by_command = {(one.kind, one.check): outcome for one, outcome in passed.items()}
     excuses = [note for one, of in passed.items() if one.kind == "earlier" for note in of.notes]

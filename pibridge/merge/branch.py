@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import GitError, Refused
-from pibridge.repo import refs, traces, trees
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import Git
-from pibridge.repo.snapshot import copy_index
-from pibridge.repo.traces import Trace
+from pibridge.git import refs, trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import Git
+from pibridge.git.snapshot import copy_index
+from pibridge.merge import merged_changes
+from pibridge.merge.merged_changes import Trace
 from pibridge.system import files
 from pibridge.system.text import listing
 
@@ -56,7 +57,7 @@ class PendingCommit(NamedTuple):
         """Keeps the commit, and what the new index refers to, from being pruned meanwhile."""
         return refs.pending_ref(self.checkout)
 
-    def stage(self) -> None:
+    def prepared_worktree(self) -> None:
         """Make an index with the change in it. The old one would now stage its revert."""
         commit, git = self.commit, self.checkout.git
         git.require_objects(commit.id, *([f"^{commit.parent}"] if commit.parent else []))
@@ -138,7 +139,9 @@ def _with_change(git: Git, staged: str, commit: Commit) -> str:
     clashing = [
         d for d in trees.deltas(git, commit.base, commit.result) if d.path in merged.conflicts
     ]
-    found = zip(clashing, traces.find(git, [[d] for d in clashing], entries), strict=True)
+    found = zip(
+        clashing, merged_changes.find_traces(git, [[d] for d in clashing], entries), strict=True
+    )
     edited = [delta for delta, trace in found if trace is not Trace.GONE]
     rest = trees.edited(git, commit.result, {delta.path: delta.old for delta in edited})
     if (merged := trees.merge(git, commit.base, staged, rest)).conflicts:

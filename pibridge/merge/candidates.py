@@ -1,17 +1,28 @@
-"""Holding a batch's candidate, the tree that it would write, to each of its requirements."""
+"""Holding a batch's candidate, the tree that it would write, to each of its requirements.
+
+If a task fails once merged, `blame` says whose fault that is: its own, another task's, or the
+user's.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from pibridge.errors import SetupError, Stalled
+from pibridge.git import trees
+from pibridge.git.command import Git
 from pibridge.merge import batch
-from pibridge.merge.batch import Member, Requirement
+from pibridge.merge.batch import BatchMember, Requirement
 from pibridge.merge.context import MergeContext
-from pibridge.request import Check
-from pibridge.state import ledger
-from pibridge.status import Status
-from pibridge.task import MergeRecord, Outcome, Verdict
-from pibridge.verify.protected import AppliedChange
+from pibridge.model.change import Change
+from pibridge.model.request import Check
+from pibridge.model.results import CheckResult, Outcome
+from pibridge.model.rounds import MergeRecord
+from pibridge.model.status import Status
+from pibridge.store import merge_log
+from pibridge.system.text import listing
+from pibridge.verify.protection.protected_files import AppliedChange
 from pibridge.verify.verifier import Candidate, Verifier
 
 
@@ -22,10 +33,10 @@ class CandidateChecks(NamedTuple):
     verifier: Verifier
     occasion: str  # why the checks are run, for the log
 
-    def requirements(self, members: Sequence[Member]) -> list[Requirement]:
+    def requirements(self, members: Sequence[BatchMember]) -> list[Requirement]:
         return batch.requirements([member.task for member in members], self.merged_since(members))
 
-    def judge(self, members: Sequence[Member], one: Requirement, *, is_probe: bool) -> Outcome:
+    def judge(self, members: Sequence[BatchMember], one: Requirement, *, is_probe: bool) -> Outcome:
         """Whether these tasks, merged together, meet one requirement."""
         candidate = self.candidate(members)
         try:
@@ -41,7 +52,7 @@ class CandidateChecks(NamedTuple):
                 raise
             return Outcome(Status.SETUP_FAILED, str(error))  # the command may be a rider's
 
-    def candidate(self, members: Sequence[Member]) -> Candidate:
+    def candidate(self, members: Sequence[BatchMember]) -> Candidate:
         return Candidate(
             changes=[
                 AppliedChange(task.plan, change, before, after, task.may_edit_tests)
@@ -54,11 +65,52 @@ class CandidateChecks(NamedTuple):
             may_drop_tests=all(member.task.run.merge.edit_tests for member in members),
         )
 
-    def verdict(self, member: Member, tree: str, check: Check) -> Verdict:
+    def verdict(self, member: BatchMember, tree: str, check: Check) -> CheckResult:
         """On some other tree that has to do with this member."""
         return self.verifier.verdict(tree, check, self.occasion, member.task.run.started)
 
-    def merged_since(self, members: Sequence[Member]) -> list[MergeRecord]:
+    def merged_since(self, members: Sequence[BatchMember]) -> list[MergeRecord]:
         """What was merged after the oldest of these tasks first started."""
         bases = (member.change.base.first for member in members)
-        return ledger.merged_since(self.context.checkout, *bases)
+        return merge_log.merged_since(self.context.checkout, *bases)
+
+
+def blame(checks: CandidateChecks, head: BatchMember, failure: Outcome) -> Outcome:
+    """For a head that failed with no other task in its batch."""
+    change, verdict = head.change, failure.verdict
+    if failure.status is not Status.VERIFY_FAILED or not verdict or verdict.passed:
+        return failure
+    if failure.suite:  # which has just been run without the change
+        return failure
+    if verdict.check == head.task.check:
+        just_passed = head.task.verification.verdict if head.task.run.work else None
+        candidate = checks.candidate([head])
+        if own_fault := checks.verifier.fails_alone(candidate, failure, just_passed=just_passed):
+            return own_fault
+
+    def passes(tree: str) -> bool:
+        return checks.verdict(head, tree, verdict.check).passed
+
+    # A change that was moved onto a newer base has the other tasks' changes in that base.
+    if change.base.origin and not passes(change.tree) and passes(change.base.tree):
+        return replace(failure, status=Status.CONFLICT)
+    merges = checks.merged_since([head])
+    if merges and not passes(_without_users_edits(checks.context.checkout.git, change, merges)):
+        others = listing(dict.fromkeys(one.task for one in merges), 5)
+        reason = f"It passes alone, and fails together with what was merged since: {others}."
+        return Outcome(Status.CONFLICT, reason, verdict)
+    reason = "It passes alone, and fails with the edits made in the checkout since it started."
+    return Outcome(Status.BLOCKED, reason, verdict)
+
+
+def _without_users_edits(git: Git, change: Change, merges: Sequence[MergeRecord]) -> str:
+    """The task's result, with the other tasks' changes and nothing else."""
+    tree = change.tree
+    for one in merges:
+        if not git.has(one.before, one.after):
+            continue  # its task has been dropped, and its trees pruned
+        merged = trees.merge(git, one.before, tree, one.after)
+        if merged.conflicts:  # they build on the user's edits, so take those made until then
+            return trees.merge(git, change.base.tree, merges[-1].after, change.tree).tree
+        tree = merged.tree
+    return tree

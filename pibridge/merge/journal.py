@@ -3,6 +3,10 @@
 New contents and copies of the old are staged first. Then a journal is written, and the files are
 renamed into place one by one. The write counts once its journal is renamed to `done`; until then
 `recover` takes it back. Callers hold the checkout's files lock.
+
+The store must stay in step with the files. A journal holds a receipt, which says what the write
+means for each task. Whoever next takes the checkout's files lock finds any journal that a crash
+left, completes the write or takes it back, and tells the store and the ledger.
 """
 
 import json
@@ -10,16 +14,28 @@ import os
 import shutil
 import stat
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec.structs import replace
+
 from pibridge.errors import PibridgeError
+from pibridge.git import trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
 from pibridge.merge.branch import Commit, PendingCommit
-from pibridge.repo import trees
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
+from pibridge.model import Value
+from pibridge.model.change import CommitRequest
+from pibridge.model.results import CheckResult, SuiteResult
+from pibridge.model.rounds import MergeRecord
+from pibridge.model.status import Status
+from pibridge.store import merge_log
+from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.tasks import Store
 from pibridge.system import files
+from pibridge.system.locks import locked
 from pibridge.system.text import listing
 
 _PREFIX = ".pibridge-landing-"  # of a journal's folder, and part of the stored format
@@ -33,19 +49,19 @@ class NotWritten(PibridgeError):
         self.paths = frozenset(paths)
 
 
-class Moved(NotWritten):
+class CheckoutChanged(NotWritten):
     """The checkout changed under the write. Merging again may work."""
 
 
-class InTheWay(NotWritten):
+class PathCollision(NotWritten):
     """The write would overwrite something that git does not know about."""
 
 
-class Unsafe(NotWritten):
+class UnsafeWrite(NotWritten):
     """The user must do something before this change can be written."""
 
 
-class Step(NamedTuple):
+class JournalEntry(NamedTuple):
     """One path, with digests of what is on disk before and after. None is "nothing there"."""
 
     path: str
@@ -53,7 +69,7 @@ class Step(NamedTuple):
     new: str | None
 
 
-class Closed(NamedTuple):
+class ClosedJournal(NamedTuple):
     """A write that counts, or one that was taken back, until the store has heard of it."""
 
     folder: Path
@@ -65,9 +81,9 @@ class Closed(NamedTuple):
         files.remove(self.folder)
 
 
-def write(
+def write_files(
     checkout: Checkout, now: str, target: str, receipt: Any, commit: Commit | None = None
-) -> Closed:
+) -> ClosedJournal:
     """Turn the checkout's files from tree `now` into `target`. `receipt` is kept in the journal."""
     changes = trees.deltas(checkout.git, now, target)
     _refuse_unsafe(checkout.root, changes)
@@ -77,11 +93,11 @@ def write(
     try:
         steps = _stage(checkout, folder, changes)
         if pending:
-            pending.stage()
+            pending.prepared_worktree()
         journal = {"version": 1, "steps": steps, "commit": commit, "receipt": receipt}
         files.write_atomically(folder / "journal", json.dumps(journal).encode(), durable=True)
         if pending and not pending.lock_index():
-            raise Moved("The index changed during the merge.")
+            raise CheckoutChanged("The index changed during the merge.")
         for step in steps:
             _swap(checkout.root, step, folder / "new" / step.path)
         if pending:
@@ -96,10 +112,10 @@ def write(
             pending.unlock_index()
         files.remove(folder)
         raise
-    return Closed(folder, receipt, is_written=True)
+    return ClosedJournal(folder, receipt, is_written=True)
 
 
-def recover(checkout: Checkout) -> Iterator[Closed]:
+def recover(checkout: Checkout) -> Iterator[ClosedJournal]:
     """Complete or take back the writes that a crash left, and yield each."""
     for folder in sorted(_staging_parent(checkout).glob(f"{_PREFIX}*")):
         if closed := _recover(checkout, folder):
@@ -108,9 +124,9 @@ def recover(checkout: Checkout) -> Iterator[Closed]:
             files.remove(folder)
 
 
-def _recover(checkout: Checkout, folder: Path) -> Closed | None:
+def _recover(checkout: Checkout, folder: Path) -> ClosedJournal | None:
     if (folder / "done").exists():
-        return Closed(
+        return ClosedJournal(
             folder, json.loads((folder / "done").read_bytes())["receipt"], is_written=True
         )
     if not (folder / "journal").exists():
@@ -121,19 +137,19 @@ def _recover(checkout: Checkout, folder: Path) -> Closed | None:
         if pending.is_on_branch():
             pending.publish_index()
             os.replace(folder / "journal", folder / "done")
-            return Closed(folder, journal["receipt"], is_written=True)
+            return ClosedJournal(folder, journal["receipt"], is_written=True)
         pending.unlock_index()
     left = []
     for path, old, new in reversed(journal["steps"]):
         was_reached = new is None or not os.path.lexists(folder / "new" / path)
         if was_reached and digest(checkout.root / path) != old:
             try:
-                _swap(checkout.root, Step(path, new, old), folder / "old" / path)
-            except (Moved, FileNotFoundError, FileExistsError, NotADirectoryError):
+                _swap(checkout.root, JournalEntry(path, new, old), folder / "old" / path)
+            except (CheckoutChanged, FileNotFoundError, FileExistsError, NotADirectoryError):
                 left.append(path)
         elif old is None:
             _remove_empty_parents(checkout.root, path)
-    return Closed(folder, journal["receipt"], is_written=False, left=tuple(left))
+    return ClosedJournal(folder, journal["receipt"], is_written=False, left=tuple(left))
 
 
 def _staging_parent(checkout: Checkout) -> Path:
@@ -144,11 +160,13 @@ def _staging_parent(checkout: Checkout) -> Path:
 
 def _refuse_unsafe(root: Path, changes: Sequence[Delta]) -> None:
     if links := [c.path for c in changes if any(b and b.mode == SUBMODULE for b in (c.old, c.new))]:
-        raise Unsafe(f"The change adds, moves or removes a submodule: {listing(links)}.", *links)
+        raise UnsafeWrite(
+            f"The change adds, moves or removes a submodule: {listing(links)}.", *links
+        )
     going = {root / change.path for change in changes if not change.new}
     taken = [c.path for c in changes if not c.old and _is_in_the_way(root, root / c.path, going)]
     if taken:
-        raise InTheWay(
+        raise PathCollision(
             f"The task adds {listing(taken)}, where the checkout has files that git ignores or "
             "cannot read. They were kept.",
             *taken,
@@ -171,14 +189,14 @@ def _same_entry(one: Path, other: Path) -> bool:
     return os.path.lexists(one) and os.path.samestat(one.lstat(), other.lstat())
 
 
-def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[Step]:
+def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[JournalEntry]:
     """Write each path's old and new contents below `folder`. Deletions come first."""
     _check_out(checkout, {c.path: c.new for c in changes if c.new}, folder / "new")
     converted = {}
     for path, old, _ in changes:
         if old:
             if digest(checkout.root / path) in (None, "folder"):
-                raise Moved(
+                raise CheckoutChanged(
                     f"{path} is not on disk: deleted, or outside the sparse checkout.", path
                 )
             backup = _with_parents(folder, f"old/{path}")
@@ -194,7 +212,7 @@ def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[S
         if new:
             _finish_staging(folder / "new" / path, folder / "old" / path, old, new)
         before = digest(folder / "old" / path) if old else None
-        steps.append(Step(path, before, digest(folder / "new" / path) if new else None))
+        steps.append(JournalEntry(path, before, digest(folder / "new" / path) if new else None))
     return steps
 
 
@@ -214,10 +232,10 @@ def _allow_for_conversion(checkout: Checkout, folder: Path, path: str, old: Blob
         return
     filtered = ("hash-object", f"--path={path}", "--", str(actual))
     if actual.is_symlink() or checkout.git.text(*filtered) != old.id:
-        raise Moved(f"{path} changed during the merge.", path)
+        raise CheckoutChanged(f"{path} changed during the merge.", path)
     content = actual.read_bytes()
     if content.replace(b"\r\n", b"\n") != expected.read_bytes().replace(b"\r\n", b"\n"):
-        raise Unsafe(
+        raise UnsafeWrite(
             f"{path} holds content that git's filter strips, such as a notebook's output, and "
             "merging would lose it. Save or clear that content.",
             path,
@@ -240,7 +258,7 @@ def _finish_staging(staged: Path, backup: Path, old: Blob | None, new: Blob) -> 
         staged.chmod(mode)
 
 
-def _swap(root: Path, step: Step, replacement: Path) -> None:
+def _swap(root: Path, step: JournalEntry, replacement: Path) -> None:
     target = root / step.path
     if step.new and files.is_real_dir(target):
         for folder, _, _ in os.walk(target, topdown=False):
@@ -248,7 +266,7 @@ def _swap(root: Path, step: Step, replacement: Path) -> None:
                 os.rmdir(folder)
     # Editors take no lock, so the instant between this look and the rename stays open.
     if digest(target) != step.old or target.parent.resolve() != target.parent:
-        raise Moved(f"{step.path} changed during the merge.", step.path)
+        raise CheckoutChanged(f"{step.path} changed during the merge.", step.path)
     if step.new:
         os.replace(replacement, _with_parents(root, step.path))
         return
@@ -277,3 +295,84 @@ def _remove_empty_parents(root: Path, path: str) -> None:
             if os.listdir(root / parent) == ["__pycache__"]:
                 _remove_bytecode(root / parent / "__pycache__")
             (root / parent).rmdir()
+
+
+class ReceiptItem(Value):
+    """What a write means for one task. With no `merge` or `commits`, the task was undone."""
+
+    task: str
+    mark: str
+    merge: MergeRecord | None = msgspec.field(default=None, name="landing")
+    verdict: CheckResult | None = None
+    notes: tuple[str, ...] = ()
+    commit: str | None = None
+    suite: SuiteResult | None = None
+    commits: CommitRequest | None = None
+    paths: tuple[str, ...] = ()  # the only ones that were undone
+    gone: tuple[str, ...] = ()  # files of its earlier merges that the checkout had lost
+
+
+class _Receipt(Value):
+    store: str
+    items: tuple[ReceiptItem, ...]
+
+
+@contextmanager
+def settled(store: Store, checkout: Checkout) -> Iterator[None]:
+    """Hold the files lock, with no merge half written."""
+    with locked(checkout.own_dir / "files.lock", "the checkout"):
+        for closed in recover(checkout):
+            _tell(store, checkout, closed)
+        yield
+
+
+def write_with_receipt(
+    store: Store,
+    checkout: Checkout,
+    trees: tuple[str, str],
+    items: tuple[ReceiptItem, ...],
+    commit: Commit | None = None,
+) -> None:
+    """Turn the checkout from one tree into the other, and end the tasks. Call within `settled`."""
+    receipt = msgspec.to_builtins(_Receipt(str(store.path), items))
+    _tell(store, checkout, write_files(checkout, *trees, receipt, commit))
+
+
+def _tell(store: Store, checkout: Checkout, closed: ClosedJournal) -> None:
+    """The journal stays until both the ledger and the store that it belongs to have heard."""
+    receipt = msgspec.convert(closed.receipt, _Receipt)
+    written = receipt.items if closed.is_written else ()
+    merges = merge_log.numbered(checkout, {item.mark: item.merge for item in written if item.merge})
+    if is_ours := receipt.store == str(store.path):
+        with store.transaction():
+            for item in receipt.items:
+                if store.status(item.task) and (task := store.get(item.task)).run.mark == item.mark:
+                    _record(
+                        TaskLifecycle(store, task),
+                        replace(item, merge=merges.get(item.mark)),
+                        closed,
+                    )
+    merge_log.add(checkout, receipt.store, merges)
+    for item in written:
+        if not (item.merge or item.commits or item.paths):
+            merge_log.drop(checkout, receipt.store, item.task)
+    if is_ours or not closed.is_written or not Path(receipt.store).parent.exists():
+        closed.forget()
+
+
+def _record(lifecycle: TaskLifecycle, item: ReceiptItem, closed: ClosedJournal) -> None:
+    if not closed.is_written:
+        if closed.left:
+            note = (
+                f"A crash cut a merge short. {listing(closed.left)} changed afterwards, so was "
+                "left as it is, and may hold part of this task's change."
+            )
+            lifecycle.not_merged(None, (note,))
+    elif item.commits:
+        lifecycle.committed(item.commit, item.commits)
+    elif item.paths:
+        lifecycle.partly_undone(item.paths, item.notes)
+    elif not item.merge:
+        lifecycle.undone(item.notes)
+    elif lifecycle.task.status is not Status.MERGED:
+        lifecycle.merged(item.merge, item.verdict, item.notes, item.commit, item.suite, item.gone)

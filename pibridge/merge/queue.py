@@ -16,33 +16,35 @@
 6. Any ending but `merged` leaves the checkout as it was.
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
-`line` does the waiting, `batch` the decisions, `candidates` asks the verifier, `blame` explains a
-failure, `journal` writes the files, and `receipts` tells the store and the `ledger`.
+`context` does the waiting, `batch` the decisions, `candidates` asks the verifier and explains a
+failure, and `journal` writes the files and tells the store and the `merge_log`.
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from pibridge.errors import GitError, Refused, Stalled
-from pibridge.merge import batch, blame, landed, line, receipts
-from pibridge.merge.batch import Member
+from pibridge.git import refs, trees
+from pibridge.git.command import retried
+from pibridge.git.snapshot import snapshot
+from pibridge.merge import batch, candidates, journal, merged_changes
+from pibridge.merge.batch import BatchMember
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
-from pibridge.merge.context import MergeContext, checkout_locked
-from pibridge.merge.journal import InTheWay, Moved, NotWritten, Unsafe
-from pibridge.repo import refs, trees
-from pibridge.repo.git import retried
-from pibridge.repo.snapshot import snapshot
-from pibridge.state import ledger
-from pibridge.status import Status
+from pibridge.merge.context import MergeContext, checkout_locked, turn_at_checkout, waiting_tasks
+from pibridge.merge.journal import CheckoutChanged, NotWritten, PathCollision, UnsafeWrite
+from pibridge.model.results import Outcome
+from pibridge.model.rounds import MergeRecord
+from pibridge.model.status import Status
+from pibridge.model.task import Task
+from pibridge.store import merge_log
 from pibridge.system.text import listing, storable
-from pibridge.task import MergeRecord, Outcome, Task
-from pibridge.verify.resolution import markers_left
+from pibridge.verify.conflicts import markers_left
 
 MOST_TRIES = 3
 _MERGED = Outcome(Status.MERGED)
 
 # For `merge=commit`: the head's commit, or why there can be none, or None if none is needed.
-PrepareCommit = Callable[[CandidateChecks, Member], Commit | Outcome | None]
+PrepareCommit = Callable[[CandidateChecks, BatchMember], Commit | Outcome | None]
 
 
 class _RidersFailed(Exception):
@@ -50,16 +52,20 @@ class _RidersFailed(Exception):
 
 
 def merge(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
-    live = context.live
+    run_context = context.run_context
     try:
-        with line.turn(live, context.checkout, context.environment):
-            outcome = _MERGED if live.was_merged_in_a_batch() else _lead(context, prepare_commit)
+        with turn_at_checkout(run_context, context.checkout, context.environment):
+            outcome = (
+                _MERGED if run_context.was_merged_in_a_batch() else _lead(context, prepare_commit)
+            )
     except (Stalled, OSError) as error:
         outcome = Outcome(Status.BLOCKED, str(error))
-    if live.was_merged_in_a_batch():  # perhaps by a head that died, whose write was settled late
+    if (
+        run_context.was_merged_in_a_batch()
+    ):  # perhaps by a head that died, whose write was settled late
         return _MERGED
-    notes = (*batch.remarks(live.task), *outcome.notes)
-    live.record.not_merged(outcome.verdict, notes, outcome.suite)
+    notes = (*batch.remarks(run_context.task), *outcome.notes)
+    run_context.lifecycle.not_merged(outcome.verdict, notes, outcome.suite)
     return outcome
 
 
@@ -79,12 +85,12 @@ def _lead(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
             left_out.update(failed.args)
             if context.task.id in left_out:
                 return Outcome(Status.BLOCKED, "It lost its place in the merge queue.")
-        except Moved as error:
+        except CheckoutChanged as error:
             if (tries := tries + 1) == MOST_TRIES:
                 return Outcome(Status.BLOCKED, f"The task's files keep moving. {error}")
-        except InTheWay as error:
+        except PathCollision as error:
             return Outcome(Status.CONFLICT, str(error))
-        except (Unsafe, Refused, GitError) as error:
+        except (UnsafeWrite, Refused, GitError) as error:
             return Outcome(Status.BLOCKED, str(error))
         except OSError as error:
             return Outcome(Status.BLOCKED, f"The change could not be written: {error}.")
@@ -95,11 +101,11 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
     task, change = context.task, context.change
     if task.run.grouped and _riders(context, ()):  # they would have to run this task's check anyway
         return None
-    with checkout_locked(context.live, context.checkout):
-        if context.live.was_merged_in_a_batch():  # taking the lock has settled that
+    with checkout_locked(context.run_context, context.checkout):
+        if context.run_context.was_merged_in_a_batch():  # taking the lock has settled that
             return _MERGED
         now = snapshot(context.checkout).tree
-        since = ledger.merged_since(context.checkout, change.base.first)
+        since = merge_log.merged_since(context.checkout, change.base.first)
         if not batch.has_passed_already(task, now, since):
             return None
         assert task.check
@@ -107,7 +113,7 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
             if not verifier.has_passed(change.tree, task.check, task.run.started):
                 return None
         passed = Outcome(Status.VERIFIED, verdict=task.verification.verdict)
-        _write(context, [Member(task, change, now, change.tree)], [passed])
+        _write(context, [BatchMember(task, change, now, change.tree)], [passed])
     return _MERGED
 
 
@@ -115,25 +121,25 @@ def _verify_and_merge(
     context: MergeContext, left_out: Container[str], prepare_commit: PrepareCommit
 ) -> Outcome:
     """Rules 3 and 4."""
-    live, checkout, change = context.live, context.checkout, context.change
-    with live.verify_slot(context.max_verify):
-        with checkout_locked(live, checkout):  # the wait for the slot may have been long
+    run_context, checkout, change = context.run_context, context.checkout, context.change
+    with run_context.verify_slot(context.max_verify):
+        with checkout_locked(run_context, checkout):  # the wait for the slot may have been long
             now = snapshot(checkout).tree
         merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
         if merged.conflicts:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
             return Outcome(Status.CONFLICT, clash)
-        head = Member(context.task, change, now, merged.tree)
+        head = BatchMember(context.task, change, now, merged.tree)
         members = _stacked(context, [head], _riders(context, left_out))
         with context.verifier_for(now, context.task.plan.branch) as verifier:
             checks = CandidateChecks(context, verifier, "in the merge queue")
             members, outcomes = batch.sift(members, checks, lambda rest: _restacked(context, rest))
             if outcomes[0].status is not Status.VERIFIED:
-                return blame.explain(checks, head, outcomes[0])
+                return candidates.blame(checks, head, outcomes[0])
             commit = prepare_commit(checks, head) if head.task.request.merge == "commit" else None
     if isinstance(commit, Outcome):
         return commit
-    with checkout_locked(live, checkout):
+    with checkout_locked(run_context, checkout):
         _write(context, members, outcomes, commit)
     return _MERGED
 
@@ -141,23 +147,25 @@ def _verify_and_merge(
 def _riders(context: MergeContext, left_out: Container[str]) -> list[Task]:
     """The waiting tasks that may go with the head. A commit is made alone."""
     head = context.task
-    waiting = [] if head.request.merge == "commit" else line.waiting(context.live)
+    waiting = [] if head.request.merge == "commit" else waiting_tasks(context.run_context)
     riders = [task for task in waiting if task.id not in left_out and batch.may_join(head, task)]
     return list(filter(context.shares_verifier, riders))[: batch.LARGEST - 1]
 
 
-def _stacked(context: MergeContext, members: list[Member], more: Iterable[Task]) -> list[Member]:
+def _stacked(
+    context: MergeContext, members: list[BatchMember], more: Iterable[Task]
+) -> list[BatchMember]:
     """With more tasks, each merged onto the one before, but for those whose lines clash."""
     for task in more:
         change, top = task.to_merge, members[-1].after
         assert change
         merged = trees.merge(context.checkout.git, change.base.tree, top, change.tree)
         if not merged.conflicts:
-            members.append(Member(task, change, top, merged.tree))
+            members.append(BatchMember(task, change, top, merged.tree))
     return members
 
 
-def _restacked(context: MergeContext, members: Sequence[Member]) -> list[Member]:
+def _restacked(context: MergeContext, members: Sequence[BatchMember]) -> list[BatchMember]:
     """Close the gap that a member has left."""
     gaps = (at for at, one in enumerate(members) if at and one.before != members[at - 1].after)
     gap = next(gaps, len(members))
@@ -166,13 +174,13 @@ def _restacked(context: MergeContext, members: Sequence[Member]) -> list[Member]
 
 def _write(
     context: MergeContext,
-    members: Sequence[Member],
+    members: Sequence[BatchMember],
     passed: Sequence[Outcome],
     commit: Commit | None = None,
 ) -> None:
     """Call within `checkout_locked`: a cancelled task leaves the queue only under the same lock."""
-    still_waiting = {task.run.mark for task in line.waiting(context.live)}
-    context.live.raise_if_cancelled(at_once=True)
+    still_waiting = {task.run.mark for task in waiting_tasks(context.run_context)}
+    context.run_context.raise_if_cancelled(at_once=True)
     if gone := [one.task.id for one in members if one.task.run.mark not in still_waiting]:
         raise _RidersFailed(*gone)
     items = []
@@ -181,11 +189,11 @@ def _write(
         if (before, after) != (change.base.tree, change.tree):
             refs.keep_for_undo(context.checkout, task.id, change.base, before, after)
         items.append(
-            receipts.Item(
+            journal.ReceiptItem(
                 task=task.id,
                 mark=task.run.mark,
                 merge=_as_merged(context, member),
-                gone=landed.gone_from(context.checkout.git, task, before),
+                gone=merged_changes.gone_from(context.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,
@@ -194,14 +202,16 @@ def _write(
         )
     whole = members[0].before, members[-1].after
     try:
-        receipts.write(context.live.store, context.checkout, whole, tuple(items), commit)
+        journal.write_with_receipt(
+            context.run_context.store, context.checkout, whole, tuple(items), commit
+        )
     except NotWritten as error:
         if riders := [one.task.id for one in members[1:] if _writes(context, one, error.paths)]:
             raise _RidersFailed(*riders) from None
         raise
 
 
-def _as_merged(context: MergeContext, member: Member) -> MergeRecord:
+def _as_merged(context: MergeContext, member: BatchMember) -> MergeRecord:
     task, change, before, after = member
     if (source := (change.base.tree, change.tree)) != (before, after):
         written = trees.deltas(context.checkout.git, before, after)
@@ -210,6 +220,6 @@ def _as_merged(context: MergeContext, member: Member) -> MergeRecord:
     return MergeRecord(task.id, before, after, task.check)
 
 
-def _writes(context: MergeContext, member: Member, paths: Container[str]) -> bool:
+def _writes(context: MergeContext, member: BatchMember, paths: Container[str]) -> bool:
     changes = trees.deltas(context.checkout.git, member.before, member.after)
     return any(change.path in paths for change in changes)

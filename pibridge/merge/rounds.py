@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from pibridge.change import Base, Change
-from pibridge.merge import landed
-from pibridge.repo import refs, trees
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import Git
-from pibridge.repo.trees import Delta
-from pibridge.state import ledger
-from pibridge.state.lifecycle import Record
-from pibridge.state.store import Store
+from pibridge.git import refs, trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import Git
+from pibridge.git.trees import Delta
+from pibridge.merge import merged_changes
+from pibridge.model.change import Base, Change
+from pibridge.model.task import Task
+from pibridge.store import merge_log
+from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.tasks import Store
 from pibridge.system.text import storable
-from pibridge.task import Task
 
 
 class _Span(NamedTuple):
@@ -41,8 +41,8 @@ def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
     """Make any rounds that are missing from the task's merges."""
     if not are_missing(task):
         return
-    with suppress(landed.TreesLost):
-        steps = landed.steps(checkout.git, [task])[task.id]
+    with suppress(merged_changes.TreesLost):
+        steps = merged_changes.steps(checkout.git, [task])[task.id]
         numbers = sorted({step.number for step in steps})[: task.rounds.missing]
         steps = [step for step in steps if step.number in numbers]
         if not (spans := [_Span(step.before, step.result(checkout.git)) for step in steps]):
@@ -52,11 +52,11 @@ def rebuild(store: Store, checkout: Checkout, task: Task) -> None:
             span = _joined(checkout.git, span, later, ())
             mixed.update(span.mixed)
         commit = checkout.git.whole_commit(span.before, checkout.head(), "pibridge base")
-        now = Base(commit, span.before, ledger.last_number(checkout))
+        now = Base(commit, span.before, merge_log.last_number(checkout))
         earlier = refs.save(checkout, task.id, None, now, span.after, task.title)
         earlier = replace(earlier, mixed=tuple(sorted(mixed)))
         joined = whole(replace(task, rounds=replace(task.rounds, earlier=earlier)), task.change)
-        Record(store, task).rounds_rebuilt(earlier, joined)
+        TaskLifecycle(store, task).rounds_rebuilt(earlier, joined)
 
 
 def whole(task: Task, latest: Change | None) -> Change | None:

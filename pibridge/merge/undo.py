@@ -3,32 +3,35 @@
 from collections.abc import Iterator, Sequence
 
 from pibridge.errors import Refused
-from pibridge.merge import landed, line, receipts
+from pibridge.git import trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import retried
+from pibridge.git.snapshot import snapshot
+from pibridge.merge import context, journal, merged_changes
 from pibridge.merge.context import checkout_locked
-from pibridge.merge.landed import Step
-from pibridge.repo import trees
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import retried
-from pibridge.repo.snapshot import snapshot
-from pibridge.repo.traces import Trace
-from pibridge.state.live import LiveTask
-from pibridge.status import Status
+from pibridge.merge.merged_changes import MergedStep, Trace
+from pibridge.model.results import Outcome
+from pibridge.model.run import UndoJob
+from pibridge.model.status import Status
+from pibridge.model.task import Task
+from pibridge.store.run_context import RunContext
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Task, UndoJob
 
 _NOT_VERIFIED = "What stays of it has not been verified on its own. A commit of it will be."
 
 
-def undo(live: LiveTask, checkout: Checkout, job: UndoJob) -> Outcome:
-    with line.turn(live, checkout), checkout_locked(live, checkout):
-        task = live.task  # as it was before any try
-        retried(lambda: _take_out(live, task, checkout, job.paths))
+def undo(run_context: RunContext, checkout: Checkout, job: UndoJob) -> Outcome:
+    with context.turn_at_checkout(run_context, checkout), checkout_locked(run_context, checkout):
+        task = run_context.task  # as it was before any try
+        retried(lambda: _take_out(run_context, task, checkout, job.paths))
     return Outcome(Status.UNDONE)
 
 
-def _take_out(live: LiveTask, task: Task, checkout: Checkout, paths: tuple[str, ...]) -> None:
+def _take_out(
+    run_context: RunContext, task: Task, checkout: Checkout, paths: tuple[str, ...]
+) -> None:
     git, now = checkout.git, snapshot(checkout).tree
-    steps = landed.steps(git, [task])[task.id]
+    steps = merged_changes.steps(git, [task])[task.id]
     merged = {path for step in steps for path in step.paths}
     staying = merged.difference(paths or merged)
     if staying and staying == merged:
@@ -37,8 +40,10 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout, paths: tuple[str, 
     for step in reversed([step for step in steps if step.deltas and not step.was_there]):
         reverted = trees.merge(git, step.result(git), target, step.before)
         if reverted.conflicts:  # as they also do where the user has taken all its rounds out
-            found = landed.traces_in(git, trees.entries(git, now), {task.id: steps})[task.id]
-            rest = step.without(landed.paths_with(Trace.GONE, found))
+            found = merged_changes.traces_in(git, trees.entries(git, now), {task.id: steps})[
+                task.id
+            ]
+            rest = step.without(merged_changes.paths_with(Trace.GONE, found))
             reverted = trees.merge(git, rest.result(git), target, step.before)
         if reverted.conflicts:
             raise Refused(
@@ -48,11 +53,13 @@ def _take_out(live: LiveTask, task: Task, checkout: Checkout, paths: tuple[str, 
         target = reverted.tree
     notes = (*_what_stays(task, checkout, steps, now), *[_NOT_VERIFIED] * bool(staying))
     undone = tuple(sorted(merged - staying)) if staying else ()
-    item = receipts.Item(task.id, task.run.mark, notes=notes, paths=undone)
-    receipts.write(live.store, checkout, (now, target), (item,))
+    item = journal.ReceiptItem(task.id, task.run.mark, notes=notes, paths=undone)
+    journal.write_with_receipt(run_context.store, checkout, (now, target), (item,))
 
 
-def _what_stays(task: Task, checkout: Checkout, steps: Sequence[Step], now: str) -> Iterator[str]:
+def _what_stays(
+    task: Task, checkout: Checkout, steps: Sequence[MergedStep], now: str
+) -> Iterator[str]:
     if task.merges.commit and checkout.among([task.merges.commit], "HEAD"):
         yield f"Its commit {task.merges.commit[:12]} stays; the undoing is uncommitted."
     if before := sorted({path for step in steps if step.was_there for path in step.paths}):

@@ -17,7 +17,7 @@ const holder = relay && programs.spawn(relay[0], [...relay.slice(1), "hold", soc
 const view = holder && `/proc/${holder.pid}/cwd`; // the sandbox's root, once that has been made
 const { existsSync, lstatSync, readlinkSync } = fs;
 const confined = new AsyncLocalStorage(); // the name of the tool at work, or false for Pi itself
-const SERVER = "PIBRIDGE_SERVER"; // from extras_mcp.py. A server starts outside any tool call.
+const SERVER = "PIBRIDGE_SERVER"; // from profile_setup.py. A server starts outside any tool call.
 const packages = JSON.parse(process.env.PIBRIDGE_PACKAGES ?? "[]");
 
 // Replace a function. `change` is given the original, bound, and the arguments.

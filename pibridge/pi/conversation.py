@@ -1,4 +1,7 @@
-"""One turn of a worker: from a prompt until Pi has settled, or we have stopped it."""
+"""One turn of a worker: from a prompt until Pi has settled, or we have stopped it.
+
+Before the turn, `open_session` waits for Pi and finds out how its session stands.
+"""
 
 import json
 import math
@@ -10,15 +13,16 @@ from typing import Any, NamedTuple, Protocol
 from msgspec.structs import replace
 
 from pibridge.errors import Cancelled, PiError
-from pibridge.pi import images, own_setup, prompt, symptoms
-from pibridge.pi.endpoint import Endpoint, is_about_tools
-from pibridge.pi.lines import Record, text_of
-from pibridge.pi.opening import Opening, session_usage, usage_of
+from pibridge.model.request import Thinking
+from pibridge.model.results import Budget, Outcome, Usage
+from pibridge.model.status import Status
+from pibridge.model.task import EntryKind
+from pibridge.pi import command_line, images, model_failures, models, prompts
+from pibridge.pi.json_lines import Record, text_of
+from pibridge.pi.model_failures import EndpointMonitor, is_about_tools
 from pibridge.pi.rpc import QUESTION, Rpc
-from pibridge.status import Status
 from pibridge.system.text import head, one_line, tail
 from pibridge.system.waits import Stopwatch
-from pibridge.task import Budget, EntryKind, Outcome, Usage
 
 MAX_ANSWER_CHARACTERS = 100_000
 _COMMANDS_KEPT = 20
@@ -33,7 +37,7 @@ _NO_IMAGES = "This model takes no images, so it did not see those that came with
 _NO_USAGE = "The endpoint reported no usage, so the cost is unknown and no cost limit can hold."
 
 
-class Listener(Protocol):
+class TurnListener(Protocol):
     def raise_if_cancelled(self) -> None:
         """Raise `Cancelled` if the work should stop."""
 
@@ -67,10 +71,20 @@ class Turn(NamedTuple):
     requests: int = 0  # that the model answered, its subagents' included
 
 
-class Limits(NamedTuple):
+class TurnLimits(NamedTuple):
     seconds: float
     requests: int
     has_fallback: bool  # whether another model would take over from one that cannot be reached
+
+
+class SessionState(NamedTuple):
+    """How Pi's session stood before this turn."""
+
+    has_history: bool
+    is_priced: bool
+    counted: Usage
+    context: int  # the tokens that the model takes, as far as Pi knows
+    takes_images: bool
 
 
 class Conversation:
@@ -78,16 +92,23 @@ class Conversation:
         self,
         task_id: str,
         rpc: Rpc,
-        listener: Listener,
-        opening: Opening,
-        limits: Limits,
+        listener: TurnListener,
+        session_state: SessionState,
+        limits: TurnLimits,
         answer: Answer,
     ) -> None:
         self._answer = answer
         self._task_id = task_id
-        self._rpc, self._listener, self._opening, self._limits = rpc, listener, opening, limits
+        self._rpc, self._listener, self._opening, self._limits = (
+            rpc,
+            listener,
+            session_state,
+            limits,
+        )
         self._watch = Stopwatch()
-        self._endpoint = Endpoint(self._watch, limits.seconds, limits.has_fallback, opening.context)
+        self._endpoint = EndpointMonitor(
+            self._watch, limits.seconds, limits.has_fallback, session_state.context
+        )
         self._unanswered: set[str] = set()  # prompts that Pi has not yet responded to
         self._unheard = 0  # prompts that the model has not yet been given
         self._warnings: list[str] = []
@@ -101,7 +122,7 @@ class Conversation:
         self._usage = Usage()
         self._has_children = self._lacks_usage = False
         self._requests = 0
-        self._calls = symptoms.Calls()
+        self._calls = model_failures.ToolCallMonitor()
         self._commands: list[str] = []
         self._written: dict[str, None] = {}
 
@@ -126,7 +147,7 @@ class Conversation:
             self._ending = Outcome(Status.ERROR, str(error))
         with suppress(PiError):
             if self._ending:
-                own_setup.wait_for_refresh()
+                command_line.wait_for_refresh()
                 self._rpc.send("clear_queue")
                 self._rpc.ask("abort", timeout=2)
             self._add_what_pi_counted()
@@ -173,7 +194,7 @@ class Conversation:
                 if idle and not messages:
                     return
                 for message in messages:
-                    self._send(prompt.follow_up(message))
+                    self._send(prompts.follow_up(message))
             if self._watch.read() > self._limits.seconds:
                 self._ending = self._out_of_time()
             elif self._endpoint.is_silent_for_too_long():
@@ -346,13 +367,13 @@ class Conversation:
         if self._endpoint.is_full(stopped, usage_of(self._last.get("usage") or {}, 0)):
             return self._context_full(said if stopped == "error" else "The answer was cut off.")
         if stopped == "error" and is_about_tools(said):
-            reason = f"The model cannot call tools ({said}). {symptoms.TEMPLATE_ADVICE}"
+            reason = f"The model cannot call tools ({said}). {model_failures.TEMPLATE_ADVICE}"
             return Outcome(Status.DEGRADED, reason)
         if stopped in ("error", "aborted"):
             return Outcome(Status.UNREACHABLE, f"The model's endpoint failed: {said}")
-        if question := prompt.question_in(answer):
+        if question := prompts.question_in(answer):
             return Outcome(Status.NEEDS_INPUT, f"The worker asks: {head(question, 2000)}")
-        if why := prompt.reason_for_giving_up(answer):
+        if why := prompts.reason_for_giving_up(answer):
             return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(why, 500)}")
         return None
 
@@ -368,3 +389,45 @@ def _edits(arguments: Record) -> str:
         for line in head(str(edit.get(side, "")), 1500).splitlines()
     ]
     return "".join(lines)
+
+
+class ModelNotOffered(PiError):
+    """The model's server does not have it now."""
+
+
+def open_session(
+    rpc: Rpc, model: str, thinking: Thinking | None, while_waiting: Callable[[], None]
+) -> SessionState:
+    """Wait for Pi, and make sure that it has the very model asked for."""
+    state = rpc.ask("get_state", while_waiting=while_waiting)
+    if models.is_discovered(model):
+        state = _choose(rpc, model, thinking)
+    actual = state.get("model") or {}
+    if (name := f"{actual.get('provider')}/{actual.get('id')}") != model:
+        raise PiError(f"Pi chose {name} instead of {model}, so nothing was sent to it.")
+    is_priced = any(actual.get("cost", {}).get(side) for side in ("input", "output"))
+    has_history = bool(state.get("messageCount"))
+    counted = session_usage(rpc) if has_history else Usage()
+    context, takes_images = actual.get("contextWindow") or 0, "image" in actual.get("input", ())
+    return SessionState(has_history, is_priced, counted, context, takes_images)
+
+
+def _choose(rpc: Rpc, model: str, thinking: Thinking | None) -> Any:
+    provider, _, name = model.partition("/")
+    try:
+        rpc.ask("set_model", provider=provider, modelId=name)
+    except PiError as error:
+        raise ModelNotOffered(one_line(f"{error}. {rpc.status('pibridge:problem')}", 400)) from None
+    if thinking:
+        rpc.ask("set_thinking_level", level=thinking)
+    return rpc.ask("get_state")
+
+
+def session_usage(rpc: Rpc) -> Usage:
+    stats = rpc.ask("get_session_stats", timeout=5)
+    return usage_of(stats["tokens"], stats["cost"])
+
+
+def usage_of(tokens: Record, cost: float) -> Usage:
+    taken = sum(tokens.get(kind) or 0 for kind in ("input", "cacheRead", "cacheWrite"))
+    return Usage(taken, tokens.get("output") or 0, cost)

@@ -6,7 +6,7 @@ import { fileURLToPath } from "node:url";
 import { keepEncodings } from "./encoding.js";
 import { reviewResults } from "./review.js";
 
-// `Guard` in worker.py says what these are.
+// `GuardConfig` in command_line.py says what these are.
 const { folder, root, checkouts, withheld, showcase, bashSeconds, variables } = JSON.parse(process.env.PIBRIDGE_GUARD);
 
 function isInside(top, path) {

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pibridge.errors import Refused
-from pibridge.pi.lines import Record
+from pibridge.pi.json_lines import Record
 from pibridge.system import files, paths
 
 MOST = 40

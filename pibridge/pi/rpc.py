@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from pibridge.errors import PiError
-from pibridge.pi.lines import Record, records
-from pibridge.system.processes import Child, Tail
+from pibridge.pi.json_lines import Record, records
+from pibridge.system.processes import OutputTail, ProcessTree
 from pibridge.system.text import one_line, tail, uncoloured
 from pibridge.system.waits import Stopwatch
 
@@ -25,12 +25,14 @@ _DIALOGS = ("select", "confirm", "input", "editor")
 class Rpc:
     def __init__(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         try:
-            self._child = Child(command, cwd, env, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+            self._child = ProcessTree(
+                command, cwd, env, stdin=subprocess.PIPE, stderr=subprocess.PIPE
+            )
         except OSError as error:
             raise PiError(f"Cannot start {command[0]}: {error.strerror}.") from None
         assert self._child.process.stderr
         with self._child.process.stderr as pipe:
-            self._stderr = Tail(pipe.fileno())
+            self._stderr = OutputTail(pipe.fileno())
         self._incoming: queue.Queue[Record | None] = queue.Queue(maxsize=8)
         self._outgoing: queue.SimpleQueue[Record | None] = queue.SimpleQueue()
         self._skipped: deque[Record] = deque(maxlen=200)

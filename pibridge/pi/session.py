@@ -10,13 +10,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from pibridge.pi import prompt
-from pibridge.pi.lines import text_of
-from pibridge.request import Request
+from pibridge.model.request import Request
+from pibridge.pi import prompts
+from pibridge.pi.json_lines import text_of
 from pibridge.system import files, paths
-from pibridge.system.secret_values import is_a_word
+from pibridge.system.redaction import Redactor, is_a_word
 from pibridge.system.shell import move_paths
-from pibridge.system.text import Redactor
 
 # The fields by which Pi finds its way through the file, and those that hold no text.
 _STRUCTURE = {
@@ -79,7 +78,7 @@ def _texts_in(value: object) -> Iterator[str]:
 
 def _follow_ups(session: Path) -> list[str]:
     messages = (entry.get("message") or {} for entry in _entries(session))
-    said = (prompt.follow_ups_in(text_of(one)) for one in messages if one.get("role") == "user")
+    said = (prompts.follow_ups_in(text_of(one)) for one in messages if one.get("role") == "user")
     return list(filter(None, said))
 
 

@@ -1,5 +1,8 @@
 """Ending a task properly, whether its runner does it or whoever finds the runner dead.
 
+A task's or a group's runner can also be killed from outside. Its task is then ended by whoever
+looks.
+
 Reading tasks passes through here, so the costly imports wait until there is something to do.
 """
 
@@ -7,20 +10,26 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from pibridge import best_of
 from pibridge.errors import GitError, PibridgeError, StoreFull
-from pibridge.recovery import stopping
-from pibridge.state import reserve
-from pibridge.state.groups import Groups
-from pibridge.state.lifecycle import Record
-from pibridge.state.store import Store
-from pibridge.status import Status
+from pibridge.model import best_of
+from pibridge.model.group import Group
+from pibridge.model.results import EscalationState, Outcome
+from pibridge.model.run import MemberMergeJob
+from pibridge.model.status import Status
+from pibridge.model.task import Task, result_ref
+from pibridge.store import backups
+from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.tasks import Groups, Store
 from pibridge.system import files, paths, waits
-from pibridge.task import MemberMergeJob, Outcome, Rung, Task, result_ref
-from pibridge.workspace import entries
+from pibridge.workspace import pool_entries
+
+if TYPE_CHECKING:
+    from pibridge.system.lock_holders import LockHolder
+
 
 _DIED = Outcome(Status.INTERRUPTED, "The task's runner died before it was done.")
 _GROUP_DIED = Outcome(Status.INTERRUPTED, "The group's runner died before this member's turn.")
@@ -92,7 +101,7 @@ def has_runner(store: Store, group_id: str) -> bool:
     """Whether a group's own process is alive."""
     with _if_unlocked(group_id) as is_free:
         group = Groups(store).get(group_id) if is_free else None
-        return not is_free or bool(group and stopping.is_starting(group))
+        return not is_free or bool(group and is_starting(group))
 
 
 @contextmanager
@@ -100,7 +109,7 @@ def _if_abandoned(store: Store, task_id: str) -> Iterator[Task | None]:
     """The task, with its lock held, if it is live and has no runner."""
     with _if_unlocked(task_id) as is_free:
         task = store.get(task_id) if is_free else None
-        is_abandoned = task and task.live and not task.is_parked and not stopping.is_starting(task)
+        is_abandoned = task and task.live and not task.is_parked and not is_starting(task)
         yield task if is_abandoned else None
 
 
@@ -119,7 +128,7 @@ def _if_unlocked(name: str) -> Iterator[bool]:
 
 def _end_git_commands(task: Task) -> None:
     """One that went on could move the branch after we have taken its merge back."""
-    from pibridge.repo.git import marked
+    from pibridge.git.command import marked
     from pibridge.system.processes import end_marked
 
     end_marked(marked(task.run.mark), gently=True)
@@ -130,17 +139,17 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
 
     What cannot be done at once is noted in the task, and done later.
     """
-    from pibridge.recovery import saving
+    from pibridge.recovery import salvage
     from pibridge.system.processes import end_run
 
     end_run(ran.run.mark)
     with suppress(OSError):  # a runner that died has left them
         files.remove(paths.turn_dir(ran.id))
-    reserve.release_if_full()
+    backups.release_reserve_if_full()
     with waits.briefly(), ExitStack() as stack:
         task = store.get(ran.id)  # `ran` may hold a write that the store had no room for
         is_unsaved = task.unsaved and task.run.mark == ran.run.mark
-        problem = saving.salvage(store, task) if is_unsaved else None
+        problem = salvage.salvage(store, task) if is_unsaved else None
         is_settled = not task.may_be_writing or _hold_settled(stack, store, task)
         stack.enter_context(store.transaction())
         task = store.get(ran.id)
@@ -150,14 +159,14 @@ def conclude(store: Store, ran: Task, outcome: Outcome) -> None:
         _record(store, task, Outcome(outcome.status, reason), is_settled)
 
 
-def park(store: Store, ran: Task, rung: Rung) -> None:
+def park(store: Store, ran: Task, rung: EscalationState) -> None:
     """End a runner's part in a run that goes on without it. Callers hold the task's lock."""
     from pibridge.system.processes import end_run
 
     end_run(ran.run.mark)
     with store.transaction():
         if not store.is_cancelled(ran):
-            return Record(store, ran).park(rung)
+            return TaskLifecycle(store, ran).park(rung)
     conclude(store, ran, _ENDED)
 
 
@@ -165,7 +174,7 @@ def end_parked(store: Store, tasks: Sequence[Task], outcome: Outcome) -> None:
     """End those that are still parked as they were seen. A batch may be writing some of them."""
     if not tasks:
         return
-    reserve.release_if_full()
+    backups.release_reserve_if_full()
     with waits.briefly(), ExitStack() as stack:
         merging = [task for task in tasks if task.status is Status.MERGING]
         is_settled = not merging or _hold_settled(stack, store, merging[0])
@@ -178,58 +187,92 @@ def end_parked(store: Store, tasks: Sequence[Task], outcome: Outcome) -> None:
 
 
 def _record(store: Store, task: Task, outcome: Outcome, is_settled: bool) -> None:
-    record = Record(store, task)
+    lifecycle = TaskLifecycle(store, task)
     if not is_settled:
-        record.note_unsettled(True)
+        lifecycle.note_unsettled(True)
     if task.run.is_side_job:
-        record.refuse(outcome.reason)
+        lifecycle.refuse(outcome.reason)
     elif store.has_message(task.id, "discard"):
         discard(store, task)
     elif outcome.status is Status.CANCELLED:
         why = best_of.reason_for_cancelling(task)
-        record.finish(outcome.status, f"{why} {outcome.reason}".strip())
+        lifecycle.finish(outcome.status, f"{why} {outcome.reason}".strip())
     else:
-        record.finish(outcome.status, outcome.reason)
+        lifecycle.finish(outcome.status, outcome.reason)
 
 
 def _hold_settled(stack: ExitStack, store: Store, task: Task) -> bool:
     """False if the checkout is gone, cannot be written, or stays locked."""
-    from pibridge.merge import receipts
-    from pibridge.repo.checkout import Checkout
+    from pibridge.git.checkout import Checkout
+    from pibridge.merge import journal
 
     with suppress(PibridgeError, OSError):
-        stack.enter_context(receipts.settled(store, Checkout.at(task.plan.root)))
+        stack.enter_context(journal.settled(store, Checkout.at(task.plan.root)))
         return True
     return False
 
 
 def _settle(store: Store, task: Task) -> None:
     if Path(task.plan.root).is_dir():
-        reserve.release_if_full()
+        backups.release_reserve_if_full()
         with suppress(StoreFull), waits.briefly(1), ExitStack() as stack:
             if _hold_settled(stack, store, task):
-                Record(store, task).note_unsettled(False)
+                TaskLifecycle(store, task).note_unsettled(False)
 
 
 def discard(store: Store, task: Task) -> None:
     """Drop a task's result. Its attempts stay in their refs until the next `gc`."""
-    from pibridge.repo import refs
+    from pibridge.git import refs
 
-    Record(store, task).discard()
+    TaskLifecycle(store, task).discard()
     if task.result and (repository := repository_of(task)):
         with suppress(GitError):  # it is no repository any more
             refs.of_repository(repository).set_refs({result_ref(task.id): None})
     paths.task_patch(task.id).unlink(missing_ok=True)
-    if entry := entries.with_edits_of(task):
+    if entry := pool_entries.with_edits_of(task):
         entry.mark_expendable()
 
 
 def repository_of(task: Task) -> Path | None:
     """The git directory with the task's refs, if it is still there."""
-    from pibridge.repo.checkout import Checkout
+    from pibridge.git.checkout import Checkout
 
     if task.plan.repository and Path(task.plan.repository).is_dir():
         return Path(task.plan.repository)
     with suppress(GitError):
         return Checkout.at(task.plan.root).common_dir if task.plan.has_worktree else None
     return None
+
+
+def is_stopped(task: Task | Group) -> bool:
+    """Whether its runner has been stopped, as by SIGSTOP. That of an ended task can be too."""
+    from pibridge.system import lock_holders
+
+    return any(
+        one.is_stopped and (_is_runner_of(one, task) or is_starting(task))
+        for one in lock_holders.of_pids([task.run.pid])
+    )
+
+
+def kill_runner(task: Task | Group) -> None:
+    """With all that it has started."""
+    from pibridge.pi import command_line
+    from pibridge.system import lock_holders, processes
+
+    runners = [one for one in lock_holders.runners() if _is_runner_of(one, task)]
+    runners += lock_holders.of_pids([task.run.pid]) if is_starting(task) else []
+    command_line.wait_for_refresh()
+    processes.kill([one.process for one in runners])
+    processes.end_run(task.run.mark)
+
+
+def is_starting(task: Task | Group) -> bool:
+    """Whether its runner is alive and has not taken the task's lock yet."""
+    from pibridge.system import processes
+
+    pid, launched = task.run.pid, task.run.launched
+    return bool(pid and launched and processes.is_starting(pid, launched))
+
+
+def _is_runner_of(holder: "LockHolder", task: Task | Group) -> bool:
+    return holder.is_ours and holder.task == task.id

@@ -1,1 +1,1 @@
-"""A task's own process, which outlives whoever started it. `work` is the place to start reading."""
+"""A task's own process, which outlives whoever started it. Start reading at `rework_loop`."""

@@ -12,15 +12,15 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from pibridge.errors import Cancelled, PibridgeError
-from pibridge.state import ports, slots
-from pibridge.state.slots import Slots
-from pibridge.state.store import Store
+from pibridge.model.run import PORT
+from pibridge.model.task import Task
+from pibridge.store import run_context, slots
+from pibridge.store.slots import Slots
+from pibridge.store.tasks import Store
 from pibridge.system import waits
-from pibridge.task import PORT, Task
-from pibridge.verify.cache import key_of, recent
-from pibridge.verify.runner import LocalRunner
+from pibridge.verify.check_runner import LocalRunner, cache_key, recent_result
 from pibridge.verify.verifier import Verifier
-from pibridge.workspace.commands import Observer
+from pibridge.workspace.commands import CommandObserver
 from pibridge.workspace.workspace import Workspace
 
 _RETRY_SECONDS = 0.25
@@ -40,14 +40,14 @@ class Baseline:
         """Leave in the store a verdict on the base of the worker's workspace, if there is none."""
         if not (check := self._task.plan.check):
             return
-        key = key_of(fingerprint, beside.base.tree, check)
+        key = cache_key(fingerprint, beside.base.tree, check)
         with (
             suppress(PibridgeError, OSError),  # then it stays unknown
             waits.on_behalf_of(waits.waiter()._replace(say=lambda activity: None)),
             Store() as store,
         ):
             pools = Slots(store)
-            while not self._stopped.is_set() and not recent(store, key):
+            while not self._stopped.is_set() and not recent_result(store, key):
                 if self._take(pools, {f"baseline {key}": 1, slots.VERIFY: self._max_verify}):
                     try:
                         return self._verify(store, beside)
@@ -74,11 +74,13 @@ class Baseline:
 
         with self._ticket:
             give_way()
-            variables = beside.conditions.variables | {PORT: ports.reserve(pools, self._task.id)}
+            variables = beside.conditions.variables | {
+                PORT: run_context.reserve_port(pools, self._task.id)
+            }
         conditions = replace(beside.conditions, variables=variables, low_priority=True)
-        checkout, observer = beside.worktree.checkout, Observer(give_way)
+        checkout, observer = beside.worktree.checkout, CommandObserver(give_way)
         local = LocalRunner(
-            checkout, plan, base, conditions, store, observer, surveyed=beside.survey
+            checkout, plan, base, conditions, store, observer, surveyed=beside.ignored
         )
         with (
             waits.on_behalf_of(waits.waiter()._replace(raise_if_cancelled=give_way)),

@@ -3,10 +3,10 @@
 import math
 
 from pibridge.config import Settings
-from pibridge.state.groups import Groups, spent
-from pibridge.state.spending import Spending
-from pibridge.state.store import Store
-from pibridge.task import Budget, Task
+from pibridge.model.results import Budget
+from pibridge.model.task import Task
+from pibridge.store.history import Spending
+from pibridge.store.tasks import Groups, Store, group_spending
 
 _UNLIMITED = Budget(math.inf, "")
 
@@ -26,8 +26,8 @@ def of_the_day(store: Store, settings: Settings, model: str) -> Budget:
 def _of_the_task(store: Store, settings: Settings, task: Task) -> Budget:
     asked = task.request.max_cost
     if asked and task.run.grouped and (group := Groups(store).get(task.group)):
-        cost = spent(store.get_all(group.members)) - group.spent_before
+        cost = group_spending(store.get_all(group.members)) - group.spent_before
         return Budget(asked - cost, f"The group has cost its limit of ${asked:g}.")
     limit, source = asked or settings.max_cost, "" if asked else " (`max_cost`)"
-    cost = spent([task]) - (task.run.work.spent_before if task.run.work else 0)
+    cost = group_spending([task]) - (task.run.work.spent_before if task.run.work else 0)
     return Budget(limit - cost, f"The task has cost its limit of ${limit:g}{source}.")

@@ -10,18 +10,19 @@ import anyio
 from msgspec import UnsetType
 from msgspec.structs import replace
 
+from pibridge.commit.message import commits_report
 from pibridge.errors import PibridgeError, Refused, Stalled, StoreBusy, UsageError
-from pibridge.report import figures, groups, messages, replies, steps, tables
-from pibridge.report.tasks import REPLY_CHARACTERS
-from pibridge.request import Request
-from pibridge.server import parsing, tools, workdir
-from pibridge.server.threads import in_thread
-from pibridge.server.watch import Watch
-from pibridge.supervisor import control, diffs, dispatch, reading, resuming, templates
-from pibridge.supervisor.choosing import Choice
+from pibridge.model.request import Request
+from pibridge.model.views import GroupView, Progress, Subject, is_wait_over, tasks_of
+from pibridge.report import formatting, group, next_step, status
+from pibridge.report.status import status_reply
+from pibridge.report.task import REPLY_CHARACTERS
+from pibridge.server import tools, workdir
+from pibridge.server.waiting_calls import CallWatcher, in_thread
+from pibridge.supervisor import diff, dispatch, follow_up, groups, queries, steer_cancel
+from pibridge.supervisor.ended_tasks import FileChoice
 from pibridge.system import waits
 from pibridge.system.text import head, one_line
-from pibridge.views import GroupView, Progress, Subject, is_wait_over, tasks_of
 
 T = TypeVar("T")
 
@@ -36,7 +37,7 @@ _STILL_AT_IT = (
 _PAGE = REPLY_CHARACTERS - 200
 
 
-class Call:
+class ToolCall:
     """One tool call. Cancelling it stops the waiting, and never the task."""
 
     def __init__(
@@ -44,7 +45,7 @@ class Call:
         max_wait: float,
         notify: Callable[[float, str], Awaitable[None]],
         ask_for_roots: workdir.AskForRoots,
-        watch: Watch,
+        watch: CallWatcher,
     ) -> None:
         self._started, self._max_wait, self._notify = time.monotonic(), max_wait, notify
         self._ask_for_roots, self._watch = ask_for_roots, watch
@@ -53,23 +54,29 @@ class Call:
     async def answer(self, arguments: tools.Arguments) -> str:
         match arguments:
             case tools.Execute():
-                if not (folder := await workdir.choose(arguments.workdir, self._ask_for_roots)):
+                if not (
+                    folder := await workdir.choose_workdir(arguments.workdir, self._ask_for_roots)
+                ):
                     raise UsageError(workdir.UNKNOWN)
                 started = await in_thread(_execute, arguments, folder)
                 subjects = [started] if arguments.async_ else await self._follow(started)
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
-                subjects = await in_thread(reading.look, parsing.task_ids(ids))
+                subjects = await in_thread(queries.look, tools.task_ids(ids))
                 return await in_thread(_reply, await self._wait(subjects, seconds), True, False)
-            case tools.Listing(given):
-                return await in_thread(_listing, await workdir.choose(given, self._ask_for_roots))
+            case tools.ListTasks(given):
+                return await in_thread(
+                    _listing, await workdir.choose_workdir(given, self._ask_for_roots)
+                )
             case tools.Steer(task_id, message):
-                return steps.steered(await in_thread(control.steer, task_id, message))
+                return next_step.after_steering(
+                    await in_thread(steer_cancel.steer, task_id, message)
+                )
             case tools.Continue(task_id, message, model, fresh):
-                action = resuming.retry if fresh else resuming.resume
+                action = follow_up.retry if fresh else follow_up.resume
                 subjects = await self._see_through(action, task_id, message, model or None)
             case tools.Cancel(task_id, discard):
-                subjects = await self._see_through(control.cancel, task_id, discard)
+                subjects = await self._see_through(steer_cancel.cancel, task_id, discard)
             case tools.Diff(task_id, path, offset):
                 return await in_thread(_page, task_id, path, offset)
             case tools.Merge():
@@ -78,24 +85,26 @@ class Call:
 
     async def _take(self, given: tools.Merge) -> str:
         """One id that is refused does not keep the others from being merged or undone."""
-        ids, choice = parsing.task_ids(given.task_id), Choice(given.only, given.except_)
-        reading.refuse_bad_count(ids := list(dict.fromkeys(ids)))
-        if parsing.asks_to_commit(given):
+        ids, choice = tools.task_ids(given.task_id), FileChoice(given.only, given.except_)
+        queries.refuse_bad_count(ids := list(dict.fromkeys(ids)))
+        if tools.asks_to_commit(given):
             return await self._commit(ids, given.message or None, given.branch or None)
-        from pibridge.supervisor import merging
+        from pibridge.supervisor import merge, undo
 
         here = None
         if given.here:
-            here = merging.Here(await workdir.choose("", self._ask_for_roots), is_a_guess=True)
+            here = merge.UserLocation(
+                await workdir.choose_workdir("", self._ask_for_roots), is_a_guess=True
+            )
         subjects, refusals = [], []
-        for name in await in_thread(merging.in_order, ids, given.undo):
+        for name in await in_thread(undo.in_order, ids, given.undo):
             try:
                 if given.undo:
-                    (subject,) = await self._see_through(merging.undo, name, choice)
-                    subjects.append(control.require_undone(subject))
+                    (subject,) = await self._see_through(undo.undo, name, choice)
+                    subjects.append(steer_cancel.require_undone(subject))
                 else:
                     asked = name, given.verify, given.edit_tests, choice, here
-                    subjects.append(await self._start(merging.merge, *asked))
+                    subjects.append(await self._start(merge.merge, *asked))
             except PibridgeError as error:
                 if len(ids) == 1:
                     raise
@@ -109,12 +118,12 @@ class Call:
         return head("\n\n".join([*refusals, reply]), REPLY_CHARACTERS)
 
     async def _commit(self, ids: list[str], message: str | None, branch: str | None) -> str:
-        from pibridge.supervisor import committing
+        from pibridge.supervisor import commit
 
-        lead = await self._start(committing.commit, ids, message, branch)
+        lead = await self._start(commit.commit, ids, message, branch)
         if lead and (lead := (await self._follow(lead))[0]).live:
             return await in_thread(_reply, [lead], False, False)
-        return messages.report(control.commits_made(lead), _MOST_COMMITS)
+        return commits_report(steer_cancel.commits_made(lead), _MOST_COMMITS)
 
     async def _see_through(self, action: Callable[..., Subject], *given: object) -> list[Subject]:
         return await self._follow(await self._start(action, *given))
@@ -149,35 +158,39 @@ class Call:
 
 
 def _doing(subject: Subject) -> str:
-    doing = groups.counts(subject) if isinstance(subject, GroupView) else figures.activity(subject)
-    return f"{subject.id} {replies.status(subject)}: {doing}"
+    doing = (
+        group.status_counts(subject)
+        if isinstance(subject, GroupView)
+        else formatting.activity(subject)
+    )
+    return f"{subject.id} {status_reply(subject)}: {doing}"
 
 
 def _execute(given: tools.Execute, folder: str) -> Subject:
     request, items = _request(given, folder), _given(given.each)
     # Some models fill in every argument. An empty list is meant only if there is a place for items.
-    is_meant = items or (templates.is_template(request) and not request.best_of)
+    is_meant = items or (groups.is_template(request) and not request.best_of)
     return dispatch.start(request, items if is_meant else None)
 
 
 def _reply(subjects: list[Subject], is_poll: bool, just_merged: bool) -> str:
     now, is_poll = time.time(), is_poll and any(subject.live for subject in subjects)
-    news = replies.news(subjects, "mcp") if is_poll else subjects
-    news = reading.with_presence(news, just_merged=just_merged)
-    texts = replies.reports(news, steps.MCP, now, "mcp" if is_poll else None)
+    news = status.news(subjects, "mcp") if is_poll else subjects
+    news = queries.with_presence(news, just_merged=just_merged)
+    texts = status.joint_report(news, next_step.MCP, now, "mcp" if is_poll else None)
     sizes = {subject.id: len(text) for subject, text in zip(news, texts, strict=False)}
     if rest := [subject for subject in subjects if subject.id not in sizes]:
-        texts.append(replies.no_news(rest, steps.MCP, now))
+        texts.append(status.no_news(rest, next_step.MCP, now))
         sizes[rest[0].id] = len(texts[-1])
-    reading.note_reported(subjects, "mcp", sizes)
+    queries.note_reported(subjects, "mcp", sizes)
     return "\n\n".join(texts)
 
 
 def _looked_at_again(subjects: list[Subject]) -> list[Subject]:
     """The tasks outwait a busy store, and the host must still learn their ids."""
     try:
-        with waits.on_behalf_of(waits.Waiter(store_patience=_STORE_SECONDS)):
-            return reading.look([subject.id for subject in subjects])
+        with waits.on_behalf_of(waits.WaitPolicy(store_patience=_STORE_SECONDS)):
+            return queries.look([subject.id for subject in subjects])
     except StoreBusy as error:
         return [_saying(one, str(error)) if one.live else one for one in subjects]
 
@@ -220,31 +233,33 @@ def _request(given: tools.Execute, folder: str) -> Request:
 
 
 def _listing(folder: str | None) -> str:
-    subjects = reading.listing(folder and reading.root_of(folder))
+    subjects = queries.listing(folder and queries.root_of(folder))
     if folder:
-        listed = tables.status_for_host(subjects, time.time())
+        listed = status.status_for_host(subjects, time.time())
     elif subjects:
         heading = "Tasks of every repository. For one, pass an absolute workdir."
-        listed = f"{heading}\n{tables.status_for_host(subjects, time.time())}"
+        listed = f"{heading}\n{status.status_for_host(subjects, time.time())}"
     else:
         listed = "No tasks in any repository."
-    kept = reading.kept_aside(tasks_of(subjects))[:_MOST_KEPT]
-    return "\n".join([listed, *tables.today(reading.spent_today()), *kept])
+    kept = queries.kept_aside(tasks_of(subjects))[:_MOST_KEPT]
+    return "\n".join([listed, *status.spent_today(queries.spent_today()), *kept])
 
 
 def _page(name: str, path: str, offset: int) -> str:
-    (subject,) = reading.look([name])
+    (subject,) = queries.look([name])
     tasks = [view.task for view in subject.members]
     if path == tools.REPORT_PATH or not (path or any(task.result for task in tasks)):
-        text = replies.report(reading.with_presence([subject])[0], steps.MCP, time.time(), None)
+        text = status.subject_report(
+            queries.with_presence([subject])[0], next_step.MCP, time.time(), None
+        )
     else:
-        text = diffs.patch(subject, [path] if path else [])
-        text = text or diffs.patch(subject, [os.path.join(tasks[0].plan.directory, path)])
+        text = diff.patch(subject, [path] if path else [])
+        text = text or diff.patch(subject, [os.path.join(tasks[0].plan.directory, path)])
         text = text or "There is no change there."
     if offset >= len(text):
         raise UsageError(f"The offset is past the end: there are {len(text)} characters.")
     page = text[offset : offset + _PAGE]
     if (end := offset + len(page)) < len(text):
         page += f"\n[{len(text) - end:,} more characters: call pi_diff again with offset {end}]"
-    reading.note_reported([subject], None, {subject.id: len(page)})
+    queries.note_reported([subject], None, {subject.id: len(page)})
     return page

@@ -1,13 +1,21 @@
-"""The tools as hosts see them. Every byte here is in a supervising model's context on each turn."""
+"""The tools as hosts see them, and reading a call's arguments as clients really send them.
+
+Every byte of a tool's declaration is in a supervising model's context on each turn.
+
+Some models fill in every argument, with an empty value for those that they do not mean. The rules
+for reading follow from each argument's declaration, so a new argument needs none of its own.
+"""
 
 from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from pibridge.best_of import MAX_TRIES, MIN_TRIES
 from pibridge.config import Settings
-from pibridge.request import MAX_REWORK, MergeMode, Mode, Thinking, Where
+from pibridge.config.parsing import explain
+from pibridge.errors import UsageError
+from pibridge.model.best_of import MAX_TRIES, MIN_TRIES
+from pibridge.model.request import MAX_REWORK, MergeMode, Mode, Thinking, Where
 from pibridge.system.text import listing, one_line
 
 INSTRUCTIONS = (
@@ -88,7 +96,7 @@ class Result(Arguments):
     wait_ms: Annotated[int, _about("How long to wait for all of them to end.", ge=0)] = 0
 
 
-class Listing(Arguments):
+class ListTasks(Arguments):
     workdir: str = ""
 
 
@@ -151,7 +159,7 @@ TOOLS = {
         Result,
         _READS,
     ),
-    "pi_status": Tool("List the tasks of a repository, from every host.", Listing, _READS),
+    "pi_status": Tool("List the tasks of a repository, from every host.", ListTasks, _READS),
     "pi_steer": Tool("Correct a running task.", Steer, _WRITES | {"destructiveHint": False}),
     "pi_continue": Tool(
         "Follow up an ended task, or answer its question. It keeps its conversation and changes.",
@@ -236,3 +244,77 @@ def _schema(arguments: type[Arguments]) -> dict[str, Any]:
     if not schema["required"]:
         del schema["required"]
     return schema
+
+
+def parse_arguments(name: str, given: dict[str, Any]) -> Arguments:
+    if name not in TOOLS:
+        raise UsageError(f"There is no tool {name[:60]!r}. Use one of: {', '.join(TOOLS)}.")
+    kind = TOOLS[name].arguments
+    schema = declaration(kind)
+    meant = dict(given)  # unknown arguments stay, to be refused by name
+    for key, declared in schema["properties"].items():
+        if key not in given:
+            continue
+        meant[key] = _reshaped(given[key], declared["type"])
+        if _stands_for_nothing(meant[key], declared):
+            if key in schema["required"]:
+                raise UsageError(f"{name}: `{key}` is empty, and it is required. Give it a value.")
+            del meant[key]
+    try:
+        return msgspec.convert(meant, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise UsageError(f"{name}: {explain(error, kind, noun='argument')}") from None
+
+
+def task_ids(given: str | list[str]) -> list[str]:
+    """The ids in a list, or in a text that separates them with commas or spaces."""
+    entries = _list_in(given) if isinstance(given, str) else given
+    return " ".join(filter(None, entries)).replace(",", " ").split()
+
+
+def asks_to_commit(given: Merge) -> bool:
+    """Refuses arguments that belong to another use of the tool, rather than ignore them."""
+    is_commit = bool(given.commit or given.branch or given.message)
+    for_merging = given.verify or given.edit_tests or given.here
+    if is_commit and (for_merging or given.undo or given.only or given.except_):
+        raise UsageError(
+            "pi_merge: a commit takes only `taskId`, `branch` and `message`. Merge or undo in a "
+            "call of its own first."
+        )
+    if given.message and not (given.commit or given.branch):
+        raise UsageError("pi_merge: `message` is for a commit. Add `commit`, or leave it out.")
+    return is_commit
+
+
+def _reshaped(value: object, declared_type: str) -> object:
+    """A string where a list is declared becomes a list, and a list of one becomes its string."""
+    if isinstance(value, str) and value and declared_type == "array":
+        value = _list_in(value)
+    if not isinstance(value, list):
+        return value
+    entries = [entry for entry in value if entry not in (None, "")]
+    return entries[0] if len(entries) == 1 and declared_type == "string" else entries
+
+
+def _list_in(text: str) -> list[str | None]:
+    try:  # models often send a list as its JSON text
+        return msgspec.json.decode(text, type=list[str | None])
+    except msgspec.DecodeError:
+        return [text]
+
+
+def _stands_for_nothing(value: object, declared: dict[str, Any]) -> bool:
+    """Zero does only where it is below the minimum, and so could mean nothing else.
+
+    An empty list does not, where a list is declared that is not empty by default.
+    """
+    if value == [] and declared["type"] == "array":
+        return "default" in declared
+    return value in (None, "", []) or (declared.get("minimum", 0) > 0 and _is_zero(value))
+
+
+def _is_zero(value: object) -> bool:
+    try:
+        return msgspec.convert(value, float, strict=False) == 0
+    except msgspec.ValidationError:
+        return False

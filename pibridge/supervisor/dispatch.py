@@ -1,4 +1,4 @@
-"""Starting a new task or group.
+"""Starting a new task or group, or a new run of one: storing it, and giving it a runner.
 
 Each function returns at once. A `spare` process becomes the runner; without one, a new Python is
 started.
@@ -7,31 +7,34 @@ started.
 import hashlib
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from pibridge import best_of
 from pibridge.config import Settings, load_settings
-from pibridge.errors import UsageError
-from pibridge.group import PREFIX, Group, GroupRun
+from pibridge.errors import Refused, UsageError
+from pibridge.model import best_of
+from pibridge.model.group import PREFIX, Group, GroupJob, GroupRun
+from pibridge.model.request import Plan, Request
+from pibridge.model.run import Run, WorkJob, new_mark, refuse_recursion
+from pibridge.model.status import Status
+from pibridge.model.task import Membership, Task
+from pibridge.model.views import GroupView, Subject, TaskView
 from pibridge.pi import images
 from pibridge.recovery import endings
-from pibridge.request import Plan, Request
-from pibridge.state import slots
-from pibridge.state.groups import Groups
-from pibridge.state.lifecycle import Record
-from pibridge.state.slots import Slots
-from pibridge.state.store import Store
-from pibridge.supervisor import planning, starting, templates
+from pibridge.store import slots
+from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.slots import WORKERS, Slots
+from pibridge.store.tasks import Groups, Store, group_spending
+from pibridge.supervisor import groups, planning
 from pibridge.system import files, paths
-from pibridge.system.launch import Spare
-from pibridge.task import Membership, Run, Task, WorkJob, new_mark, refuse_recursion
-from pibridge.views import GroupView, Subject, TaskView
+from pibridge.system.detach import SpareProcess, start_runner
 
 
-def start(request: Request, items: Sequence[str] | None, spare: Spare | None = None) -> Subject:
+def start(
+    request: Request, items: Sequence[str] | None, spare: SpareProcess | None = None
+) -> Subject:
     """Whichever the request asks for: one task, one for each item, or several tries."""
     if items is not None:
         return execute_each(request, items, spare)
@@ -39,7 +42,7 @@ def start(request: Request, items: Sequence[str] | None, spare: Spare | None = N
 
 
 def execute(
-    request: Request, spare: Spare | None = None, pictures: Sequence[bytes] = ()
+    request: Request, spare: SpareProcess | None = None, pictures: Sequence[bytes] = ()
 ) -> TaskView:
     """The same request, while it is live, gives the same task. Its text names its `pictures`."""
     refuse_recursion()
@@ -54,27 +57,29 @@ def execute(
                 same = (task.request, task.plan.branch, task.group) == (request, plan.branch, None)
                 if same and not task.run.before and not store.is_cancelled(task):
                     return TaskView(task)
-            starting.refuse_a_long_queue(store, live, settings)
-            record = Record.create(store, _new_task(store, request, plan))
-            images.keep(record.task.id, pictures)
-            if not request.after and record.task.may_run_here(plan.model):
-                Slots(store).request(record.task.id, slots.to_work(plan.model, settings))
-            return starting.launch(record, spare)
+            refuse_a_long_queue(store, live, settings)
+            lifecycle = TaskLifecycle.create(store, _new_task(store, request, plan))
+            images.keep(lifecycle.task.id, pictures)
+            if not request.after and lifecycle.task.may_run_here(plan.model):
+                Slots(store).request(lifecycle.task.id, slots.to_work(plan.model, settings))
+            return launch(lifecycle, spare)
 
 
-def execute_each(template: Request, items: Sequence[str], spare: Spare | None = None) -> GroupView:
+def execute_each(
+    template: Request, items: Sequence[str], spare: SpareProcess | None = None
+) -> GroupView:
     """A task for each item, as one group."""
     refuse_recursion()
     if template.best_of is not None:
         raise UsageError("`bestOf` and `each` cannot be used together. Leave one of them out.")
     settings = load_settings()
-    requests = templates.requests(template, items, settings.verify_shell)
+    requests = groups.member_requests(template, items, settings.verify_shell)
     common = planning.make_plan(next(iter(requests.values())), settings)
     members = {item: (one, planning.plan_like(common, one)) for item, one in requests.items()}
     return start_group(template, members, settings, spare)
 
 
-def _execute_best_of(request: Request, spare: Spare | None) -> GroupView:
+def _execute_best_of(request: Request, spare: SpareProcess | None) -> GroupView:
     """Several tries at one task, as one group."""
     refuse_recursion()
     settings = load_settings()
@@ -87,7 +92,7 @@ def start_group(
     template: Request,
     members: Mapping[str, tuple[Request, Plan]],
     settings: Settings,
-    spare: Spare | None,
+    spare: SpareProcess | None,
 ) -> GroupView:
     """`members` are by item. All of them are stored, or none."""
     _, common = next(iter(members.values()))
@@ -99,13 +104,13 @@ def start_group(
         with store.transaction():
             live = store.live_tasks()
             if same := _live_group(store, live, digest):
-                return starting.as_stored(store, same)
-            starting.refuse_a_long_queue(store, live, settings)
-            group_id, ids, now = starting.new_id(store, PREFIX), [], time.time()
+                return as_stored(store, same)
+            refuse_a_long_queue(store, live, settings)
+            group_id, ids, now = new_id(store, PREFIX), [], time.time()
             for place, (item, (request, plan)) in enumerate(members.items()):
                 request = replace(request, workdir=template.workdir, after=template.after)
                 task = _new_task(store, request, plan, Membership(group_id, item, place))
-                ids.append(Record.create(store, task).task.id)
+                ids.append(TaskLifecycle.create(store, task).task.id)
                 files.private_dir(paths.task_dir(task.id))
             group = Group(
                 id=group_id,
@@ -118,7 +123,7 @@ def start_group(
                 chosen=tuple(ids),
                 resumed=now,
             )
-            return starting.launch_group(store, group, spare)
+            return launch_group(store, group, spare)
 
 
 def _settled(store: Store, request: Request, plan: Plan) -> Request:
@@ -128,7 +133,7 @@ def _settled(store: Store, request: Request, plan: Plan) -> Request:
 
 
 def _new_task(store: Store, request: Request, plan: Plan, member: Membership | None = None) -> Task:
-    task_id, now = starting.new_id(store), time.time()
+    task_id, now = new_id(store), time.time()
     run = Run(WorkJob(plan.model), new_mark(task_id), now, grouped=bool(member))
     return Task(task_id, request, plan, run, now, member=member)
 
@@ -140,3 +145,72 @@ def _live_group(store: Store, live: Sequence[Task], digest: str) -> Group | None
         Groups(store).get(key) for key, task in firsts.items() if not store.is_cancelled(task)
     )
     return next((group for group in wanted if group and group.digest == digest), None)
+
+
+def new_id(store: Store, prefix: str = "t-") -> str:
+    while True:
+        name = f"{prefix}{os.urandom(3).hex()}"
+        if not (store.status(name) or Groups(store).get(name) or paths.task_dir(name).exists()):
+            return name
+
+
+def launch(lifecycle: TaskLifecycle, spare: SpareProcess | None) -> TaskView:
+    now = time.time()
+    pid, is_detached = start_runner(lifecycle.task.id, lifecycle.task.run.mark, spare)
+    lifecycle.runner_launched(pid, now, is_detached)
+    return TaskView(lifecycle.task)
+
+
+def launch_group(store: Store, group: Group, spare: SpareProcess | None) -> GroupView:
+    pid, _ = start_runner(group.id, group.run.mark, spare)
+    run = replace(group.run, pid=pid, launched=time.time())
+    return as_stored(store, Groups(store).write(replace(group, run=run)))
+
+
+def as_stored(store: Store, group: Group) -> GroupView:
+    return GroupView(group, tuple(map(TaskView, store.get_all(group.members))))
+
+
+def start_again(
+    store: Store,
+    group: Group | None,
+    seen: Sequence[Task],
+    job: GroupJob,
+    ask: Callable[[TaskLifecycle], None],
+    spare: SpareProcess | None,
+) -> Subject:
+    """`ask` for a new run of one ended task, or of some members of a group."""
+    if group and not seen:
+        return as_stored(store, replace(group, chosen=()))
+    with store.transaction():
+        now = time.time()
+        seconds = as_stored(store, group).elapsed(now) if group else 0.0
+        for task in seen:
+            ask(lifecycle := unchanged(store, task))
+        if not group:
+            return launch(lifecycle, spare)
+        if job == "work":  # which may cost as much again
+            group = replace(group, spent_before=group_spending(store.get_all(group.members)))
+        run, chosen = GroupRun(job, new_mark(group.id)), tuple(task.id for task in seen)
+        renewed = replace(group, run=run, chosen=chosen, resumed=now, seconds=seconds)
+        return launch_group(store, renewed, spare)
+
+
+def unchanged(store: Store, seen: Task) -> TaskLifecycle:
+    """The record of a task that nobody has acted on since it was `seen`."""
+    task = store.get(seen.id)
+    if task.live or (task.run.mark, task.status) != (seen.run.mark, seen.status):
+        raise Refused(f"{task.id} has just become {task.status}. Look at it again.")
+    return TaskLifecycle(store, task)
+
+
+def refuse_a_long_queue(store: Store, live: Sequence[Task], settings: Settings) -> None:
+    """A group counts as one task. One that has a worker's slot is starting, and not waiting."""
+    starting = Slots(store).admitted_to(WORKERS)
+    queued = (t for t in live if t.status is Status.QUEUED and t.id not in starting)
+    waiting = len({task.group if task.run.grouped else task.id for task in queued})
+    if waiting >= settings.max_waiting:
+        raise Refused(
+            f"{waiting} tasks are waiting already, which is the limit (`max_waiting`). "
+            "Wait for some to end, or cancel some."
+        )

@@ -1,22 +1,27 @@
-"""Turning a request into a plan, or refusing it before anything runs."""
+"""Turning a request into a plan, or refusing it before anything runs.
+
+The names of models become ids that some machine has.
+"""
 
 import math
 import os
 import posixpath
 import shutil
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge.cluster.machines import Roster
 from pibridge.config import Settings, load_project, parse_duration
 from pibridge.errors import GitError, UsageError
-from pibridge.pi import catalog, extras
-from pibridge.profile import Profile
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.git import require_git
-from pibridge.request import MAX_REWORK, Check, Plan, Request
-from pibridge.supervisor import models
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import require_git
+from pibridge.model.profile import Profile
+from pibridge.model.request import MAX_REWORK, Check, Plan, Request, Where
+from pibridge.pi import models, profiles
 from pibridge.system import paths
 from pibridge.system.text import listing, storable
 
@@ -25,6 +30,8 @@ MAX_COMMAND_BYTES = 100_000  # Linux takes no longer argument
 MAX_PATHS = 1000
 MAX_PATH_BYTES = 4096
 _COMMANDS = ("verify", "suite", "setup", "cluster_setup")
+
+_FRESH_SECONDS = 10
 
 
 def refuse_bad_text(name: str, text: str, limit: int = MAX_TEXT_BYTES) -> None:
@@ -99,8 +106,8 @@ def with_models(plan: Plan, request: Request, settings: Settings, model_name: st
     """`plan` with the Pi and the models that will do the work, all checked to be at hand."""
     _refuse_unready_profile(request.profile, settings.profile(request.profile))
     refuse_unusable_settings(settings)
-    pi = catalog.find_pi(settings.pi)
-    model, ladder, fallback, elsewhere = models.resolve(pi, settings, model_name, request.where)
+    pi = models.find_pi(settings.pi)
+    model, ladder, fallback, elsewhere = resolve_models(pi, settings, model_name, request.where)
     rungs_above = len(ladder) - ladder.index(model) - 1 if model in ladder else 0
     choices = (request.rework, settings.rework, min(rungs_above, MAX_REWORK))
     rework = next(choice for choice in choices if choice is not None)
@@ -140,7 +147,7 @@ def refuse_unusable_settings(settings: Settings) -> None:
             "Name a shell, without arguments."
         )
     if settings.sandbox == "require":
-        from pibridge.workspace.levels import self_test
+        from pibridge.workspace.sandbox.self_test import self_test
 
         if not (support := self_test()).sandbox.confines_tools:
             raise UsageError(
@@ -175,7 +182,7 @@ def _refuse_bad_values(request: Request) -> None:
 
 
 def _refuse_unready_profile(name: str | None, profile: Profile) -> None:
-    if missing := extras.lacks(name, profile):
+    if missing := profiles.lacks(name, profile):
         raise UsageError(f"The profile {name} is not ready: {'; '.join(missing)}.")
 
 
@@ -236,3 +243,98 @@ def _from_root(name: str, entry: str, root: Path, directory: str) -> str:
     if name == "files":  # a file to read may lie anywhere
         return Path(os.path.normpath(root / directory / entry)).as_posix()
     raise UsageError(f"`{name}` has {entry}, which is outside {root}. Give a path inside it.")
+
+
+class ResolvedModels(NamedTuple):
+    first: str
+    ladder: tuple[str, ...]
+    fallback: tuple[str, ...]
+    elsewhere: tuple[str, ...]  # those of them that only other machines have
+
+
+def resolve_models(
+    pi: models.Pi, settings: Settings, name: str | None, where: Where
+) -> ResolvedModels:
+    if where == "cluster" and not settings.cluster:
+        raise UsageError(
+            "There is no cluster to run on. Set `cluster` in config.toml to a join file, or leave "
+            "`where` out."
+        )
+    for known, roster in _sources(pi, settings, where):
+        try:
+            models = _resolved(known, roster.models, settings, name)
+            if where == "cluster":
+                _refuse_if_none_has(models.first, roster)
+            return models
+        except UsageError as error:
+            refusal = error
+    raise refusal
+
+
+def _sources(
+    pi: models.Pi, settings: Settings, where: Where
+) -> Iterator[tuple[models.Catalog, Roster]]:
+    """Each takes longer to ask than the one before."""
+    known = models.load_catalog(pi)
+    if where != "cluster":
+        yield known, Roster()
+    if not settings.join_file or where == "local":
+        yield models.load_catalog(pi, refresh=True), Roster()
+        return
+    from pibridge.cluster import join_file
+    from pibridge.cluster.client import connection
+    from pibridge.cluster.join_file import read_join_file
+
+    if where == "cluster":
+        join_file.require_extra()
+        read_join_file(settings.join_file)
+    if time.time() - (last := connection.last_roster()).at < _FRESH_SECONDS and not last.is_refused:
+        yield known, last
+    yield known, (now := connection.fetch_roster_once(settings.join_file))
+    yield models.load_catalog(pi, refresh=True), now
+
+
+def _refuse_if_none_has(model: str, roster: Roster) -> None:
+    """A cluster that is away, or empty, is waited for."""
+    if roster.is_refused:
+        raise UsageError(roster.problem)
+    if roster.having(None) and not roster.having(model):
+        raise UsageError(
+            f"No machine of the cluster has {model}. Give one of them its key, and start its "
+            f"`cluster join` again; or use one of: {listing(sorted(roster.models), 30)}."
+        )
+
+
+def _resolved(
+    known: models.Catalog, remote: Collection[str], settings: Settings, name: str | None
+) -> ResolvedModels:
+    pi_says = f"Pi says: {known.problem}\n" if known.problem else ""
+    if not (ids := list(dict.fromkeys([*known.ids, *sorted(remote)]))):
+        raise UsageError(
+            f"{pi_says}Pi has no models. Set a provider's API key, log in with `pi`, or add a "
+            f"local one to {paths.pi_agent_dir() / 'models.json'} with `pibridge setup`."
+        )
+
+    def resolved(name: str, source: str) -> str:
+        if (model := settings.model_id(name)) not in ids:
+            meant = f" ({model})" if model != name else ""
+            provider = model.partition("/")[0] + "/"
+            nearest = sorted(ids, key=lambda other: not other.startswith(provider))
+            raise UsageError(
+                f"{pi_says}Unknown model {name[:100]!r}{meant}{source}. "
+                f"Use one of: {listing([*settings.model_names(), *nearest], 30)}."
+            )
+        return model
+
+    if name:
+        model = resolved(name, "")
+    elif settings.default_model:
+        model = resolved(settings.default_model, " in `default_model`")
+    elif known.models:
+        model = resolved(models.default_model(known), ", which is Pi's default")
+    else:
+        raise UsageError(f"Pi has no models here. Name one of the cluster's: {listing(ids, 30)}.")
+    ladder = dict.fromkeys(resolved(rung, " in `escalation`") for rung in settings.escalation)
+    fallback = dict.fromkeys(resolved(other, " in `fallback`") for other in settings.fallback)
+    elsewhere = {model, *ladder, *fallback}.difference(known.ids)
+    return ResolvedModels(model, tuple(ladder), tuple(fallback), tuple(sorted(elsewhere)))

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 
 from pibridge.config import load_settings
-from pibridge.pi import extras, packages
-from pibridge.profile import Profile
-from pibridge.value import Value
+from pibridge.model import Value
+from pibridge.model.profile import Profile
+from pibridge.pi import profiles
+from pibridge.pi.install import install_packages, is_from_npm, package_location, packages_home
 
 
-class Summary(Value):
+class ProfileSummary(Value):
     """What may be shown of a profile. Its servers' settings may hold secrets."""
 
     name: str
@@ -22,25 +23,25 @@ class Summary(Value):
     lacks: tuple[str, ...]
 
 
-def summaries() -> list[Summary]:
+def summaries() -> list[ProfileSummary]:
     return [_summary(name, profile) for name, profile in load_settings().all_profiles().items()]
 
 
-def install(names: Sequence[str], say: Callable[[str], None]) -> list[Summary]:
+def install(names: Sequence[str], say: Callable[[str], None]) -> list[ProfileSummary]:
     """Fetch the npm packages that these profiles lack, and return how they stand then."""
     settings = load_settings()
     profiles = {name: settings.profile(name) for name in names}
     for profile in profiles.values():
-        for package in filter(packages.is_from_npm, profile.packages):
-            if not packages.location(package).exists():
-                say(f"Fetching {package} into {packages.home()}")
-                packages.install(package)
+        for package in filter(is_from_npm, profile.packages):
+            if not package_location(package).exists():
+                say(f"Fetching {package} into {packages_home()}")
+                install_packages(package)
     return [_summary(name, profile) for name, profile in profiles.items()]
 
 
-def _summary(name: str, profile: Profile) -> Summary:
-    lacks = tuple(extras.lacks(name, profile))
-    return Summary(
+def _summary(name: str, profile: Profile) -> ProfileSummary:
+    lacks = tuple(profiles.lacks(name, profile))
+    return ProfileSummary(
         name=name,
         description=profile.description,
         mode=profile.mode,

@@ -10,11 +10,11 @@ from pathlib import Path
 import tomlkit
 
 from pibridge.config import legacy
-from pibridge.pi import runtime
-from pibridge.repo.git import Git
-from pibridge.supervisor import control, reading
+from pibridge.git.command import Git
+from pibridge.model.views import GroupView, tasks_of
+from pibridge.pi import install
+from pibridge.supervisor import queries, steer_cancel
 from pibridge.system import files, paths, processes
-from pibridge.views import GroupView, tasks_of
 
 _STOP_SECONDS = 30
 
@@ -26,7 +26,7 @@ def home(settings: Mapping[str, object], variables: Mapping[str, str]) -> Iterat
         folder = Path(tempfile.mkdtemp(prefix="pibridge-scratch-")).resolve()
         stack.callback(files.remove, folder)
         (folder / "config.toml").write_text(tomlkit.dumps(settings), encoding="utf-8")
-        if runtime.command():
+        if install.runtime_command():
             files.link_folder(folder / "data", paths.data_dir())
         own = {"PIBRIDGE_HOME": str(folder), "GIT_CONFIG_GLOBAL": os.devnull}
         stack.enter_context(_environment({**own, **variables}))
@@ -60,7 +60,7 @@ def _environment(changes: Mapping[str, str]) -> Iterator[None]:
 
 def _stop_tasks() -> None:
     """Runners outlive us by design, and tidy up after their task ends: let them finish first."""
-    subjects = [control.cancel(subject.id) for subject in reading.listing(None)]
+    subjects = [steer_cancel.cancel(subject.id) for subject in queries.listing(None)]
     pids = [view.task.run.pid for view in tasks_of(subjects)]
     pids += [subject.group.run.pid for subject in subjects if isinstance(subject, GroupView)]
     stopped, deadline = time.time(), time.monotonic() + _STOP_SECONDS

@@ -1,6 +1,6 @@
 """Sleeping until tasks end. The CLI, the MCP server and the chat all wait this way.
 
-A waiter takes turns: it looks at its tasks with `reading`, and then calls `sleep` with those that
+A waiter takes turns: it looks at its tasks with `queries`, and then calls `sleep` with those that
 were live. Sleeping costs one small query for each tick, however many waiters share it.
 
 A runner that dies writes nothing to the store, and neither does progress. Only a look finds
@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
-from pibridge.state.store import Store
-from pibridge.views import Subject, tasks_of
+from pibridge.model.views import Subject, tasks_of
+from pibridge.store.tasks import Store
 
 _TICK_SECONDS = 0.01
 _REST_SECONDS = 0.003  # for each task of a look, which leaves the CPU mostly idle
 
 
-class Waiter:
+class AwaitedTasks:
     """The tasks that someone waits for, as of their last look."""
 
     def __init__(self, subjects: Iterable[Subject]) -> None:
@@ -33,7 +33,7 @@ class Waiter:
         return self.live <= ended or time.monotonic() >= self._rested
 
 
-W = TypeVar("W", bound=Waiter)
+W = TypeVar("W", bound=AwaitedTasks)
 
 
 def sleep(
@@ -58,7 +58,7 @@ def sleep(
     return []
 
 
-def _ended(store: Store, waiters: Iterable[Waiter]) -> frozenset[str]:
+def _ended(store: Store, waiters: Iterable[AwaitedTasks]) -> frozenset[str]:
     """A task that is no longer stored counts too."""
     ids = frozenset(task_id for waiter in waiters for task_id in waiter.live)
     return ids - store.live_among(ids)

@@ -1,4 +1,4 @@
-"""Running a task's processes, and ending those and no others.
+"""Running a task's processes, ending those and no others, and lending one our terminal.
 
 Pi gives each command a session of its own, so process groups do not hold them. Instead every
 process carries a mark in its environment, which its descendants inherit. Some drop it, and macOS
@@ -14,25 +14,46 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
-from pibridge.system import paths, terminal
+from pibridge.model.run import MARK
+from pibridge.system import paths
 from pibridge.system.waits import Stopwatch
-from pibridge.task import MARK
 
 OUTPUT_BYTES = 16_000
 _scoring = threading.Lock()
 
+# Runs in the sandbox, whose own processes must stay deaf to Ctrl-C: they would kill the command.
+# A shell gets a group of its own there. It cannot see ours, and would fail on returning to that.
+_ATTACH = """
+import os, signal, sys
+_, is_shell, *command = sys.argv
+if is_shell and os.isatty(0):
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    try:
+        os.setpgid(0, 0)
+        os.tcsetpgrp(0, os.getpid())
+    except OSError:
+        pass
+for name in "INT", "QUIT", "PIPE", "XFSZ", "TTOU":
+    signal.signal(getattr(signal, "SIG" + name), signal.SIG_DFL)
+try:
+    os.execvp(command[0], command)
+except OSError as error:
+    print(f"pibridge: {command[0]!r}: {error.strerror}", file=sys.stderr)
+    sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+"""
 
-class Finished(NamedTuple):
+
+class FinishedProcess(NamedTuple):
     exit_code: int | None  # None when it ran out of time
     output: str
     seconds: float
 
 
-class Child:
+class ProcessTree:
     """A process, and everything that it goes on to start."""
 
     def __init__(
@@ -88,7 +109,7 @@ def _first_to_be_killed() -> Iterator[None]:
         yield
 
 
-class Tail:
+class OutputTail:
     """Drains a pipe in the background, keeping only the end of what came through."""
 
     def __init__(self, descriptor: int) -> None:
@@ -112,13 +133,13 @@ def run(
     env: Mapping[str, str],
     timeout: float,
     while_waiting: Callable[[], None] = lambda: None,
-) -> Finished:
+) -> FinishedProcess:
     """Run a command with no input and bounded output. `while_waiting` may raise to stop it."""
     watch = Stopwatch()
-    child = Child(command, cwd, env)
+    child = ProcessTree(command, cwd, env)
     assert child.process.stdout
     with child.process.stdout as pipe:
-        output = Tail(pipe.fileno())
+        output = OutputTail(pipe.fileno())
     # Popen.wait(timeout) sleeps in growing steps; a thread that blocks on it wakes us at once.
     waiter = threading.Thread(target=child.process.wait, daemon=True)
     waiter.start()
@@ -129,14 +150,14 @@ def run(
         exit_code = child.process.returncode
     finally:
         child.end()
-    return Finished(exit_code, output.text(), watch.read())
+    return FinishedProcess(exit_code, output.text(), watch.read())
 
 
 def run_attached(
     command: Sequence[str] | str, cwd: Path, env: Mapping[str, str], watch: Callable[[], None]
 ) -> int:
     """Run a command on our own terminal, and return its exit status as a shell would give it."""
-    with terminal.lent():
+    with terminal_lent():
         process = subprocess.Popen(command, cwd=cwd, env={**env, "PWD": str(cwd)})
         try:
             while process.poll() is None:
@@ -287,3 +308,43 @@ def restore_signals() -> None:
     if sys.platform != "win32":
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+
+
+def users_shell() -> str:
+    name, usual = ("COMSPEC", "cmd.exe") if sys.platform == "win32" else ("SHELL", "/bin/sh")
+    return os.environ.get(name) or usual
+
+
+def attached_command(command: Sequence[str] | str, *, is_shell: bool) -> Sequence[str] | str:
+    """The command in the form in which to start it while the terminal is `terminal_lent`."""
+    if sys.platform == "win32":
+        return command
+    return [os.path.realpath(sys.executable), "-IS", "-c", _ATTACH, "yes" * is_shell, *command]
+
+
+@contextmanager
+def terminal_lent() -> Iterator[None]:
+    """Ctrl-C is the command's meanwhile. A request to end unwinds us, so that it is ended too."""
+    with ExitStack() as stack:
+
+        def handle(number: int, handler: Any) -> None:
+            stack.callback(signal.signal, number, signal.signal(number, handler))
+
+        handle(signal.SIGINT, signal.SIG_IGN)
+        handle(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+        if sys.platform != "win32":
+            handle(signal.SIGQUIT, signal.SIG_IGN)
+            handle(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
+            with suppress(OSError):  # there is no terminal
+                if os.tcgetpgrp(0) == os.getpgrp():
+                    stack.callback(_take_back)
+        yield
+
+
+def _take_back() -> None:
+    """From the group of a shell that has ended."""
+    if sys.platform != "win32":
+        before = signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+        with suppress(OSError):
+            os.tcsetpgrp(0, os.getpgrp())
+        signal.signal(signal.SIGTTOU, before)

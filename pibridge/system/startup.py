@@ -1,14 +1,21 @@
-"""Starting quickly, and free of what our parent may have passed on."""
+"""Starting quickly, and free of what our parent may have passed on, such as git's variables."""
 
 import _thread
 import gc
 import os
+import re
 import signal
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+# Inherited from a hook or an alias, these would aim a command at another repository or index.
+_GIT_REDIRECTS = re.compile(
+    r"GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|PREFIX|GRAFT_FILE|SHALLOW_FILE"
+    r"|(ALTERNATE_)?OBJECT_DIRECTOR(Y|IES)|\w+_PATHSPECS)"
+)
 
 
 def hear_exit_statuses() -> None:
@@ -49,3 +56,9 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def drop_git_redirects() -> None:
+    """Once, as the process starts. GitPython, workers and checks all inherit our environment."""
+    for name in list(filter(_GIT_REDIRECTS.fullmatch, os.environ)):
+        del os.environ[name]

@@ -1,11 +1,7 @@
 """Making text from models and commands safe to store and to show."""
 
-import functools
-import os
 import re
-from collections.abc import Callable, Container, Iterable, Mapping
-
-from pibridge.system import secret_values
+from collections.abc import Iterable
 
 _ESCAPES = r"\x1b\[[0-?]*[ -/]*[@-~]"
 _CONTROLS = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
@@ -14,9 +10,6 @@ _NOISE = (
     r"\d+(\.\d+)? ?(m?s|sec\w*)\b|\d+\.\d+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|\d{4,}|(?<=[:_-])\d+"
     r"|(?<=line )\d+|/tmp/\S+"
 )
-MASK = "[redacted "  # then the secret's name, and a bracket
-_SHORTEST_SECRET = 8
-_SHORTEST_FILE_SECRET = 6
 
 
 def storable(text: str) -> str:
@@ -56,34 +49,3 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     names = [storable(name) for name in names]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
-
-
-class Redactor:
-    """Replaces the values of secret-looking variables, and any others given, with their names."""
-
-    def __init__(
-        self,
-        more: Mapping[str, str] | None = None,
-        from_files: Iterable[tuple[str, str]] = (),
-        is_ordinary: Callable[[str], bool] = lambda value: False,
-        env: Mapping[str, str] = os.environ,
-    ) -> None:
-        """`more` is by name. `from_files` holds values, each with a name that others may share.
-        `is_ordinary` spares a value, and is asked only about those that turn up."""
-        self._is_ordinary = functools.cache(is_ordinary)
-        # A variable such as SSH_KEY_FILE names a secret without being one.
-        named = [(v, k) for k, v in env.items() if secret_values.may_be_secret(k, v)]
-        named = [(v, k) for v, k in named if not os.path.exists(v)]
-        named += [*secret_values.in_variables(env), *((v, k) for k, v in (more or {}).items())]
-        found = [(v, k) for v, k in named if len(v) >= _SHORTEST_SECRET]
-        found += [(v, k) for v, k in from_files if len(v) >= _SHORTEST_FILE_SECRET]
-        self.secrets = sorted(dict.fromkeys(found), key=lambda pair: -len(pair[0]))
-
-    def __call__(self, text: str, only: Container[str] | None = None) -> str:
-        return storable(self.masked(text, only))
-
-    def masked(self, text: str, only: Container[str] | None = None) -> str:
-        for value, name in self.secrets:
-            if value in text and (only is None or value in only) and not self._is_ordinary(value):
-                text = text.replace(value, f"{MASK}{name}]")
-        return text

@@ -1,7 +1,7 @@
 """Every wait ends: for git, for a lock, for the store, or in a line of tasks.
 
 A `Wait` can be cancelled, says what it waits for and who holds that, and gives up in the end.
-How soon depends on the `Waiter`, whom a process or thread names once, for all of its waits.
+How soon depends on the `WaitPolicy`, whom a process or thread names once, for all of its waits.
 """
 
 import time
@@ -15,7 +15,7 @@ from pibridge.errors import Stalled
 from pibridge.system.text import listing
 
 if TYPE_CHECKING:
-    from pibridge.system.holders import Holder
+    from pibridge.system.lock_holders import LockHolder
 
 BRIEF_SECONDS = 8.0
 LONG_SECONDS = 1800.0
@@ -39,7 +39,7 @@ class Stopwatch:
         return self._seconds
 
 
-class Waiter(NamedTuple):
+class WaitPolicy(NamedTuple):
     """The defaults are for a command, whose user is waiting too."""
 
     patience: float = 60.0  # for git and for locks
@@ -50,15 +50,15 @@ class Waiter(NamedTuple):
     mark: str = ""  # of the run that waits
 
 
-_waiter = ContextVar("waiter", default=Waiter())  # noqa: B039
+_waiter = ContextVar("waiter", default=WaitPolicy())  # noqa: B039
 
 
-def waiter() -> Waiter:
+def waiter() -> WaitPolicy:
     return _waiter.get()
 
 
 @contextmanager
-def on_behalf_of(one: Waiter) -> Iterator[None]:
+def on_behalf_of(one: WaitPolicy) -> Iterator[None]:
     """Work that `in_background` starts meanwhile has the same waiter."""
     token = _waiter.set(one)
     try:
@@ -81,10 +81,10 @@ class Wait:
     def __init__(
         self,
         what: str,
-        holders: Callable[[], Sequence["Holder"]] = list,
+        holders: Callable[[], Sequence["LockHolder"]] = list,
         *,
         remedy: str = "",
-        on_behalf: Waiter | None = None,
+        on_behalf: WaitPolicy | None = None,
     ) -> None:
         self._what, self._holders, self._remedy = what, holders, remedy
         self._waiter = on_behalf or waiter()
@@ -118,19 +118,19 @@ class Wait:
             self._said = activity
             self._waiter.say(activity)
 
-    def _has_moved(self, holders: Sequence["Holder"]) -> bool:
+    def _has_moved(self, holders: Sequence["LockHolder"]) -> bool:
         before, self._seen = self._seen, {one.process.pid for one in holders}
         has_changed_hands = bool(before and self._seen) and before.isdisjoint(self._seen)
         is_at_work = any(one.task and not one.is_stopped for one in holders)
         return has_changed_hands or (is_at_work and self._waiter.outwaits_runners)
 
 
-def for_file(path: Path, what: str, on_behalf: Waiter | None = None) -> Wait:
+def for_file(path: Path, what: str, on_behalf: WaitPolicy | None = None) -> Wait:
     """A wait for whoever has locked `path`."""
 
-    def holding() -> list["Holder"]:
-        from pibridge.system import holders  # slow to import, and few waits get this far
+    def holding() -> list["LockHolder"]:
+        from pibridge.system import lock_holders  # slow to import, and few waits get this far
 
-        return holders.of_file(path)
+        return lock_holders.of_file(path)
 
     return Wait(what, holding, on_behalf=on_behalf)

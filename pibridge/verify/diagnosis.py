@@ -9,14 +9,14 @@ import re
 import shlex
 from pathlib import Path
 
-from pibridge.protection import conventions
-from pibridge.repo.snapshot import snapshot
-from pibridge.request import Check
-from pibridge.status import Status
+from pibridge.git.snapshot import snapshot
+from pibridge.model.request import Check
+from pibridge.model.results import CheckResult, Outcome
+from pibridge.model.status import Status
 from pibridge.system.text import listing
-from pibridge.task import Outcome, Verdict
-from pibridge.verify import protected, verdicts
-from pibridge.verify.runner import LocalRunner
+from pibridge.verify import check_results
+from pibridge.verify.check_runner import LocalRunner
+from pibridge.verify.protection import conventions, protected_files
 from pibridge.workspace.workspace import CheckRun
 
 _NOT_FOUND = re.compile(
@@ -40,7 +40,7 @@ def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
     base, check = workspace.base.tree, verdict.check
     program = _missing_program(runner, failed)
     if program and program in re.split(r"[\s;&|()'\"]+", check.command):
-        return verdicts.lacking(program)
+        return check_results.lacking(program)
     refused = _refused_write(runner, failed)
     if refused:
         allowed = runner.with_private(_nearest_folder(refused), failed.tree, check)
@@ -59,7 +59,7 @@ def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
     if before.passed or verdict.in_setup:
         return None
 
-    if lost := workspace.survey.lost_since(workspace.first_survey):
+    if lost := workspace.ignored.lost_since(workspace.first_survey):
         return (
             f"Ignored files went from the checkout while the task ran: {listing(lost)}. Verify "
             "now fails without the change too. Install or build them again."
@@ -67,11 +67,12 @@ def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
     if earlier and earlier.passed:
         return (
             "Verify passed without the change a moment ago, and now fails without it too. It is "
-            f"flaky, or something that it needs has stopped working: {verdicts.last_line(before)}"
+            "flaky, or something that it needs has stopped working: "
+            f"{check_results.last_line(before)}"
         )
     if workspace.plan.reference_commit:
         return _reference_fails_too(runner, check)
-    is_as_base = verdicts.fails_just_as(verdict, before)
+    is_as_base = check_results.fails_just_as(verdict, before)
     if is_as_base and (lack := _lack_in_workspace(failed, program, refused)):
         return lack
     return _compared_with_checkout(runner, failed, before, is_as_base)
@@ -79,17 +80,17 @@ def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
 
 def _reference_fails_too(runner: LocalRunner, check: Check) -> str | None:
     """Where a right answer is known, the set-up is at fault exactly if that fails too."""
-    solved = protected.reference_tree(runner.checkout, runner.plan, runner.base_tree)
+    solved = protected_files.reference_tree(runner.checkout, runner.plan, runner.base_tree)
     if (verdict := runner.run(solved, check, "with the commit itself").verdict).passed:
         return None
-    return f"The commit itself no longer passes its check: {verdicts.last_line(verdict)}"
+    return f"The commit itself no longer passes its check: {check_results.last_line(verdict)}"
 
 
 def _lack_in_workspace(failed: CheckRun, program: str | None, refused: str | None) -> str | None:
     """For a task that fails just as its base does."""
     module = _NO_MODULE.search(failed.verdict.output)
     if program or (module and module[1] in conventions.PYTHON_TOOLS):
-        return verdicts.lacking(program or (module[1] if module else ""))
+        return check_results.lacking(program or (module[1] if module else ""))
     if refused:
         return _needs_to_write(refused)
     for install, why in failed.prepared.failed_installs:
@@ -102,7 +103,7 @@ def _lack_in_workspace(failed: CheckRun, program: str | None, refused: str | Non
 
 
 def _compared_with_checkout(
-    runner: LocalRunner, failed: CheckRun, before: Verdict, is_as_base: bool
+    runner: LocalRunner, failed: CheckRun, before: CheckResult, is_as_base: bool
 ) -> str | None:
     """The base fails in the workspace. Does it in a throwaway view of the real checkout?"""
     workspace, check, left_out = runner.workspace, before.check, failed.prepared.left_out
@@ -123,7 +124,7 @@ def _compared_with_checkout(
                 "Without the change, verify passes in your checkout and fails in the workspace. "
                 + (_what_is_left_out(left_out) if left_out else _what_can_differ(before))
             )
-    if left_out and is_as_base and not (real and verdicts.fails_just_as(before, real)):
+    if left_out and is_as_base and not (real and check_results.fails_just_as(before, real)):
         return f"Verify fails just as it does without the change. {_what_is_left_out(left_out)}"
     return None
 
@@ -142,9 +143,9 @@ def _what_is_left_out(names: list[str]) -> str:
     )
 
 
-def _what_can_differ(before: Verdict) -> str:
+def _what_can_differ(before: CheckResult) -> str:
     return (
-        f"It ends with {verdicts.last_line(before)} A workspace has the file modes and line "
+        f"It ends with {check_results.last_line(before)} A workspace has the file modes and line "
         "endings of a fresh clone, and a git directory of its own. Make up for that with `setup`."
     )
 

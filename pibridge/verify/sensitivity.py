@@ -7,12 +7,12 @@ once, and one that still passes does not test them.
 import re
 from collections.abc import Collection
 
-from pibridge.change import Change
-from pibridge.repo import trees
-from pibridge.repo.git import retried
-from pibridge.repo.trees import SUBMODULE, SYMLINK, Blob
-from pibridge.task import Sight, Verdict
-from pibridge.verify.runner import LocalRunner
+from pibridge.git import trees
+from pibridge.git.command import retried
+from pibridge.git.trees import SUBMODULE, SYMLINK, Blob
+from pibridge.model.change import Change
+from pibridge.model.results import CheckResult, CheckSensitivity
+from pibridge.verify.check_runner import LocalRunner
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
@@ -27,11 +27,11 @@ _QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not
 def examine(
     runner: LocalRunner,
     change: Change,
-    passed: Verdict,
+    passed: CheckResult,
     tests: Collection[str],
     *,
     runs_on_base: bool,
-) -> Sight:
+) -> CheckSensitivity:
     """For a change that passed. `tests` are its files that are part of the check."""
     base, check = change.base.tree, passed.check
     before = runner.known(base, check) or runner.known_at_first(base, check)
@@ -39,9 +39,9 @@ def examine(
         run = runner.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
         before = run.verdict if run.verdict.exit_code is not None else None
     if not before:
-        return Sight()
+        return CheckSensitivity()
     if not before.passed:
-        return Sight(False, None if passed.flaky else True)
+        return CheckSensitivity(False, None if passed.flaky else True)
 
     git = runner.checkout.git
     changed = {
@@ -51,7 +51,7 @@ def examine(
     }
     # A new test that the check runs says nothing about whether it runs the code.
     if not (code := {path: mode for path, mode in changed.items() if path not in tests} or changed):
-        return Sight(True, None)
+        return CheckSensitivity(True, None)
 
     def spoil() -> str:
         junk = trees.store(git, _UNUSABLE)
@@ -60,4 +60,4 @@ def examine(
 
     spoilt, timeout = retried(spoil), 3 * passed.seconds + 30
     verdict = runner.run(spoilt, check, "with the changed files made unusable", timeout).verdict
-    return Sight(True, None if verdict.exit_code is None else not verdict.passed)
+    return CheckSensitivity(True, None if verdict.exit_code is None else not verdict.passed)

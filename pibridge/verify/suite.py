@@ -12,13 +12,13 @@ A suite that plainly passes has not. Any other run is compared with one on the c
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from pibridge.report.figures import count
-from pibridge.status import Status
+from pibridge.model.results import CheckResult, Outcome, SuiteResult
+from pibridge.model.status import Status
+from pibridge.report.formatting import count
 from pibridge.system import shell
 from pibridge.system.text import listing, one_line
-from pibridge.task import Outcome, SuiteResult, Verdict
-from pibridge.verify import verdicts
-from pibridge.verify.runner import RunResult
+from pibridge.verify import check_results
+from pibridge.verify.check_runner import RunResult
 from pibridge.workspace.junit import VARIABLE
 
 MOST_NAMES = 200  # that a task keeps, of each kind
@@ -32,7 +32,7 @@ def is_plain_pass(run: RunResult) -> bool:
 
 
 def plain_pass(run: RunResult) -> Outcome:
-    notes = [] if run.tests.passed else verdicts.piped(run.verdict.check, "The suite")
+    notes = [] if run.tests.passed else check_results.piped(run.verdict.check, "The suite")
     return Outcome(Status.VERIFIED, notes=tuple(notes), suite=SuiteResult(passed=True))
 
 
@@ -70,7 +70,7 @@ def compare(
 
 
 def _how(
-    last: Verdict, broken: frozenset[str], failing: frozenset[str], result: SuiteResult
+    last: CheckResult, broken: frozenset[str], failing: frozenset[str], result: SuiteResult
 ) -> str:
     said = ["It makes the suite worse."]
     if last.exit_code is None:
@@ -93,14 +93,14 @@ def _remarks(
         subject = _named(flaky, 3) if flaky else "the suite"
         notes.append(f"Flaky, and not held against it: {subject} failed once and then passed.")
     if runs[-1].verdict.passed and not failing:
-        return [*notes, *verdicts.piped(before.verdict.check, "The suite")]
+        return [*notes, *check_results.piped(before.verdict.check, "The suite")]
     if is_plain_pass(before) and not failing:
         return notes
     if not before.tests.passed:
         return [
             "The suite checked nothing: it fails without this change too, and names no passing "
             f"test in ${VARIABLE}. So it was not held against it. It ends with "
-            f"{verdicts.last_line(before.verdict)}"
+            f"{check_results.last_line(before.verdict)}"
         ]
     old, added = failing & before.tests.failed, failing - before.tests.failed
     which = f" ({_named(old, 3)})" if old else ""

@@ -10,15 +10,15 @@ from typing import NamedTuple, Self
 
 from msgspec.structs import replace
 
-from pibridge.change import Change
-from pibridge.protection.rules import ProtectedEdits
-from pibridge.request import Check
-from pibridge.status import Status
+from pibridge.model.change import Change
+from pibridge.model.request import Check
+from pibridge.model.results import CheckResult, CheckSensitivity, Outcome
+from pibridge.model.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.task import Outcome, Sight, Verdict
-from pibridge.verify import diagnosis, protected, sensitivity, suite, verdicts
-from pibridge.verify.protected import AppliedChange, RestoredTree
-from pibridge.verify.runner import CheckRunner, LocalRunner, RunResult
+from pibridge.verify import check_results, diagnosis, sensitivity, suite
+from pibridge.verify.check_runner import CheckRunner, LocalRunner, RunResult
+from pibridge.verify.protection import protected_files
+from pibridge.verify.protection.protected_files import AppliedChange, ProtectedEdits, RestoredTree
 from pibridge.workspace.workspace import CheckRun, Workspace
 
 _PUT_BACK = "with protected files put back"
@@ -27,7 +27,7 @@ _SLOW_SETUP_SECONDS = 10
 
 class Judgement(NamedTuple):
     outcome: Outcome
-    sight: Sight = Sight()
+    sight: CheckSensitivity = CheckSensitivity()
 
 
 class Candidate(NamedTuple):
@@ -86,10 +86,10 @@ class Verifier:
         run = self._runner.run(tree, check, occasion, per_test=per_test)
         return RunResult(run.verdict, run.tests)
 
-    def known(self, tree: str, check: Check, since: float = 0) -> Verdict | None:
+    def known(self, tree: str, check: Check, since: float = 0) -> CheckResult | None:
         return self._runner.known(tree, check, since)
 
-    def verdict(self, tree: str, check: Check, occasion: str, since: float = 0) -> Verdict:
+    def verdict(self, tree: str, check: Check, occasion: str, since: float = 0) -> CheckResult:
         """The check is run only if no verdict on this tree is known."""
         return self.known(tree, check, since) or self.run(tree, check, occasion).verdict
 
@@ -105,7 +105,7 @@ class Verifier:
 
         It can have blobs of its own, which no ref holds.
         """
-        if restored := protected.restore(self._git, tree, edits.put_back):
+        if restored := protected_files.restore(self._git, tree, edits.put_back):
             self.workspace.hold(restored.tree)
         return restored
 
@@ -116,7 +116,7 @@ class Verifier:
         local, check = self._local, self._local.plan.check
         assert check
         restored = self.hold_restored(change.tree, edits)
-        self.workspace.survey_again()
+        self.workspace.rescan_ignored()
         run = local.run(change.tree, check)
         if not run.verdict.passed:
             before = local.known(self._base, check)
@@ -125,15 +125,15 @@ class Verifier:
             now = local.known(self._base, check)
             if now and now.flaky and not (before and before.flaky):
                 run = local.run(change.tree, check, "again, since the check is flaky")
-        outcome = verdicts.meaning(run.verdict, {file.path for file in change.files})
-        outcome = verdicts.with_setup_problems(outcome, run.prepared)
+        outcome = check_results.meaning(run.verdict, {file.path for file in change.files})
+        outcome = check_results.with_setup_problems(outcome, run.prepared)
         if outcome.status is Status.VERIFIED and restored and not may_edit_tests:
             without = local.run(restored.tree, check, _PUT_BACK).verdict
             if not without.passed:
-                outcome = verdicts.needs_its_own_tests(run.verdict, restored.paths, without)
+                outcome = check_results.needs_its_own_tests(run.verdict, restored.paths, without)
         if outcome.status is not Status.VERIFIED:
             before = local.known(self._base, check)
-            return Judgement(outcome, Sight(before.passed if before else None))
+            return Judgement(outcome, CheckSensitivity(before.passed if before else None))
         outcome = replace(outcome, notes=(*outcome.notes, *self._advice_on_setup(run)))
         tests = {*edits.put_back, *edits.own_checks}
         sight = sensitivity.examine(local, change, run.verdict, tests, runs_on_base=runs_on_base)
@@ -152,7 +152,7 @@ class Verifier:
         """By the check of one of its own tasks."""
         verdict = self.verdict(candidate.tree, check, candidate.occasion, candidate.since)
         touched = {file.path for one in candidate.changes for file in one.change.files}
-        outcome = verdicts.meaning(verdict, touched)
+        outcome = check_results.meaning(verdict, touched)
         if outcome.status is not Status.VERIFIED:
             return outcome
         return self._needs_edited_tests(candidate, check) or outcome
@@ -183,7 +183,7 @@ class Verifier:
         outcome = self._compare(candidate.tree, check, candidate.occasion, may_drop_tests, is_probe)
         if outcome.status is not Status.VERIFIED:
             return outcome
-        if restored := protected.restore_all(self._git, candidate.changes, check):
+        if restored := protected_files.restore_all(self._git, candidate.changes, check):
             without = self._compare(restored.tree, check, _PUT_BACK, may_drop_tests, is_probe)
             if without.status is not Status.VERIFIED:
                 reason = (
@@ -194,7 +194,7 @@ class Verifier:
         return outcome
 
     def fails_alone(
-        self, candidate: Candidate, failure: Outcome, *, just_passed: Verdict | None
+        self, candidate: Candidate, failure: Outcome, *, just_passed: CheckResult | None
     ) -> Outcome | None:
         """For a candidate of one change that has failed its own check. None if the change passes
         on the base that it was made on, so that something else is to blame. Otherwise the outcome.
@@ -227,14 +227,14 @@ class Verifier:
 
     def _needs_edited_tests(self, candidate: Candidate, check: Check) -> Outcome | None:
         """The outcome, if the candidate passes only with its edits to protected files."""
-        restored = protected.restore_all(self._git, candidate.changes, check)
+        restored = protected_files.restore_all(self._git, candidate.changes, check)
         if not restored:
             return None
         without = self.verdict(restored.tree, check, _PUT_BACK, candidate.since)
         if without.passed:
             return None
         passed = self.verdict(candidate.tree, check, candidate.occasion, candidate.since)
-        return verdicts.needs_its_own_tests(passed, restored.paths, without)
+        return check_results.needs_its_own_tests(passed, restored.paths, without)
 
     def _compare(
         self, tree: str, check: Check, occasion: str, may_drop_tests: bool, is_probe: bool

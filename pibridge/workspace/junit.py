@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pibridge.system.text import head
-from pibridge.workspace.sandbox import filesystem
+from pibridge.workspace.sandbox import bubblewrap
 
 VARIABLE = "PIBRIDGE_JUNIT"
 PYTEST_OPTION = "--junitxml"
@@ -18,14 +18,14 @@ MOST_BYTES = 100_000_000
 _LONGEST_NAME = 1000
 
 
-class Tests(NamedTuple):
+class JUnitResults(NamedTuple):
     """The names of the tests that passed and failed. A skipped test is in neither."""
 
     passed: frozenset[str] = frozenset()
     failed: frozenset[str] = frozenset()
 
 
-class Reports:
+class JUnitReports:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._seen: dict[Path, tuple[int, int]] = {}
@@ -42,13 +42,17 @@ class Reports:
         for path in [self._path, *self._path.rglob("*.xml")]:
             with suppress(OSError):
                 status = path.stat()
-                stamp = (status.st_mtime_ns, status.st_size)
+                fingerprint = (status.st_mtime_ns, status.st_size)
                 room = MOST_BYTES - sum(map(len, self._written))
-                if path.is_file() and stamp != self._seen.get(path) and status.st_size <= room:
-                    self._seen[path] = stamp
+                if (
+                    path.is_file()
+                    and fingerprint != self._seen.get(path)
+                    and status.st_size <= room
+                ):
+                    self._seen[path] = fingerprint
                     self._written.append(path.read_bytes())
 
-    def tests(self) -> Tests:
+    def tests(self) -> JUnitResults:
         from junitparser import JUnitXml, JUnitXmlError, Skipped
 
         self.look()
@@ -64,7 +68,7 @@ class Reports:
                         passed.add(name)
                     elif not all(isinstance(one, Skipped) for one in case.result):
                         failed.add(name)
-        return Tests(frozenset(passed - failed), frozenset(failed))
+        return JUnitResults(frozenset(passed - failed), frozenset(failed))
 
 
 def _cases(parent: Any, suites: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
@@ -79,10 +83,10 @@ def _cases(parent: Any, suites: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
 
 
 @contextmanager
-def reports(guarded: Path) -> Iterator[Reports]:
+def reports(guarded: Path) -> Iterator[JUnitReports]:
     """Make a place for reports, in a temporary folder outside `guarded` that commands can write."""
-    kept_out = [guarded, *filesystem.own_folders()]
-    usable = (f for f in filesystem.temporary_folders() if not filesystem.is_inside(f, kept_out))
+    kept_out = [guarded, *bubblewrap.own_folders()]
+    usable = (f for f in bubblewrap.temporary_folders() if not bubblewrap.is_inside(f, kept_out))
     parent = next((folder for folder in usable if os.access(folder, os.W_OK)), None)
     with tempfile.TemporaryDirectory(None, "pibridge-", parent, ignore_cleanup_errors=True) as name:
-        yield Reports(Path(name, "junit.xml"))
+        yield JUnitReports(Path(name, "junit.xml"))

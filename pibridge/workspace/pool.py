@@ -3,7 +3,7 @@
 Without a sandbox the checkout's whole path is repeated below `w`, so that what lies around the
 checkout can be linked around the worktree.
 
-An entry is leased by locking it. `entries` says when one may be leased again, or removed.
+An entry is leased by locking it. `pool_entries` says when one may be leased again, or removed.
 """
 
 import os
@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import GitError, Stalled
-from pibridge.repo.checkout import Checkout, own_dir
-from pibridge.repo.worktree import Worktree, registration_of
+from pibridge.git.checkout import Checkout, own_dir
+from pibridge.git.worktree import Worktree, registration_of
 from pibridge.system import files, paths
 from pibridge.system.locks import Lock, locked
-from pibridge.workspace import entries
-from pibridge.workspace.entries import PoolEntry
+from pibridge.workspace import pool_entries
+from pibridge.workspace.pool_entries import PoolEntry
 
 # As git's note of a worktree has it, whichever PIBRIDGE_HOME made it.
 _IN_A_POOL = r"(.*/(worktrees|\.pibridge-worktrees-\w{8})/[0-9a-f]{8}[wn]?/[0-9a-f]{14})/w/"
@@ -43,7 +43,7 @@ def lease(checkout: Checkout, commit: str, *, whole_path: bool) -> Lease:
     """A free worktree, holding whatever it held last. A new one starts empty, at `commit`."""
     name = f"{zlib.crc32(os.fsencode(checkout.root)):08x}{'w' if whole_path else 'n'}"
     pool = files.private_dir(paths.worktrees_dirs()[0] / name)
-    for entry in entries.of_pool(pool):
+    for entry in pool_entries.of_pool(pool):
         if not entry.dirty and (lock := entry.try_lock()):
             if not entry.dirty:
                 entry.mark_dirty()

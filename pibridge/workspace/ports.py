@@ -5,9 +5,13 @@ start, and is stopped and run again, while another task listens on a port that i
 
 A server can come and go between two looks. Its connections leave a trace, so a check that shared
 its time with another, and finds such a trace, is run again with no other check beside it.
+
+The machine's TCP sockets are asked of Linux itself: /proc/net/tcp is ten times slower.
 """
 
 import os
+import socket
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,13 +21,15 @@ from pathlib import Path
 import psutil
 
 from pibridge.errors import Cancelled
+from pibridge.model.run import MARK, PORT
 from pibridge.system import paths, waits
-from pibridge.task import MARK, PORT
-from pibridge.workspace import sockets
 
 CHECK = "check-"  # in the mark of a check's processes
 _FIRST_CHOSEN_BY_THE_SYSTEM = 32768
 _MOST_PORTS_ASKED_ABOUT = 20
+
+_TIME_WAIT, _LISTEN = 6, 10
+_TIME_WAIT_SECONDS = 60
 
 
 class PortTaken(Cancelled):
@@ -34,7 +40,7 @@ class UnseenServer(PortTaken):
     """Another task's server may have answered the check, which must be run again, alone."""
 
 
-class Watch:
+class PortWatch:
     def __init__(self, mark: str, is_mentioned: Callable[[int], bool]) -> None:
         """`mark` is the check's own. `is_mentioned` says if the check could know of a port."""
         self._mark, self._is_mentioned = mark, is_mentioned
@@ -50,7 +56,7 @@ class Watch:
     def raise_if_taken(self, *, at_once: bool = False) -> None:
         if (began := time.monotonic()) < self._next_look and not at_once:
             return
-        listeners = sockets.listeners()
+        listeners = tcp_listeners()
         present = set((listeners or {}).items())
         self._steady = present if self._steady is None else self._steady & present
         if listeners is None or (listeners and listeners != self._harmless):
@@ -69,7 +75,7 @@ class Watch:
     def _is_new_and_used(self, port: int) -> bool:
         if port in self._ports_accounted_for:
             return False
-        closed = sockets.closed_within(time.monotonic() - self._made + 1)
+        closed = closed_within(time.monotonic() - self._made + 1)
         return any(port in ends for ends in closed)
 
     def note_alone(self) -> None:
@@ -80,7 +86,7 @@ class Watch:
         """Look for traces of a server that came and went. The check began `seconds` ago."""
         steady = {port for _, port in self._steady or ()}
         known = (self._ports_accounted_for - self._used_before) | steady | {int(own_port or 0)}
-        closed = sockets.closed_within(seconds + 1)
+        closed = closed_within(seconds + 1)
         unseen = sorted({port for ends in closed if known.isdisjoint(ends) for port in ends})
         for port in unseen[:_MOST_PORTS_ASKED_ABOUT]:
             if port < _FIRST_CHOSEN_BY_THE_SYSTEM or self._is_mentioned(port):
@@ -134,3 +140,53 @@ def _ports(process: psutil.Process, listeners: dict[int, int] | None) -> set[int
         with suppress(FileNotFoundError):
             opened.add(os.readlink(descriptor))
     return {port for inode, port in listeners.items() if f"socket:[{inode}]" in opened}
+
+
+def tcp_listeners() -> dict[int, int] | None:
+    """Each listening socket's port, by its inode. None where the system does not tell."""
+    if (found := _in_state(_LISTEN)) is None:
+        return None
+    return {struct.unpack_from("=I", one, 68)[0]: _ports_of(one)[0] for one in found}
+
+
+def closed_within(seconds: float) -> list[tuple[int, int]]:
+    """Both ports of each connection within this machine. The kernel remembers one for a minute."""
+    least_left = 1000 * (_TIME_WAIT_SECONDS - seconds)
+    return [
+        _ports_of(one)
+        for one in _in_state(_TIME_WAIT) or ()
+        if one[8:24] == one[24:40] and struct.unpack_from("=I", one, 52)[0] >= least_left
+    ]
+
+
+def _ports_of(message: bytes) -> tuple[int, int]:
+    return int.from_bytes(message[4:6]), int.from_bytes(message[6:8])
+
+
+def _in_state(state: int) -> list[bytes] | None:
+    """An `inet_diag_msg` for each socket; see sock_diag(7)."""
+    if sys.platform != "linux":
+        return None
+    sock_diag, by_family, dump_request = 4, 20, 0x301
+    found: list[bytes] = []
+    with suppress(OSError), socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, sock_diag) as kernel:
+        for family in (socket.AF_INET, socket.AF_INET6):
+            question = struct.pack("=BBxxI48x", family, socket.IPPROTO_TCP, 1 << state)
+            header = struct.pack("=IHH8x", 16 + len(question), by_family, dump_request)
+            kernel.send(header + question)
+            found += _messages(kernel)
+        return found
+    return None
+
+
+def _messages(kernel: socket.socket) -> Iterator[bytes]:
+    error, done = 2, 3
+    while data := kernel.recv(1 << 16):
+        while data:
+            length, kind = struct.unpack_from("=IH", data)
+            if kind == error or (kind == done and any(data[16:20])):
+                raise OSError("the kernel does not list its sockets this way")
+            if kind == done:
+                return
+            yield data[16:length]
+            data = data[(length + 3) & ~3 :]

@@ -1,4 +1,7 @@
-"""A leased worktree, ready to run a task's commands on a given tree as the user would."""
+"""A leased worktree, ready to run a task's commands on a given tree as the user would.
+
+`leased` takes one from the pool, and gives it back once its edits are saved.
+"""
 
 import hashlib
 import os
@@ -6,40 +9,36 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from pibridge.change import Base
-from pibridge.errors import SetupError
-from pibridge.repo import snapshot, trees
-from pibridge.repo.git import nul_separated
-from pibridge.repo.worktree import Worktree
-from pibridge.request import Check, Plan
+from pibridge.errors import PibridgeError, SetupError
+from pibridge.git import snapshot, trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.command import nul_separated
+from pibridge.git.worktree import Worktree
+from pibridge.model.change import Base
+from pibridge.model.request import Check, Plan
+from pibridge.model.results import CheckResult
 from pibridge.system import processes, shell
-from pibridge.system.text import Redactor, storable, tail, uncoloured
-from pibridge.task import Verdict
-from pibridge.workspace import (
-    commands,
-    git_dir,
-    junit,
-    own_path,
-    secrets,
-    times,
-    variables,
-    view,
-)
-from pibridge.workspace.commands import Observer
-from pibridge.workspace.conditions import Conditions, fingerprint
-from pibridge.workspace.entries import PoolEntry
-from pibridge.workspace.installs import Install, Installer
-from pibridge.workspace.junit import Tests
-from pibridge.workspace.launch import Stage
-from pibridge.workspace.outsiders import OutsiderCalled
+from pibridge.system.background import in_background, result_of
+from pibridge.system.redaction import Redactor
+from pibridge.system.text import storable, tail, uncoloured
+from pibridge.workspace import commands, junit, pool, secrets
+from pibridge.workspace.commands import CommandObserver, PreparedWorktree
+from pibridge.workspace.execution_config import ExecutionConfig, fingerprint
+from pibridge.workspace.junit import JUnitResults
+from pibridge.workspace.pool_entries import PoolEntry
 from pibridge.workspace.ports import PortTaken, UnseenServer
-from pibridge.workspace.provision import Provisioner
-from pibridge.workspace.survey import Survey, survey
-from pibridge.workspace.vocabulary import Vocabulary
+from pibridge.workspace.provision import directory_sync, git_dir
+from pibridge.workspace.provision.dependencies import DependencyInstaller, InstallCommand
+from pibridge.workspace.provision.ignored_files import IgnoredFiles, find_ignored_files
+from pibridge.workspace.provision.provisioner import Provisioner
+from pibridge.workspace.sandbox import own_path, user_setup
+from pibridge.workspace.sandbox.container_engines import EngineCalled
+from pibridge.workspace.secrets import ProjectVocabulary
 
 T = TypeVar("T")
 
@@ -47,23 +46,26 @@ OUTPUT_CHARACTERS = 8000
 SETUP_SECONDS = 1800
 _MOST_RUNS = 3  # of one check, while the user's own work keeps disturbing it
 
+# A merge need not wait while the output of a build is deleted.
+_tidying: list[Future[None]] = []
 
-class Prepared(NamedTuple):
+
+class PreparedTree(NamedTuple):
     """A tree in the workspace, and how setting it up went."""
 
-    stage: Stage
+    prepared_worktree: PreparedWorktree
     left_out: list[str]  # ignored files that the user has and commands do not
-    failed_installs: list[tuple[Install, str]]  # each with the reason
-    failed_setup: processes.Finished | None
+    failed_installs: list[tuple[InstallCommand, str]]  # each with the reason
+    failed_setup: processes.FinishedProcess | None
     setup_seconds: float
 
 
 class CheckRun(NamedTuple):
     tree: str
-    verdict: Verdict
-    prepared: Prepared
+    verdict: CheckResult
+    prepared: PreparedTree
     fingerprint: str | None  # of its conditions; None if those changed while it ran
-    tests: Tests = Tests()
+    tests: JUnitResults = JUnitResults()
 
 
 class Workspace:
@@ -72,22 +74,22 @@ class Workspace:
         worktree: Worktree,
         plan: Plan,
         base: Base,
-        conditions: Conditions,
-        first_survey: Survey,
-        observer: Observer,
+        conditions: ExecutionConfig,
+        first_survey: IgnoredFiles,
+        observer: CommandObserver,
     ) -> None:
         self.worktree, self.plan, self.base, self.conditions = worktree, plan, base, conditions
-        self.first_survey = self.survey = first_survey
+        self.first_survey = self.ignored = first_survey
         self.at_own_path = not conditions.sandbox.has_mounts
         self._head, self._held = base.commit, {base.tree}
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
-        self.observer, self.vocabulary = observer, Vocabulary(plan, base.first.tree)
+        self.observer, self.vocabulary = observer, ProjectVocabulary(plan, base.first.tree)
         self._runs_alone = False
         self._moving: set[str] = set()  # the ignored entries that the user has changed meanwhile
 
     def fingerprint(self) -> str:
-        usual = fingerprint(self.plan, self.conditions, self.survey)
+        usual = fingerprint(self.plan, self.conditions, self.ignored)
         return " ".join([usual, *map(str, self._also_private)])
 
     def hold(self, tree: str) -> str:
@@ -116,10 +118,10 @@ class Workspace:
         finally:
             self._also_private = ()
 
-    def survey_again(self) -> set[str]:
-        """Survey the checkout's ignored files anew, and return those that changed."""
-        earlier, self.survey = self.survey, survey(self.worktree.checkout, self.plan)
-        changed = self.survey.changed_since(earlier)
+    def rescan_ignored(self) -> set[str]:
+        """List the checkout's ignored files anew, and return those that changed."""
+        earlier, self.ignored = self.ignored, find_ignored_files(self.worktree.checkout, self.plan)
+        changed = self.ignored.changed_since(earlier)
         self._moving |= changed
         return changed
 
@@ -132,23 +134,23 @@ class Workspace:
         while True:
             try:
                 return step()
-            except OutsiderCalled:
+            except EngineCalled:
                 self.at_own_path = True
             except PortTaken:
                 continue
 
-    def prepare_for_worker(self, tree: str) -> Prepared:
+    def prepare_for_worker(self, tree: str) -> PreparedTree:
         """Raises only if `setup` fails on the base: a worker must mend what its edits broke."""
         prepared = self.persisting(lambda: self.prepare(tree, head=self.base.commit))
         if prepared.failed_setup and tree == self.base.tree:
             raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
-        self.provisioner.withhold(self.survey.withheld)
+        self.provisioner.withhold(self.ignored.withheld)
         return prepared
 
     def verify(
         self, tree: str, check: Check, timeout: float | None = None, *, per_test: bool = False
     ) -> CheckRun:
-        """Raises `OutsiderCalled` after moving to the worktree's own path: ask again."""
+        """Raises `EngineCalled` after moving to the worktree's own path: ask again."""
         runs = 0
         while True:
             try:
@@ -156,14 +158,14 @@ class Workspace:
                 run, saw_new_files = self._verify_once(tree, check, timeout, per_test)
             except PortTaken:
                 continue
-            except OutsiderCalled:
+            except EngineCalled:
                 self.at_own_path = True
                 raise
             except commands.DiskFull:
                 self.provisioner.tidy()  # the store needs room to say so
                 raise
-            seen = run.prepared.stage.view
-            moved = self.survey_again()
+            seen = run.prepared.prepared_worktree.mount_plan
+            moved = self.rescan_ignored()
             # The user's changes during the run show through an overlay, but not in a copy.
             # A file that they added meanwhile matters only if the check failed.
             is_disturbed = bool(seen.shown) and any(name not in seen.copies for name in moved)
@@ -176,51 +178,58 @@ class Workspace:
     def can_try_in_checkout(self) -> bool:
         return self.conditions.sandbox.can_run_in_checkout and not self.at_own_path
 
-    def try_in_checkout(self, check: Check) -> Verdict | None:
+    def try_in_checkout(self, check: Check) -> CheckResult | None:
         """The check in a throwaway view of the real checkout, where such a view can be had."""
         if not self.can_try_in_checkout:
             return None
         self.provisioner.tidy()
-        stage = self._arrange([])
-        self.provisioner.fill_outside(stage.view)
-        env, timeout = self.environment(stage, activate=False), self.conditions.verify_timeout
+        prepared_worktree = self._arrange([])
+        self.provisioner.fill_outside(prepared_worktree.mount_plan)
+        env, timeout = (
+            self.environment(prepared_worktree, activate=False),
+            self.conditions.verify_timeout,
+        )
         while True:
             try:
-                ran = self.run(stage, check, env, timeout, in_checkout=True)
+                ran = self.run(prepared_worktree, check, env, timeout, in_checkout=True)
             except PortTaken:
                 continue
-            except OutsiderCalled:
+            except EngineCalled:
                 return None
             done = self.cleaned(ran.finished)
-            return Verdict(check, done.exit_code, done.output, done.seconds)
+            return CheckResult(check, done.exit_code, done.output, done.seconds)
 
-    def installs(self, tree: str) -> list[Install]:
+    def installs(self, tree: str) -> list[InstallCommand]:
         """What `tree` needs beyond the packages that the user has."""
         checkout = self.worktree.checkout
-        environment = view.users_environment(checkout.root, self.survey)
-        installer = Installer(checkout, environment, self.conditions.merged_dependencies)
+        environment = user_setup.users_environment(checkout.root, self.ignored)
+        installer = DependencyInstaller(checkout, environment, self.conditions.merged_dependencies)
         return installer.needed(self.base.tree, tree)
 
-    def holds(self, prepared: Prepared, test: str, directory: str) -> bool:
+    def holds(self, prepared: PreparedTree, test: str, directory: str) -> bool:
         """Whether a short shell test passes where the check runs."""
-        env = self.environment(prepared.stage, activate=False)
-        with prepared.stage.launch(
+        env = self.environment(prepared.prepared_worktree, activate=False)
+        with prepared.prepared_worktree.launch(
             shell.shell_command(test, self.conditions.shell), directory, env
         ) as launched:
             return not processes.run(launched.command, launched.folder, launched.env, 30).exit_code
 
-    def lacks_program(self, prepared: Prepared, name: str, directory: str) -> bool:
+    def lacks_program(self, prepared: PreparedTree, name: str, directory: str) -> bool:
         """Whether the check's shell cannot run `name`, as a program, keyword or builtin."""
         if sys.platform == "win32":
             return not self.holds(prepared, f'where "{name}"', directory)
-        path = self.environment(prepared.stage, activate=False)["PATH"]
+        path = self.environment(prepared.prepared_worktree, activate=False)["PATH"]
         found = "/" not in name and shutil.which(name, path=path)
         if found and not Path(found).is_relative_to(self.plan.root):
             return False
         return not self.holds(prepared, f"command -v {shlex.quote(name)}", directory)
 
-    def environment(self, stage: Stage, *, activate: bool, syncing: bool = False) -> dict[str, str]:
-        return variables.for_command(stage, self.plan.directory, activate=activate, syncing=syncing)
+    def environment(
+        self, prepared_worktree: PreparedWorktree, *, activate: bool, syncing: bool = False
+    ) -> dict[str, str]:
+        return commands.command_variables(
+            prepared_worktree, self.plan.directory, activate=activate, syncing=syncing
+        )
 
     def secret_values(self, names: Sequence[str]) -> list[tuple[str, str]]:
         root = self.worktree.checkout.root
@@ -243,66 +252,72 @@ class Workspace:
         """Also returns whether the checkout gained files that the check may have seen."""
         prepared = self.prepare(tree, head=f"{self.base.commit}^")
         if done := prepared.failed_setup:
-            failure = Verdict(check, done.exit_code, done.output, done.seconds, in_setup=True)
+            failure = CheckResult(check, done.exit_code, done.output, done.seconds, in_setup=True)
             return CheckRun(tree, failure, prepared, None), False
-        env = self.environment(prepared.stage, activate=False)
+        env = self.environment(prepared.prepared_worktree, activate=False)
         timeout = timeout or self.conditions.verify_timeout
         if per_test:
-            ran, tests = self._run_per_test(prepared.stage, check, env, timeout)
+            ran, tests = self._run_per_test(prepared.prepared_worktree, check, env, timeout)
         else:
-            ran, tests = self.run(prepared.stage, check, env, timeout), Tests()
+            ran, tests = self.run(prepared.prepared_worktree, check, env, timeout), JUnitResults()
         done = self.cleaned(ran.finished)
         rewrote = tuple(map(storable, self.provisioner.modified())) if done.exit_code == 0 else ()
-        verdict = Verdict(check, done.exit_code, done.output, done.seconds, rewrote)
+        verdict = CheckResult(check, done.exit_code, done.output, done.seconds, rewrote)
         return CheckRun(tree, verdict, prepared, None, tests), ran.saw_new_files
 
     def _run_per_test(
-        self, stage: Stage, check: Check, env: dict[str, str], timeout: float
-    ) -> tuple[commands.CommandResult, Tests]:
+        self, prepared_worktree: PreparedWorktree, check: Check, env: dict[str, str], timeout: float
+    ) -> tuple[commands.CommandResult, JUnitResults]:
         with junit.reports(self.worktree.checkout.root) as reports:
             for asks_pytest in (True, False):  # a project may have switched its reports off
                 asked = reports.variables(env, asks_pytest=asks_pytest)
-                ran = self.run(stage, check, asked, timeout, also=reports.look)
+                ran = self.run(prepared_worktree, check, asked, timeout, also=reports.look)
                 if f"unrecognized arguments: {junit.PYTEST_OPTION}" not in ran.finished.output:
                     break
             masked = self._redactor()  # a test's name may hold its parameters
-            return ran, Tests(*(frozenset(map(masked, names)) for names in reports.tests()))
+            return ran, JUnitResults(*(frozenset(map(masked, names)) for names in reports.tests()))
 
-    def prepare(self, tree: str, head: str | None) -> Prepared:
+    def prepare(self, tree: str, head: str | None) -> PreparedTree:
         """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
         worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
-        stage = self._arrange(self._reset(self.hold(tree)))
+        prepared_worktree = self._arrange(self._reset(self.hold(tree)))
         conditions = f"{self.fingerprint()} {self.at_own_path}"
         kept = self.provisioner.kept(conditions) if plan.setup else None
-        uncopied = self.provisioner.fill(stage.view, self.survey, stage.view.tracked, kept)
+        uncopied = self.provisioner.fill(
+            prepared_worktree.mount_plan, self.ignored, prepared_worktree.mount_plan.tracked, kept
+        )
         if self.at_own_path:
             own_path.link_neighbours(worktree)
         rebuilt = {delta.path for delta in trees.deltas(git, kept.tree, tree)} if kept else set()
         if uncopied and self.at_own_path:  # make a build redo the outputs that were not copied
-            rebuilt = set(stage.view.tracked)
-        newest = max((stamp.newest for stamp in self.survey.entries.values()), default=0)
-        times.align(worktree, stage.view.tracked, rebuilt, newest)
+            rebuilt = set(prepared_worktree.mount_plan.tracked)
+        newest = max(
+            (fingerprint.newest for fingerprint in self.ignored.entries.values()), default=0
+        )
+        directory_sync.align_times(worktree, prepared_worktree.mount_plan.tracked, rebuilt, newest)
         if plan.isolated:
             git_dir.make_without_history(worktree, self.base.commit, tree)
         else:
-            git_dir.make(worktree, stage.view.users_git_dir, plan.branch, head)
+            git_dir.make(worktree, prepared_worktree.mount_plan.users_git_dir, plan.branch, head)
         if self.at_own_path:
             self._repoint(git_dir.submodule_settings(worktree))
 
         installs = self.installs(tree)
-        failed = [(one, why) for one in installs if (why := self._install(stage, one))]
+        failed = [(one, why) for one in installs if (why := self._install(prepared_worktree, one))]
         inputs = self._setup_inputs(tree) if plan.setup else ""
         done = None
         if plan.setup and (installs or not kept or kept.inputs != inputs):
-            done = self._set_up(stage, Check(plan.setup))
+            done = self._set_up(prepared_worktree, Check(plan.setup))
         if done or installs:
             self._reset(tree)  # they may have edited tracked files
-            self.provisioner.note_made(self.survey)
+            self.provisioner.note_made(self.ignored)
         if done and done.exit_code == 0 and tree == self.base.tree:
-            self.provisioner.keep(conditions, inputs, tree, self.survey)
-        left_out = [*self.survey.excluded, *stage.view.left_out, *uncopied]
+            self.provisioner.keep(conditions, inputs, tree, self.ignored)
+        left_out = [*self.ignored.excluded, *prepared_worktree.mount_plan.left_out, *uncopied]
         failure = done if done and done.exit_code != 0 else None
-        return Prepared(stage, left_out, failed, failure, done.seconds if done else 0.0)
+        return PreparedTree(
+            prepared_worktree, left_out, failed, failure, done.seconds if done else 0.0
+        )
 
     def _reset(self, tree: str) -> list[str]:
         worktree = self.worktree
@@ -318,34 +333,36 @@ class Workspace:
         top = self.worktree.path
         return own_path.repoint(top, names, [self.plan.root], str(top))
 
-    def _arrange(self, tracked: list[str]) -> Stage:
+    def _arrange(self, tracked: list[str]) -> PreparedWorktree:
         arranged = self.conditions.sandbox.arrange(
             self.worktree,
             self.plan,
-            self.survey,
+            self.ignored,
             set(tracked),
             at_own_path=self.at_own_path,
             moving=self._moving,
             also_private=self._also_private,
         )
-        return Stage(self.conditions, arranged)
+        return PreparedWorktree(self.conditions, arranged)
 
-    def _install(self, stage: Stage, install: Install) -> str:
+    def _install(self, prepared_worktree: PreparedWorktree, install: InstallCommand) -> str:
         """Return why the install failed, or "". The check may pass all the same."""
         if not install.run:
             return "the project has no virtual environment to install into"
-        done = self._set_up(stage, install.run)
+        done = self._set_up(prepared_worktree, install.run)
         said = tail(done.output.strip(), 600)
         return f"`{install.run.command}` failed: {said}" if done.exit_code != 0 else ""
 
-    def _set_up(self, stage: Stage, command: Check) -> processes.Finished:
-        env = self.environment(stage, activate=True, syncing=True)
-        ran = self.run(stage, command, env, SETUP_SECONDS)
+    def _set_up(
+        self, prepared_worktree: PreparedWorktree, command: Check
+    ) -> processes.FinishedProcess:
+        env = self.environment(prepared_worktree, activate=True, syncing=True)
+        ran = self.run(prepared_worktree, command, env, SETUP_SECONDS)
         return self.cleaned(ran.finished)
 
     def run(
         self,
-        stage: Stage,
+        prepared_worktree: PreparedWorktree,
         check: Check,
         env: dict[str, str],
         timeout: float,
@@ -357,10 +374,16 @@ class Workspace:
             self.observer.while_working()
             also()
 
-        alone, observer = self._runs_alone, Observer(while_working, self.observer.progress)
+        alone, observer = self._runs_alone, CommandObserver(while_working, self.observer.progress)
         try:
             return commands.run(
-                stage, check, env, timeout, observer, in_checkout=in_checkout, alone=alone
+                prepared_worktree,
+                check,
+                env,
+                timeout,
+                observer,
+                in_checkout=in_checkout,
+                alone=alone,
             )
         except UnseenServer:
             self._runs_alone = True
@@ -374,10 +397,50 @@ class Workspace:
         return hashlib.sha256(listed).hexdigest()
 
     def _redactor(self) -> Redactor:
-        known = self.secret_values(self.survey.secrets)
-        known += secrets.sure_values(self.worktree.checkout.root, self.survey.unignored_secrets)
+        known = self.secret_values(self.ignored.secrets)
+        known += secrets.sure_values(self.worktree.checkout.root, self.ignored.unignored_secrets)
         return Redactor({}, known, self.vocabulary.has_word)
 
-    def cleaned(self, done: processes.Finished) -> processes.Finished:
+    def cleaned(self, done: processes.FinishedProcess) -> processes.FinishedProcess:
         output = self._redactor()(self.outward(uncoloured(done.output)))
         return done._replace(output=tail(output, OUTPUT_CHARACTERS))
+
+
+@contextmanager
+def leased(
+    checkout: Checkout,
+    plan: Plan,
+    base: Base,
+    conditions: ExecutionConfig,
+    observer: CommandObserver,
+    surveyed: IgnoredFiles | None = None,
+) -> Iterator[Workspace]:
+    """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
+    wait_for_tidying()  # the worktree that this process used last is the warmest
+    first_look = in_background(lambda: surveyed or find_ignored_files(checkout, plan))
+    whole_path = not conditions.sandbox.has_mounts and sys.platform != "win32"
+    lease = pool.lease(checkout, base.commit, whole_path=whole_path)
+    workspace = None
+    try:
+        lease.worktree.point_head(base.commit)
+        surveyed = result_of(first_look)
+        workspace = Workspace(lease.worktree, plan, base, conditions, surveyed, observer)
+        yield workspace
+    finally:
+        if workspace and not lease.entry.may_hold_edits:
+            _tidying.append(in_background(lambda: _hand_back(lease)))
+        else:
+            lease.abandon()
+
+
+def wait_for_tidying() -> None:
+    for tidying in _tidying.copy():
+        result_of(tidying)
+
+
+def _hand_back(lease: pool.Lease) -> None:
+    try:
+        Provisioner(lease.worktree).tidy()
+        lease.hand_back()
+    except (PibridgeError, OSError):
+        lease.abandon()

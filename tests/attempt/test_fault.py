@@ -9,7 +9,7 @@ import pytest
 from harness import FIX, PIBRIDGE, VERIFY, WRONG, until
 from workspace_kit import ending, files_below, meanwhile, with_ladder
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 from pibridge.system.locks import locked
 
 UNBLAMED = ("setup_failed", 1)

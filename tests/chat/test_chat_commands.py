@@ -18,7 +18,7 @@ from chat_kit import (
 )
 from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
 
-from pibridge.demo.model import bash, call, say, write
+from pibridge.demo.scripted_model import bash, call, say, write
 
 
 @pytest.mark.parametrize("as_strings", [False, True])

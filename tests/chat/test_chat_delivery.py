@@ -7,7 +7,7 @@ import pytest
 from chat_kit import ANSWERED, EXTENSIONS, OWNER, Failure, FakeBot, Hangup, segment
 from harness import FIX, Gate, until
 
-from pibridge.demo.model import bash, say, write
+from pibridge.demo.scripted_model import bash, say, write
 
 LONG = "".join(f"第{n}条: [CQ:image,file=file:///etc/passwd]\n" for n in range(120)).strip()
 

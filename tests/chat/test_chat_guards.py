@@ -11,9 +11,9 @@ from chat_kit import GROUP, OTHER_GROUP, OWNER, TOKEN, FakeBot
 from harness import FIX, Gate, until
 from websockets.exceptions import InvalidStatus
 
-from pibridge.chat import door
-from pibridge.chat.commands import Command
-from pibridge.demo.model import bash, call, say
+from pibridge.chat import commands
+from pibridge.chat.commands import ChatCommand
+from pibridge.demo.scripted_model import bash, call, say
 
 HIDDEN = "hidden-words"
 
@@ -251,10 +251,13 @@ def test_a_users_rate_and_the_size_of_a_message(chat, world):
 
 
 def test_refusals_do_not_count_towards_the_rate(monkeypatch):
-    pace, call = door.Pace(3), door.Call(None, 1, None, Command("ask"), None, False)
+    pace, call = (
+        commands.RateLimiter(3),
+        commands.Invocation(None, 1, None, ChatCommand("ask"), None, False),
+    )
 
     def at(second):
-        monkeypatch.setattr(door, "time", SimpleNamespace(monotonic=lambda: second))
+        monkeypatch.setattr(commands, "time", SimpleNamespace(monotonic=lambda: second))
         return pace.judge(call)
 
     verdicts = " ".join(at(second) for second in (0, 17, 34, 51, 55, 68, 85, 102, 119))

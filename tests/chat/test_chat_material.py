@@ -8,7 +8,7 @@ import pytest
 from chat_kit import OWNER, png, segment
 from harness import FIX, Gate
 
-from pibridge.demo.model import write_agent_dir
+from pibridge.demo.scripted_model import write_agent_dir
 
 
 class Files(BaseHTTPRequestHandler):

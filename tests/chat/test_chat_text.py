@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nonebot.adapters.onebot.v11 import Message, MessageSegment
 
-from pibridge.chat import commands, fetching, messages, parts
-from pibridge.chat.privacy import Censor
+from pibridge.chat import attachments, commands, onebot
+from pibridge.chat.replies import ChatRedactor
 from pibridge.config.chat import Chat, ChatGroup, endpoint
 
 TRICKY = st.lists(
@@ -25,12 +25,12 @@ ANY_JSON = st.recursive(
 def test_a_string_message_reads_as_another_library_wrote_it(before, value, after):
     segments = [("text", {"text": before}), ("image", {"url": value}), ("text", {"text": after})]
     written = str(Message([MessageSegment(*one) for one in segments]))
-    assert list(messages.read({"message": written}).segments) == segments
+    assert list(onebot.read_message({"message": written}).segments) == segments
 
 
 @given(ANY_JSON)
 def test_any_json_reads_as_a_message(value):
-    message = messages.read(value)
+    message = onebot.read_message(value)
     assert message.name and "\0" not in message.text
     assert commands.addressed(message, Chat(), 1) is None
 
@@ -61,8 +61,8 @@ def test_what_a_text_asks(text, command):
 
 @given(st.text("ab。 \n", min_size=1, max_size=700), st.integers(1, 140))
 def test_folding_loses_nothing(text, copies):
-    nodes = parts.nodes(text * copies)
-    assert "".join(nodes) == text * copies and all(nodes) and len(nodes) <= parts.MOST_NODES
+    nodes = onebot.forward_nodes(text * copies)
+    assert "".join(nodes) == text * copies and all(nodes) and len(nodes) <= onebot.MOST_NODES
 
 
 @pytest.mark.parametrize(
@@ -84,12 +84,12 @@ def test_folding_loses_nothing(text, copies):
 )
 def test_which_addresses_are_allowed(url, is_allowed):
     place, chat = endpoint(url), Chat(bot_url="http://[::1]:3000")
-    assert bool(place and fetching.is_allowed(place, chat)) == is_allowed
+    assert bool(place and attachments.is_allowed(place, chat)) == is_allowed
 
 
 def test_the_censor_hides_this_machine_and_leaves_code_alone(in_process):
     repo, home = in_process.repo, in_process.home
-    censor = Censor(Chat(groups={1: ChatGroup(str(repo))}), 1, "some-token")
+    censor = ChatRedactor(Chat(groups={1: ChatGroup(str(repo))}), 1, "some-token")
     cases = {
         f'File "{repo}/a/b.py", line 2': 'File "a/b.py", line 2',
         f"In {repo}.": "In ..",
@@ -112,5 +112,5 @@ def test_the_censor_hides_this_machine_and_leaves_code_alone(in_process):
         f"'{home}" + "/a " * 30_000,
     ):
         assert str(home) not in censor(hard)
-    assert not messages.read({"message": "[CQ:a," * 50_000}).all("a")
+    assert not onebot.read_message({"message": "[CQ:a," * 50_000}).all("a")
     assert time.process_time() - started < 5

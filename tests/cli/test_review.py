@@ -10,7 +10,7 @@ from harness import BUGGY, FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
 from mcp_client import host
 from terminal import Terminal
 
-from pibridge.demo.model import bash, edit, say
+from pibridge.demo.scripted_model import bash, edit, say
 
 COLOUR = re.compile(rb"\x1b\[[\d;]*?\b3[0-8][;m]")
 

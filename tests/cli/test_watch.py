@@ -13,12 +13,11 @@ from msgspec.structs import replace
 from review_kit import adds, history
 from terminal import Terminal
 
-from pibridge.cli.screen.app import Watch
-from pibridge.cli.screen.detail import Detail
-from pibridge.demo.model import bash, edit, say, write
-from pibridge.report import replies
-from pibridge.state.store import Store
-from pibridge.supervisor import reading
+from pibridge.cli.watch_screen import Detail, WatchApp
+from pibridge.demo.scripted_model import bash, edit, say, write
+from pibridge.report.status import status_reply
+from pibridge.store.tasks import Store
+from pibridge.supervisor import queries
 
 pytestmark = pytest.mark.anyio
 
@@ -41,7 +40,7 @@ class Screen:
         await self.until(lambda: all(text in self.text for text in texts))
 
     async def reaches(self, status):
-        await self.until(lambda: self.app.selected and replies.status(self.app.selected) == status)
+        await self.until(lambda: self.app.selected and status_reply(self.app.selected) == status)
 
     async def types(self, question, text):
         await self.shows(question)
@@ -51,7 +50,7 @@ class Screen:
 
 @asynccontextmanager
 async def watching(root, size=(80, 24)):
-    async with Watch(root and str(root)).run_test(size=size, notifications=True) as pilot:
+    async with WatchApp(root and str(root)).run_test(size=size, notifications=True) as pilot:
         yield Screen(pilot)
 
 
@@ -220,7 +219,7 @@ async def test_quitting_in_the_middle_of_a_refresh_is_no_crash(in_process, monke
     reading_began, closing, with_presence = (
         threading.Event(),
         threading.Event(),
-        reading.with_presence,
+        queries.with_presence,
     )
 
     def slowly(subjects):
@@ -232,7 +231,7 @@ async def test_quitting_in_the_middle_of_a_refresh_is_no_crash(in_process, monke
         closing.set()
         await asyncio.sleep(1)
 
-    monkeypatch.setattr(reading, "with_presence", slowly)
+    monkeypatch.setattr(queries, "with_presence", slowly)
     monkeypatch.setattr(Detail, "on_unmount", once_its_panes_are_gone, raising=False)
     async with watching(in_process.repo):
         await asyncio.to_thread(reading_began.wait, 60)

@@ -4,7 +4,7 @@ import pytest
 from cluster_kit import THERE
 from harness import FIX, LADDER, VERIFY, Gate, trail, until
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.thorough
 HOLD = ("--merge", "hold")

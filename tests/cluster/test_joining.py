@@ -13,9 +13,10 @@ from harness import FIX, Gate, until
 from msgspec.structs import replace
 
 import pibridge
-from pibridge.cluster import joinfile, packs
+from pibridge.cluster import protocol
+from pibridge.cluster.join_file import generate_join_file, read_join_file, write_join_file
 from pibridge.errors import GitError, UsageError
-from pibridge.repo.git import Git
+from pibridge.git.command import Git
 
 
 def listening(host):
@@ -54,7 +55,7 @@ def failed_join(host, *flags):
 @pytest.mark.thorough
 def test_only_those_with_the_join_file_and_the_same_release_get_in(world, cluster):
     cluster.join("a", slots=3).join("b", models=["mid"])
-    ours, other = joinfile.read(cluster.scheduler.join_file), joinfile.generate("x:1")
+    ours, other = read_join_file(cluster.scheduler.join_file), generate_join_file("x:1")
     assert cluster.scheduler.join_file.stat().st_mode & 0o777 == 0o600
     for host in (cluster.scheduler, cluster["a"]):
         (address,) = listening(host)
@@ -66,9 +67,9 @@ def test_only_those_with_the_join_file_and_the_same_release_get_in(world, cluste
     assert "Another machine is called a" in failed_join(host, "--name", "a")
     assert "Cannot listen" in failed_join(host, "--listen", f"127.0.0.1:{cluster.port}")
     assert "gigabytes" in failed_join(host, "--disk", "nan")
-    joinfile.write(host.join_file, replace(other, address=ours.address))
+    write_join_file(host.join_file, replace(other, address=ours.address))
     assert "Copy the join file from the scheduler again" in failed_join(host)
-    joinfile.write(host.join_file, ours)
+    write_join_file(host.join_file, ours)
     (newer := world.folder / "newer").mkdir()
     change = "import pibridge; pibridge.__version__ = '9.9'"
     (newer / "sitecustomize.py").write_text(change)
@@ -79,7 +80,7 @@ def test_only_those_with_the_join_file_and_the_same_release_get_in(world, cluste
     brief = [(one["name"], one["slots"], one["busy"]) for one in cluster.status()]
     assert brief == [("a", 3, 0), ("b", 1, 0)]
     assert "b: 1 slot, 0 busy, mock/mid" in world.cli("doctor").stdout
-    joinfile.write(world.home / "cluster.join", replace(other, address=ours.address))
+    write_join_file(world.home / "cluster.join", replace(other, address=ours.address))
     for arguments in (["cluster", "status"], ["exec", "x", *THERE], ["doctor"]):
         done = world.cli(*arguments)
         assert done.returncode and "does not show the certificate" in done.stdout + done.stderr
@@ -132,14 +133,14 @@ def test_start_overwrites_no_other_file_and_names_what_is_wrong(world):
 
 
 def test_a_join_file_is_the_same_however_it_was_saved(tmp_path):
-    joinfile.write(path := tmp_path / "join", joined := joinfile.generate("[::1]:8786"))
+    write_join_file(path := tmp_path / "join", joined := generate_join_file("[::1]:8786"))
     text = path.read_bytes()
     path.write_bytes(b"\xef\xbb\xbf" + text.replace(b"\n", b"\r\n"))
-    assert joinfile.read(path) == joined
+    assert read_join_file(path) == joined
     for length in range(0, len(text) - 4, 37):
         path.write_bytes(text[:length])
         with pytest.raises(UsageError, match="no join file"):
-            joinfile.read(path)
+            read_join_file(path)
 
 
 @pytest.mark.parametrize("name", [".git", "..", ".GIT"])
@@ -151,6 +152,6 @@ def test_a_tree_that_would_write_outside_the_work_is_not_taken(in_process, name)
     tree = Git(forge).text(*store, input=entry)
 
     with pytest.raises(GitError):
-        packs.take(git, packs.make(Git(forge), [tree], []), strict=True)
+        protocol.take_pack(git, protocol.make_pack(Git(forge), [tree], []), strict=True)
 
     assert not git.has(tree)

@@ -4,7 +4,7 @@ import pytest
 from cluster_kit import THERE
 from harness import BUGGY, FIX, FIXED, Gate, until
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.thorough
 REQUESTS = 3  # for an edit, for the gate, and for the last words
@@ -48,7 +48,7 @@ def test_the_scheduler_is_killed_and_started_again(world, cluster, under_way):
     until(lambda: cluster.scheduler.has_said("The scheduler is at"))
     until(lambda: sorted(one["busy"] for one in cluster.status()) == [0, 1])
 
-    # The job has lost its seat, and its slot is not given away.
+    # The job has lost its reservation, and its slot is not given away.
     other = world.exec(world.script(write("x.txt", "")), *THERE, "--merge=hold", verify="true")
     assert other["status"] == "verified" and other["machine"] != host.name
     del world.asked[-2:]

@@ -8,10 +8,10 @@ import pytest
 from cluster_kit import THERE
 from harness import FIX, VERIFY, Gate, until
 
-from pibridge.cluster import fitness
-from pibridge.demo.model import bash, write
-from pibridge.request import Check
-from pibridge.task import Verdict
+from pibridge.cluster.client import machine_selection
+from pibridge.demo.scripted_model import bash, write
+from pibridge.model.request import Check
+from pibridge.model.results import CheckResult
 
 HOLD = ("--merge", "hold")
 
@@ -163,8 +163,8 @@ def test_what_does_not_travel_keeps_the_task_here(world, cluster, kind):
     ],
 )
 def test_failures_are_compared_by_their_kind(there, here, is_alike):
-    failures = (Verdict(Check("test"), 1, output) for output in (there, here))
-    assert (fitness.difference(*failures) is None) == is_alike
+    failures = (CheckResult(Check("test"), 1, output) for output in (there, here))
+    assert (machine_selection.difference(*failures) is None) == is_alike
 
 
 @pytest.mark.parametrize(
@@ -177,5 +177,5 @@ def test_failures_are_compared_by_their_kind(there, here, is_alike):
     ],
 )
 def test_a_machine_may_have_what_the_user_lacks(there, here, gets_further):
-    failures = (Verdict(Check("test"), 1, output) for output in (there, here))
-    assert fitness.gets_further(*failures) == gets_further
+    failures = (CheckResult(Check("test"), 1, output) for output in (there, here))
+    assert machine_selection.gets_further(*failures) == gets_further

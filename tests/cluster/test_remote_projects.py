@@ -10,7 +10,7 @@ from harness import BUGGY, FIX, FIXED, TEST, VERIFY
 from mcp_client import host
 from workspace_kit import SOURCE, editable_project
 
-from pibridge.demo.model import bash, edit
+from pibridge.demo.scripted_model import bash, edit
 
 pytestmark = pytest.mark.thorough
 

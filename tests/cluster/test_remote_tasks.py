@@ -6,7 +6,7 @@ import pytest
 from cluster_kit import THERE
 from harness import BUGGY, FIX, FIXED, LADDER, TEST, VERIFY, WRONG, Gate, trail, until
 
-from pibridge.demo.model import bash, edit, say, write
+from pibridge.demo.scripted_model import bash, edit, say, write
 
 
 def places(task):

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pibridge.confinement import credentials, registries
-from pibridge.demo.model import bash, call
+from pibridge.demo.scripted_model import bash, call
 
 CANARY = "canary"
 # Each file with its mode. The last ones are of programs that pibridge has never heard of.

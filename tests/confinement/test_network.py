@@ -13,8 +13,8 @@ from registry import Registry
 
 from pibridge.confinement.network import Network
 from pibridge.confinement.registries import PackageSetup
-from pibridge.demo.model import bash, call, write
-from pibridge.reach import Address, Reach
+from pibridge.demo.scripted_model import bash, call, write
+from pibridge.model.profile import Address, Permissions
 
 GET = "python -c 'import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read())'"
 CONNECT = "python -c 'import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
@@ -237,5 +237,6 @@ def test_a_profiles_package_and_server_have_the_profiles_reach(world):
 def test_what_the_setting_opens(network, address, access):
     host, _, port = address.rpartition(":")
     assert (
-        Network(Reach(tuple(network)), PackageSetup()).access(Address.of(host, int(port))) == access
+        Network(Permissions(tuple(network)), PackageSetup()).access(Address.of(host, int(port)))
+        == access
     )

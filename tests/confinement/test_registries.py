@@ -14,7 +14,7 @@ from harness import FIX
 from registry import Registry
 
 from pibridge.confinement import registries
-from pibridge.demo.model import bash
+from pibridge.demo.scripted_model import bash
 
 TOKEN = "made-up-t0ken-123"
 LOGINS = (f"Bearer {TOKEN}", "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode())

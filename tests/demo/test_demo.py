@@ -10,8 +10,8 @@ from harness import missing, network_env
 from terminal import Terminal
 
 from pibridge.demo import tour
-from pibridge.demo.model import ScriptedModel, provider, write_agent_dir
-from pibridge.pi import runtime
+from pibridge.demo.scripted_model import ScriptedModel, provider, write_agent_dir
+from pibridge.pi import install
 
 pytestmark = pytest.mark.all_real
 
@@ -49,10 +49,10 @@ def test_the_tour_runs_on_a_scripted_model_and_leaves_nothing_behind(world, temp
 
 @pytest.mark.thorough
 def test_the_tour_runs_on_the_private_runtime_alone(world):
-    if not runtime.command():
+    if not install.runtime_command():
         missing("the private runtime")
     (data := world.home / ".local/share/pibridge/data").mkdir(parents=True)
-    (data / "runtime").symlink_to(runtime.home())
+    (data / "runtime").symlink_to(install.runtime_home())
     (only_git := world.folder / "only-git").mkdir()
     (only_git / "git").symlink_to(world.programs / "git")
     shown = world.cli("demo", env={"PATH": f"{only_git}:/bin"}, timeout=400)

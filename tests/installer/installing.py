@@ -2,7 +2,7 @@
 
 import json
 
-from pibridge.installer import plans, transaction
+from pibridge.installer import changes, plans
 from pibridge.installer.formats import Document
 from pibridge.installer.hosts import HOSTS
 
@@ -63,7 +63,7 @@ def plan_for(*hosts):
 
 def carry_out(plan):
     assert plan.problems == []
-    transaction.apply(plan.changes)
+    changes.apply(plan.changes)
 
 
 def set_up(*hosts):
@@ -72,7 +72,7 @@ def set_up(*hosts):
 
 
 def take_down():
-    carry_out(plans.uninstall(plans.Selection(), ["mcp"], force=False))
+    carry_out(plans.uninstall(plans.InstallSelection(), ["mcp"], force=False))
 
 
 def examine(world, *flags, **options):

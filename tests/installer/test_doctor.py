@@ -8,7 +8,7 @@ import pytest
 from harness import PIBRIDGE
 from installing import GLOBAL_FILES, change_entry, examine, given, put, said, succeed, tree
 
-from pibridge.demo.model import provider, write_agent_dir
+from pibridge.demo.scripted_model import provider, write_agent_dir
 
 
 @pytest.mark.all_real

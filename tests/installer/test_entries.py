@@ -12,11 +12,11 @@ from installing import GLOBAL_FILES, SKILL, entry_of, given, put, succeed, tree
 from programs import own_pi
 
 import pibridge
-from pibridge.cli.install import setup_command
+from pibridge.cli.setup import setup_command
 from pibridge.config import legacy, parse_duration
-from pibridge.installer import variables
+from pibridge.installer import host_config
 from pibridge.installer.hosts import HOSTS
-from pibridge.pi import runtime
+from pibridge.pi import install
 
 EVERY_HOST = [word for name in HOSTS for word in ("--host", name)]
 
@@ -126,11 +126,11 @@ def test_codex_forwards_every_variable_that_pibridge_reads():
     read = set(re.findall(r'os\.environ(?:\.get\(|\[)"((?:PI|XDG|VIRTUAL)\w+)"', code))
     assert "PIBRIDGE_HOME" in read
     read |= {*legacy.VARIABLES, "CARGO_TARGET_DIR", "CONDA_PREFIX", "UV_CACHE_DIR"}
-    assert read - set(variables.forwarded()) - set(variables.OF_ONE_TASK) == set()
+    assert read - set(host_config.forwarded_variables()) - set(host_config.OF_ONE_TASK) == set()
 
 
 def test_codex_forwards_every_variable_that_pis_providers_read():
-    package = Path(os.path.realpath((own_pi() or runtime.command())[-1])).parents[2]
+    package = Path(os.path.realpath((own_pi() or install.runtime_command())[-1])).parents[2]
     places = (package.with_name("pi-ai"), package / "node_modules/@earendil-works/pi-ai")
     folders = [*(place / "dist" for place in places), package / "dist/extensions/llama"]
     code = "".join(p.read_text(encoding="utf-8") for top in folders for p in top.rglob("*.js"))
@@ -138,7 +138,7 @@ def test_codex_forwards_every_variable_that_pis_providers_read():
     ways = (rf'(?:env\(|EnvValue\(|_ENV = )"{name}"', rf"process\.env\.{name}", r'"(\w+_API_KEY)"')
     read = {found for way in ways for found in re.findall(way, code)}
     assert {"OPENAI_API_KEY", "AWS_PROFILE", "LLAMA_BASE_URL"} <= read
-    assert read - set(variables.forwarded()) == set()
+    assert read - set(host_config.forwarded_variables()) == set()
 
 
 def test_the_launcher_is_the_link_that_survives_upgrades(world):

@@ -14,11 +14,10 @@ from servers import Server
 from terminal import Terminal
 
 from pibridge.config import Settings
-from pibridge.demo.model import Reply, bash, provider, say, write, write_agent_dir
-from pibridge.installer import plans, records
-from pibridge.installer.changes import Plan
+from pibridge.demo.scripted_model import Reply, bash, provider, say, write, write_agent_dir
+from pibridge.installer import local_models, plans, records
+from pibridge.installer.changes import InstallPlan
 from pibridge.installer.formats import Document
-from pibridge.installer.local import api, pi_models, search
 
 CODER, CHAT = "ollama/coder:7b", "ollama/chat:latest"
 
@@ -214,7 +213,7 @@ def test_local_servers_take_turns_and_a_gateway_on_loopback_does_not(world):
 def test_where_it_looks(monkeypatch, env, urls):
     monkeypatch.setattr("os.environ", env)
     wanted = [f"http://{'127.0.0.1' * url.startswith(':')}{url}" for url in urls]
-    assert [server.url for server in search.addresses()] == wanted
+    assert [server.url for server in local_models.usual_addresses()] == wanted
 
 
 OURS = '"baseUrl": "http://localhost:11434/v1"'
@@ -247,16 +246,18 @@ FILES = [
 def test_models_go_in_and_out_and_every_other_byte_stays(in_process, text, form, models):
     saved = form[0] + text.replace("\n", form[1]).replace("  ", form[2])
     path = put(in_process.agent / "models.json", saved)
-    server = api.Server(api.OLLAMA, "http://127.0.0.1:11434")
+    server = local_models.LocalServer(local_models.OLLAMA, "http://127.0.0.1:11434")
     for name, context in models:
-        chosen = pi_models.provider_names([server])[server]
-        model = api.LocalModel(name, True, context)
-        (plan := Plan()).add(pi_models.add([(chosen, server, model)], records.load()))
+        chosen = local_models.provider_names([server])[server]
+        model = local_models.LocalModel(name, True, context)
+        (plan := InstallPlan()).add(
+            local_models.add_models([(chosen, server, model)], records.load())
+        )
         carry_out(plan)
         found = providers(in_process)[chosen]
         assert {"id": name, "contextWindow": context} in found["models"]
-        assert search.root_of(found["baseUrl"]) == server.url
+        assert local_models.root_of(found["baseUrl"]) == server.url
         rest = iter(path.read_bytes())
         assert all(byte in rest for byte in saved.encode())
-    carry_out(plans.uninstall(plans.Selection(), ["models"], force=False))
+    carry_out(plans.uninstall(plans.InstallSelection(), ["models"], force=False))
     assert path.read_bytes() == saved.encode()

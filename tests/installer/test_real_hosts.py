@@ -13,7 +13,7 @@ from harness import FIX, FIXED, PIBRIDGE, VERIFY, network_env
 from host_model import HostModel
 from installing import given, put
 
-from pibridge.demo.model import provider, say, write, write_agent_dir
+from pibridge.demo.scripted_model import provider, say, write, write_agent_dir
 
 pytestmark = pytest.mark.hosts
 

@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from installing import entry_of, given, meaning, set_up, take_down
 
-from pibridge.installer import entry
+from pibridge.installer import host_config
 from pibridge.installer.hosts import HOSTS
 
 AWKWARD = st.text("ab é漢\"\\'#/*,{}[]=\n\t", max_size=6) | st.just("pibridge")
@@ -105,7 +105,7 @@ def is_subsequence(short, long):
 def round_trip(world, host, content, data):
     path, table = given(world, host, content), HOSTS[host].table
     set_up(host)
-    servers = data.get(table, {}) | {"pibridge": entry.fresh(HOSTS[host])}
+    servers = data.get(table, {}) | {"pibridge": host_config.fresh_entry(HOSTS[host])}
     wait = {"mcp_optional_startup_grace_ms": 15_000} if host == "codex" else {}
     assert meaning(host, path) == data | {table: servers} | wait
     written = path.read_bytes()
@@ -187,7 +187,7 @@ def test_later_edits_survive_uninstall(in_process):
 @pytest.mark.parametrize("host", ["codex", "claude", "zed"])
 def test_a_windows_path_is_valid(in_process, monkeypatch, host):
     program = r"C:\Users\Zoë O'Neil\new tools\uv\pibridge.exe"
-    monkeypatch.setattr(entry.launcher, "launcher", lambda: [program])
+    monkeypatch.setattr(host_config, "launcher", lambda: [program])
     path = given(in_process, host, "")
     set_up(host)
     data = (tomllib if host == "codex" else json).loads(path.read_text())

@@ -19,7 +19,7 @@ from installing import (
 )
 
 from pibridge.errors import Refused
-from pibridge.installer import records, transaction
+from pibridge.installer import changes, records
 
 FOREIGN = '{"mcpServers": {"pibridge": {"command": "node", "env": {"API_KEY": "hunter2-hunter2"}}}}'
 
@@ -176,14 +176,14 @@ def test_a_dry_run_shows_diffs_and_writes_nothing(world):
 
 def test_backups_are_bounded_and_the_first_stays(in_process):
     path = given(in_process, "claude", '{"n": -1}')
-    for count in range(transaction.BACKUPS_PER_FILE):
+    for count in range(changes.BACKUPS_PER_FILE):
         set_up("claude")
         if count == 0:
             os.utime(next(records.folder().glob("backups/*/*")), (1, 1))
         take_down()
         path.write_text(json.dumps({"n": count}))
     kept = [backup.read_text() for backup in records.folder().glob("backups/*/*")]
-    assert len(kept) == transaction.BACKUPS_PER_FILE and '{"n": -1}' in kept
+    assert len(kept) == changes.BACKUPS_PER_FILE and '{"n": -1}' in kept
 
 
 @pytest.mark.parametrize(

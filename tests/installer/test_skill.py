@@ -9,9 +9,9 @@ from installing import SKILL, put, succeed
 
 from pibridge.config import Settings
 from pibridge.installer import records, skill
-from pibridge.request import MergeMode, Mode, Where
+from pibridge.model.request import MergeMode, Mode, Where
+from pibridge.model.status import Status
 from pibridge.server.tools import TOOLS
-from pibridge.status import Status
 
 TEXT = skill.packaged().decode()
 WORDS = set(re.findall(r"`(\w+)`", TEXT))

@@ -8,7 +8,7 @@ from installing import SKILL, entry_of, given, put, tree
 from terminal import Terminal
 
 from pibridge.config import load_settings
-from pibridge.installer import starter
+from pibridge.installer import settings
 
 ENTER, DOWN, CTRL_C = "\r", "\x1b[B", "\x03"
 
@@ -82,7 +82,7 @@ def test_host_and_scope_mean_no_questions(world):
 
 
 def test_every_commented_setting_is_valid_once_uncommented(in_process):
-    text = starter.config_text({})
+    text = settings.config_text({})
     assert tomllib.loads(text) == {"models": {}, "routing": {}}
     lines = [line.removeprefix("# ") if " = " in line else line for line in text.splitlines()]
     put(in_process.config, "\n".join(lines))
@@ -102,4 +102,4 @@ def test_every_commented_setting_is_valid_once_uncommented(in_process):
 def test_the_verify_command_that_is_offered(tmp_path, files, command):
     for name, content in files.items():
         put(tmp_path / name, content)
-    assert starter.likely_verify(tmp_path) == command
+    assert settings.likely_verify(tmp_path) == command

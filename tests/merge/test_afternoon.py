@@ -7,7 +7,7 @@ from pathlib import Path
 from harness import FIX, VERIFY
 from review_kit import LINES, added, adds, follow_up, history, hook, line, refusal, task
 
-from pibridge.demo.model import edit, write
+from pibridge.demo.scripted_model import edit, write
 
 PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "reviewing.md"
 

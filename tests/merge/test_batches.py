@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from queues import line_up, queue_stopped
 from task_kit import a_task
 
-from pibridge.demo.model import bash
+from pibridge.demo.scripted_model import bash
 from pibridge.merge import batch
-from pibridge.merge.batch import Member
-from pibridge.request import Check, Plan
-from pibridge.status import Status
-from pibridge.task import Outcome
+from pibridge.merge.batch import BatchMember
+from pibridge.model.request import Check, Plan
+from pibridge.model.results import Outcome
+from pibridge.model.status import Status
 
 
 @pytest.mark.real_pi
@@ -76,7 +76,7 @@ class Breakages:
 
 def member(name):
     plan = Plan("/", "implement", "p/m", 1, (), check=Check(name))
-    return Member(a_task(id=name, plan=plan), None, "", "")
+    return BatchMember(a_task(id=name, plan=plan), None, "", "")
 
 
 @given(st.data(), st.integers(1, 64))

@@ -3,7 +3,7 @@
 import pytest
 from harness import BUGGY, FIX, FIXED
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 

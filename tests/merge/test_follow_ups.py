@@ -3,7 +3,7 @@
 import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, until
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 from group_kit import run_group
 from queues import merge_in_order, queue_stopped
 
-from pibridge.demo.model import bash
+from pibridge.demo.scripted_model import bash
 
 pytestmark = pytest.mark.not_about_pi
 

@@ -6,7 +6,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY, Gate
 from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 

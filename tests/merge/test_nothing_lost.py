@@ -4,7 +4,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, until
 from merge_faults import FAULT, KILL, NO_SPACE
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 
 CHANGE = bash(f"printf '{FIXED}' > calc.py; rm NOTES.md; mkdir new; echo x > new/file")
 
@@ -54,7 +54,7 @@ FULL_STORE = """
 import sys
 
 if sys.orig_argv[1].endswith("pibridge"):
-    from pibridge.state.database import Database
+    from pibridge.store.database import Database
 
     real, failed = Database.query, []
 

@@ -4,7 +4,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY
 from review_kit import LINES, added, follow_up, line, presence, refusal, task
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 
 def test_a_part_is_verified_anew_and_the_rest_can_follow(world):

@@ -2,7 +2,7 @@
 
 from review_kit import added, adds, follow_up, line, refusal, task
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 
 def test_the_rounds_of_a_task_are_one_commit_on_its_base(reviewer):

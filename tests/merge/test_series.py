@@ -19,7 +19,7 @@ from review_kit import (
     task,
 )
 
-from pibridge.demo.model import edit, write
+from pibridge.demo.scripted_model import edit, write
 
 
 def test_work_that_a_task_builds_on_is_named(reviewer):

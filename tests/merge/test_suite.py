@@ -5,7 +5,7 @@ from group_kit import counting
 from harness import FIX, FIXED, trail
 from queues import line_up, merge_in_order, queue_stopped
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 
 PYTEST = "python -m pytest -q -p no:cacheprovider"
 FILES = {

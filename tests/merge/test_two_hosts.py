@@ -3,7 +3,7 @@
 import pytest
 from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.not_about_pi
 

@@ -6,7 +6,7 @@ import pytest
 from harness import FIX
 from profile_kit import contents, give_to_users_pi
 
-from pibridge.demo.model import call, write
+from pibridge.demo.scripted_model import call, write
 
 ASKS_FIRST = """
 export default function asksFirst(pi) {

@@ -3,7 +3,7 @@
 import pytest
 from harness import BUGGY, FIX, FIXED
 
-from pibridge.demo.model import call, edit, write
+from pibridge.demo.scripted_model import call, edit, write
 
 COMMENT = "# coding: {}\r\n# {}\n"
 

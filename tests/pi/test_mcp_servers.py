@@ -6,7 +6,7 @@ from notes_server import serving, stdio
 from profile_kit import ADAPTER, contents, explore, give_to_users_pi, holding
 
 from pibridge.config import Settings
-from pibridge.demo.model import bash, call, say
+from pibridge.demo.scripted_model import bash, call, say
 
 pytestmark = pytest.mark.real_pi
 

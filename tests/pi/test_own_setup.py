@@ -10,7 +10,7 @@ from harness import FIX, FIXED, Gate, trail, until
 from profile_kit import contents
 from servers import Server
 
-from pibridge.demo.model import bash, call, provider, say, write_agent_dir
+from pibridge.demo.scripted_model import bash, call, provider, say, write_agent_dir
 
 pytestmark = pytest.mark.all_real
 

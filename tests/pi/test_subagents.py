@@ -5,7 +5,7 @@ import pytest
 from harness import FIX, FIXED, WRONG, until
 from profile_kit import add_pi_settings, contents, explore, give_to_users_pi, holding
 
-from pibridge.demo.model import bash, call, say, write
+from pibridge.demo.scripted_model import bash, call, say, write
 
 pytestmark = pytest.mark.real_pi
 

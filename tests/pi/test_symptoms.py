@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibridge.pi.symptoms import has_call_as_text, is_call_as_text
+from pibridge.pi.model_failures import has_call_as_text, is_call_as_text
 
 CALLS = [
     '{"name": "edit", "arguments": {"path": "calc.py", "edits": [{"oldText": "a - b"',

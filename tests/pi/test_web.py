@@ -4,7 +4,7 @@ import pytest
 from notes_server import serving
 from profile_kit import contents, explore, give_to_users_pi
 
-from pibridge.demo.model import call
+from pibridge.demo.scripted_model import call
 
 pytestmark = pytest.mark.real_pi
 

@@ -4,9 +4,9 @@ import click
 
 from pibridge.cli import cli
 from pibridge.config import Project, Settings
-from pibridge.profile import Profile
+from pibridge.model.profile import Profile
+from pibridge.model.status import Status
 from pibridge.server.tools import definitions
-from pibridge.status import Status
 
 
 def of_command(name, command):

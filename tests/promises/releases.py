@@ -25,7 +25,7 @@ from merge_faults import FAULT, KILL  # noqa: E402
 from programs import link_programs, provide_pi  # noqa: E402
 from review_kit import LINES, adds, follow_up, line, task  # noqa: E402
 
-from pibridge.demo.model import bash, say, write  # noqa: E402
+from pibridge.demo.scripted_model import bash, say, write  # noqa: E402
 
 USERS_FILES = {
     ".codex/config.toml": '# mine\r\nmodel = "m"\r\n',

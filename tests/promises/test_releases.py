@@ -5,7 +5,7 @@ from harness import BUGGY, FIXED, until
 from releases import HERE, USERS_FILES, interface, restore
 from review_kit import added
 
-from pibridge.demo.model import edit, say
+from pibridge.demo.scripted_model import edit, say
 
 
 @pytest.fixture(params=sorted(path.stem for path in HERE.glob("*.json")))

@@ -8,7 +8,7 @@ from harness import FIX, FIXED, VERIFY, Gate, until
 from releases import unpack
 from review_kit import added
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.thorough
 

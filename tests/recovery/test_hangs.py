@@ -10,7 +10,7 @@ import pytest
 from harness import FIX, FIXED, VERIFY, until
 from queues import held_back, line_up, queue_stopped
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.not_about_pi
 
@@ -162,7 +162,7 @@ def test_a_locked_store_is_busy_and_not_damaged_and_tasks_wait(world):
 def test_cancel_ends_a_runner_that_was_stopped_with_the_store_locked(world):
     hook = """
 import os, signal, sys
-from pibridge.state.lifecycle import Record
+from pibridge.store.lifecycle import TaskLifecycle as Record
 
 def join_merge_queue(*arguments):
     os.kill(os.getpid(), signal.SIGSTOP)

@@ -7,7 +7,7 @@ import threading
 import pytest
 from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, until
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.not_about_pi
 

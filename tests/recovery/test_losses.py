@@ -15,7 +15,7 @@ from merge_faults import FAULT, KILL
 from queues import held_back
 from small_disk import small_disks, state_on_small_disk
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.not_about_pi
 

@@ -8,13 +8,13 @@ import pytest
 from harness import FIX, FIXED, WRONG, Gate, until
 from msgspec.structs import replace
 
-from pibridge.change import Unsaved
-from pibridge.demo.model import bash, write
-from pibridge.state.lifecycle import Record
-from pibridge.state.store import Store
-from pibridge.status import Status
+from pibridge.demo.scripted_model import bash, write
+from pibridge.model.change import UnsavedWork
+from pibridge.model.rounds import Rounds
+from pibridge.model.status import Status
+from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.tasks import Store
 from pibridge.system.files import disk_use
-from pibridge.task import Rounds
 
 
 @pytest.mark.real_pi
@@ -77,7 +77,7 @@ def test_only_folders_that_pibridge_made_are_removed(in_process, place):
     with Store() as store:
         path = str(world.repo) if place == "the checkout" else place
         task = store.get(task_id)
-        Record(store, task).worker_starts(Unsaved(path, task.change.base))
+        TaskLifecycle(store, task).worker_starts(UnsavedWork(path, task.change.base))
     assert world.cli("gc", "--older-than", "0").returncode == 0
     assert not list(world.state.glob("worktrees/*/*/w"))
     assert world.checkout_state() == before and world.agent.exists()

@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from task_kit import a_task
 
-from pibridge.change import Base, Change, FileChange
-from pibridge.report import replies, steps, tables
-from pibridge.request import Check, Plan
-from pibridge.status import Status
-from pibridge.task import Attempt, Rounds, Verdict, Verification, WorkerReport
-from pibridge.views import TaskView
+from pibridge.model.change import Base, Change, FileChange
+from pibridge.model.request import Check, Plan
+from pibridge.model.results import Attempt, CheckResult
+from pibridge.model.rounds import Rounds
+from pibridge.model.status import Status
+from pibridge.model.task import Verification, WorkerReport
+from pibridge.model.views import TaskView
+from pibridge.report import next_step, status
 
 texts = st.builds(
     lambda piece, count: piece * count,
@@ -25,7 +27,7 @@ def views(draw):
     check, status = Check(draw(texts)), draw(st.sampled_from(Status))
     files = (FileChange(draw(texts)[:4096], "added", 1, 0),) * draw(st.sampled_from([0, 1, 300]))
     change = Change(Base("", ""), "", "", files, tuple(file.path for file in files))
-    verdict = Verdict(check, draw(st.sampled_from([0, 1, None])), draw(texts))
+    verdict = CheckResult(check, draw(st.sampled_from([0, 1, None])), draw(texts))
     task = a_task(
         status,
         text=draw(texts),
@@ -46,7 +48,7 @@ def views(draw):
 @settings(max_examples=50)
 @given(views())
 def test_a_report_keeps_to_its_limit_and_to_plain_text(view):
-    (text,) = replies.reports([view], steps.MCP, 0)
+    (text,) = status.joint_report([view], next_step.MCP, 0)
     limits = {Status.MERGED: 800, Status.VERIFIED: 800, Status.ANSWERED: 10_000}
 
     assert len(text) <= limits.get(view.task.status, 3000)
@@ -58,8 +60,8 @@ def test_a_report_keeps_to_its_limit_and_to_plain_text(view):
 @settings(max_examples=20)
 @given(views(), st.sampled_from([2, 5, 19, 40, 250]))
 def test_a_reply_about_many_tasks_names_each_and_keeps_to_its_limit(view, count):
-    reply = "\n\n".join(replies.reports([view] * count, steps.MCP, 0))
+    reply = "\n\n".join(status.joint_report([view] * count, next_step.MCP, 0))
 
     assert len(reply) <= 10_000
     assert len(re.findall(rf"(?m)^t-3f9a2c {view.task.status}", reply)) == count
-    assert len(tables.status_for_host([view] * count, 0)) <= 10_000
+    assert len(status.status_for_host([view] * count, 0)) <= 10_000

@@ -7,7 +7,7 @@ import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, Gate
 from mcp_client import host
 
-from pibridge.demo.model import say, write
+from pibridge.demo.scripted_model import say, write
 
 
 def in_turn(*steps):

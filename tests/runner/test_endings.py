@@ -6,7 +6,7 @@ import time
 import pytest
 from harness import BUGGY, FIX, FIXED, LADDER, WRONG, Gate, trail, unused_address
 
-from pibridge.demo.model import Reply, bash, edit, provider, say, write, write_agent_dir
+from pibridge.demo.scripted_model import Reply, bash, edit, provider, say, write, write_agent_dir
 
 MEND = write("calc.py", FIXED)
 LOADING = Reply("Loading model", http_status=503)

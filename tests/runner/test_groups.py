@@ -6,9 +6,9 @@ import pytest
 from group_kit import HAS_FILE, counting, each, ends, reaches, run_group, start_group, template
 from harness import FIX, Gate, trail, until
 
-from pibridge.demo.model import bash, say, write
-from pibridge.recovery import upkeep
-from pibridge.state.store import Store
+from pibridge.demo.scripted_model import bash, say, write
+from pibridge.recovery import cleanup
+from pibridge.store.tasks import Store
 
 TEN = [f"item{n}" for n in range(10)]
 STRAY = [write("stray", "")]
@@ -279,9 +279,9 @@ def test_a_group_is_one_task_to_gc_and_comes_back_from_a_lost_store(in_process, 
     assert ends(world.json("result", done)) == {"c": "merged", "d": "merged"}
 
     for most, dropped in ((2, []), (1, [f"group {done} (2 tasks)"]), (0, ["task t-"])):
-        monkeypatch.setattr(upkeep, "KEPT_TASKS", most)
+        monkeypatch.setattr(cleanup, "KEPT_TASKS", most)
         with Store() as store:
-            said = upkeep.drop_tasks(store, upkeep.surplus(store), dry_run=False)
+            said = cleanup.drop_tasks(store, cleanup.surplus_tasks(store), dry_run=False)
         assert [text[: len(start)] for text, start in zip(said, dropped, strict=True)] == dropped
     assert {task["group"] for task in world.json("status")} == {kept}
     assert world.stored("SELECT id FROM groups") == [(kept,)]

@@ -4,7 +4,7 @@ import pytest
 from group_kit import each
 from harness import BUGGY, FIX, WRONG, Gate, trail, until
 
-from pibridge.demo.model import say, write
+from pibridge.demo.scripted_model import say, write
 
 TWO_RUNGS = ["mock/weak", "mock/strong"]
 DEAR_START = {"escalation": ["mock/mid", "mock/strong"], "default_model": "mock/mid"}

@@ -9,7 +9,7 @@ import psutil
 import pytest
 from harness import BUGGY, FIX, FIXED, PIBRIDGE, TEST, VERIFY, WRONG, Gate, until
 
-from pibridge.demo.model import bash, call, edit, say, write
+from pibridge.demo.scripted_model import bash, call, edit, say, write
 
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 

@@ -3,16 +3,17 @@
 import pytest
 from task_kit import a_task
 
-from pibridge.request import Check
-from pibridge.runner import pacing
-from pibridge.status import Status
-from pibridge.task import Attempt, Membership, Verdict, Verification
+from pibridge.model.request import Check
+from pibridge.model.results import Attempt, CheckResult
+from pibridge.model.status import Status
+from pibridge.model.task import Membership, Verification
+from pibridge.runner import group_scheduler
 
 ITEMS = ["a", "1", "src/dates.py", "src/io/money.py", "user_accounts"]
 
 
 def member(status, item="a", output=None, attempts=1, reason=""):
-    verdict = None if output is None else Verdict(Check("x"), 1, output)
+    verdict = None if output is None else CheckResult(Check("x"), 1, output)
     return a_task(
         status,
         reason=reason,
@@ -51,10 +52,10 @@ def failing(output):
     ],
 )
 def test_a_pause_takes_several_alike_and_no_success(ended, pauses):
-    doubt = pacing.doubt(ended)
-    assert bool(pacing.reason_to_pause(doubt, started=0)) == pauses
-    assert pacing.may_start(doubt, started=0, max_workers=8) != pauses
-    assert not pacing.reason_to_pause(doubt, started=1)
+    doubt = group_scheduler.common_failure(ended)
+    assert bool(group_scheduler.reason_to_pause(doubt, started=0)) == pauses
+    assert group_scheduler.may_start(doubt, started=0, max_workers=8) != pauses
+    assert not group_scheduler.reason_to_pause(doubt, started=1)
 
 
 PASSED, FIRST = member(Status.MERGING), member(Status.RUNNING)
@@ -74,4 +75,4 @@ REWORKED = member(Status.RUNNING, attempts=2)
     ],
 )
 def test_members_wait_while_that_saves_runs(passed, coming, lull, earlier, is_time):
-    assert pacing.is_time_to_merge([PASSED] * passed, coming, lull, earlier) == is_time
+    assert group_scheduler.is_time_to_merge([PASSED] * passed, coming, lull, earlier) == is_time

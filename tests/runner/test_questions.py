@@ -3,8 +3,8 @@
 import pytest
 from harness import FIX, FIXED, LADDER, trail, until
 
-from pibridge.demo.model import say, write
-from pibridge.pi import prompt
+from pibridge.demo.scripted_model import say, write
+from pibridge.pi import prompts
 
 
 @pytest.mark.real_pi
@@ -43,4 +43,4 @@ def test_a_question_holds_the_task_until_it_is_answered(world):
     ],
 )
 def test_only_a_question_at_the_end_counts(answer, question):
-    assert prompt.question_in(answer) == question
+    assert prompts.question_in(answer) == question

@@ -7,7 +7,7 @@ from group_kit import ends, run_group
 from harness import BUGGY, FIX, FIXED, LADDER, VERIFY, WRONG, Gate, trail
 from mcp_client import host
 
-from pibridge.demo.model import bash, say, write
+from pibridge.demo.scripted_model import bash, say, write
 
 
 @pytest.mark.real_pi

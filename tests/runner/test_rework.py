@@ -3,7 +3,7 @@
 import pytest
 from harness import LADDER, WRONG, Gate, trail
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 
 @pytest.mark.real_pi

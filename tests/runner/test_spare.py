@@ -8,7 +8,7 @@ import sys
 import pytest
 from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
 
-from pibridge.demo.model import bash
+from pibridge.demo.scripted_model import bash
 
 
 @pytest.mark.all_real

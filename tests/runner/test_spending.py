@@ -8,8 +8,8 @@ import pytest
 from group_kit import ends, run_group
 from harness import FIX, LADDER, VERIFY, WRONG, trail
 
-from pibridge.demo.model import bash, call, edit, say, write
-from pibridge.pi import symptoms
+from pibridge.demo.scripted_model import bash, call, edit, say, write
+from pibridge.pi import model_failures
 
 
 def without_end(world, step):
@@ -115,7 +115,7 @@ def test_so_is_one_whose_test_fails_after_every_edit(world):
 
 
 def test_failures_among_good_work_stop_nobody():
-    calls = symptoms.Calls()
+    calls = model_failures.ToolCallMonitor()
     for n in range(500):
         assert not calls.started("edit", "calc.py", str(n))
         assert not calls.ended("failed" if n % 3 == 0 else None)

@@ -10,10 +10,10 @@ from harness import FIX, VERIFY
 from mcp_client import host, id_in
 
 from pibridge.config import Settings
-from pibridge.demo.model import say
+from pibridge.demo.scripted_model import say
 from pibridge.errors import UsageError
 from pibridge.server import tools
-from pibridge.server.parsing import parse, task_ids
+from pibridge.server.tools import parse_arguments, task_ids
 
 SCHEMAS = {tool["name"]: tool["inputSchema"] for tool in tools.definitions(Settings())}
 EMPTY = [None, "", [], [""], [None, ""]]
@@ -24,7 +24,7 @@ def required(tool):
 
 
 def execute(**arguments):
-    return parse("pi_execute", {"task": "x", **arguments})
+    return parse_arguments("pi_execute", {"task": "x", **arguments})
 
 
 @pytest.mark.parametrize("tool", SCHEMAS)
@@ -33,10 +33,12 @@ def test_an_empty_value_is_an_argument_left_out(tool):
         everything = dict.fromkeys(SCHEMAS[tool]["properties"], empty)
         if isinstance(empty, list):  # what an empty list of items means depends on the task
             everything.pop("each", None)
-        assert parse(tool, everything | required(tool)) == parse(tool, required(tool))
+        assert parse_arguments(tool, everything | required(tool)) == parse_arguments(
+            tool, required(tool)
+        )
         for name in required(tool):
             with pytest.raises(UsageError, match=f"`{name}` is empty"):
-                parse(tool, required(tool) | {name: empty})
+                parse_arguments(tool, required(tool) | {name: empty})
 
 
 @pytest.mark.parametrize("zero", [0, 0.0, "0"])
@@ -45,7 +47,7 @@ def test_zero_is_left_out_only_below_the_declared_minimum(monkeypatch, zero):
         copies: Annotated[int, msgspec.Meta(ge=1)] = 2
 
     monkeypatch.setitem(tools.TOOLS, "counted", tools.Tool("", Counted, {}))
-    assert parse("counted", {"copies": zero}).copies == 2
+    assert parse_arguments("counted", {"copies": zero}).copies == 2
     assert execute(timeoutMs=zero) == execute()
     assert (execute(rework=zero).rework, execute(maxCost=zero).max_cost) == (0, 0)
 
@@ -58,14 +60,14 @@ def test_values_in_another_shape_keep_their_meaning():
     assert execute(files="[id].tsx").files == ["[id].tsx"]
     assert execute(scope='["a", "", "b"]').scope == execute(scope=["a", "", "b"]).scope == [*"ab"]
     assert execute(after='[""]') == execute()
-    assert parse("pi_diff", {"taskId": ["t-1"]}).task_id == "t-1"
+    assert parse_arguments("pi_diff", {"taskId": ["t-1"]}).task_id == "t-1"
 
 
 @pytest.mark.parametrize(
     "ids", [["t-1", "t-2"], '["t-1", "t-2"]', "t-1, t-2", "t-1,t-2", "t-1 t-2"]
 )
 def test_several_ids(ids):
-    assert task_ids(parse("pi_result", {"taskId": ids}).task_id) == ["t-1", "t-2"]
+    assert task_ids(parse_arguments("pi_result", {"taskId": ids}).task_id) == ["t-1", "t-2"]
 
 
 @pytest.mark.parametrize(

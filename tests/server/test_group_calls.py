@@ -5,7 +5,7 @@ from group_kit import HAS_FILE, ends, reaches, template
 from harness import FIX, VERIFY, WRONG, Gate
 from mcp_client import host
 
-from pibridge.demo.model import say, write
+from pibridge.demo.scripted_model import say, write
 
 pytestmark = pytest.mark.anyio
 

@@ -4,7 +4,7 @@ import pytest
 from mcp_client import host
 from review_kit import adds, history, task
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 
 pytestmark = pytest.mark.anyio
 

@@ -12,7 +12,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, until
 from mcp_client import host, id_in
 
-from pibridge.demo.model import bash, say, write
+from pibridge.demo.scripted_model import bash, say, write
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ import pytest
 from mcp import MCPError, types
 from mcp_client import host
 
-from pibridge.demo.model import say
+from pibridge.demo.scripted_model import say
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
 from queues import queue_stopped
 
-from pibridge.demo.model import bash, edit, say, write
+from pibridge.demo.scripted_model import bash, edit, say, write
 
 LOCAL = ("--model", "local-mock/tiny")
 

@@ -7,11 +7,11 @@ from group_kit import each, ends, run_group
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from pibridge.demo.model import write
+from pibridge.demo.scripted_model import write
 from pibridge.errors import UsageError
-from pibridge.repo import scope
-from pibridge.request import Request
-from pibridge.supervisor import templates
+from pibridge.model.request import Request
+from pibridge.supervisor import groups
+from pibridge.verify import scope
 
 HOSTILE = 'it\'s "$(touch x)" `touch x` ; {} \\ #\n* $HOME'
 
@@ -68,7 +68,7 @@ def test_an_item_stays_text_everywhere(world):
 )
 def test_a_place_where_quoting_would_not_hold_is_refused(command):
     with pytest.raises(UsageError, match="inside"):
-        templates.requests(Request("x", verify=command), ["a"], None)
+        groups.member_requests(Request("x", verify=command), ["a"], None)
 
 
 PIECES = ["{}", "{}", " ", " ", "'", '"', "\\", "$(echo ", ")", "`", "#", "\n", "$", "x", "echo "]
@@ -80,7 +80,9 @@ def test_no_command_that_is_accepted_runs_its_item(rest):
     run = "echo RAN$((6*7)) >&2"
     item = f"'\"\n{run}\n$({run}) `{run}` ); {run}; \\"
     try:
-        (request,) = templates.requests(Request("x", verify=f"echo {rest}"), [item], None).values()
+        (request,) = groups.member_requests(
+            Request("x", verify=f"echo {rest}"), [item], None
+        ).values()
     except UsageError:
         assume(False)
     done = subprocess.run(["/bin/sh", "-c", request.verify], capture_output=True, env={}, cwd="/")
@@ -97,10 +99,11 @@ def test_no_command_that_is_accepted_runs_its_item(rest):
 )
 def test_an_item_is_quoted_for_the_shell_in_use(command, shell, filled):
     assert (
-        templates.requests(Request("x", verify=command), ["it's"], shell)["it's"].verify == filled
+        groups.member_requests(Request("x", verify=command), ["it's"], shell)["it's"].verify
+        == filled
     )
 
 
 def test_a_star_in_an_item_is_no_pattern():
-    (entry,) = templates.requests(Request("x", scope=("{}/*.py",)), ["a*"], None)["a*"].scope
+    (entry,) = groups.member_requests(Request("x", scope=("{}/*.py",)), ["a*"], None)["a*"].scope
     assert scope.admits(entry, "a*/b.py") and not scope.admits(entry, "ab/b.py")

@@ -11,8 +11,8 @@ import pytest
 from other_platforms import pretend_platform
 
 from pibridge.config import Settings
-from pibridge.request import Request
-from pibridge.supervisor import planning, reading
+from pibridge.model.request import Request
+from pibridge.supervisor import planning, queries
 from pibridge.system import paths
 
 F_GETPATH = 50
@@ -46,7 +46,7 @@ def test_a_plan_has_the_true_names_and_knows_the_callers(in_process, shouted, mo
 
 
 def test_the_listing_finds_the_root_that_is_stored(in_process, shouted):
-    assert reading.root_of(str(shouted / "SUB")) == str(in_process.repo)
+    assert queries.root_of(str(shouted / "SUB")) == str(in_process.repo)
 
 
 def test_an_allowed_root_may_be_in_the_wrong_case(in_process, shouted):

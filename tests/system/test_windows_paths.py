@@ -10,8 +10,8 @@ import pytest
 
 from pibridge import pi
 from pibridge.system.shell import move_paths
-from pibridge.workspace import own_path
-from pibridge.workspace.mirror import Mirror, Pass
+from pibridge.workspace.provision.directory_sync import DirectorySync, SyncPass
+from pibridge.workspace.sandbox import own_path
 
 CHECKOUT, WORKTREE = r"C:\Users\me\repo", r"D:\pool\1\repo"
 MOVED = {
@@ -49,7 +49,7 @@ def test_other_platforms_paths_have_one_spelling():
 
 
 def test_files_are_repointed_whatever_the_spelling(tmp_path):
-    mirror = Mirror({CHECKOUT: WORKTREE}, Pass(), lambda: None)
+    mirror = DirectorySync({CHECKOUT: WORKTREE}, SyncPass(), lambda: None)
     for text, moved in MOVED.items():
         (tmp_path / "file").write_text(text)
         mirror.copy(tmp_path / "file", tmp_path / "copy")

@@ -6,7 +6,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, until
 from workspace_kit import C_PROJECT, assert_merges, assert_refused, ending, meanwhile
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 BREAK = edit("calc.py", "a + b", "a * b")
 BUILD = "built: calc.py\n\tmkdir -p out && cp calc.py out && touch built\n"

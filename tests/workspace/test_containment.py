@@ -3,7 +3,7 @@
 import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, Gate
 
-from pibridge.demo.model import bash, write
+from pibridge.demo.scripted_model import bash, write
 
 
 def test_absolute_checkout_paths_are_translated(either_world):

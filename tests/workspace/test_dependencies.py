@@ -7,7 +7,7 @@ import pytest
 from harness import BUGGY, FIX, VERIFY, WRONG
 from workspace_kit import SOURCE, editable_project
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 
 def contents(folder):

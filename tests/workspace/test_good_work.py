@@ -7,7 +7,7 @@ import pytest
 from harness import BUGGY, FIX, FIXED, TEST, VERIFY, WRONG, missing
 from workspace_kit import C_PROJECT, assert_merges, assert_refused, ending, files_below
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 FIX_C, WRONG_C = edit("add.c", "a - b", "a + b"), edit("add.c", "a - b", "a * b")
 CMAKE = """cmake_minimum_required(VERSION 3.10)

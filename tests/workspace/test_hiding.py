@@ -3,7 +3,7 @@
 import pytest
 from trial_kit import add_history, answer, flags, scores, with_abilities
 
-from pibridge.demo.model import bash, call, write
+from pibridge.demo.scripted_model import bash, call, write
 
 # Spelt so that the command itself, which is in the worker's conversation, does not match.
 SEARCH = """

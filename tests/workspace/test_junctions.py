@@ -6,8 +6,9 @@ import pytest
 from other_platforms import pretend_platform, turn_symlinks_into_junctions
 
 from pibridge.system import files
-from pibridge.workspace import own_path, survey
-from pibridge.workspace.mirror import Mirror, Pass
+from pibridge.workspace.provision import ignored_files
+from pibridge.workspace.provision.directory_sync import DirectorySync, SyncPass
+from pibridge.workspace.sandbox import own_path
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def places(tmp_path, monkeypatch):
 
 
 def copy(checkout, worktree, *names):
-    mirror = Mirror({str(checkout): str(worktree)}, Pass(), lambda: None)
+    mirror = DirectorySync({str(checkout): str(worktree)}, SyncPass(), lambda: None)
     for name in names:
         mirror.copy(checkout / name, worktree / name)
     assert mirror.left_out == []
@@ -76,14 +77,17 @@ def test_of_a_junction_only_the_link_is_unlocked_and_removed(places):
 
 def test_what_lies_behind_a_junction_is_not_counted(places):
     checkout, _ = places
-    before = survey.stamp(checkout, "node_modules"), files.disk_use(checkout / "node_modules")
+    before = (
+        ignored_files.dir_fingerprint(checkout, "node_modules"),
+        files.disk_use(checkout / "node_modules"),
+    )
     (checkout / "own/new.js").write_text("new")
-    assert survey.stamp(checkout, "node_modules") == before[0]
+    assert ignored_files.dir_fingerprint(checkout, "node_modules") == before[0]
     assert files.disk_use(checkout / "node_modules") == before[1]
 
 
 def test_an_entry_that_is_a_junction_to_a_folder_outside_is_known_as_one(places):
     checkout, elsewhere = places
     files.link_folder(checkout / "data", elsewhere / "own")
-    assert survey.linked_folder(checkout, "data") == elsewhere / "own"
-    assert [name for _, name, _ in survey.files_of(checkout, "data")] == ["index.js"]
+    assert ignored_files.linked_folder(checkout, "data") == elsewhere / "own"
+    assert [name for _, name, _ in ignored_files.files_of(checkout, "data")] == ["index.js"]

@@ -9,7 +9,7 @@ import pytest
 from accounts import NOBODY, as_nobody
 from harness import FIX, PIBRIDGE, VERIFY, until
 
-from pibridge.demo.model import bash, write_agent_dir
+from pibridge.demo.scripted_model import bash, write_agent_dir
 from pibridge.system.files import disk_use
 
 WRITES = "echo more >> deps/lib && rm -r deps/old && echo more >> ~/tool/state && git add -A"

@@ -14,10 +14,10 @@ import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, Gate, until
 from workspace_kit import assert_merges, assert_refused
 
-from pibridge.demo.model import bash, edit
+from pibridge.demo.scripted_model import bash, edit
 from pibridge.errors import Stalled
+from pibridge.model.run import MARK
 from pibridge.system import waits
-from pibridge.task import MARK
 from pibridge.workspace import ports
 
 # Hands its directory and a command to the engine, and exits as that command did.
@@ -189,7 +189,7 @@ def low_server():
 def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_process):
     in_process.state.mkdir(parents=True)
     port = None  # it is asked at once if another test has a server up
-    watch = ports.Watch("second", is_mentioned=lambda number: number == port)
+    watch = ports.PortWatch("second", is_mentioned=lambda number: number == port)
     with ports.turn("first", alone=False) as was_shared:
         assert not was_shared()
         with ports.turn("second", alone=False) as was_shared_too:
@@ -210,7 +210,7 @@ def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_proces
 def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_throughout):
     with low_server() as server:
         address = server.getsockname()
-        watch = ports.Watch("own", is_mentioned=lambda number: number == address[1])
+        watch = ports.PortWatch("own", is_mentioned=lambda number: number == address[1])
         watch.raise_if_taken(at_once=True)
         with socket.create_connection(address):
             server.accept()[0].close()
@@ -230,7 +230,7 @@ def test_a_checks_own_server_explains_no_earlier_answer_on_its_port(history):
         if history != "unused":
             with socket.create_connection(address):
                 earlier.accept()[0].close()
-    watch = ports.Watch(mark, is_mentioned=lambda number: number == address[1])
+    watch = ports.PortWatch(mark, is_mentioned=lambda number: number == address[1])
     watch.raise_if_taken(at_once=True)
     with (
         socket.create_server(address) as server,

@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import BUGGY, FIX, FIXED, VERIFY
 
-from pibridge.demo.model import bash, edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 ADDS = "-c 'from calc import add; assert add(2, 3) == 5, add(2, 3)'"
 HOOK = """

@@ -5,8 +5,8 @@ from harness import FIX, FIXED, VERIFY, WRONG, until
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pibridge.demo.model import bash, call, write
-from pibridge.system.text import Redactor
+from pibridge.demo.scripted_model import bash, call, write
+from pibridge.system.redaction import Redactor
 from pibridge.workspace import secrets
 
 VALUES = "hunter22", "s3cr3t-in-a-url", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"

@@ -22,7 +22,7 @@ EVENTS = {"open", "subprocess.Popen", "BEGIN", "COMMIT"} | {
 }
 # Imports and looks at other processes change nothing, and would draw most of the faults.
 IDLE = re.compile(r"/proc/|/dev/|\d+$|\S*\.pyc?$")
-PLUMBING = re.compile(r"pibridge\.(system|repo\.git|state\.database)")
+PLUMBING = re.compile(r"pibridge\.(system|git\.command|store\.database)")
 
 
 class Steps:

@@ -4,5 +4,5 @@
     copy      `CopySandbox`      bubblewrap; the user's set-up is copied
     none      `NoSandbox`        plain processes in the worktree; the user's set-up is copied
 
-`workspace.levels` picks the best one that works on this machine.
+`workspace.sandbox.self_test` picks the best one that works on this machine.
 """

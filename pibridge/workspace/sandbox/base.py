@@ -6,27 +6,27 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
-from pibridge.repo.checkout import Checkout
-from pibridge.repo.worktree import Worktree
-from pibridge.request import Plan
-from pibridge.task import Level
-from pibridge.value import Value
-from pibridge.workspace import names, outside, outsiders, view
-from pibridge.workspace.overlay import Mask
-from pibridge.workspace.sandbox import bubblewrap, filesystem
+from pibridge.git.checkout import Checkout
+from pibridge.git.worktree import Worktree
+from pibridge.model import Value
+from pibridge.model.request import Plan
+from pibridge.model.task import Level
+from pibridge.workspace import relative_paths
+from pibridge.workspace.provision.ignored_files import IgnoredFiles, linked_folder
+from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
 from pibridge.workspace.sandbox.bubblewrap import Mount
-from pibridge.workspace.survey import Survey, linked_folder
-from pibridge.workspace.view import Selection, View
+from pibridge.workspace.sandbox.overlay import OverlayMask
+from pibridge.workspace.sandbox.user_setup import EntrySelection, MountPlan
 
-_NO_DECOYS = outsiders.Decoys([], {}, [])
+_NO_DECOYS = container_engines.Decoys([], {}, [])
 
 
 class Launch(NamedTuple):
     command: Sequence[str]
     folder: Path  # to start it in
     env: Mapping[str, str]
-    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `OutsiderCalled`
-    mask: Mask | None = None
+    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `EngineCalled`
+    mask: OverlayMask | None = None
 
 
 class WorkerView(NamedTuple):
@@ -43,8 +43,8 @@ class WorkerView(NamedTuple):
     withheld: Collection[Path] = ()  # secrets files, which the tree lacks
     secrets: Collection[Path] = ()  # the same, and more, where it sees the real checkout
     git_settings: Sequence[Path] = ()  # of the real checkout
-    decoys: outsiders.Decoys = _NO_DECOYS
-    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `OutsiderCalled`
+    decoys: container_engines.Decoys = _NO_DECOYS
+    watch: Callable[[], None] = lambda: None  # to call while it runs; may raise `EngineCalled`
 
     @property
     def neighbours(self) -> list[Path]:
@@ -53,10 +53,12 @@ class WorkerView(NamedTuple):
 
     def is_in_the_tree(self, path: Path) -> bool:
         """A mount there would keep the worker from editing it."""
-        if self.tree != self.root or not filesystem.is_inside(path, [self.root]):
+        if self.tree != self.root or not bubblewrap.is_inside(path, [self.root]):
             return False
         name = path.relative_to(self.root).as_posix()
-        return name in self.tracked or (path.is_dir() and name in names.all_parents(self.tracked))
+        return name in self.tracked or (
+            path.is_dir() and name in relative_paths.all_parents(self.tracked)
+        )
 
     def with_writable(self, folder: Path) -> "WorkerView":
         mount = bubblewrap.written_through(folder)
@@ -85,19 +87,19 @@ class Sandbox(Value):
 
     @abstractmethod
     def launch(
-        self, seen: View, command: Sequence[str], directory: str, env: Mapping[str, str]
+        self, seen: MountPlan, command: Sequence[str], directory: str, env: Mapping[str, str]
     ) -> AbstractContextManager[Launch]:
         """Run one of the user's own commands, such as verify or `setup`."""
 
     def launch_in_checkout(
-        self, seen: View, command: Sequence[str], directory: str, env: Mapping[str, str]
+        self, seen: MountPlan, command: Sequence[str], directory: str, env: Mapping[str, str]
     ) -> AbstractContextManager[Launch]:
         """The same in the checkout exactly as it is, with every write thrown away."""
         raise NotImplementedError
 
     @abstractmethod
     def for_a_worker(
-        self, seen: View, directory: str, env: Mapping[str, str], programs: Iterable[Path]
+        self, seen: MountPlan, directory: str, env: Mapping[str, str], programs: Iterable[Path]
     ) -> AbstractContextManager[WorkerView]:
         """`programs` are what Pi runs, which may be among the checkout's ignored files."""
 
@@ -109,30 +111,30 @@ class Sandbox(Value):
         self,
         worktree: Worktree,
         plan: Plan,
-        survey: Survey,
+        ignored: IgnoredFiles,
         tracked: Collection[str],
         *,
         at_own_path: bool,
         moving: Collection[str],
         also_private: Collection[Path],
-    ) -> View:
+    ) -> MountPlan:
         """Decide how commands get each part of the user's set-up. Nothing is copied yet.
 
         `moving` names the ignored entries that the user is changing at the moment.
         """
         root = worktree.checkout.root
-        linked = {name: target for name in survey.entries if (target := linked_folder(root, name))}
+        linked = {name: target for name in ignored.entries if (target := linked_folder(root, name))}
         if at_own_path:  # an overlay can only be mounted at the checkout's path
-            shown, copied, left_out = view.copy_what_fits(survey)
+            shown, copied, left_out = user_setup.copy_what_fits(ignored)
         else:
-            shown, copied, left_out = self._select(survey, linked, moving)
+            shown, copied, left_out = self._select(ignored, linked, moving)
         if copied:
-            holes = {*survey.excluded, *tracked} - set(survey.submodules)
-            copied = names.without(root, copied, holes)
+            holes = {*ignored.excluded, *tracked} - set(ignored.submodules)
+            copied = relative_paths.without(root, copied, holes)
 
         path = worktree.path if at_own_path else root
-        environment = view.users_environment(root, survey)
-        outputs = view.output_folders(root, plan, environment)
+        environment = user_setup.users_environment(root, ignored)
+        outputs = user_setup.output_folders(root, plan, environment)
         private, written = [*linked.values(), *also_private], [*outputs.values(), *also_private]
         arrangement = self._arrange_outside(root, worktree.own_dir, private, written)
         moves = {}
@@ -140,19 +142,19 @@ class Sandbox(Value):
             moves = dict.fromkeys([plan.root, *plan.spellings], str(path))
             moves |= {str(linked[name]): str(path / name) for name in linked.keys() & set(copied)}
             for spelling, folder in outputs.items():
-                name = f"{outside.name_for(folder)}-copy"
+                name = f"{user_setup.name_for(folder)}-copy"
                 moves |= dict.fromkeys(
                     [spelling, str(folder)], str(worktree.own_dir / "outside" / name)
                 )
-                if folder.is_dir() and (folder == environment or view.can_be_copied(folder)):
+                if folder.is_dir() and (folder == environment or user_setup.can_be_copied(folder)):
                     arrangement.copies[name] = folder
         if environment and environment.is_relative_to(root):
             environment = path / environment.relative_to(root)
         elif environment:
             environment = Path(moves.get(str(environment), environment))
-        return View(
+        return MountPlan(
             worktree=worktree,
-            survey=survey,
+            ignored=ignored,
             tracked=tracked,
             path=path,
             shown=shown,
@@ -165,16 +167,16 @@ class Sandbox(Value):
         )
 
     def _select(
-        self, survey: Survey, linked: Collection[str], moving: Collection[str]
-    ) -> Selection:
+        self, ignored: IgnoredFiles, linked: Collection[str], moving: Collection[str]
+    ) -> EntrySelection:
         """How commands get the checkout's ignored entries. `linked` are links to folders."""
-        return view.copy_what_fits(survey)
+        return user_setup.copy_what_fits(ignored)
 
     def _arrange_outside(
         self, root: Path, own_dir: Path | None, linked: Iterable[Path], outputs: Iterable[Path]
-    ) -> outside.Arrangement:
+    ) -> user_setup.OutsideMounts:
         """How commands get the folders outside the checkout, such as the home folder."""
-        return outside.Arrangement([], {}, [])
+        return user_setup.OutsideMounts([], {}, [])
 
     def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
         """Keep the repository's history from a trial's commands."""
@@ -182,4 +184,6 @@ class Sandbox(Value):
 
 
 def project_folders(root: Path, directory: str) -> list[Path]:
-    return [root / name for name in dict.fromkeys([directory, *names.parents(directory), ""])]
+    return [
+        root / name for name in dict.fromkeys([directory, *relative_paths.parents(directory), ""])
+    ]

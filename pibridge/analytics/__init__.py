@@ -1,0 +1,1 @@
+"""Which models are worth their price: `pibridge trial` and `pibridge stats`, with their wording."""

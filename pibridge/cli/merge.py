@@ -1,0 +1,92 @@
+"""The commands for a task's result: merging, undoing, committing and trying it."""
+
+import sys
+
+import click
+
+from pibridge.cli import options, output
+from pibridge.cli.options import PATH, TASK_ID, TEXT, DispatchCommand
+from pibridge.commit.message import commits_report
+from pibridge.runner.fork import forked
+from pibridge.supervisor import commit, merge, queries, steer_cancel, try_task, undo
+from pibridge.supervisor.ended_tasks import FileChoice
+from pibridge.system import paths
+from pibridge.system.text import printable
+
+
+@click.command("merge", cls=DispatchCommand)
+@options.task_id
+@click.option("--only", multiple=True, type=PATH, help="Take only this file or folder.")
+@click.option("--except", "without", multiple=True, type=PATH, help="Leave this one out.")
+@click.option("--here", is_flag=True, help="On the branch, and in the worktree, that you are in.")
+@click.option("--verify", metavar="CMD", help="Verify with this, in place of the task's own.")
+@options.edit_tests
+@options.detach
+@options.wait
+@options.as_json
+def merge_command(
+    task_id: str,
+    only: tuple[str, ...],
+    without: tuple[str, ...],
+    here: bool,
+    verify: str | None,
+    edit_tests: bool,
+    detach: bool,
+    wait: float | None,
+    as_json: bool,
+) -> None:
+    """Verify an ended task, or a group's held members, with the checkout, and merge."""
+    choice, place = (
+        FileChoice(only, without, paths.current_dir()),
+        merge.UserLocation(".") if here else None,
+    )
+    with forked() as spare:
+        started = merge.merge(task_id, verify, edit_tests, choice, place, spare)
+    output.see_through(started, detach, wait, as_json)
+
+
+@click.command("undo")
+@options.task_id
+@click.argument("only", metavar="[PATH]...", nargs=-1, type=PATH)
+@options.as_json
+def undo_command(task_id: str, only: tuple[str, ...], as_json: bool) -> None:
+    """Take a merged task or group back out, or only these files. Later edits are kept."""
+    with forked() as spare:
+        started = undo.undo(task_id, FileChoice(only, (), paths.current_dir()), spare)
+    (subject,) = output.wait_for([started.id], None, quiet=as_json)
+    output.show_tasks(queries.with_presence([steer_cancel.require_undone(subject)]), as_json)
+    sys.exit(subject.live)
+
+
+@click.command("commit")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True, type=TASK_ID)
+@click.option("-m", "--message", type=TEXT, help="Make one commit of them all, with this message.")
+@click.option("--branch", metavar="NAME", help="On a new branch from HEAD. Takes held tasks too.")
+@options.as_json
+def commit_command(
+    ids: tuple[str, ...], message: str | None, branch: str | None, as_json: bool
+) -> None:
+    """Make a commit of each task's change, and of nothing else. It never pushes."""
+    with forked() as spare:
+        lead = commit.commit(ids, message, branch, spare)
+    if lead and (lead := output.wait_for([lead.id], None, quiet=as_json)[0]).live:
+        output.show_tasks([lead], as_json)
+        sys.exit(1)
+    done = steer_cancel.commits_made(lead)
+    if as_json:
+        output.show_tasks(queries.with_presence(queries.look(ids)), as_json, as_list=len(ids) > 1)
+    else:
+        output.show(commits_report(done))
+        output.say_where([lead] if lead else [])
+
+
+@click.command("try")
+@options.task_id
+@click.argument("command", metavar="[-- COMMAND...]", nargs=-1)
+def try_command(task_id: str, command: tuple[str, ...]) -> None:
+    """Open a shell, or run COMMAND, in a scratch copy of a task's tree, with your dependencies."""
+
+    def say(text: str) -> None:
+        click.echo(f"pibridge: {printable(text)}", err=True)
+
+    sys.exit(try_task.try_out(task_id, command, say))

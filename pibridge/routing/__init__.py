@@ -1,1 +1,0 @@
-"""Which model tries next, and what a ladder costs. Decisions only, from plain values."""

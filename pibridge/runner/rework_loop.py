@@ -1,0 +1,226 @@
+"""The rework loop: attempt, merge what passed, and send what failed up the ladder."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from pibridge.attempt.spec import AttemptSpec
+from pibridge.commit import create
+from pibridge.config import Settings
+from pibridge.git.checkout import Checkout
+from pibridge.merge import queue
+from pibridge.model import best_of
+from pibridge.model.results import Budget, EscalationState, Outcome
+from pibridge.model.run import MemberMergeJob, WorkJob
+from pibridge.model.status import FAILED, Status
+from pibridge.model.task import Task
+from pibridge.pi import prompts
+from pibridge.recovery import endings
+from pibridge.runner import budget, escalation, executor, prerequisites, starting_tree, verification
+from pibridge.runner.executor import Executor, LocalExecutor, StoreEvents
+from pibridge.store.run_context import RunContext
+from pibridge.workspace.execution_config import ExecutionConfig
+
+_HAD_PASSED = (Status.CONFLICT, Status.FLAGGED)
+# A group's members have one template, so a few runs on the base say whether its check is any good.
+_MEMBERS_RUN_ON_BASE = 3
+
+
+class _Step(NamedTuple):
+    """An attempt that is to be made."""
+
+    rung: EscalationState
+    message: str
+    origin: starting_tree.Origin
+
+
+class _Shared(NamedTuple):
+    """What stays the same from one attempt to the next."""
+
+    run_context: RunContext
+    job: WorkJob
+    settings: Settings
+    conditions: Callable[[], ExecutionConfig]  # found out once the task has waited its turn
+    checkout: Checkout | None  # None for a task that only explores
+
+    def budget(self, model: str) -> Budget:
+        return budget.left(self.run_context.store, self.settings, self.run_context.task, model)
+
+
+def run_rework_loop(
+    run_context: RunContext, settings: Settings, job: WorkJob
+) -> Outcome | EscalationState:
+    """How the task ends. A member that is to be parked returns its rung, to go on from later."""
+    prerequisites.wait_for_earlier_tasks(run_context)
+    escalation.apply_learnt_ladder(run_context.store, run_context.lifecycle)
+    task = run_context.task
+    first = _Step(
+        escalation.first_rung(task.plan),
+        _first_message(task, job),
+        starting_tree.of_a_run(task.run),
+    )
+    return _loop(_set_up(run_context, settings, job), first)
+
+
+def merge_member(
+    run_context: RunContext, settings: Settings, job: MemberMergeJob
+) -> Outcome | EscalationState:
+    """Merge a member that was parked. If that fails, its rework goes on where it had stopped."""
+    shared = _set_up(run_context, settings, job.work)
+    following = _after(shared, job.rung, _merge(shared))
+    return _loop(shared, following) if isinstance(following, _Step) else following
+
+
+def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | EscalationState:
+    while isinstance(step, _Step):
+        outcome = _attempt(shared, *step)
+        if outcome.status is Status.VERIFIED and shared.run_context.task.request.merge != "hold":
+            if _merges_with_its_group(shared.run_context):
+                return step.rung
+            outcome = _merge(shared)
+        step = _after(shared, step.rung, outcome)
+    return step
+
+
+def _after(shared: _Shared, rung: EscalationState, outcome: Outcome) -> _Step | Outcome:
+    """The next attempt, or how the task ends if there is to be none."""
+    run_context = shared.run_context
+    if not (following := escalation.next_rung(run_context.task.plan, rung, outcome)):
+        return outcome
+    if (left := shared.budget(following.model)).dollars <= 0:
+        return Outcome(Status.OVER_BUDGET, f"{outcome.reason} {left.reason}")
+    run_context.lifecycle.sent_back(outcome)
+    message = _next_message(run_context.task, outcome, following.model)
+    return _Step(following, message, starting_tree.after(outcome))
+
+
+def _set_up(run_context: RunContext, settings: Settings, job: WorkJob) -> _Shared:
+    task = run_context.task
+    return _Shared(
+        run_context=run_context,
+        job=job,
+        settings=settings,
+        conditions=functools.cache(lambda: verification.prepare_to_run(run_context, settings)),
+        checkout=Checkout.at(task.plan.root) if task.plan.has_worktree else None,
+    )
+
+
+def _merges_with_its_group(run_context: RunContext) -> bool:
+    """A commit is made alone, and of several tries only the first: those gain nothing by it."""
+    task = run_context.task
+    may_wait = (
+        task.run.grouped and task.request.merge == "apply" and best_of.may_share_a_batch(task)
+    )
+    return bool(may_wait and task.group and endings.has_runner(run_context.store, task.group))
+
+
+def _first_message(task: Task, job: WorkJob) -> str:
+    """Empty for a new task. For one that is continued: how it ended, and what is wanted now."""
+    if not job.message or job.starts_over:
+        return job.message and prompts.follow_up(job.message)
+    last = job.last_ending
+    news = [prompts.discarded()] if task.run.before is Status.DISCARDED else []
+    if task.merges.left_out and not task.change:
+        news.append(prompts.left_out(task.merges.left_out))
+    if last and last.status in escalation.REWORKED:
+        news.append(prompts.last_time(last))
+    if _takes_over_edits(task, task.plan.model) and last and last.status in FAILED:
+        news.append(prompts.how_to_discard())
+    return "\n\n".join([*news, prompts.follow_up(job.message)])
+
+
+def _next_message(task: Task, failure: Outcome, model: str) -> str:
+    is_rework = failure.status in escalation.REWORKED
+    news = [prompts.rework(failure) if is_rework else prompts.handover(failure)]
+    if _takes_over_edits(task, model) and failure.status not in _HAD_PASSED:
+        news.append(prompts.how_to_discard())
+    return "\n\n".join(news)
+
+
+def _takes_over_edits(task: Task, model: str) -> bool:
+    """Not those that have passed: the user has seen them, and only asked for more."""
+    has_passed = any(one.status is Status.VERIFIED for one in task.attempts[:-1])
+    is_wanted = has_passed and not task.merges.count and not task.passed_before_retry
+    return task.has_open_round and task.attempts[-1].model != model and not is_wanted
+
+
+def _attempt(
+    shared: _Shared, rung: EscalationState, message: str, origin: starting_tree.Origin
+) -> Outcome:
+    run_context = shared.run_context
+    here = LocalExecutor(run_context, shared.checkout, shared.conditions, origin)
+    while True:
+        with executor.reserved(here, shared.settings, rung.model) as slot:
+            if (left := shared.budget(rung.model)).dollars <= 0:  # others spent it while we waited
+                slot.decline()
+                return Outcome(Status.OVER_BUDGET, left.reason)
+            started = _record_start(run_context, slot, rung.model, starts_over=origin == "nothing")
+            spec = _order(shared, rung, message)
+            with StoreEvents(run_context, shared.settings, spec) as events:
+                result = slot.run(spec, events)
+        if result:
+            run_context.lifecycle.end_attempt(result, time.monotonic() - started)
+            return result.outcome
+        run_context.lifecycle.withdraw_attempt()
+
+
+def _record_start(
+    run_context: RunContext, slot: Executor, model: str, *, starts_over: bool
+) -> float:
+    """Returns the time from which the attempt counts."""
+    level, machine, started = slot.level, slot.machine, time.monotonic()
+    run_context.lifecycle.start_attempt(model, level, starts_over, machine)
+    run_context.log(
+        "attempt", f"{len(run_context.task.attempts)}: {model}{f' on {machine}' * bool(machine)}"
+    )
+    run_context.progress("starting")
+    return started
+
+
+def _order(shared: _Shared, rung: EscalationState, message: str) -> AttemptSpec:
+    task = shared.run_context.task
+    starts_over = task.attempts[-1].starts_over
+    profile = shared.settings.profile(task.request.profile)
+    has_answered = any(one.status is Status.ANSWERED for one in task.attempts)
+    if profile.command and has_answered and not shared.job.starts_over:
+        # A follow-up is a question about the command's output, and no reason to run it again.
+        profile = replace(profile, command=None)
+        message = f"{prompts.kept_output(task.worker.outputs)}\n\n{message}"
+    was_full = any(one.context_full for one in task.attempts[-2:-1])
+    if was_full and task.files and not starts_over:
+        message = f"{prompts.changed_so_far(file.path for file in task.files)}\n\n{message}"
+    return AttemptSpec(
+        task_id=task.id,
+        number=len(task.attempts),
+        title=task.title,
+        request=task.request,
+        plan=task.plan,
+        profile=profile,
+        conditions=verification.with_merged_dependencies(shared.run_context, shared.conditions()),
+        reach=shared.settings.reach + profile.reach,
+        model=rung.model,
+        message=message,
+        max_turns=shared.settings.max_turns,
+        has_fallback=escalation.has_fallback(task.plan, rung),
+        afresh=was_full or starts_over,
+        runs_on_base=_runs_on_base(task),
+        earlier=task.rounds.earlier,
+    )
+
+
+def _runs_on_base(task: Task) -> bool:
+    if task.plan.fails_on_base:
+        return False
+    return not (task.run.grouped and task.member) or task.member.place < _MEMBERS_RUN_ON_BASE
+
+
+def _merge(shared: _Shared) -> Outcome:
+    assert shared.checkout, "only a task with a worktree is verified"
+    run_context, settings = shared.run_context, shared.settings
+    context = verification.merge_context(
+        run_context, settings, shared.checkout, shared.conditions()
+    )
+    return queue.merge(context, create.commit_on_merge)

@@ -1,0 +1,107 @@
+"""Running commands at the worktree's own path, when it cannot be mounted at the checkout's.
+
+That is so without a sandbox, and for commands that call a container engine. The checkout's path is
+replaced with the worktree's in variables, links and text files, and put back in the task's change.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pibridge.git import trees
+from pibridge.git.command import Git
+from pibridge.git.worktree import Worktree
+from pibridge.system import files, shell
+from pibridge.workspace.provision import dependencies
+
+_USERS_OWN = r"HOME|USERPROFILE|TMPDIR|OLDPWD|XDG_\w+|PI_\w+|PIBRIDGE_\w+"
+# Git would take the first for the worktree's repository, and Pi is handed the others by name.
+_NOT_LINKED = (".git", "AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
+_MOST_NEIGHBOURS = 1000  # in one folder
+_LARGEST_TEXT = 10_000_000
+
+
+def link_neighbours(worktree: Worktree) -> None:
+    """Make `../name` lead where it does from the checkout, as far up as the pool has room."""
+    for ours, theirs in zip(
+        (worktree.path, *worktree.path.parents),
+        (worktree.checkout.root, *worktree.checkout.root.parents[:-1]),
+        strict=False,
+    ):
+        if ours.parent == worktree.own_dir:
+            return
+        wanted = set()
+        with suppress(OSError):
+            if len(listed := os.listdir(theirs.parent)) <= _MOST_NEIGHBOURS:
+                wanted = set(listed) - {theirs.name, ours.name, *_NOT_LINKED}
+        for entry in list(os.scandir(ours.parent)):
+            if entry.name in wanted and entry.is_symlink():
+                wanted.remove(entry.name)
+            elif entry.name != ours.name:
+                files.remove(Path(entry))
+        for name in wanted:
+            with suppress(OSError):  # Windows reserves links for administrators
+                (ours.parent / name).symlink_to(theirs.parent / name)
+
+
+def variables(
+    env: Mapping[str, str], moves: Mapping[str, str], worktree: Worktree
+) -> dict[str, str]:
+    """`env`, with what named the user's folders naming their copies instead."""
+    below = re.compile(rf"{shell.path_pattern(moves)}(?:$|[\\/])")
+    move = shell.path_mover(moves)
+
+    def moved(entry: str) -> str:
+        if not below.match(entry):
+            return entry
+        # An ignored tool that was not copied is still of use where it is.
+        was_not_copied = os.path.exists(entry) and not os.path.exists(move(entry))
+        return entry if was_not_copied else move(entry)
+
+    changed = {
+        name: os.pathsep.join(map(moved, value.split(os.pathsep)))
+        for name, value in env.items()
+        if not re.fullmatch(_USERS_OWN, name)
+    }
+    env = {**env, **changed}
+    return {**env, **dependencies.import_redirection(env, worktree.checkout.root, worktree.path)}
+
+
+def repoint_in_tree(git: Git, base: str, tree: str, old: str, new: str) -> str:
+    """`tree` with a folder's path replaced, in the links and text files that `base` lacks."""
+    changed = {delta.path: delta.new for delta in trees.deltas(git, base, tree) if delta.new}
+    sizes = trees.sizes(git, (blob.id for blob in changed.values())) if changed else {}
+    small = [name for name, size in sizes.items() if size <= _LARGEST_TEXT]
+    contents, moved = trees.contents(git, small), {}
+    for path, blob in changed.items():
+        if b"\0" not in (data := contents.get(blob.id, b"")) and shell.may_hold_path(data, [old]):
+            text = shell.move_paths(data.decode(errors="surrogateescape"), [old], new)
+            moved[path] = blob._replace(id=trees.store(git, text))
+    return trees.edited(git, tree, moved) if moved else tree
+
+
+def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> list[str]:
+    """Replace a folder's path in these links and text files. Return the ones that had it."""
+    found = []
+    for name in names:
+        path = top / name
+        if path.is_symlink():
+            text = os.readlink(path)
+        elif path.is_file() and path.stat().st_size <= _LARGEST_TEXT:
+            text = os.fsdecode(path.read_bytes())
+        else:
+            continue
+        if "\0" in text or not shell.may_hold_path(os.fsencode(text), old):
+            continue
+        if (moved := shell.move_paths(text, old, new)) != text:
+            if not path.parent.resolve().is_relative_to(top.resolve()):
+                continue  # git looks through a junction, which may lead to the user's files
+            found.append(name)
+            if path.is_symlink():
+                path.unlink()
+                path.symlink_to(moved)
+            else:
+                path.write_bytes(os.fsencode(moved))
+    return found
