@@ -79,7 +79,7 @@ class Scene:
         self.passes = world.folder / "passes"  # the digest of each shared.txt that passed the check
         self.check = f"! grep -qf banned.txt shared.txt && sha1sum < shared.txt >> {self.passes}"
         self.jobs = [
-            Job(number, word, world.folder / f"edited{number}")
+            Job(number, word, world.signals / f"edited{number}")
             for number, word in enumerate(shape.work)
         ]
         self.tasks = []  # as pibridge last reported them
@@ -90,6 +90,7 @@ class Scene:
         world = self.world
         self.passes.touch()
         world.name_the_user()
+        world.configure(writable=[str(world.signals)])  # for the receipts
         lines = "".join(f"{GAP}task{job.number}\n" for job in self.jobs)
         self.committed = {
             "calc.py": harness.BUGGY,
