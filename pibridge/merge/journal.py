@@ -6,7 +6,7 @@ renamed into place one by one. The write counts once its journal is renamed to `
 
 The store must stay in step with the files. A journal holds a receipt, which says what the write
 means for each task. Whoever next takes the checkout's files lock finds any journal that a crash
-left, completes the write or takes it back, and tells the store and the ledger.
+left, completes the write or takes it back, and tells the store and the merge log.
 """
 
 import json
@@ -339,7 +339,7 @@ def write_with_receipt(
 
 
 def _tell(store: Store, checkout: Checkout, closed: ClosedJournal) -> None:
-    """The journal stays until both the ledger and the store that it belongs to have heard."""
+    """The journal stays until both the merge log and the store that it belongs to know."""
     receipt = msgspec.convert(closed.receipt, _Receipt)
     written = receipt.items if closed.is_written else ()
     merges = merge_log.numbered(checkout, {item.mark: item.merge for item in written if item.merge})

@@ -41,7 +41,7 @@ class Base(Value):
 
     commit: str
     tree: str
-    last_merge: int = 0  # its number in the checkout's ledger
+    last_merge: int = 0  # its number in the checkout's merge log
     origin: "Base | None" = None  # the base that the change began on, if it was moved to this one
 
     @property

@@ -30,7 +30,7 @@ class MergeRecord(Value):
     after: str
     check: Check | None = None
     source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
-    number: int = 0  # its place in the checkout's ledger, once it is written
+    number: int = 0  # its place in the checkout's merge log, once it is written
 
 
 class Merges(Value):

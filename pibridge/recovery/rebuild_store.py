@@ -73,7 +73,7 @@ def recover(store: Store) -> list[Task]:
 
 
 def _with_their_merges(tasks: list[Task]) -> list[Task]:
-    """A record from before the store's version 5 only counts them. The ledger has them."""
+    """A record from before the store's version 5 only counts them. The merge log has them."""
     lacking = [task for task in tasks if len(task.merges.records) < task.merges.count]
     logged: dict[str, tuple[MergeRecord, ...]] = {}
     for root in {task.plan.root for task in lacking}:

@@ -49,11 +49,11 @@ def _split_records(query: Query) -> None:
     pool_entries.name_owners(worktrees)
     for root, of_checkout in merges.items():
         with suppress(PibridgeError, OSError):  # the checkout is gone, and its merges with it
-            _complete_ledger(Checkout.at(root), of_checkout)
+            _complete_log(Checkout.at(root), of_checkout)
 
 
-def _complete_ledger(checkout: Checkout, merges: list[MergeRecord]) -> None:
-    """Version 1 kept no ledger. Its numbers are small, so its merges come before all others."""
+def _complete_log(checkout: Checkout, merges: list[MergeRecord]) -> None:
+    """Version 1 kept no merge log. Its numbers are small, so its merges come before all others."""
     listed = {replace(merge, number=0) for merge in merge_log.merges(checkout)}
     missing = (merge for merge in merges if replace(merge, number=0) not in listed)
     by_mark = {f"{merge.task}-{merge.number}": merge for merge in missing}
@@ -98,20 +98,20 @@ MIGRATIONS: tuple[tuple[str | Callable[[Query], None], ...], ...] = (
 def task_before_5(record: bytes, merges: Iterable[MergeRecord] = ()) -> Task | None:
     """A task from the flat record of versions 1 to 4. None if it cannot be read."""
     with suppress(*_UNREADABLE):
-        task = msgspec.convert(_in_parts(_with_ledger_numbers(msgspec.json.decode(record))), Task)
+        task = msgspec.convert(_in_parts(_with_log_numbers(msgspec.json.decode(record))), Task)
         return replace(task, merges=replace(task.merges, records=tuple(merges)))
     return None
 
 
-def _with_ledger_numbers(value: Any) -> Any:
-    """A base had a number in the store and, after version 1, one in the ledger."""
+def _with_log_numbers(value: Any) -> Any:
+    """A base had a number in the store and, after version 1, one in the merge log."""
     if isinstance(value, list):
-        return list(map(_with_ledger_numbers, value))
+        return list(map(_with_log_numbers, value))
     if not isinstance(value, dict):
         return value
     if number := value.get("last_entry") or value.get("landing"):
         value = value | {"last_merge": number}
-    return {key: _with_ledger_numbers(inner) for key, inner in value.items()}
+    return {key: _with_log_numbers(inner) for key, inner in value.items()}
 
 
 def _in_parts(old: _Json) -> _Json:
