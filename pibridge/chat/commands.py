@@ -281,7 +281,7 @@ class CommandHandler:
             return self._saying(call, f"{stopped.id} is {stopped.status}.")
         async with self._starting[call.origin.group]:
             if (seen := await self._settled(call, view.id)).live:
-                raise Refused(f"{seen.id} is still {seen.status}. Wait for it to end.")
+                raise Refused(f"{seen.id} is still {seen.doing}. Wait for it to end.")
             act = merge.merge if verb == "merge" else undo.undo
             task = (await asyncio.to_thread(act, view.id)).members[0].task
             self._results.wait_for(call.origin, task)

@@ -295,7 +295,7 @@ class ResultWatcher:
     async def _tell(self, command: OpenCommand, view: TaskView) -> None:
         task, group = view.task, command.origin.group
         self._background_tasks.say(
-            f"Group {group}: {task.id} is {task.status}. {one_line(task.reason, 300)}"
+            f"Group {group}: {task.id} is {task.status}. {one_line(task.shown_reason, 300)}"
         )
         news = (view, command.notes.splitlines(), command.tree_before)
         try:

@@ -322,7 +322,7 @@ class WatchApp(App[None]):
 def _ending(subject: Subject) -> str:
     if isinstance(subject, GroupView):
         return f"{subject.id} is {status_reply(subject)}. {group.status_counts(subject)}"
-    if isinstance(job := (task := subject.task).run.job, CommitJob) and not job.refusal:
+    if isinstance(job := (task := subject.task).run.job, CommitJob) and job.commits.is_done:
         return message.commits_report(job.commits, most=1)
     return f"{task.id} is {task.status}. {task.shown_reason}"
 

@@ -48,7 +48,7 @@ class TreesLost(Refused):
     def __init__(self) -> None:
         super().__init__(
             "The repository no longer has the files as they were around its merge: it is another "
-            "clone, or the task's refs were deleted. Do it by hand."
+            "clone, or the task's refs or records were lost. Do it by hand."
         )
 
 
@@ -81,6 +81,8 @@ class MergedStep(NamedTuple):
 
 def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
     """Each task's, oldest first."""
+    if any(len(task.merges.records) < task.merges.count for task in tasks):
+        raise TreesLost
     merges = (merge for task in tasks for merge in task.merges.records)
     pairs = [pair for one in merges for pair in ((one.before, one.after), one.source) if pair]
     if pairs and not git.has(*(tree for pair in pairs for tree in pair)):
@@ -193,7 +195,7 @@ def _presences(checkout: Checkout, tasks: Sequence[Task]) -> dict[str, MergePres
             has_commit=task.merges.commit in kept,
             is_clean=all(files.get(path) == committed.get(path) for path in paths),
         )
-        if not here:  # its merge wrote nothing, or the record of it is lost
+        if not here:  # its merge wrote nothing
             return replace(found, state="unknown")
         if found.gone:
             return replace(found, state="gone" if is_gone(here) else "partly_gone")

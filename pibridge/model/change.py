@@ -129,3 +129,8 @@ class CommitRequest(Value):
     notes: tuple[str, ...] = ()
     on: str | None = None  # the branch that has them; None for a detached HEAD
     unchecked: tuple[str, ...] = ()  # tasks that have no verify command
+
+    @property
+    def is_done(self) -> bool:
+        """If no commit was needed, a note says so."""
+        return bool(self.made or self.notes)

@@ -116,11 +116,11 @@ class Plan(Value):
     repository: str | None = None  # the git directory with its refs, which may outlast `root`
     suite: Check | None = None
     learns: bool = False  # past tasks are to decide its ladder, just before it starts
-    route: LearntLadder | None = None  # once they have
+    route: LearntLadder | None = None  # the ladder that they have decided
     trial: str | None = None  # the commit that it is to make again, without seeing it
     elsewhere: tuple[str, ...] = ()  # those of its models that only other machines have
     cluster_setup: str | None = None
-    confined: bool = False  # whoever reads its answer may see only what git does not ignore
+    confined: bool = False  # a chat's question: its worker sees no file that git ignores
     allow: tuple[FindingKind, ...] = ()
     from_ref: bool = False  # `repair` made it from the task's ref alone, which holds no check
 

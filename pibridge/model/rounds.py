@@ -1,5 +1,7 @@
 """A task's rounds of changes, and what it has merged of them."""
 
+from collections.abc import Iterable
+
 from pibridge.model import Value
 from pibridge.model.change import Change
 from pibridge.model.request import Check
@@ -31,6 +33,13 @@ class MergeRecord(Value):
     check: Check | None = None
     source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
     number: int = 0  # its place in the checkout's merge log, once it is written
+
+
+def by_task(merges: Iterable[MergeRecord]) -> dict[str, tuple[MergeRecord, ...]]:
+    found: dict[str, tuple[MergeRecord, ...]] = {}
+    for merge in merges:
+        found[merge.task] = (*found.get(merge.task, ()), merge)
+    return found
 
 
 class Merges(Value):

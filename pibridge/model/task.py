@@ -72,10 +72,18 @@ class Task(Value):
         return self.run.ended is None
 
     @property
+    def _is_committing(self) -> bool:
+        return self.live and isinstance(self.run.job, CommitJob)
+
+    @property
+    def doing(self) -> str:
+        """What a live task is busy with, for a message."""
+        return "being committed" if self._is_committing else self.status
+
+    @property
     def may_be_writing(self) -> bool:
         """Whether its run may have a write to the checkout under way."""
-        is_committing = self.live and isinstance(self.run.job, CommitJob)
-        return self.status is Status.MERGING or is_committing
+        return self.status is Status.MERGING or self._is_committing
 
     @property
     def shown_reason(self) -> str:

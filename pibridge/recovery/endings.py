@@ -75,6 +75,9 @@ def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
 
 def _as_it_stands(task: Task, outcome: Outcome, error: StoreFull) -> Task:
     reason, run = f"{outcome.reason} {error}".strip(), replace(task.run, ended=time.time())
+    if run.is_side_job:
+        run = replace(run, job=replace(run.job, refusal=reason))
+        return replace(task, status=run.before or task.status, run=run)
     return replace(task, status=outcome.status, reason=reason, run=run)
 
 

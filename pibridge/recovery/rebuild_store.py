@@ -15,12 +15,12 @@ from pibridge.model.group import PREFIX, Group
 from pibridge.model.history import TaskHistory
 from pibridge.model.request import Plan, Request
 from pibridge.model.results import Attempt
-from pibridge.model.rounds import MergeRecord, Rounds
+from pibridge.model.rounds import MergeRecord, Rounds, by_task
 from pibridge.model.run import Run, WorkJob
 from pibridge.model.status import Status
 from pibridge.model.task import UNKNOWN_MODEL, Task, result_ref
 from pibridge.recovery import cleanup
-from pibridge.store import backups, database, merge_log
+from pibridge.store import backups, database, merge_log, migrations
 from pibridge.store.history import History, Spending
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store, decoded
@@ -52,6 +52,7 @@ def recover(store: Store) -> list[Task]:
     groups = {
         group.id: group for group in filter(None, map(backups.read_group, backups.ids(PREFIX)))
     }
+    landings: list[MergeRecord] = []
     unread = sorted(paths.state_dir().glob(f"{SET_ASIDE}/{_UNREAD}"))
     for damaged in (mark.with_name(paths.store_file().name) for mark in unread):
         for (record,) in database.readable_rows(damaged, "tasks", "record"):
@@ -61,10 +62,13 @@ def recover(store: Store) -> list[Task]:
             with suppress(StoreDamaged):
                 group = decoded(record, Group)
                 groups[group.id] = group
+        rows = database.readable_rows(damaged, "landings", "number, root, record")
+        landings += (merge for _, merge in migrations.merges_before_5(rows))
         _copy_history(damaged, store)
     for group_id in groups.keys() - set(Groups(store).ids()):
         Groups(store).write(groups[group_id])
-    recovered = _add(store, _with_their_merges(list(found.values())))
+    recovered = _add(store, _with_their_merges(list(found.values()), landings))
+    migrations.name_worktrees(recovered)
     for mark in unread:
         mark.unlink()
     for repository in cleanup.known_repositories(store):
@@ -72,16 +76,18 @@ def recover(store: Store) -> list[Task]:
     return recovered
 
 
-def _with_their_merges(tasks: list[Task]) -> list[Task]:
-    """A record from before the store's version 5 only counts them. The merge log has them."""
+def _with_their_merges(tasks: list[Task], landings: list[MergeRecord]) -> list[Task]:
+    """A record from before the store's version 5 only counts them."""
     lacking = [task for task in tasks if len(task.merges.records) < task.merges.count]
-    logged: dict[str, tuple[MergeRecord, ...]] = {}
+    logged: list[MergeRecord] = []
     for root in {task.plan.root for task in lacking}:
         with suppress(GitError):
-            for merge in merge_log.merges(Checkout.at(root)):
-                logged[merge.task] = (*logged.get(merge.task, ()), merge)
+            logged += merge_log.merges(Checkout.at(root))
+    # Either may be incomplete, so take both. The log's numbers are the ones to go by.
+    distinct = {replace(merge, number=0): merge for merge in (*landings, *logged)}
+    found = by_task(sorted(distinct.values(), key=lambda merge: merge.number))
     whole = {
-        task.id: replace(task, merges=replace(task.merges, records=logged.get(task.id, ())))
+        task.id: replace(task, merges=replace(task.merges, records=found.get(task.id, ())))
         for task in lacking
     }
     return [whole.get(task.id, task) for task in tasks]

@@ -158,7 +158,7 @@ def _attempt(
                 slot.decline()
                 return Outcome(Status.OVER_BUDGET, left.reason)
             started = _record_start(run_context, slot, rung.model, starts_over=origin == "nothing")
-            spec = _order(shared, rung, message)
+            spec = _attempt_spec(shared, rung, message)
             with StoreEvents(run_context, shared.settings, spec) as events:
                 result = slot.run(spec, events)
         if result:
@@ -180,7 +180,7 @@ def _record_start(
     return started
 
 
-def _order(shared: _Shared, rung: EscalationState, message: str) -> AttemptSpec:
+def _attempt_spec(shared: _Shared, rung: EscalationState, message: str) -> AttemptSpec:
     task = shared.run_context.task
     starts_over = task.attempts[-1].starts_over
     profile = shared.settings.profile(task.request.profile)

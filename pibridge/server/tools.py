@@ -304,9 +304,10 @@ def _list_in(text: str) -> list[str | None]:
 
 
 def _stands_for_nothing(value: object, declared: dict[str, Any]) -> bool:
-    """Zero does only where it is below the minimum, and so could mean nothing else.
+    """Whether a value only means that the argument was left out.
 
-    An empty list does not, where a list is declared that is not empty by default.
+    Zero counts as left out where it is below the declared minimum, and so could mean nothing else.
+    An empty list counts as left out only where the list has a default.
     """
     if value == [] and declared["type"] == "array":
         return "default" in declared

@@ -36,7 +36,7 @@ class History(NamedTuple):
         self, stored: str, dropped: str, root: str | None, newest: int
     ) -> list[TaskHistory]:
         select = (
-            f"SELECT created, record, 1 FROM tasks WHERE {stored} UNION ALL "
+            f"SELECT created_at, record, 1 FROM tasks WHERE {stored} UNION ALL "
             f"SELECT created, record, 0 FROM outcomes WHERE {dropped} ORDER BY 1 DESC LIMIT ?2"
         )
         return [

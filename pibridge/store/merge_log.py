@@ -8,17 +8,18 @@ import os
 import re
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
+from pibridge.errors import GitError, GitMissing
 from pibridge.git.checkout import Checkout
 from pibridge.model.change import Base
 from pibridge.model.rounds import MergeRecord
-from pibridge.system import files
+from pibridge.system import files, paths
 
 MOST_ENTRIES = 5000
 _NAME = r"\d{20}-[0-9a-f]{8}-t-.*"  # its number, a digest of its store's path, and its run's mark
@@ -47,6 +48,18 @@ def add(checkout: Checkout, store: str, by_mark: Mapping[str, MergeRecord]) -> N
         files.write_atomically(folder / name, msgspec.json.encode(by_mark[mark]))
     for entry in entries[:-MOST_ENTRIES]:
         entry.unlink()
+
+
+def restore(root: str, known: Iterable[MergeRecord]) -> None:
+    """Add the merges of those tasks that the log has never heard of, if the checkout is in reach.
+
+    A log can start later than the store, or be lost with the git directory.
+    """
+    with suppress(GitError, GitMissing, OSError):
+        checkout = Checkout.at(root)
+        logged = {_mark(entry).rpartition("-")[0] for entry in _entries(checkout)}
+        missing = {f"{one.task}-{one.number}": one for one in known if one.task not in logged}
+        add(checkout, str(paths.store_file()), missing)
 
 
 def drop(checkout: Checkout, store: str, task_id: str = "") -> None:

@@ -12,13 +12,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from pibridge.errors import PibridgeError
-from pibridge.git.checkout import Checkout
-from pibridge.model.rounds import MergeRecord
+from pibridge.model.rounds import MergeRecord, by_task
 from pibridge.model.status import LIVE
 from pibridge.model.task import Task
 from pibridge.store import merge_log
-from pibridge.system import paths
 from pibridge.workspace import pool_entries
 
 Query = Callable[..., list[Any]]
@@ -28,36 +25,37 @@ _UNREADABLE = (msgspec.MsgspecError, LookupError, TypeError, ValueError, Attribu
 
 def _split_records(query: Query) -> None:
     """Version 5: a task's record has parts, one of which holds its rows of `landings`."""
-    merges: dict[str, list[MergeRecord]] = {}  # by checkout
-    for number, root, record in query("SELECT number, root, record FROM landings ORDER BY number"):
-        with suppress(*_UNREADABLE):
-            merge = msgspec.json.decode(record, type=MergeRecord)
-            merges.setdefault(root, []).append(replace(merge, number=number))
-    of_tasks: dict[str, list[MergeRecord]] = {}
-    in_order = sorted((one for some in merges.values() for one in some), key=lambda m: m.number)
-    for merge in in_order:
-        of_tasks.setdefault(merge.task, []).append(merge)
-    worktrees: dict[str, Path] = {}
+    merges = merges_before_5(query("SELECT number, root, record FROM landings ORDER BY number"))
+    of_tasks, tasks = by_task(merge for _, merge in merges), []
     for task_id, root, status, created, record in query("SELECT * FROM old_tasks"):
         ended, group = None if status in LIVE else created, None
         # A record that is damaged stays as it is, for `repair` to deal with.
         if task := task_before_5(record, of_tasks.get(task_id, ())):
-            worktrees |= {task.id: Path(task.unsaved.worktree)} if task.unsaved else {}
             record, ended, group = msgspec.json.encode(task), task.run.ended, task.group
+            tasks.append(task)
         row = (task_id, root, status, created, ended, group, record)
         query("INSERT INTO tasks VALUES (?, ?, ?, ?, ?, ?, ?)", *row)
-    pool_entries.name_owners(worktrees)
-    for root, of_checkout in merges.items():
-        with suppress(PibridgeError, OSError):  # the checkout is gone, and its merges with it
-            _complete_log(Checkout.at(root), of_checkout)
+    name_worktrees(tasks)
+    for root in {root for root, _ in merges}:  # version 1 kept no merge log
+        merge_log.restore(root, [merge for its_root, merge in merges if its_root == root])
 
 
-def _complete_log(checkout: Checkout, merges: list[MergeRecord]) -> None:
-    """Version 1 kept no merge log. Its numbers are small, so its merges come before all others."""
-    listed = {replace(merge, number=0) for merge in merge_log.merges(checkout)}
-    missing = (merge for merge in merges if replace(merge, number=0) not in listed)
-    by_mark = {f"{merge.task}-{merge.number}": merge for merge in missing}
-    merge_log.add(checkout, str(paths.store_file()), by_mark)
+def merges_before_5(rows: Iterable[tuple[int, str, bytes]]) -> list[tuple[str, MergeRecord]]:
+    """The rows of `landings` that can be read, each with its checkout.
+
+    Their numbers are small, so in a merge log they come before all others.
+    """
+    found = []
+    for number, root, record in rows:
+        with suppress(*_UNREADABLE):
+            merge = msgspec.json.decode(record, type=MergeRecord)
+            found.append((root, replace(merge, number=int(number))))
+    return found
+
+
+def name_worktrees(tasks: Iterable[Task]) -> None:
+    """Version 1 did not note in a worktree whose unsaved edits it holds."""
+    pool_entries.name_owners({t.id: Path(t.unsaved.worktree) for t in tasks if t.unsaved})
 
 
 # The steps that make each version from the one before. Only ever add to this list.
@@ -84,13 +82,15 @@ MIGRATIONS: tuple[tuple[str | Callable[[Query], None], ...], ...] = (
     ("CREATE TABLE spending (day TEXT PRIMARY KEY, dollars REAL NOT NULL)",),
     (
         "ALTER TABLE tasks RENAME TO old_tasks",
+        # With no column `created`, an older runner cannot search the table, find nothing in
+        # the new records, and take a worktree with unsaved edits for unused.
         """CREATE TABLE tasks (id TEXT PRIMARY KEY, root TEXT NOT NULL, status TEXT NOT NULL,
-           created REAL NOT NULL, ended REAL, group_id TEXT, record BLOB NOT NULL)""",
+           created_at REAL NOT NULL, ended_at REAL, group_id TEXT, record BLOB NOT NULL)""",
         _split_records,
         "DROP TABLE old_tasks",
         "DROP TABLE landings",
-        "CREATE INDEX tasks_by_end ON tasks (ended)",
-        "CREATE INDEX tasks_by_root ON tasks (root, created)",
+        "CREATE INDEX tasks_by_end ON tasks (ended_at)",
+        "CREATE INDEX tasks_by_root ON tasks (root, created_at)",
     ),
 )
 
@@ -116,6 +116,8 @@ def _with_log_numbers(value: Any) -> Any:
 
 def _in_parts(old: _Json) -> _Json:
     run, status = old["run"], old.get("status", "queued")
+    if run["job"] not in ("work", "merge", "undo", "commit"):
+        raise ValueError("a later version's record, which would lose all its parts here")
     is_side_job = run["job"] in ("undo", "commit")
     own_status = run.get("before", "merged") if is_side_job and status in LIVE else status
     is_done = run.get("is_done") or (run["job"], status) == ("undo", "undone")

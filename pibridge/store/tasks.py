@@ -16,6 +16,7 @@ from pibridge.model.change import Dependency
 from pibridge.model.group import PREFIX, Group, is_group
 from pibridge.model.history import TaskHistory
 from pibridge.model.results import CheckResult
+from pibridge.model.rounds import MergeRecord
 from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.store import backups, database, transcript
@@ -23,7 +24,7 @@ from pibridge.store.database import Database
 from pibridge.system import paths
 from pibridge.system.text import listing
 
-_IS_LIVE = "ended IS NULL"
+_IS_LIVE = "ended_at IS NULL"
 _IS_AMONG = "id IN (SELECT value FROM json_each(?))"
 T = TypeVar("T")
 # A `steer` is `sent` once Pi has it, and leaves the inbox only when the model has it too.
@@ -147,6 +148,11 @@ class Store(Database):
         changes = [task.result for task in tasks if task.merges.count and task.result]
         return tuple(dict.fromkeys(one for change in changes for one in change.dependencies))
 
+    def merges_into(self, root: str) -> list[MergeRecord]:
+        """Those of the tasks that are still stored."""
+        tasks = self._select("root = ? AND instr(record, ?)", root, b'"records":')
+        return [merge for task in tasks for merge in task.merges.records]
+
     def ended_before_newest(self, count: int) -> Iterator[Task]:
         """By when they ended: an old task that was merged just now may yet be undone.
 
@@ -154,14 +160,15 @@ class Store(Database):
         """
         ended = (
             f"SELECT group_concat(id) FROM tasks GROUP BY coalesce(group_id, id) "
-            f"HAVING NOT max({_IS_LIVE}) ORDER BY max(ended) DESC, max(created) DESC "
+            f"HAVING NOT max({_IS_LIVE}) ORDER BY max(ended_at) DESC, max(created_at) DESC "
             "LIMIT -1 OFFSET ?"
         )
         for (ids,) in self.query(ended, count):
             yield from self.get_all(ids.split(","))
 
     def _select(self, condition: str, *values: object) -> list[Task]:
-        rows = self.query(f"SELECT record FROM tasks WHERE {condition} ORDER BY created", *values)
+        select = f"SELECT record FROM tasks WHERE {condition} ORDER BY created_at"
+        rows = self.query(select, *values)
         return [decoded(record, Task) for (record,) in rows]
 
     def write_task(self, task: Task) -> Task:

@@ -20,6 +20,7 @@ from pibridge.model.change import FileChange
 from pibridge.model.group import Group
 from pibridge.model.task import Task
 from pibridge.recovery import endings, salvage
+from pibridge.store import merge_log
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store
 from pibridge.supervisor import planning, queries
@@ -45,7 +46,7 @@ def ready(
             raise Refused(f"{group.id} is being undone. Wait for that to end.")
         tasks = applies(queries.with_what_is_away(store, tasks))
     elif (task := endings.current(store, prefix)).live:
-        raise Refused(f"{task.id} is still {task.status}. {otherwise}")
+        raise Refused(f"{task.id} is still {task.doing}. {otherwise}")
     else:
         tasks = [task]
     if trying := [task for task in tasks if task.plan.only_measures]:
@@ -63,6 +64,9 @@ def ready(
 
             remote_results.fetch_or_refuse(store, task, may_do_without=purpose == "continue")
         salvage.make_ready(store, store.get(task.id) if task.away else task)
+    for root in {task.plan.root for task in tasks if task.has_open_round}:
+        if merges := store.merges_into(root):  # whose checks it must pass
+            merge_log.restore(root, merges)
     _follow_their_changes(store, [task for task in tasks if task.merges.count])
     found = store.get_all([task.id for task in tasks])
     return group, [task for task in found if not task.live] if group else found

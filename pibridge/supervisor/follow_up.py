@@ -84,7 +84,7 @@ def _go_on(
 
 
 def _going_on_at(task: Task) -> Plan:
-    """Where a `merge --here` has failed, the worker is to mend that, while the user is there."""
+    """After a failed `merge --here`, the worker goes on there, if that branch is still current."""
     tried = task.run.merge.moved and task.run.merge.moved[1]
     if tried and os.path.isdir(tried.root) and Checkout.at(tried.root).branch() == tried.branch:
         return task.plan.at(tried)

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pibridge.errors import GitError, GitMissing, Refused, StoreDamaged, StoreFull
+from pibridge.errors import GitError, GitMissing, Refused, StoreDamaged, StoreError, StoreFull
 from pibridge.git import refs
 from pibridge.git.checkout import Checkout
 from pibridge.merge import journal
@@ -193,11 +193,22 @@ class RepairResult(NamedTuple):
     kept: list[str]
 
 
+def _trouble_once_migrated() -> StoreError | None:
+    """The records of an older store are read only as it is opened."""
+    try:
+        Store().close()
+    except StoreDamaged as error:
+        return error
+    return trouble()
+
+
 def repair() -> RepairResult:
     """It deletes nothing, and leaves a sound store in place."""
     with cleanup_lock():
         backups.release_reserve_if_full()
-        if (problem := trouble()) and not isinstance(problem, StoreDamaged):
+        if (problem := trouble() or _trouble_once_migrated()) and not isinstance(
+            problem, StoreDamaged
+        ):
             raise problem
         damaged = rebuild_store.set_aside() if problem else None
         with Store() as store:

@@ -178,7 +178,7 @@ def _refuse_bad_values(request: Request) -> None:
             "Give more than 0 dollars, or leave it out for `max_cost` of config.toml."
         )
     if request.timeout_ms is not None and request.timeout_ms <= 0:
-        raise UsageError("The timeout must be more than 0.")
+        raise UsageError("The timeout must be more than 0. Give more, or leave it out.")
 
 
 def _refuse_unready_profile(name: str | None, profile: Profile) -> None:

@@ -105,8 +105,11 @@ class Verifier:
 
         It can have blobs of its own, which no ref holds.
         """
+        if not edits.put_back:
+            return None
+        workspace = self.workspace  # first, since leasing one can take a while
         if restored := protected_files.restore(self._git, tree, edits.put_back):
-            self.workspace.hold(restored.tree)
+            workspace.hold(restored.tree)
         return restored
 
     def judge_attempt(
@@ -206,10 +209,10 @@ class Verifier:
         if failure.verdict.machine:  # whose word the user takes over ours
             alone = self.verdict(tree, check, candidate.occasion, candidate.since)
             return None if alone.passed else failure
-        run = self._runner.run(tree, check, "on its own, again")
+        run = self._local.run(tree, check, "on its own, again")
         if run.verdict.passed:
             return None
-        if isinstance(run, CheckRun) and (excuse := diagnosis.setup_failure(self._local, run)):
+        if excuse := diagnosis.setup_failure(self._local, run):
             return excuse
         if not just_passed:
             return failure

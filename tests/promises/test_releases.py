@@ -1,5 +1,9 @@
 """What a release stored still opens whole, and what it offered to programs is still there."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 import pytest
 from harness import BUGGY, FIXED, until
 from releases import HERE, USERS_FILES, interface, restore
@@ -82,6 +86,25 @@ def test_repair_reads_their_copies_and_finds_their_merges(world, reviewed, loss)
     assert len(world.json("status")) == len(reviewed["listing"])
     assert world.json("undo", reviewed["followed up"])["status"] == "undone"
     assert not (world.repo / "first").exists()
+
+
+def test_repair_takes_the_merges_from_a_store_that_cannot_be_migrated(world, tasks):
+    with closing(sqlite3.connect(world.state / "tasks.sqlite")) as store, store:
+        store.execute("INSERT INTO landings VALUES (99, CAST(x'ff' AS TEXT), 't-000000', '')")
+    shutil.rmtree(world.repo / ".git/pibridge/merges", ignore_errors=True)
+    assert "pibridge repair" in world.cli("status").stderr
+    assert world.json("repair")["set_aside"]
+    assert world.json("undo", tasks["merged"])["status"] == "undone"
+    assert not (world.repo / "merged.txt").exists()
+
+
+def test_their_merges_count_though_the_checkout_was_away_for_the_upgrade(world, reviewed):
+    shutil.rmtree(world.repo / ".git/pibridge/merges")
+    away = world.repo.rename(world.folder / "away")
+    assert world.cli("status", cwd=world.folder).returncode == 0
+    away.rename(world.repo)
+    held = world.json("merge", reviewed["held"])
+    assert (held["status"], held["verify"]["command"]) == ("conflict", "test ! -e held")
 
 
 def test_a_merge_that_was_cut_short_is_taken_back_and_can_be_done_again(world, tasks):

@@ -103,6 +103,16 @@ def test_a_store_that_was_moved_away_costs_no_edits(world):
     assert world.json("merge", task_id)["status"] == "merged" and world.read("calc.py") == FIXED
 
 
+def test_a_row_with_one_wrong_byte_gives_way_to_the_tasks_copy(world):
+    task_id = world.exec(world.script(FIX), "--merge", "hold")["id"]
+    until(lambda: not world.processes())
+    ((record,),) = world.stored("SELECT record FROM tasks")
+    with closing(sqlite3.connect(world.state / "tasks.sqlite")) as store, store:
+        store.execute("UPDATE tasks SET record = ?", [record.replace(b'"tree"', b'"trde"')])
+    assert world.json("repair")["recovered"] == [task_id]
+    assert world.json("merge", task_id)["status"] == "merged" and world.read("calc.py") == FIXED
+
+
 @pytest.mark.thorough
 def test_edits_that_no_record_names_are_kept_and_named(world):
     edited_and_killed(world)

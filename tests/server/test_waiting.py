@@ -76,7 +76,7 @@ def test_a_waiting_call_hears_of_the_end_at_once(world):
             gate.open()
             wire.text(0)
             now = time.time()
-            delays.append(now - world.stored("SELECT max(ended) FROM tasks")[0][0])
+            delays.append(now - world.stored("SELECT max(ended_at) FROM tasks")[0][0])
             return len(delays) >= 3 and max(delays[-3:]) < 0.15
 
         assert until(three_in_a_row, 300)

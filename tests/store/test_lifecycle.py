@@ -3,15 +3,19 @@
 import pytest
 from task_kit import a_task
 
+from pibridge.errors import StoreFull
+from pibridge.model.change import CommitRequest
 from pibridge.model.request import Plan
 from pibridge.model.rounds import MergeRecord
 from pibridge.model.run import MergeJob
 from pibridge.model.status import Status
 from pibridge.model.views import TaskView
+from pibridge.recovery import endings
 from pibridge.report import next_step
 from pibridge.store.lifecycle import ENDED, TRANSITIONS, IllegalTransition, TaskLifecycle
 from pibridge.store.tasks import Store
 
+COMMITS = CommitRequest(("t-3f9a2c",))
 PLAN = Plan("/", "implement", "mock/weak", 1, ())
 
 
@@ -66,3 +70,27 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
         stale.finish(Status.ERROR, "late")
     stale.note_reported(told=None, characters=5, mark="other")
     assert (stale.task.status, stale.task.merges.count) == (Status.MERGED, 1)
+
+
+@pytest.mark.parametrize("ask", [lambda t: t.ask_to_undo(()), lambda t: t.ask_to_commit(COMMITS)])
+def test_a_side_job_that_died_is_refused_though_the_store_cannot_note_it(store, monkeypatch, ask):
+    def full(*_):
+        raise StoreFull("No room.")
+
+    lifecycle = TaskLifecycle.recover(store, a_task(Status.MERGED, plan=PLAN))
+    ask(lifecycle)
+    monkeypatch.setattr(endings, "conclude", full)
+    seen = endings.current(store, lifecycle.task.id)
+    assert (seen.status, seen.live) == (Status.MERGED, False) and "No room." in seen.run.refusal
+
+
+def test_a_commit_leaves_the_status_alone_and_keeps_other_jobs_out(store):
+    lifecycle = TaskLifecycle.recover(store, a_task(Status.VERIFIED, plan=PLAN))
+    lifecycle.ask_to_commit(COMMITS)
+    lifecycle.join_merge_queue(None)
+    assert [task.status for task in store.live_tasks()] == [Status.VERIFIED]
+    with pytest.raises(IllegalTransition):
+        lifecycle.ask_to_merge(MergeJob(), PLAN)
+    lifecycle.refuse("A hook said no.")
+    assert not store.live_tasks() and lifecycle.task.status is Status.VERIFIED
+    assert lifecycle.task.shown_reason == "Not committed. A hook said no."

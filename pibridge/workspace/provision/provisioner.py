@@ -1,4 +1,4 @@
-"""Filling a worktree with what a view asks for, and emptying it of all else.
+"""Filling a worktree with what its `MountPlan` asks for, and emptying it of all else.
 
 What `setup` makes from a snapshot of the checkout is kept as a pristine copy, and later trees start
 from that. What it makes from a task's tree is never kept, so no task builds on another's.
