@@ -26,7 +26,7 @@ from pibridge.verify.protection.protected_files import ProtectedEdits, Protected
 from pibridge.workspace import relative_paths
 from pibridge.workspace.capture import BulkFiles
 from pibridge.workspace.provision.dependencies import InstallCommand
-from pibridge.workspace.provision.ignored_files import is_incidental
+from pibridge.workspace.provision.find_ignored import is_incidental
 from pibridge.workspace.sandbox import user_setup
 from pibridge.workspace.workspace import Workspace
 

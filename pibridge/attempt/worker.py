@@ -38,7 +38,7 @@ from pibridge.system.redaction import Redactor
 from pibridge.workspace import secrets
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
-from pibridge.workspace.provision import ignored_files, provisioner
+from pibridge.workspace.provision import fill_worktree, find_ignored
 from pibridge.workspace.sandbox.base import Launch, WorkerView
 from pibridge.workspace.sandbox.container_engines import EngineCalled
 from pibridge.workspace.secrets import ProjectVocabulary
@@ -73,9 +73,9 @@ class _Place(NamedTuple):
 
 def in_checkout(spec: AttemptSpec, events: AttemptEvents) -> Turn:
     plan, root = spec.plan, Path(spec.plan.root)
-    found = ignored_files.OffLimits([], [], [])
+    found = find_ignored.OffLimits([], [], [])
     with suppress(GitError, GitMissing):  # exploring needs no repository, and no git
-        found = ignored_files.off_limits(Checkout.at(plan.root), plan)
+        found = find_ignored.off_limits(Checkout.at(plan.root), plan)
     hidden = [*found.withheld, *found.excluded]
     place = _Place(
         view=lambda _: nullcontext(spec.conditions.sandbox.for_exploring(plan, hidden)),
@@ -122,7 +122,7 @@ def in_workspace(
         events.worker_starts(place, workspace)
         workspace.worker_starts(spec.task_id)
     while True:
-        began = provisioner.clock(worktree.own_dir)
+        began = fill_worktree.clock(worktree.own_dir)
         turn, called_an_engine = _take_turn(spec, events, _place(spec, workspace, prepared), spent)
         spent += turn.usage
         if not called_an_engine:

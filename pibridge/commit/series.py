@@ -17,13 +17,13 @@ from pibridge.commit.splitter import CommitSplitter, PlannedCommit
 from pibridge.errors import Refused
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import retried
-from pibridge.merge import batch, journal, merged_changes
+from pibridge.merge import batch, merged_changes, write_checkout
 from pibridge.merge.batch import BatchMember, Requirement
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.merge.context import MergeContext, turn_at_checkout
-from pibridge.merge.journal import CheckoutChanged
 from pibridge.merge.merged_changes import Trace
+from pibridge.merge.write_checkout import CheckoutChanged
 from pibridge.model.change import CommitRequest, CreatedCommit
 from pibridge.model.results import Outcome
 from pibridge.model.status import Status
@@ -148,7 +148,7 @@ def _place(
     ids = {task_id: one.commit for one in done.made for task_id in one.tasks}
     for_others = CommitRequest((), branch=done.branch)
     items = tuple(
-        journal.ReceiptItem(
+        write_checkout.ReceiptItem(
             task.id,
             task.run.mark,
             commit=ids.get(task.id),
@@ -157,14 +157,14 @@ def _place(
         for task in tasks
     )
     for tries_left in reversed(range(_MOST_TRIES)):
-        with journal.settled(run_context.store, checkout):
+        with write_checkout.settled(run_context.store, checkout):
             run_context.raise_if_cancelled(at_once=True)
             refuse_unready(checkout, done.branch)
             _refuse_if_taken_up(context, done, tasks)
             _refuse_if_gone(checkout, done, splitter)
             try:
                 unchanged = checkout.head_tree()
-                return journal.write_with_receipt(
+                return write_checkout.write_with_receipt(
                     run_context.store, checkout, (unchanged, unchanged), items, new
                 )
             except CheckoutChanged:

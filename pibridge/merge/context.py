@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pibridge.errors import Refused
 from pibridge.git.checkout import Checkout
-from pibridge.merge import journal
+from pibridge.merge import write_checkout
 from pibridge.model.change import Change
 from pibridge.model.status import Status
 from pibridge.model.task import Task
@@ -45,7 +45,7 @@ class MergeContext(NamedTuple):
 @contextmanager
 def checkout_locked(run_context: RunContext, checkout: Checkout) -> Iterator[None]:
     """Keep other runners from writing the checkout. Refuses if the user's side is not ready."""
-    with journal.settled(run_context.store, checkout):
+    with write_checkout.settled(run_context.store, checkout):
         if problem := checkout.not_ready(run_context.task.plan.branch):
             raise Refused(problem)
         yield

@@ -17,7 +17,7 @@
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
 `context` does the waiting, `batch` the decisions, `candidates` asks the verifier and explains a
-failure, and `journal` writes the files and tells the store and the `merge_log`.
+failure, and `write_checkout` writes the files and tells the store and the `merge_log`.
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
@@ -26,12 +26,12 @@ from pibridge.errors import GitError, Refused, Stalled
 from pibridge.git import refs, trees
 from pibridge.git.command import retried
 from pibridge.git.snapshot import snapshot
-from pibridge.merge import batch, candidates, journal, merged_changes
+from pibridge.merge import batch, candidates, merged_changes, write_checkout
 from pibridge.merge.batch import BatchMember
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.merge.context import MergeContext, checkout_locked, turn_at_checkout, waiting_tasks
-from pibridge.merge.journal import CheckoutChanged, NotWritten, PathCollision, UnsafeWrite
+from pibridge.merge.write_checkout import CheckoutChanged, NotWritten, PathCollision, UnsafeWrite
 from pibridge.model.results import Outcome
 from pibridge.model.rounds import MergeRecord
 from pibridge.model.status import Status
@@ -189,7 +189,7 @@ def _write(
         if (before, after) != (change.base.tree, change.tree):
             refs.keep_for_undo(context.checkout, task.id, change.base, before, after)
         items.append(
-            journal.ReceiptItem(
+            write_checkout.ReceiptItem(
                 task=task.id,
                 mark=task.run.mark,
                 merge=_as_merged(context, member),
@@ -202,7 +202,7 @@ def _write(
         )
     whole = members[0].before, members[-1].after
     try:
-        journal.write_with_receipt(
+        write_checkout.write_with_receipt(
             context.run_context.store, context.checkout, whole, tuple(items), commit
         )
     except NotWritten as error:

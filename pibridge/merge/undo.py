@@ -7,7 +7,7 @@ from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import retried
 from pibridge.git.snapshot import snapshot
-from pibridge.merge import context, journal, merged_changes
+from pibridge.merge import context, merged_changes, write_checkout
 from pibridge.merge.context import checkout_locked
 from pibridge.merge.merged_changes import MergedStep, Trace
 from pibridge.model.results import Outcome
@@ -53,8 +53,8 @@ def _take_out(
         target = reverted.tree
     notes = (*_what_stays(task, checkout, steps, now), *[_NOT_VERIFIED] * bool(staying))
     undone = tuple(sorted(merged - staying)) if staying else ()
-    item = journal.ReceiptItem(task.id, task.run.mark, notes=notes, paths=undone)
-    journal.write_with_receipt(run_context.store, checkout, (now, target), (item,))
+    item = write_checkout.ReceiptItem(task.id, task.run.mark, notes=notes, paths=undone)
+    write_checkout.write_with_receipt(run_context.store, checkout, (now, target), (item,))
 
 
 def _what_stays(

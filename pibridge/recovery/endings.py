@@ -207,10 +207,10 @@ def _record(store: Store, task: Task, outcome: Outcome, is_settled: bool) -> Non
 def _hold_settled(stack: ExitStack, store: Store, task: Task) -> bool:
     """False if the checkout is gone, cannot be written, or stays locked."""
     from pibridge.git.checkout import Checkout
-    from pibridge.merge import journal
+    from pibridge.merge import write_checkout
 
     with suppress(PibridgeError, OSError):
-        stack.enter_context(journal.settled(store, Checkout.at(task.plan.root)))
+        stack.enter_context(write_checkout.settled(store, Checkout.at(task.plan.root)))
         return True
     return False
 

@@ -9,7 +9,7 @@ from pibridge.attempt.spec import AttemptSpec, StartingTree
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.snapshot import as_on_branch, snapshot
-from pibridge.merge import journal, merged_changes
+from pibridge.merge import merged_changes, write_checkout
 from pibridge.merge.merged_changes import Trace
 from pibridge.model.change import Base, Change
 from pibridge.model.results import Outcome
@@ -90,7 +90,7 @@ def _with_what_is_gone(
 
 
 def _fresh(run_context: RunContext, checkout: Checkout) -> StartingTree:
-    with journal.settled(run_context.store, checkout):
+    with write_checkout.settled(run_context.store, checkout):
         tree, notes = snapshot(checkout)
         last_merge = merge_log.last_number(checkout)
     parent, tree = as_on_branch(checkout, tree, run_context.task.plan.branch)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from pibridge.errors import GitError, GitMissing, Refused, StoreDamaged, StoreError, StoreFull
 from pibridge.git import refs
 from pibridge.git.checkout import Checkout
-from pibridge.merge import journal
+from pibridge.merge import write_checkout
 from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.recovery import endings, kept_work, rebuild_store
@@ -165,7 +165,7 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
         tasks, repositories = store.tasks(), known_repositories(store)
         checkouts = {one.root: one for one in _checkouts(tasks)}.values()
         for checkout in checkouts:
-            with journal.settled(store, checkout):
+            with write_checkout.settled(store, checkout):
                 merge_log.drop(checkout, str(store.path))
         with cleanup_lock():
             removed = drop_tasks(store, tasks, dry_run)
@@ -206,9 +206,8 @@ def repair() -> RepairResult:
     """It deletes nothing, and leaves a sound store in place."""
     with cleanup_lock():
         backups.release_reserve_if_full()
-        if (problem := trouble() or _trouble_once_migrated()) and not isinstance(
-            problem, StoreDamaged
-        ):
+        problem = trouble() or _trouble_once_migrated()
+        if problem and not isinstance(problem, StoreDamaged):
             raise problem
         damaged = rebuild_store.set_aside() if problem else None
         with Store() as store:

@@ -34,7 +34,7 @@ from pibridge.workspace.commands import CommandObserver
 from pibridge.workspace.execution_config import ExecutionConfig, fingerprint
 from pibridge.workspace.junit import JUnitResults
 from pibridge.workspace.provision import dependencies
-from pibridge.workspace.provision.ignored_files import IgnoredFiles, find_ignored_files
+from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
 from pibridge.workspace.sandbox.container_engines import EngineCalled
 from pibridge.workspace.workspace import CheckRun, Workspace, leased
 

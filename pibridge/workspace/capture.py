@@ -24,8 +24,8 @@ from pibridge.system import files, redaction
 from pibridge.system.redaction import Redactor
 from pibridge.system.text import listing, storable
 from pibridge.workspace import secrets
-from pibridge.workspace.provision import ignored_files
-from pibridge.workspace.provision.provisioner import Provisioner
+from pibridge.workspace.provision import find_ignored
+from pibridge.workspace.provision.fill_worktree import Provisioner
 from pibridge.workspace.sandbox import own_path
 from pibridge.workspace.secrets import ProjectVocabulary
 
@@ -210,7 +210,7 @@ def _find_copied_keys(
     if not (new := vocabulary.without(keys)):
         return []
     root = worktree.checkout.root
-    ignored = (_files_in(root, name) for name in ignored_files.ignored_entries(worktree.checkout))
+    ignored = (_files_in(root, name) for name in find_ignored.ignored_entries(worktree.checkout))
     copied = _held_by(chain.from_iterable(ignored), new)
     typed, began = calls()
     if untyped := {value for value in new - copied if value not in typed}:
@@ -227,7 +227,7 @@ def _places_named_in(text: str, directory: Path) -> list[Path]:
     places: set[Path] = set()
     for word in {*re.findall(_BARE_PATH, text), *re.findall(_QUOTED_PATH, text)}:
         pattern = os.path.expanduser(os.path.expandvars(storable(word).replace("\0", "")))
-        matches = islice(glob.iglob(pattern, root_dir=directory), ignored_files.MOST_FILES_SEARCHED)
+        matches = islice(glob.iglob(pattern, root_dir=directory), find_ignored.MOST_FILES_SEARCHED)
         places.update(Path(os.path.realpath(directory / match)) for match in matches)
     return sorted(places, key=lambda place: (os.path.isdir(place), -len(place.parts), place))
 
@@ -235,7 +235,7 @@ def _places_named_in(text: str, directory: Path) -> list[Path]:
 def _files_in(root: Path, name: str) -> Iterator[tuple[str, os.stat_result]]:
     """The regular files at or below `name`, leaving out installed dependencies."""
     for path, _, status in islice(
-        ignored_files.files_of(root, name), ignored_files.MOST_FILES_SEARCHED
+        find_ignored.files_of(root, name), find_ignored.MOST_FILES_SEARCHED
     ):
         is_stored = stat.S_ISREG(status.st_mode) and not path.startswith(_NOT_STORED)
         if is_stored and not secrets.is_in_a_dependency(Path(path).relative_to(root).as_posix()):

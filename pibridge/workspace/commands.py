@@ -26,7 +26,7 @@ from pibridge.system.waits import Stopwatch
 from pibridge.workspace import ports
 from pibridge.workspace.execution_config import ExecutionConfig
 from pibridge.workspace.provision import dependencies
-from pibridge.workspace.provision.ignored_files import IgnoredFiles
+from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import own_path, user_setup
 from pibridge.workspace.sandbox.base import Launch, WorkerView
 from pibridge.workspace.sandbox.bubblewrap import temporary_folders

@@ -10,7 +10,7 @@ from pibridge.model.change import Dependency
 from pibridge.model.request import Plan
 from pibridge.model.task import Level
 from pibridge.workspace.provision import dependencies
-from pibridge.workspace.provision.ignored_files import (
+from pibridge.workspace.provision.find_ignored import (
     MOST_FILES_LOOKED_AT,
     IgnoredFiles,
     is_incidental,

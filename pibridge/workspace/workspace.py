@@ -34,8 +34,8 @@ from pibridge.workspace.pool_entries import PoolEntry
 from pibridge.workspace.ports import PortTaken, UnseenServer
 from pibridge.workspace.provision import directory_sync, git_dir
 from pibridge.workspace.provision.dependencies import DependencyInstaller, InstallCommand
-from pibridge.workspace.provision.ignored_files import IgnoredFiles, find_ignored_files
-from pibridge.workspace.provision.provisioner import Provisioner
+from pibridge.workspace.provision.fill_worktree import Provisioner
+from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
 from pibridge.workspace.sandbox import own_path, user_setup
 from pibridge.workspace.sandbox.container_engines import EngineCalled
 from pibridge.workspace.secrets import ProjectVocabulary

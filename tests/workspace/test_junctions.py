@@ -6,7 +6,7 @@ import pytest
 from other_platforms import pretend_platform, turn_symlinks_into_junctions
 
 from pibridge.system import files
-from pibridge.workspace.provision import ignored_files
+from pibridge.workspace.provision import find_ignored
 from pibridge.workspace.provision.directory_sync import DirectorySync, SyncPass
 from pibridge.workspace.sandbox import own_path
 
@@ -78,16 +78,16 @@ def test_of_a_junction_only_the_link_is_unlocked_and_removed(places):
 def test_what_lies_behind_a_junction_is_not_counted(places):
     checkout, _ = places
     before = (
-        ignored_files.dir_fingerprint(checkout, "node_modules"),
+        find_ignored.dir_fingerprint(checkout, "node_modules"),
         files.disk_use(checkout / "node_modules"),
     )
     (checkout / "own/new.js").write_text("new")
-    assert ignored_files.dir_fingerprint(checkout, "node_modules") == before[0]
+    assert find_ignored.dir_fingerprint(checkout, "node_modules") == before[0]
     assert files.disk_use(checkout / "node_modules") == before[1]
 
 
 def test_an_entry_that_is_a_junction_to_a_folder_outside_is_known_as_one(places):
     checkout, elsewhere = places
     files.link_folder(checkout / "data", elsewhere / "own")
-    assert ignored_files.linked_folder(checkout, "data") == elsewhere / "own"
-    assert [name for _, name, _ in ignored_files.files_of(checkout, "data")] == ["index.js"]
+    assert find_ignored.linked_folder(checkout, "data") == elsewhere / "own"
+    assert [name for _, name, _ in find_ignored.files_of(checkout, "data")] == ["index.js"]

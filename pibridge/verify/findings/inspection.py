@@ -18,7 +18,7 @@ from pibridge.system.text import listing, storable
 from pibridge.verify.findings import intent, lost_work
 from pibridge.verify.findings.lost_work import LostWork
 from pibridge.workspace import relative_paths, secrets
-from pibridge.workspace.provision import ignored_files
+from pibridge.workspace.provision import find_ignored
 
 _MOST_KEPT, _MOST_IN_A_REASON = 200, 10
 _MOST_CHECKED = 3  # files whose lines are put back for a run of verify
@@ -92,7 +92,7 @@ def _unignored_files(
     deltas = trees.deltas(checkout.git, change.base.tree, change.tree)
     if not (edited := [one.path for one in deltas if posixpath.basename(one.path) == _RULES]):
         return
-    entries = ignored_files.ignored_entries(checkout)
+    entries = find_ignored.ignored_entries(checkout)
     before, after = (_ignored(checkout, tree, entries) for tree in (change.base.tree, change.tree))
     exposed = sorted(before - after)
     if found := [name for entry in exposed for name in _secrets_in(checkout, entry)]:
@@ -132,5 +132,5 @@ def _ignored(checkout: Checkout, tree: str, entries: Sequence[str]) -> set[str]:
 
 def _secrets_in(checkout: Checkout, entry: str) -> list[str]:
     named: list[str] = []
-    ignored_files.dir_fingerprint(checkout.root, entry, notice=named.append)
+    find_ignored.dir_fingerprint(checkout.root, entry, notice=named.append)
     return [name for name in named if secrets.holds_secrets(checkout.root, name)]

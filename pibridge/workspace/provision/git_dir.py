@@ -13,7 +13,7 @@ from pibridge.git import snapshot, trees
 from pibridge.git.command import Git
 from pibridge.git.worktree import Worktree
 from pibridge.system import files
-from pibridge.workspace.provision.ignored_files import dir_fingerprint
+from pibridge.workspace.provision.find_ignored import dir_fingerprint
 
 # Not copied: objects, which are borrowed; pibridge's own files; other worktrees; and the state
 # of an operation that the user has under way, such as a rebase.

@@ -12,7 +12,7 @@ from pibridge.model import Value
 from pibridge.model.request import Plan
 from pibridge.model.task import Level
 from pibridge.workspace import relative_paths
-from pibridge.workspace.provision.ignored_files import IgnoredFiles, linked_folder
+from pibridge.workspace.provision.find_ignored import IgnoredFiles, linked_folder
 from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
 from pibridge.workspace.sandbox.bubblewrap import Mount
 from pibridge.workspace.sandbox.overlay import OverlayMask

@@ -14,8 +14,8 @@ from pibridge.git.checkout import Checkout
 from pibridge.model.request import Plan
 from pibridge.system import files, paths
 from pibridge.workspace import relative_paths
-from pibridge.workspace.provision import git_dir, ignored_files
-from pibridge.workspace.provision.ignored_files import IgnoredFiles
+from pibridge.workspace.provision import find_ignored, git_dir
+from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
 from pibridge.workspace.sandbox.base import Launch, Sandbox, WorkerView, project_folders
 from pibridge.workspace.sandbox.bubblewrap import Mount, is_inside
@@ -100,7 +100,7 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
         return [Path(folder).expanduser().resolve() for folder in self.writable]
 
     def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
-        return ignored_files.hiding_mounts(checkout, environment)
+        return find_ignored.hiding_mounts(checkout, environment)
 
     @contextmanager
     def _launch_with_decoys(

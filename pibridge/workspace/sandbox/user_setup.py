@@ -18,7 +18,7 @@ from pibridge.model.request import Plan
 from pibridge.system import files
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import dependencies
-from pibridge.workspace.provision.ignored_files import DirFingerprint, IgnoredFiles, dir_fingerprint
+from pibridge.workspace.provision.find_ignored import DirFingerprint, IgnoredFiles, dir_fingerprint
 from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.bubblewrap import Mount
 

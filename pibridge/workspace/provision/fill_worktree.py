@@ -20,7 +20,7 @@ from pibridge.model import Value
 from pibridge.system import files
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision.directory_sync import DirectorySync, SyncPass
-from pibridge.workspace.provision.ignored_files import IgnoredFiles, files_of, is_incidental
+from pibridge.workspace.provision.find_ignored import IgnoredFiles, files_of, is_incidental
 from pibridge.workspace.sandbox import overlay
 from pibridge.workspace.sandbox.user_setup import MountPlan
 
