@@ -57,7 +57,7 @@ class PendingCommit(NamedTuple):
         """Keeps the commit, and what the new index refers to, from being pruned meanwhile."""
         return refs.pending_ref(self.checkout)
 
-    def prepared_worktree(self) -> None:
+    def stage(self) -> None:
         """Make an index with the change in it. The old one would now stage its revert."""
         commit, git = self.commit, self.checkout.git
         git.require_objects(commit.id, *([f"^{commit.parent}"] if commit.parent else []))

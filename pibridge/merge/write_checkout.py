@@ -93,7 +93,7 @@ def write_files(
     try:
         steps = _stage(checkout, folder, changes)
         if pending:
-            pending.prepared_worktree()
+            pending.stage()
         journal = {"version": 1, "steps": steps, "commit": commit, "receipt": receipt}
         files.write_atomically(folder / "journal", json.dumps(journal).encode(), durable=True)
         if pending and not pending.lock_index():

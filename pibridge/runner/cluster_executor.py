@@ -189,13 +189,13 @@ class Placer(NamedTuple):
         """Stand in both lines. True for a reservation on a machine, and False for a slot here."""
         run_context, task_id, has_a_seat = self.run_context, self.run_context.task.id, False
 
-        def is_seated() -> bool:
+        def has_a_slot_there() -> bool:
             nonlocal has_a_seat
             has_a_seat = self._may_connect() and selector.has_a_slot()
             return has_a_seat
 
         run_context.slots.request(task_id, slots.to_work(self.model, self.settings))
-        run_context.wait_in_line("a worker", unless=is_seated)
+        run_context.wait_in_line("a worker", unless=has_a_slot_there)
         if has_a_seat:
             run_context.slots.release(task_id, slots.WORKERS, slots.LOCAL)
         return has_a_seat

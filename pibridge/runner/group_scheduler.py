@@ -26,7 +26,7 @@ from pibridge.model.status import FAILED, SUCCESS, Status
 from pibridge.model.task import Task
 from pibridge.model.views import Progress
 from pibridge.recovery import cleanup, endings
-from pibridge.report import group
+from pibridge.report.group import failure_signature
 from pibridge.runner import budget, escalation, prerequisites
 from pibridge.runner.fork import forked
 from pibridge.store import slots, transcript
@@ -88,7 +88,7 @@ class _Runner:
         while True:
             with Store() as store:
                 self._refresh(store)
-                if not self._is_ours(store) or not self._run_context():
+                if not self._is_ours(store) or not self._live():
                     return
                 try:
                     chosen = self._next(store)
@@ -125,7 +125,7 @@ class _Runner:
         if lost := list(filter(store.is_cancelled, best_of.tries(unstarted))):
             return self._end(store, lost, Outcome(Status.CANCELLED))
         self._earlier = self._earlier or prerequisites.EarlierTasks(unstarted[-1])
-        started = len(self._run_context()) - len(unstarted)
+        started = len(self._live()) - len(unstarted)
         try:
             awaited = self._earlier.awaited(store)
         except Cancelled as failed:
@@ -172,7 +172,7 @@ class _Runner:
         if (ids := {task.id for task in passed}) - self._passed:
             self._last_passed = time.monotonic()
         self._passed, self._due = ids, self._due & ids
-        if not passed or _has_a_head(self._run_context()):
+        if not passed or _has_a_head(self._live()):
             return None
         if not self._due and self._is_time(store, passed, unstarted, may_start):
             self._due = ids
@@ -184,7 +184,7 @@ class _Runner:
         # The first to pass goes ahead, so that a template that fails in the queue is found out.
         if unstarted and (self._doubt or share_a_file(passed, [*self._members.values()])):
             return True
-        at_work = [t for t in self._run_context() if not t.is_parked and t.id not in self._stopped]
+        at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
         since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
         merges = (one for task in self._members.values() for one in task.merges.records)
         earlier = len({one.check for one in merges if one.number > since})
@@ -197,7 +197,7 @@ class _Runner:
             task = self._members.get(seen.id)
             if task != seen or not self._is_ours(store):
                 return
-            if task.status is Status.MERGING and _has_a_head(self._run_context()):
+            if task.status is Status.MERGING and _has_a_head(self._live()):
                 return
             pid, is_detached = start_runner(task.id, task.run.mark, spare)
             self._children[pid] = now = time.time()
@@ -224,7 +224,7 @@ class _Runner:
         """Nobody else may be looking: at the members, or at those who hold the next one's slot."""
         if (now := time.monotonic()) >= self._next_reap:
             self._next_reap = now + _REAP_SECONDS
-            running = [task for task in self._run_context() if not task.is_parked]
+            running = [task for task in self._live() if not task.is_parked]
             first = self._parked(Status.QUEUED)[:1]
             ahead = store.get_all({key for task in first for key in Slots(store).ahead_of(task.id)})
             ahead = [task for task in ahead if task.id not in self._members or not task.run.grouped]
@@ -248,9 +248,7 @@ class _Runner:
 
     def _new_wait(self) -> waits.Wait:
         def runners() -> list[lock_holders.LockHolder]:
-            return lock_holders.of_pids(
-                [*(task.run.pid for task in self._run_context()), *self._others]
-            )
+            return lock_holders.of_pids([*(task.run.pid for task in self._live()), *self._others])
 
         return waits.Wait("the group's next turn", runners)
 
@@ -258,7 +256,7 @@ class _Runner:
         group = Groups(store).get(self._group.id)
         return bool(group and group.run.mark == self._group.run.mark)
 
-    def _run_context(self) -> list[Task]:
+    def _live(self) -> list[Task]:
         return [task for task in self._members.values() if task.live and task.run.grouped]
 
     def _parked(self, status: Status) -> list[Task]:
@@ -282,7 +280,7 @@ def common_failure(ended: Sequence[Task]) -> CommonFailure | None:
         return None
     failed = (task for task in ended if task.status in FAILED - _NOT_THE_TEMPLATE or task.asks)
     # A reason is in the worker's own words, or names the member's files. A command's output is not.
-    ways = Counter(group.failure_signature(task)._replace(reason="") for task in failed)
+    ways = Counter(failure_signature(task)._replace(reason="") for task in failed)
     return next(
         (CommonFailure(count, way.status) for way, count in ways.most_common(1)), CommonFailure()
     )

@@ -68,7 +68,7 @@ class RemoteJob:
     def begin(self, job_config: JobConfig, variables: Mapping[str, str]) -> None:
         known = self._call("claim", msgspec.json.encode(job_config), dict(variables))
         if known is None:
-            raise JobEnded("The seat was not claimed in time.")
+            raise JobEnded("The reserved slot was not claimed in time.")
         self._known = list(known)
 
     def order(self, git: Git, command: Command) -> None:
