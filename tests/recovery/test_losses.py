@@ -270,3 +270,13 @@ def test_a_full_state_disk_stops_no_repair(world, first):
         disk.free()
         assert world.json("merge", task_id)["status"] == "merged"
     assert world.read("calc.py") == FIXED
+
+
+def test_a_checkout_that_is_moved_as_pi_starts_is_not_made_anew(world):
+    world.require_sandbox()
+    moved = world.folder / "moved"
+    move = f'case "$*" in *" --session "*) mv {world.repo} {moved};; esac'
+    world.add_program("bwrap", f'#!/bin/sh\n{move}\nexec {world.programs}/bwrap "$@"\n')
+    task = world.exec(world.script(FIX), verify=None)
+    assert moved.is_dir() and not world.repo.exists()
+    assert task["status"] in ("error", "setup_failed") and len(task["attempts"]) == 1

@@ -57,6 +57,15 @@ def written_through(path: Path, at: Path | None = None) -> Mount:
     return Mount(at or path, ("--bind-try", str(path)))
 
 
+def in_place_of(folder: Path, path: Path) -> Mount:
+    """`path`, written through, over a folder that must still be there.
+
+    Bubblewrap makes a mount point that is missing, which would put an empty folder where the user
+    has just moved theirs away. It makes no missing source, so the folder is named as one first.
+    """
+    return Mount(folder, ("--ro-bind", str(folder), str(folder), "--bind", str(path)))
+
+
 def emptied(folder: Path) -> Mount:
     return Mount(folder, ("--tmpfs",))
 

@@ -54,7 +54,7 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
         guarded = _guarded_folders(checkout, root)
         (tree, mask), around = self._tree_mounts(seen, holes), self._around_the_tree(seen, ())
         for_pi = [mount for mount in around if is_inside(mount.at, guarded)]
-        for_pi.append(bubblewrap.written_through(worktree.path, at=seen.path))
+        for_pi.append(bubblewrap.in_place_of(seen.path, worktree.path))
         ignored = (root / name for name in seen.shown)
         for entry in (one for one in ignored if any(one in path.parents for path in programs)):
             (worktree.path / entry.relative_to(root)).mkdir(parents=True, exist_ok=True)
@@ -127,7 +127,7 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
         if seen.at_own_path:
             own = (worktree.path, files.private_dir(worktree.own_dir / "outside"))
             return list(map(bubblewrap.written_through, own)), None
-        return [bubblewrap.written_through(worktree.path, at=worktree.checkout.root)], None
+        return [bubblewrap.in_place_of(worktree.checkout.root, worktree.path)], None
 
     def _user_mounts(self, seen: MountPlan, caches: Sequence[Path]) -> list[Mount]:
         """For the user's own commands, which keep /tmp, the sockets and the git directory."""
