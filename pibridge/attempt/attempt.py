@@ -184,6 +184,8 @@ def _missing_program(workspace: Workspace, prepared: PreparedTree, check: Check)
     is_a_function = f"{name}()" in check.command.replace(" ", "")
     if sys.platform == "win32" or not is_plain or is_a_function or prepared.failed_setup:
         return None
+    if workspace.seems_to_have(prepared, name):
+        return None
     return name if workspace.lacks_program(prepared, name, check.directory) else None
 
 

@@ -28,7 +28,7 @@ from pibridge.workspace.execution_config import ExecutionConfig
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import own_path, user_setup
-from pibridge.workspace.sandbox.base import Launch, WorkerView
+from pibridge.workspace.sandbox.base import Launch, Launcher, WorkerView
 from pibridge.workspace.sandbox.bubblewrap import temporary_folders
 from pibridge.workspace.sandbox.user_setup import MountPlan
 
@@ -80,11 +80,6 @@ class PreparedWorktree(NamedTuple):
         self._make_directory(directory)
         return self.conditions.sandbox.launch(self.mount_plan, command, directory, env)
 
-    def launch_in_checkout(
-        self, command: Sequence[str], directory: str, env: Mapping[str, str]
-    ) -> AbstractContextManager[Launch]:
-        return self.conditions.sandbox.launch_in_checkout(self.mount_plan, command, directory, env)
-
     def for_a_worker(
         self, directory: str, env: Mapping[str, str], programs: Iterable[Path]
     ) -> AbstractContextManager[WorkerView]:
@@ -105,10 +100,13 @@ def run(
     timeout: float,
     observer: CommandObserver,
     *,
-    in_checkout: bool = False,
+    launcher: Launcher | None = None,
     alone: bool = False,
 ) -> CommandResult:
-    """Raises `PortTaken` or `EngineCalled` when the run must be done again, and `DiskFull`."""
+    """Raises `PortTaken` or `EngineCalled` when the run must be done again, and `DiskFull`.
+
+    A `launcher` starts it somewhere other than in the worktree.
+    """
     conditions = prepared_worktree.conditions
     mark = f"{env.get(MARK, '')}/{ports.CHECK}{os.urandom(4).hex()}"
     taken = ports.PortWatch(
@@ -128,7 +126,9 @@ def run(
         (prepared_worktree.worktree.own_dir, *temporary_folders(), Path.home()),
         set[Path](),
     )
-    start = prepared_worktree.launch_in_checkout if in_checkout else prepared_worktree.launch
+    start = prepared_worktree.launch
+    if launcher:
+        start = functools.partial(launcher, prepared_worktree.mount_plan)
     with (
         ports.turn(mark, alone=alone) as was_shared,
         start(command, check.directory, {**env, MARK: mark}) as launched,

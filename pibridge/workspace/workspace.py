@@ -37,6 +37,7 @@ from pibridge.workspace.provision.dependencies import DependencyInstaller, Insta
 from pibridge.workspace.provision.fill_worktree import Provisioner
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
 from pibridge.workspace.sandbox import own_path, user_setup
+from pibridge.workspace.sandbox.base import Launcher
 from pibridge.workspace.sandbox.container_engines import EngineCalled
 from pibridge.workspace.secrets import ProjectVocabulary
 
@@ -176,12 +177,13 @@ class Workspace:
 
     @property
     def can_try_in_checkout(self) -> bool:
-        return self.conditions.sandbox.can_run_in_checkout and not self.at_own_path
+        return bool(self.conditions.sandbox.launch_in_checkout) and not self.at_own_path
 
     def try_in_checkout(self, check: Check) -> CheckResult | None:
         """The check in a throwaway view of the real checkout, where such a view can be had."""
         if not self.can_try_in_checkout:
             return None
+        launcher = self.conditions.sandbox.launch_in_checkout
         self.provisioner.tidy()
         prepared_worktree = self._arrange([])
         self.provisioner.fill_outside(prepared_worktree.mount_plan)
@@ -191,7 +193,7 @@ class Workspace:
         )
         while True:
             try:
-                ran = self.run(prepared_worktree, check, env, timeout, in_checkout=True)
+                ran = self.run(prepared_worktree, check, env, timeout, launcher=launcher)
             except PortTaken:
                 continue
             except EngineCalled:
@@ -218,11 +220,13 @@ class Workspace:
         """Whether the check's shell cannot run `name`, as a program, keyword or builtin."""
         if sys.platform == "win32":
             return not self.holds(prepared, f'where "{name}"', directory)
+        return not self.holds(prepared, f"command -v {shlex.quote(name)}", directory)
+
+    def seems_to_have(self, prepared: PreparedTree, name: str) -> bool:
+        """A guess that starts no command. The sandbox may yet hide the program's folder."""
         path = self.environment(prepared.prepared_worktree, activate=False)["PATH"]
         found = "/" not in name and shutil.which(name, path=path)
-        if found and not Path(found).is_relative_to(self.plan.root):
-            return False
-        return not self.holds(prepared, f"command -v {shlex.quote(name)}", directory)
+        return bool(found and not Path(found).is_relative_to(self.plan.root))
 
     def environment(
         self, prepared_worktree: PreparedWorktree, *, activate: bool, syncing: bool = False
@@ -367,7 +371,7 @@ class Workspace:
         env: dict[str, str],
         timeout: float,
         *,
-        in_checkout: bool = False,
+        launcher: Launcher | None = None,
         also: Callable[[], None] = lambda: None,
     ) -> commands.CommandResult:
         def while_working() -> None:
@@ -382,7 +386,7 @@ class Workspace:
                 env,
                 timeout,
                 observer,
-                in_checkout=in_checkout,
+                launcher=launcher,
                 alone=alone,
             )
         except UnseenServer:

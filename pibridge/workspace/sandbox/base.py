@@ -29,6 +29,11 @@ class Launch(NamedTuple):
     mask: OverlayMask | None = None
 
 
+Launcher = Callable[
+    [MountPlan, Sequence[str], str, Mapping[str, str]], AbstractContextManager[Launch]
+]
+
+
 class WorkerView(NamedTuple):
     """What a worker is to see, before `confinement` takes away what is the user's alone."""
 
@@ -79,8 +84,6 @@ class Sandbox(Value):
     confines_tools: ClassVar[bool] = False
     # Whatever a command has started ends with it.
     contains_processes: ClassVar[bool] = False
-    # It provides `launch_in_checkout`.
-    can_run_in_checkout: ClassVar[bool] = False
 
     writable: tuple[str, ...] = ()  # folders that the user lets commands write for real
     join_file: str | None = None  # no command may read it: it opens every machine of a cluster
@@ -91,11 +94,10 @@ class Sandbox(Value):
     ) -> AbstractContextManager[Launch]:
         """Run one of the user's own commands, such as verify or `setup`."""
 
-    def launch_in_checkout(
-        self, seen: MountPlan, command: Sequence[str], directory: str, env: Mapping[str, str]
-    ) -> AbstractContextManager[Launch]:
-        """The same in the checkout exactly as it is, with every write thrown away."""
-        raise NotImplementedError
+    @property
+    def launch_in_checkout(self) -> Launcher | None:
+        """The same in the checkout as it is, with every write thrown away, if this level can."""
+        return None
 
     @abstractmethod
     def for_a_worker(

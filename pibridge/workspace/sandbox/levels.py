@@ -17,7 +17,7 @@ from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import find_ignored, git_dir
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
-from pibridge.workspace.sandbox.base import Launch, Sandbox, WorkerView, project_folders
+from pibridge.workspace.sandbox.base import Launch, Launcher, Sandbox, WorkerView, project_folders
 from pibridge.workspace.sandbox.bubblewrap import Mount, is_inside
 from pibridge.workspace.sandbox.overlay import OverlayMask
 from pibridge.workspace.sandbox.user_setup import CopyBudget, EntrySelection, MountPlan
@@ -229,9 +229,12 @@ def _watch(decoys: container_engines.Decoys, mask: OverlayMask | None) -> Callab
 
 class OverlaySandbox(BubblewrapSandbox, tag=True):
     level = "overlay"
-    can_run_in_checkout = True
 
-    def launch_in_checkout(
+    @property
+    def launch_in_checkout(self) -> Launcher:
+        return self._launch_over_checkout
+
+    def _launch_over_checkout(
         self, seen: MountPlan, command: Sequence[str], directory: str, env: Mapping[str, str]
     ) -> AbstractContextManager[Launch]:
         own_dir, root = seen.worktree.own_dir, seen.worktree.checkout.root
