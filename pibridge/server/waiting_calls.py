@@ -17,12 +17,11 @@ import anyio
 from anyio import CapacityLimiter, to_thread
 from anyio.abc import TaskGroup
 
-from pibridge.model.views import Subject, is_wait_over, tasks_of
+from pibridge.model.views import Subject, is_wait_over
 from pibridge.supervisor import queries, waiting
 
 _TICK_SECONDS = 0.02
 _ROUND_SECONDS = 0.5
-_REST_SECONDS = 0.003  # for each task looked at, which leaves the CPU mostly idle
 
 T = TypeVar("T")
 
@@ -64,7 +63,7 @@ class CallWatcher:
                 views = {key: view for call in self._calls for key, view in call.views.items()}
                 # Not awaited: a look that meets a dead runner first saves its work.
                 self._group.start_soon(self._look, list(views))
-                next_round = now + _ROUND_SECONDS + _REST_SECONDS * len(tasks_of(views.values()))
+                next_round = now + _ROUND_SECONDS + waiting.rest_after(views.values())
         self._is_watching = False
 
     async def _look(self, ids: list[str]) -> None:

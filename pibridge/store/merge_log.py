@@ -1,7 +1,7 @@
 """The log of what has been merged into a checkout, by every PIBRIDGE_HOME: a file for each merge.
 
 A task must pass the checks of what was merged after it started, whoever merged that. The files lie
-in the checkout's git directory, and are written under its files lock.
+in the checkout's git directory, and are numbered and removed under its files lock.
 """
 
 import os
@@ -43,9 +43,7 @@ def add(checkout: Checkout, store: str, by_mark: Mapping[str, MergeRecord]) -> N
     """Once for each run, however often a crash has it repeated. The merges have their numbers."""
     entries = _entries(checkout)
     for mark in by_mark.keys() - map(_mark, entries):
-        (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
-        name = f"{by_mark[mark].number:020}-{_digest(store)}-{mark}"
-        files.write_atomically(folder / name, msgspec.json.encode(by_mark[mark]))
+        _write(checkout, store, mark, by_mark[mark])
     for entry in entries[:-MOST_ENTRIES]:
         entry.unlink()
 
@@ -53,13 +51,15 @@ def add(checkout: Checkout, store: str, by_mark: Mapping[str, MergeRecord]) -> N
 def restore(root: str, known: Iterable[MergeRecord]) -> None:
     """Add the merges of those tasks that the log has never heard of, if the checkout is in reach.
 
-    A log can start later than the store, or be lost with the git directory.
+    A log can start later than the store, or be lost with the git directory. This takes no lock: a
+    merge waits for the store with the lock held, and our caller may hold the store. It needs none,
+    since these merges have their numbers, and an entry too many only has a check run again.
     """
     with suppress(GitError, GitMissing, OSError):
         checkout = Checkout.at(root)
         logged = {_mark(entry).rpartition("-")[0] for entry in _entries(checkout)}
-        missing = {f"{one.task}-{one.number}": one for one in known if one.task not in logged}
-        add(checkout, str(paths.store_file()), missing)
+        for merge in (one for one in known if one.task not in logged):
+            _write(checkout, str(paths.store_file()), f"{merge.task}-{merge.number}", merge)
 
 
 def drop(checkout: Checkout, store: str, task_id: str = "") -> None:
@@ -83,6 +83,12 @@ def merges(checkout: Checkout, after: int = 0) -> list[MergeRecord]:
 def merged_since(checkout: Checkout, *bases: Base) -> list[MergeRecord]:
     """Since the oldest of the bases."""
     return merges(checkout, min(base.last_merge for base in bases))
+
+
+def _write(checkout: Checkout, store: str, mark: str, merge: MergeRecord) -> None:
+    (folder := checkout.own_dir / "merges").mkdir(mode=0o700, exist_ok=True)
+    name = f"{merge.number:020}-{_digest(store)}-{mark}"
+    files.write_atomically(folder / name, msgspec.json.encode(merge))
 
 
 def _entries(checkout: Checkout) -> list[Path]:

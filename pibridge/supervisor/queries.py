@@ -36,7 +36,6 @@ from pibridge.system import paths, waits
 
 MAX_IDS = 250
 REFRESH_SECONDS = 0.2
-_SECONDS_FOR_EACH = 0.002  # task that is looked at, which leaves the CPU mostly idle
 
 
 def root_of(workdir: str = ".") -> str:
@@ -109,7 +108,7 @@ def look(
 
 def _sleep(subjects: Sequence[Subject], deadline: float) -> None:
     waiters = [waiting.AwaitedTasks(subjects)]
-    seconds = max(REFRESH_SECONDS, _SECONDS_FOR_EACH * len(tasks_of(subjects)))
+    seconds = max(REFRESH_SECONDS, waiting.rest_after(subjects))
     waiting.sleep(lambda: waiters, min(seconds, deadline - time.monotonic()))
 
 

@@ -15,7 +15,12 @@ from pibridge.model.views import Subject, tasks_of
 from pibridge.store.tasks import Store
 
 _TICK_SECONDS = 0.01
-_REST_SECONDS = 0.003  # for each task of a look, which leaves the CPU mostly idle
+_REST_SECONDS_FOR_EACH = 0.003
+
+
+def rest_after(subjects: Iterable[Subject]) -> float:
+    """The seconds to let pass after a look at these, which leave the CPU mostly idle."""
+    return _REST_SECONDS_FOR_EACH * len(tasks_of(subjects))
 
 
 class AwaitedTasks:
@@ -24,7 +29,7 @@ class AwaitedTasks:
     def __init__(self, subjects: Iterable[Subject]) -> None:
         views = tasks_of(subjects)
         self.live = frozenset(view.id for view in views if view.live)
-        self._rested = time.monotonic() + _REST_SECONDS * len(views)
+        self._rested = time.monotonic() + rest_after(views)
 
     def has_news(self, ended: frozenset[str]) -> bool:
         """The last ending is news at once. Others wait a little, since large looks are costly."""

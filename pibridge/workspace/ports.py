@@ -22,7 +22,7 @@ import psutil
 
 from pibridge.errors import Cancelled
 from pibridge.model.run import MARK, PORT
-from pibridge.system import paths, waits
+from pibridge.system import paths, processes, waits
 
 CHECK = "check-"  # in the mark of a check's processes
 _FIRST_CHOSEN_BY_THE_SYSTEM = 32768
@@ -123,12 +123,10 @@ def turn(mark: str, *, alone: bool) -> Iterator[Callable[[], bool]]:
 
 def _of_tasks(listeners: dict[int, int] | None) -> Iterator[tuple[int, str, bool]]:
     """Each port, its holder's mark, and whether it is the one allotted to that task."""
-    for process in psutil.process_iter():
+    for process, mark in processes.having(MARK):
         with suppress(psutil.Error, OSError):
-            env = process.environ()
-            if (mark := env.get(MARK)) and process.pid != os.getpid():
-                for port in _ports(process, listeners):
-                    yield port, mark, str(port) == env.get(PORT)
+            for port in _ports(process, listeners) if mark else ():
+                yield port, mark, str(port) == process.environ().get(PORT)
 
 
 def _ports(process: psutil.Process, listeners: dict[int, int] | None) -> set[int]:
