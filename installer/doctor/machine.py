@@ -19,9 +19,9 @@ from pibridge.config.project import PROJECT_FILE
 from pibridge.config.settings import settings_file
 from pibridge.errors import PibridgeError, Refused, StoreBusy, UsageError
 from pibridge.git.command import require_git
-from pibridge.installer import local_models
+from pibridge.installer import local_models, local_servers, models_json
 from pibridge.installer.doctor.result import Diagnosis, from_error
-from pibridge.installer.local_models import LocalModel, LocalServer
+from pibridge.installer.local_servers import LocalModel, LocalServer
 from pibridge.pi import models
 from pibridge.report.formatting import count
 from pibridge.store.tasks import trouble
@@ -164,7 +164,7 @@ def examine_models(
         subject = "models"
         available = local_models.ask_pi(pi)
         if available.problem:
-            fix = f"Correct {local_models.models_file()}, or start the server that it names."
+            fix = f"Correct {models_json.models_file()}, or start the server that it names."
             yield Diagnosis("warning", subject, f"Pi says: {available.problem}", fix)
         if not available.models and not (settings.default_model and remote):
             yield Diagnosis("problem", subject, "Pi has none", local_models.how_to_add(pi))
@@ -194,12 +194,12 @@ def examine_models(
     for url, names in endpoints.items():
         yield (reached := _endpoint(url, names, needed=any(name in always for name in names)))
         served = [by_id[model] for model in dict.fromkeys(map(settings.model_id, names))]
-        if reached.level == "ok" and (found := local_models.identify_server(url)):
+        if reached.level == "ok" and (found := local_servers.identify_server(url)):
             for known in served:
                 yield from _on_server(known, found)
 
 
-def _on_server(known: models.Model, found: local_models.FoundServer) -> Iterator[Diagnosis]:
+def _on_server(known: models.Model, found: local_servers.FoundServer) -> Iterator[Diagnosis]:
     name, title = known.id.partition("/")[2], found.server.kind.title
     model = next((one for one in found.models if one.id in (name, f"{name}:latest")), None)
     if not model:
@@ -213,7 +213,7 @@ def _on_server(known: models.Model, found: local_models.FoundServer) -> Iterator
 def _context(known: models.Model, server: LocalServer, model: LocalModel) -> Diagnosis:
     """A model that is not loaded stays so. Its size is then the one that `setup` saw, if it did."""
     title, setup = server.kind.title, f"Run `pibridge setup --local {known.id}`"
-    real = model.context or local_models.recorded_context(known.id)
+    real = model.context or models_json.recorded_context(known.id)
     if not real:
         message = f"{known.id} is not loaded, and {title} may give it as little as 4,096 tokens"
         return Diagnosis("warning", "context", message, f"{server.kind.more_context}. {setup}.")
@@ -222,7 +222,7 @@ def _context(known: models.Model, server: LocalServer, model: LocalModel) -> Dia
         return Diagnosis("warning", "context", message, fix)
     if known.context > real or known.context < local_models.SMALLEST_CONTEXT:
         message = f"{title} runs {known.id} with {real:,} tokens; Pi counts on {known.context:,}"
-        fix = f'{setup}, or set its "contextWindow" in {local_models.models_file()}.'
+        fix = f'{setup}, or set its "contextWindow" in {models_json.models_file()}.'
         return Diagnosis("warning", "context", message, fix)
     when = "" if model.context else ", as of `setup`"
     return Diagnosis("ok", "context", f"{known.id} has {real:,} tokens{when}")
@@ -244,7 +244,7 @@ def _endpoint(url: str, names: list[str], *, needed: bool) -> Diagnosis:
         socket.create_connection(address, CONNECT_SECONDS).close()
     except (OSError, ValueError):
         message = f"nothing listens at {place}, for {listing(names)}"
-        fix = f"Start that server, or correct its baseUrl in {local_models.models_file()}."
+        fix = f"Start that server, or correct its baseUrl in {models_json.models_file()}."
         return Diagnosis("problem" if needed else "warning", "endpoint", message, fix)
     return Diagnosis("ok", "endpoint", f"{place} is listening")
 

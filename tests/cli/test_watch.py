@@ -13,13 +13,14 @@ from msgspec.structs import replace
 from review_kit import adds, history
 from terminal import Terminal
 
-from pibridge.cli.watch_screen import Detail, WatchApp
+from pibridge.cli.watch_screen import WatchApp
+from pibridge.cli.watch_widgets import Detail
 from pibridge.demo.scripted_model import bash, edit, say, write
 from pibridge.report.status import status_reply
 from pibridge.store.tasks import Store
 from pibridge.supervisor import queries
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
 
 
 class Screen:
@@ -50,7 +51,9 @@ class Screen:
 
 @asynccontextmanager
 async def watching(root, size=(80, 24)):
-    async with WatchApp(root and str(root)).run_test(size=size, notifications=True) as pilot:
+    app = WatchApp(root and str(root))
+    app.animation_level = "none"
+    async with app.run_test(size=size, notifications=True) as pilot:
         yield Screen(pilot)
 
 
@@ -149,6 +152,7 @@ async def test_part_of_a_task_is_merged_here_and_committed(in_process):
     assert history(world, "main..other") == [("Add a", ["[b]", "a", "c"])]
 
 
+@pytest.mark.real_workspace
 def test_a_task_is_tried_in_a_shell_and_the_screen_comes_back(world):
     adds(world, "tried", hold=True)
     terminal = Terminal(world, "watch", env={"SHELL": "/bin/bash"}, has_jobs=True)

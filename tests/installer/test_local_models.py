@@ -15,7 +15,7 @@ from terminal import Terminal
 
 from pibridge.config import Settings
 from pibridge.demo.scripted_model import Reply, bash, provider, say, write, write_agent_dir
-from pibridge.installer import local_models, plans, records
+from pibridge.installer import local_servers, models_json, plans, records
 from pibridge.installer.changes import InstallPlan
 from pibridge.installer.formats import Document
 
@@ -183,6 +183,7 @@ def test_doctor_tries_each_model_only_when_asked(world, more):
     assert not world.state.exists() and world.read("calc.py").encode() == before["repo/calc.py"]
 
 
+@pytest.mark.plain_workspace
 def test_local_servers_take_turns_and_a_gateway_on_loopback_does_not(world):
     names = ["ollama", "llama-cpp", "lm-studio", "gpu-box", "gateway"]
     write_agent_dir(world.agent, {name: provider(world.model.url, {"m": 0}) for name in names})
@@ -213,7 +214,7 @@ def test_local_servers_take_turns_and_a_gateway_on_loopback_does_not(world):
 def test_where_it_looks(monkeypatch, env, urls):
     monkeypatch.setattr("os.environ", env)
     wanted = [f"http://{'127.0.0.1' * url.startswith(':')}{url}" for url in urls]
-    assert [server.url for server in local_models.usual_addresses()] == wanted
+    assert [server.url for server in local_servers.usual_addresses()] == wanted
 
 
 OURS = '"baseUrl": "http://localhost:11434/v1"'
@@ -246,17 +247,17 @@ FILES = [
 def test_models_go_in_and_out_and_every_other_byte_stays(in_process, text, form, models):
     saved = form[0] + text.replace("\n", form[1]).replace("  ", form[2])
     path = put(in_process.agent / "models.json", saved)
-    server = local_models.LocalServer(local_models.OLLAMA, "http://127.0.0.1:11434")
+    server = local_servers.LocalServer(local_servers.OLLAMA, "http://127.0.0.1:11434")
     for name, context in models:
-        chosen = local_models.provider_names([server])[server]
-        model = local_models.LocalModel(name, True, context)
+        chosen = models_json.provider_names([server])[server]
+        model = local_servers.LocalModel(name, True, context)
         (plan := InstallPlan()).add(
-            local_models.add_models([(chosen, server, model)], records.load())
+            models_json.add_models([(chosen, server, model)], records.load())
         )
         carry_out(plan)
         found = providers(in_process)[chosen]
         assert {"id": name, "contextWindow": context} in found["models"]
-        assert local_models.root_of(found["baseUrl"]) == server.url
+        assert local_servers.root_of(found["baseUrl"]) == server.url
         rest = iter(path.read_bytes())
         assert all(byte in rest for byte in saved.encode())
     carry_out(plans.uninstall(plans.InstallSelection(), ["models"], force=False))
