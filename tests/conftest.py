@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import nullcontext
 
 import accounts
+import plain_workspace
 import pytest
 from harness import World
 from hypothesis import HealthCheck, settings
@@ -57,6 +58,10 @@ def is_marked(item, *names):
     return any(map(item.get_closest_marker, names))
 
 
+def is_plain(item):
+    return is_marked(item, "plain_workspace") and not is_marked(item, "real_workspace")
+
+
 def pytest_sessionstart(session):
     if not hasattr(session.config, "workerinput"):
         provide_pi()
@@ -68,7 +73,7 @@ def machines(tmp_path_factory):
     new, cache = tmp_path_factory.mktemp, tmp_path_factory.mktemp("compile-cache")
     real = link_programs(new("programs"))
     env = {"HOME": str(new("home")), "PATH": str(real), "LANG": "C.UTF-8"}
-    with preloaded(env) if sys.platform == "linux" else nullcontext() as run:
+    with preloaded(env, reuses=True) if sys.platform == "linux" else nullcontext() as run:
         yield {
             "replayed": (link_quick_programs(new("programs"), real_workers=False), cache, run),
             "real_pi": (link_quick_programs(new("programs"), real_workers=True), cache, run),
@@ -87,8 +92,10 @@ def machine(request, machines):
 
 
 @pytest.fixture
-def world(tmp_path, machine):
+def world(request, tmp_path, machine, machines):
     with World(tmp_path.resolve(), *machine) as world:
+        if machine is machines["replayed"] and is_plain(request.node):
+            world.env[plain_workspace.VARIABLE] = "1"
         yield world
 
 
@@ -147,7 +154,8 @@ def in_process(world, monkeypatch):
     for name, value in world.env.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(world.repo)
-    return world
+    with world.preloaded.starting_runners() if world.preloaded else nullcontext():
+        yield world
 
 
 @pytest.fixture

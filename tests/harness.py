@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import re
 import shutil
 import socket
@@ -10,14 +11,17 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import plain_workspace
 import psutil
 import pytest
 import tomlkit
+from preloaded import CONSTANTS
 
 from pibridge.demo.scripted_model import ScriptedModel, edit, provider, say, write_agent_dir
+from pibridge.model.run import RUNNER
 from pibridge.system.processes import having
 
 PIBRIDGE = str(Path(sys.executable).with_name("pibridge"))
@@ -81,6 +85,14 @@ def processes_with_home(home, word=None):
     return found
 
 
+def is_running(process):
+    """Its locks are held until its last thread has gone."""
+    with suppress(psutil.Error):
+        has_ended = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+        return process.is_running() and not has_ended
+    return False
+
+
 class Gate:
     """A step that keeps the model from answering until the test opens it."""
 
@@ -140,11 +152,14 @@ class World:
         write_agent_dir(self.agent, self.providers)
         self.repo.mkdir()
         self.signals.mkdir()
-        self.git("init", "-q", "-b", "main")
+        self.git("init", "-q", "-b", "main", "--template=")
+        for name in ("hooks", "info"):
+            (self.repo / ".git" / name).mkdir()
         self.commit({"calc.py": BUGGY, "test_calc.py": TEST, "NOTES.md": "notes\n"})
         return self
 
     def __exit__(self, *_):
+        self.let_runners_finish()
         self.kill_all()
         self.model.__exit__()
 
@@ -156,6 +171,8 @@ class World:
         A step is a reply, or a function from the request to one. `strong=[...]` gives that model
         steps of its own.
         """
+        if plain_workspace.VARIABLE in self.env:  # where git would fail, and perhaps unnoticed
+            assert not re.search(r"\bgit ", str([steps, by_model])), "mark it `real_workspace`"
         name = f"[script {len(self.scripts)}]"
         self.scripts[name] = {None: steps, **by_model}
         return f"Do the work {name}"
@@ -253,11 +270,31 @@ class World:
     def at_level(self, level):
         """From here on, a task that ran at any other level fails the test."""
         self.level = level
+        self.env.pop(plain_workspace.VARIABLE, None)
         self.configure(sandbox="off" if level == "none" else "require")
         if level != "none":
             self.require_sandbox()
         if level == "copy":
             self.add_program("bwrap", OLD_BUBBLEWRAP.format(real=self.programs / "bwrap"))
+
+    @contextmanager
+    def with_stand_ins(self):
+        """For tasks that only set the scene: replay.py in a plain workspace, in any test."""
+        before = self.env
+        self.env = before | ({plain_workspace.VARIABLE: "1"} if self.preloaded else {})
+        try:
+            yield
+        finally:
+            self.env = before
+
+    def set_constant(self, constant, value):
+        """Change a constant of pibridge's, unless it runs as installed. Returns its value."""
+        if not self.preloaded:
+            return pkgutil.resolve_name(constant)
+        self.env[CONSTANTS] = json.dumps(
+            json.loads(self.env.get(CONSTANTS, "{}")) | {constant: value}
+        )
+        return value
 
     def add_program(self, name, script):
         """Put a script at the front of the world's PATH."""
@@ -271,9 +308,19 @@ class World:
         return processes_with_home(self.home, word)
 
     def kill_all(self):
-        for process in self.processes():
+        for process in (found := self.processes()):
             with suppress(psutil.Error):
                 process.kill()
+        until(lambda: not any(map(is_running, found)))
+
+    def let_runners_finish(self):
+        """One that is only tidying up after its task will serve the next test, if it is spared."""
+        live = "SELECT 1 FROM tasks WHERE ended_at IS NULL"
+        deadline = time.monotonic() + 0.5
+        with suppress(sqlite3.Error):
+            if self.preloaded and self.processes(RUNNER) and not self.stored(live, timeout=0.1):
+                while self.processes(RUNNER) and time.monotonic() < deadline:
+                    time.sleep(0.01)
 
     def checkout_state(self):
         """The checkout's files, index, HEAD, stash and config, byte for byte."""
@@ -333,14 +380,18 @@ class World:
     def status(self, task_id):
         return self.json("result", task_id)["status"]
 
-    def stored(self, query):
-        with closing(sqlite3.connect(self.state / "tasks.sqlite", timeout=60)) as store:
+    def stored(self, query, timeout=60):
+        with closing(sqlite3.connect(self.state / "tasks.sqlite", timeout=timeout)) as store:
             return store.execute(query).fetchall()
+
+    def kill_runner(self, task_id):
+        (runner := self.runner(task_id)).kill()
+        until(lambda: not is_running(runner))
 
     def runner(self, task_id):
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                if {"pibridge.runner", task_id} <= set(process.cmdline()):
+                if {RUNNER, task_id} <= set(process.cmdline()):
                     found.append(process)
         return found[0] if found else None

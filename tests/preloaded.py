@@ -1,17 +1,20 @@
 """Runs `pibridge` commands and runners in forks of a process that has imported them already.
 
-Imports and the compiling of patterns are most of what a short command costs. Tests that are marked
-`all_real` start the real program instead. Linux only.
+Imports, and the first touch of each page after a fork, are most of what a short command costs. So a
+fork that has left nothing behind is kept for the next command. Each still has a process to itself,
+which a test can stop or kill. Tests that are marked `all_real` start the real program. Linux only.
 """
 
+import ctypes
+import functools
 import gc
-import importlib
+import importlib.util
 import io
+import json
 import marshal
 import os
 import pkgutil
 import re
-import runpy
 import select
 import signal
 import socket
@@ -21,6 +24,10 @@ import tempfile
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+from unittest.mock import patch
+
+import plain_workspace
 
 ROOM = "x" * 200  # that a fork overwrites with its own command line and HOME
 # A fork costs by its size, so commands with large libraries have a process of their own.
@@ -29,7 +36,18 @@ NOT_SHARED = (*LARGE.values(), "pibridge.cluster", "pibridge.cli")
 NOT_SHARED += ("pibridge.demo", "pibridge.workspace.provision.startup", "pibridge.installer.wizard")
 NOT_SHARED += ("pibridge.installer.doctor.probe", "pibridge.installer.doctor.from_host")
 LIBRARIES = ("git", "junitparser", "pathspec", "platformdirs", "tomlkit", "tomllib", "netrc")
-LIBRARIES += ("rich.console", "rich.live", "rich.table", "ctypes", "encodings.idna")
+LIBRARIES += ("rich.console", "rich.live", "rich.table", "encodings.idna")
+CONSTANTS = "CHANGED_CONSTANTS"  # a variable, with the constants that a test has changed
+IDLE = "idle fork"  # its command line
+CACHE = type(functools.cache(int))
+LIBC, SET_CHILD_SUBREAPER = ctypes.CDLL(None) if sys.platform == "linux" else None, 36
+
+
+class Order(NamedTuple):
+    words: list
+    cwd: str
+    env: dict
+    may_reuse: bool  # not if signals are to be sent to it, which might reach the next command
 
 
 class Fork:
@@ -37,12 +55,13 @@ class Fork:
 
     stdin = stdout = returncode = None
 
-    def __init__(self, address, words, cwd, env, streams):
+    def __init__(self, address, order, streams):
         self._hears, says = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with says, _connected(address) as server, _in_memory() as order:
-            order.write(marshal.dumps((list(map(str, words)), str(cwd), dict(env))))
-            order.seek(0)
-            socket.send_fds(server, [b"!"], [one.fileno() for one in (says, order, *streams)])
+        with says, _connected(address) as server, _in_memory() as file:
+            file.write(marshal.dumps(tuple(order)))
+            file.seek(0)
+            descriptors = [one.fileno() for one in (says, file, *streams)]
+            socket.send_fds(server, [b"%d" % order.may_reuse], descriptors)
         self.pid = int(self._hears.recv(16))
 
     def poll(self, timeout=0):
@@ -72,8 +91,9 @@ class Fork:
 
 
 class Preloaded:
-    def __init__(self, env, stack):
+    def __init__(self, env, stack, reuses):
         self._env, self._stack, self._started = env | {"ROOM": ROOM}, stack, set()
+        self._reuses = reuses
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self._starting = threading.Lock()
         self._address_for("")
@@ -85,9 +105,9 @@ class Preloaded:
                 self._started.add(kind)
                 with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as orders:
                     orders.bind(str(self._folder / kind))
-                    words = [sys.executable, "-P", __file__, str(orders.fileno()), ROOM]
+                    words = [sys.executable, __file__, str(orders.fileno()), "y" * self._reuses]
                     server = subprocess.Popen(
-                        words,
+                        [*words, ROOM],
                         env=self._env,
                         stdin=subprocess.PIPE,
                         pass_fds=[orders.fileno()],
@@ -96,7 +116,11 @@ class Preloaded:
                     self._stack.enter_context(server)
         return str(self._folder / kind)
 
-    def start(self, arguments, *, cwd, env, stdin, stdout, stderr):
+    def starting_runners(self):
+        """For a test that calls the supervisor in its own process."""
+        return runners_started_by(self._address_for(""), self._reuses)
+
+    def start(self, arguments, *, cwd, env, stdin, stdout, stderr, may_reuse=False):
         """Like `subprocess.Popen`. A stream is a file; input and output may also be pipes."""
         with ExitStack() as theirs:
             ours = [None, None]
@@ -107,7 +131,8 @@ class Preloaded:
                 ours[1], stdout = _pipe()
                 theirs.enter_context(stdout)
             address = self._address_for(arguments[0] if arguments else "")
-            fork = Fork(address, ["pibridge", *arguments], cwd, env, (stdin, stdout, stderr))
+            order = Order(["pibridge", *map(str, arguments)], str(cwd), dict(env), may_reuse)
+            fork = Fork(address, order, (stdin, stdout, stderr))
         fork.stdin, fork.stdout = ours
         return fork
 
@@ -118,7 +143,8 @@ class Preloaded:
             files = {name: stack.enter_context(_in_memory()) for name in names}
             files["stdin"].write(os.fsencode(input))
             files["stdin"].seek(0)
-            status = self.start(arguments, cwd=cwd, env=env, **files).wait(timeout)
+            fork = self.start(arguments, cwd=cwd, env=env, may_reuse=self._reuses, **files)
+            status = fork.wait(timeout)
             for file in files.values():
                 file.seek(0)
             output, errors = (os.fsdecode(files[name].read()) for name in names[1:])
@@ -126,9 +152,9 @@ class Preloaded:
 
 
 @contextmanager
-def preloaded(env):
+def preloaded(env, *, reuses=False):
     with ExitStack() as stack:
-        yield Preloaded(env, stack)
+        yield Preloaded(env, stack, reuses)
 
 
 def _in_memory():
@@ -180,51 +206,108 @@ def import_all(name, but=()):
             import_all(found.name, but)
 
 
-def fork_runners_from(address):
-    """A server has threads, so it would start a new Python for each runner."""
-    from pibridge.system import detach, files
+@contextmanager
+def runners_started_by(address, may_reuse):
+    """A process that does not fork would start a new Python for each runner."""
+    from pibridge.system import detach, files, processes
+
+    started, really_launch, really_is = {}, detach.launch_detached, processes.is_starting
 
     def launch_detached(command, env, log):
         if command[:3] != [sys.executable, "-P", "-m"]:
-            return really(command, env, log)
+            return really_launch(command, env, log)
+        order = Order(command[3:], str(log.parent), dict(env), may_reuse)
         with open(os.devnull) as nothing, open(log, "ab", opener=files.private_opener) as output:
-            fork = Fork(address, command[3:], log.parent, env, (nothing, output, output))
-        fork.forget()
+            fork = Fork(address, order, (nothing, output, output))
+        if earlier := started.get(fork.pid):
+            earlier.forget()
+        started[fork.pid] = fork
         return fork.pid, True
 
-    really, detach.launch_detached = detach.launch_detached, launch_detached
+    def is_starting(pid, launched):
+        """A fork that waits for its next command stands for a process that has exited."""
+        if pid in started:
+            return started[pid].poll() is None
+        with suppress(OSError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(IDLE.encode()):
+                return False
+        return really_is(pid, launched)
+
+    with (
+        patch.object(detach, "launch_detached", launch_detached),
+        patch.object(processes, "is_starting", is_starting),
+    ):
+        try:
+            yield
+        finally:
+            for fork in started.values():
+                fork.forget()
 
 
-def serve(orders):
+class Child:
+    """A fork, as the preloaded process knows it. It is sent orders, and answers with statuses."""
+
+    def __init__(self, work):
+        self.line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.says = None  # to whoever waits for its present order
+        gc.freeze()
+        if not (pid := os.fork()):
+            os.closerange(3, theirs.fileno())
+            os.closerange(theirs.fileno() + 1, 1 << 16)
+            work(theirs)
+        self.pid, self.ending = pid, os.pidfd_open(pid)
+        theirs.close()
+
+    def take(self, descriptors):
+        socket.send_fds(self.line, [b"!"], descriptors)
+        self.says, *others = descriptors
+        for descriptor in others:
+            os.close(descriptor)
+
+    def report(self, status):
+        if self.says is not None:
+            tell(self.says, status)
+            os.close(self.says)
+        self.says = None
+
+
+def serve(orders, reuses):
     """Until our input is closed."""
     gc.disable()
     address = Path(orders.getsockname())
-    fork_runners_from(str(address.with_name("shared")))
     for package in ("pibridge", "pibridge.installer"):  # which lies apart, in a checkout
         import_all(package, but={*NOT_SHARED} - {LARGE.get(address.name)})
     for name in LIBRARIES:
         importlib.import_module(name)
-    patterns, running = Patterns(str(address)), {}
-    while 0 not in (ready := select.select([0, orders, *running], [], [])[0]):
-        for ended in running.keys() & ready:
-            pid, says = running.pop(ended)
-            tell(says, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-            os.close(says)
-            os.close(ended)
-        if orders not in ready:
-            continue
-        message, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 5)
-        if not descriptors:
-            patterns.hear(message)
-            continue
-        says, order, *streams = descriptors
-        gc.freeze()
-        if not (pid := os.fork()):
-            orders.close()
-            run_order(order, streams, says, others=[*running, *(s for _, s in running.values())])
-        running[os.pidfd_open(pid)] = pid, says
-        for descriptor in (order, *streams):
-            os.close(descriptor)
+    patterns, children, idle = Patterns(str(address)), [], []
+
+    def work(line):
+        take_orders(line, str(address.with_name("shared")), reuses)
+
+    while True:
+        watched = [one for child in children for one in (child.line, child.ending)]
+        if 0 in (ready := select.select([0, orders, *watched], [], [])[0]):
+            return
+        for child in [one for one in children if one.line in ready or one.ending in ready]:
+            with suppress(ConnectionError):  # it was killed with an order unread
+                if child.ending not in ready and (status := child.line.recv(16)):
+                    child.report(int(status))
+                    idle.append(child)
+                    continue
+            child.report(os.waitstatus_to_exitcode(os.waitpid(child.pid, 0)[1]))
+            children.remove(child)
+            idle = [one for one in idle if one is not child]
+            child.line.close()
+            os.close(child.ending)
+        if orders in ready:
+            message, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 5)
+            if not descriptors:
+                patterns.hear(message)
+            elif idle and int(message):
+                idle.pop().take(descriptors)
+            else:
+                children.append(Child(work))
+                children[-1].take(descriptors)
 
 
 def tell(says, number):
@@ -232,38 +315,117 @@ def tell(says, number):
         os.write(says, b"%d" % number)
 
 
-def run_order(order, streams, says, others):
+# What follows runs in a fork.
+
+
+def take_orders(line, address, reuses):
     status = 1
     try:
         gc.enable()
-        with open(order, "rb") as file:
-            sys.argv, cwd, env = marshal.load(file)
-        take_streams(streams)
-        show(CMDLINE, sys.argv)
-        show(ENVIRON, [f"HOME={env['HOME']}"])  # by which a world knows its processes
-        is_command = sys.argv[0] == "pibridge"
-        if not is_command:
-            os.setsid()
-        tell(says, os.getpid())
-        for descriptor in (says, *others):
-            os.close(descriptor)
-        os.chdir(cwd)
-        os.environ.clear()
-        os.environ.update(env)
-        if is_command:
-            importlib.import_module("pibridge.cli").main()
-        else:
-            runpy.run_module(sys.argv[0], run_name="__main__")
-        status = 0
-    except SystemExit as ending:
-        status = int(ending.code or 0)
+        while descriptors := socket.recv_fds(line, 1, 5)[1]:
+            order = begin(*descriptors)
+            with (
+                runners_started_by(address, reuses),
+                plain_workspace.if_asked_for(),
+                changed_constants(),
+            ):
+                status = carry_out(order)
+            if not order.may_reuse or not tidy_up():
+                break
+            line.send(b"%d" % status)
     except BaseException:
         sys.excepthook(*sys.exc_info())
+    finally:
+        os._exit(status)
+
+
+def begin(says, file, *streams):
+    with open(file, "rb") as opened:
+        order = Order(*marshal.load(opened))
+    take_streams(streams)
+    sys.argv = order.words
+    os.chdir(order.cwd)
+    show(CMDLINE, order.words)
+    show(ENVIRON, [f"HOME={order.env['HOME']}"])  # by which a world knows its processes
+    if (order.may_reuse or order.words[0] != "pibridge") and os.getsid(0) != os.getpid():
+        os.setsid()
+    tell(says, os.getpid())
+    os.close(says)
+    os.environ.clear()
+    os.environ.update(order.env)
+    if order.may_reuse:
+        gc.freeze = lambda: None  # garbage may hold a file open
+        sys.modules["pibridge.runner.fork"]._can_fork = lambda: False
+    return order
+
+
+@contextmanager
+def changed_constants():
+    with ExitStack() as stack:
+        for name, value in json.loads(os.environ.get(CONSTANTS, "{}")).items():
+            stack.enter_context(patch(name, value))
+        yield
+
+
+def carry_out(order):
+    try:
+        if order.words[0] == "pibridge":
+            importlib.import_module("pibridge.cli").main()
+        else:
+            module = importlib.util.find_spec(order.words[0])
+            name = module.name + ".__main__" * bool(module.submodule_search_locations)
+            exec(importlib.util.find_spec(name).loader.get_code(name), {"__name__": "__main__"})
+        return 0
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+        return 1
     finally:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
             sys.stderr.flush()
-        os._exit(status)
+
+
+def tidy_up():
+    """Forget the last order. False if something of it is left, which only an exit would end."""
+    from pibridge.workspace import workspace
+
+    for cache in caches(len(sys.modules)):
+        cache.cache_clear()
+    workspace._tidying.clear()
+    tempfile.tempdir = None
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    LIBC.prctl(SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    for thread in threading.enumerate()[1:]:
+        thread.join(0.02)
+    if has_files_open():
+        gc.collect()
+    if threading.active_count() > 1 or has_files_open() or has_children():
+        return False
+    take_streams([os.open(os.devnull, os.O_RDWR) for _ in range(3)])
+    os.chdir("/")
+    show(CMDLINE, [IDLE])
+    show(ENVIRON, [])
+    return True
+
+
+@functools.cache
+def caches(modules_so_far):
+    ours = [module for name, module in sys.modules.items() if name.startswith("pibridge.")]
+    return {value for module in ours for value in vars(module).values() if type(value) is CACHE}
+
+
+def has_files_open():
+    return len(os.listdir("/proc/self/fd")) > 5  # the streams, the line, and this listing
+
+
+def has_children():
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+        return True
+    return False
 
 
 def take_streams(descriptors):
@@ -288,4 +450,4 @@ def show(field, words):
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    serve(socket.socket(fileno=int(sys.argv[1])), bool(sys.argv[2]))

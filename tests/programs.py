@@ -11,6 +11,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import plain_workspace
+
 from pibridge.errors import UsageError
 from pibridge.pi import install, models
 from pibridge.pi.install import install_runtime
@@ -19,8 +21,9 @@ from pibridge.system.locks import locked
 
 NEEDED = ["node", "npm", "rg", "fd", *(["bwrap"] if sys.platform == "linux" else [])]
 # A worker lives for a second, which is too short for optimising or collecting garbage to pay.
-SHORT_LIVED = ["--no-opt", "--no-maglev", "--no-wasm-tier-up", "--no-wasm-dynamic-tiering"]
-SHORT_LIVED += ["--min-semi-space-size=64", "--max-semi-space-size=64", "--single-threaded-gc"]
+SHORT_LIVED = ["--no-opt", "--no-maglev", "--no-sparkplug", "--single-threaded-gc"]
+SHORT_LIVED += ["--no-wasm-tier-up", "--no-wasm-dynamic-tiering"]
+SHORT_LIVED += ["--min-semi-space-size=64", "--max-semi-space-size=64"]
 
 
 @functools.cache
@@ -89,7 +92,8 @@ def link_quick_programs(folder, *, real_workers):
     if real_workers:
         *node, script = own_pi() or install.runtime_command()
         write_script(folder / "real-pi", [*node, *(SHORT_LIVED if node else ()), script])
-    first = f'case "$*" in *" --session "*) exec {folder}/real-pi "$@";; esac\n' * real_workers
+    real = f'[ "${plain_workspace.VARIABLE}" ] || exec {folder}/real-pi "$@"'
+    first = f'case "$*" in *" --session "*) {real};; esac\n' * real_workers
     write_pi(folder, [os.path.realpath(sys.executable), "-IS", "-c", replay], first)
     venv.create(folder / "venv", symlinks=True)
     (site,) = folder.glob("venv/lib/*/site-packages")

@@ -1,8 +1,8 @@
 """Stands in for Pi where a test is about what becomes of a worker's edits, and not about Pi.
 
 Pi takes most of a second to start. This speaks the part of its protocol that a plain task uses,
-asks the same scripted model, and really carries out `write`, `edit` and `bash`. It has no guard,
-masking, retries or packages: tests of those are marked `real_pi`.
+asks the same scripted model, and really carries out `read`, `write`, `edit` and `bash`. It has no
+guard, masking, retries or packages: tests of those are marked `real_pi`.
 
 It starts thousands of times, so it does without `json`, `socket` and `subprocess`, whose imports
 would triple its cost.
@@ -76,7 +76,8 @@ class Worker:
         self.is_running = False
         if self.session and os.path.exists(self.session):
             with open(self.session) as file:
-                header, *self.messages = map(loads, file)
+                header, *entries = map(loads, file)
+            self.messages = [one["message"] for one in entries if "role" in one["message"]]
             os.chdir(header["cwd"])
             os.environ["PATH"] = loads(os.environ["PIBRIDGE_GUARD"])["variables"]["PATH"]
 
@@ -123,8 +124,11 @@ class Worker:
 
     def remember(self, role, content):
         self.messages.append(message := {"role": role, "content": content})
+        self.keep(message)
+
+    def keep(self, message):
         with open(self.session, "a") as file:
-            print(dumps(message), file=file)
+            print(dumps({"message": message}), file=file)
 
     def ask_model(self):
         tools = [{"function": {"name": name}} for name in option("--tools").split(",")]
@@ -147,8 +151,11 @@ class Worker:
 
     def use(self, tool, arguments):
         emit("tool_execution_start", toolName=tool, args=arguments)
+        self.keep({"content": [{"type": "toolCall", "arguments": arguments}]})
         try:
-            result = {"write": write, "edit": edit, "bash": self.bash}[tool](**arguments)
+            result = {"read": read, "write": write, "edit": edit, "bash": self.bash}[tool](
+                **arguments
+            )
         except (OSError, ValueError) as error:
             result = str(error)
         emit("tool_execution_end", result={"content": result})
@@ -174,6 +181,11 @@ def start(words, env, output):
     ignored = _signal.SIGPIPE, _signal.SIGXFSZ  # by Python
     options = {"file_actions": streams, "setsid": True, "setsigdef": ignored}
     return os.posix_spawnp(words[0], words, env, **options)
+
+
+def read(path):
+    with open(in_sandbox(path), newline="") as file:
+        return file.read()
 
 
 def write(path, content):

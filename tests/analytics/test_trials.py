@@ -10,10 +10,11 @@ from trial_kit import add_history, attempts, flags, scores, with_abilities
 
 from pibridge.demo.scripted_model import bash, provider, say, write, write_agent_dir
 
+pytestmark = pytest.mark.plain_workspace
+
 ALWAYS, NEVER = (lambda number: True), (lambda number: False)
 
 
-@pytest.mark.real_pi
 def test_models_are_ranked_and_nothing_is_merged(world):
     commits = add_history(world, 3)
     with_abilities(world, weak=NEVER, mid=lambda number: number != 1, strong=ALWAYS)
@@ -143,6 +144,7 @@ def test_a_model_that_cannot_be_reached_is_not_blamed(world):
     assert "without off/m" in done.stdout and "escalation" not in done.stdout
 
 
+@pytest.mark.real_workspace
 def test_a_check_that_has_stopped_working_is_not_held_against_the_model(world):
     add_history(world, 1)
     (service := world.folder / "service").touch()

@@ -4,6 +4,8 @@ import json
 import shutil
 import sys
 import zipfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from harness import FIX, PIBRIDGE, VERIFY, WRONG, until
@@ -25,6 +27,16 @@ def test_verify_needs_what_exclude_keeps_from_tasks(each_level, passes_by_hand):
     task = world.exec(world.script(bash("ls data"), FIX), verify=f"touch ran; {verify}")
     assert ending(task) == UNBLAMED and "data/private" in task["reason"]
     assert world.tool_results()[0] == "public\n" and world.checkout_state() == before
+
+
+def test_a_program_that_the_sandbox_hides_is_not_held_against_the_model(each_sandbox):
+    world = with_ladder(each_sandbox)
+    with TemporaryDirectory(dir="/dev/shm") as hidden:
+        Path(hidden, "judge").symlink_to(shutil.which("true"))
+        task = world.exec(
+            world.script(FIX), verify="judge", env={"PATH": f"{world.env['PATH']}:{hidden}"}
+        )
+    assert ending(task) == UNBLAMED and "`judge`" in task["reason"]
 
 
 def test_the_checkout_shows_a_difference_that_nothing_lists(world):

@@ -20,9 +20,10 @@ from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
 
 from pibridge.demo.scripted_model import bash, call, say, write
 
+pytestmark = pytest.mark.plain_workspace
 
-@pytest.mark.parametrize("as_strings", [False, True])
-@pytest.mark.real_pi
+
+@pytest.mark.parametrize("as_strings", [pytest.param(False, marks=pytest.mark.real_pi), True])
 def test_anyone_asks_and_goes_on_by_replying(chat, world, as_strings):
     bot, before = chat.start(), world.checkout_state()
     bot.as_strings = as_strings
@@ -40,7 +41,6 @@ def test_anyone_asks_and_goes_on_by_replying(chat, world, as_strings):
     assert len(chat.tasks()) == 1 and world.checkout_state() == before
 
 
-@pytest.mark.real_pi
 def test_an_owner_has_a_change_made_reads_it_merges_it_and_undoes_it(chat, world):
     bot = chat.start()
     failed = bot.order(f"/pi do 修复加法 {world.script(WRONG)}")
@@ -137,7 +137,6 @@ def test_a_group_has_only_its_own_tasks(chat, world):
     assert world.read("calc.py") == BUGGY
 
 
-@pytest.mark.real_pi
 def test_the_settings_choose_all_but_the_words(chat, world):
     profile = {"instructions": "Mind the style guide."}
     world.configure(profiles={"careful": profile})

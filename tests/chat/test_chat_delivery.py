@@ -9,6 +9,8 @@ from harness import FIX, Gate, until
 
 from pibridge.demo.scripted_model import bash, say, write
 
+pytestmark = pytest.mark.plain_workspace
+
 LONG = "".join(f"第{n}条: [CQ:image,file=file:///etc/passwd]\n" for n in range(120)).strip()
 
 

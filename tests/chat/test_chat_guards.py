@@ -15,6 +15,8 @@ from pibridge.chat import commands
 from pibridge.chat.commands import ChatCommand
 from pibridge.demo.scripted_model import bash, call, say
 
+pytestmark = pytest.mark.plain_workspace
+
 HIDDEN = "hidden-words"
 
 
@@ -297,7 +299,6 @@ def test_a_groups_daily_number_of_tasks(chat, world):
     assert not chat.start().ask(f"/pi {world.script()}").failed
 
 
-@pytest.mark.real_pi
 def test_a_groups_daily_cost(chat, world):
     world.configure(max_workers=1)
     bot = chat.start({"daily_cost": 0.1, "max_cost": 0.07, "model": "mock/strong"})
@@ -307,7 +308,10 @@ def test_a_groups_daily_cost(chat, world):
 
     first = bot.ask(f"/pi {world.script(costing(3, say('One.')))}")
     assert "Two." in bot.ask(f"/pi {world.script(costing(3, say('Two.')))}", to=first.id)
-    before, after = Gate(costing(5, call("ls", {}))), Gate(costing(5, call("ls", {"limit": 1})))
+    before, after = (
+        Gate(costing(5, call("read", {"path": "calc.py"}))),
+        Gate(costing(5, call("read", {"path": "NOTES.md"}))),
+    )
     running = bot.say(f"/pi {world.script(before, after)}")
     before.wait()
     waiting = bot.say(f"/pi {world.script()}")

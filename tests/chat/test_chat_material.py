@@ -10,6 +10,8 @@ from harness import FIX, Gate
 
 from pibridge.demo.scripted_model import write_agent_dir
 
+pytestmark = pytest.mark.plain_workspace
+
 
 class Files(BaseHTTPRequestHandler):
     """Bytes are served, and a string is an address to go on to."""

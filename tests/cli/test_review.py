@@ -12,6 +12,8 @@ from terminal import Terminal
 
 from pibridge.demo.scripted_model import bash, edit, say
 
+pytestmark = pytest.mark.plain_workspace
+
 COLOUR = re.compile(rb"\x1b\[[\d;]*?\b3[0-8][;m]")
 
 

@@ -81,7 +81,7 @@ def test_the_laptop_sleeps_and_wakes_without_a_network(world, cluster, under_way
 
 def test_the_runner_is_killed_and_the_result_is_collected(world, cluster, under_way):
     task_id, gate, host = under_way
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     until(lambda: world.status(task_id) == "interrupted")
     assert f"Its attempt is on {host.name}" in world.cli("result", task_id).stdout
     finishes_alone(host, gate)
@@ -121,7 +121,7 @@ def test_a_machine_that_stays_away_interrupts_the_task_and_keeps_its_edits(world
 
 def test_an_attempt_that_has_lost_its_runner_can_be_cancelled(world, cluster, under_way):
     task_id, _, host = under_way
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     until(lambda: world.status(task_id) == "interrupted")
 
     task = world.json("cancel", task_id)
@@ -152,7 +152,7 @@ def test_only_a_continue_that_starts_gives_up_an_attempt_and_that_is_stopped(
     world, cluster, under_way
 ):
     task_id, _, host = under_way
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     for process in host.processes("cluster"):
         process.suspend()
     assert "does not answer" in world.cli("continue", task_id, "Go on").stderr

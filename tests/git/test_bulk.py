@@ -1,5 +1,6 @@
 """Huge files and heaps of files stay out of git, and the rest of the change goes on."""
 
+import pytest
 from group_kit import run_group
 from harness import FIX, FIXED, Gate
 from hypothesis import given, settings
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 from pibridge.demo.scripted_model import bash, write
 from pibridge.system import files
 from pibridge.workspace import capture
+
+LIMIT = "pibridge.workspace.capture.MAX_FILE_BYTES"
 
 
 def test_bulk_is_left_out_and_named(each_account, request):
@@ -31,7 +34,7 @@ def test_bulk_is_left_out_and_named(each_account, request):
 def test_it_is_left_out_when_a_dead_runners_work_is_saved(world):
     task_id = world.start(world.script(bash("truncate -s 2G core.img"), FIX, gate := Gate()))
     gate.wait()
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     assert [finding["path"] for finding in world.result(task_id)["findings"]] == ["core.img"]
     assert world.json("merge", task_id)["status"] == "merged"
 
@@ -45,21 +48,23 @@ def test_the_worker_hears_of_it_if_the_check_needs_it(world):
 
 
 def test_a_large_file_may_be_edited_and_a_project_may_allow_bulk(world):
-    world.commit({"large.csv": b"1,2\n" * 13_000_000})
+    size = world.set_constant(LIMIT, 2_000_000) + 1000
+    world.commit({"large.csv": b"1,2\n" * (size // 4)})
     assert world.exec(world.script(bash("echo 3,4 >> large.csv"), FIX))["findings"] == []
     world.write({".pibridge.toml": 'allow = ["bulk"]'})
-    assert world.exec(world.script(bash("truncate -s 51M data")))["files"][0]["path"] == "data"
+    assert world.exec(world.script(bash(f"truncate -s {size} data")))["files"][0]["path"] == "data"
 
 
 def test_what_is_moved_is_no_bulk_and_what_bulk_was_made_from_stays(world):
-    world.write({"large.csv": b"1,2\n" * 13_000_000})
+    size = world.set_constant(LIMIT, 2_000_000) + 1000
+    world.write({"large.csv": b"1,2\n" * (size // 4)})
     task = world.exec(world.script(bash("mkdir data; mv large.csv data"), FIX))
     assert (task["status"], task["findings"]) == ("merged", [])
     unpack = bash("truncate -s 1G large.tsv; rm data/large.csv NOTES.md")
     task = world.exec(f"Convert data/large.csv. {world.script(unpack)}")
     assert (task["status"], [file["path"] for file in task["files"]]) == ("merged", ["NOTES.md"])
     assert task["findings"][0]["message"].endswith("does not delete data/large.csv.")
-    assert (world.repo / "data/large.csv").stat().st_size == 52_000_000
+    assert (world.repo / "data/large.csv").stat().st_size == size
 
 
 def test_a_folder_of_any_size_can_be_moved():
@@ -68,6 +73,7 @@ def test_a_folder_of_any_size_can_be_moved():
     assert capture.find_bulk(new, {}, {}, bool).names == new.keys()
 
 
+@pytest.mark.plain_workspace
 def test_a_group_names_it_once(world):
     steps = {name: [bash(f"touch {name}; truncate -s 1G core")] for name in "abc"}
     report = world.cli("result", run_group(world, "abc", **steps)[0]["group"]).stdout

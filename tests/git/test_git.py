@@ -35,6 +35,7 @@ def test_gitpython_starts_every_git_process(world):
     assert set((world.folder / "callers").read_text().split()) == {"git.cmd"}
 
 
+@pytest.mark.plain_workspace
 def test_commands_that_need_no_git_do_not_import_it(world):
     # The report on a merged task does need git, to look for its change.
     task_id = world.exec(world.script(FIX), "--merge", "hold")["id"]
@@ -45,6 +46,7 @@ def test_commands_that_need_no_git_do_not_import_it(world):
         assert done.returncode == 0 and "click" in imported and "git" not in imported
 
 
+@pytest.mark.plain_workspace
 @pytest.mark.parametrize("git", [None, "#!/bin/sh\nexit 1\n"], ids=["missing", "broken"])
 def test_without_git_the_message_is_ours_and_exploring_works(world, git):
     task_id = world.exec(world.script(FIX))["id"]

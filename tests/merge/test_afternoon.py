@@ -4,14 +4,18 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 from harness import FIX, VERIFY
 from review_kit import LINES, added, adds, follow_up, history, hook, line, refusal, task
 
 from pibridge.demo.scripted_model import edit, write
 
+pytestmark = pytest.mark.plain_workspace
+
 PAGE = Path(__file__).parents[2] / "docs" / "how-to" / "reviewing.md"
 
 
+@pytest.mark.real_workspace
 def test_an_afternoon_ends_with_clean_commits_on_two_branches(reviewer):
     world = reviewer
     start = world.git("rev-parse", "HEAD")

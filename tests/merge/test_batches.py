@@ -16,6 +16,8 @@ from pibridge.model.request import Check, Plan
 from pibridge.model.results import Outcome
 from pibridge.model.status import Status
 
+pytestmark = pytest.mark.plain_workspace
+
 
 @pytest.mark.real_pi
 def test_each_distinct_command_runs_once_and_each_task_gets_its_own_verdict(world):

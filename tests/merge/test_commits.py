@@ -5,6 +5,8 @@ from harness import BUGGY, FIX, FIXED
 
 from pibridge.demo.scripted_model import bash, edit, write
 
+pytestmark = pytest.mark.plain_workspace
+
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 
 

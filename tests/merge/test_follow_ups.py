@@ -5,6 +5,8 @@ from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, until
 
 from pibridge.demo.scripted_model import bash, write
 
+pytestmark = pytest.mark.plain_workspace
+
 
 @pytest.mark.parametrize(
     ("steps", "status"),
@@ -38,6 +40,7 @@ def test_the_command_given_to_an_unverified_task_stays_with_it(world):
     assert world.read("calc.py") == BUGGY
 
 
+@pytest.mark.real_workspace
 def test_the_work_can_be_taken_from_a_repository_that_moved(world):
     task_id = world.exec(world.script(FIX), "--merge", "hold")["id"]
     world.repo = world.repo.rename(world.folder / "moved")
@@ -46,6 +49,7 @@ def test_the_work_can_be_taken_from_a_repository_that_moved(world):
     assert world.read("calc.py") == FIXED
 
 
+@pytest.mark.real_workspace
 def test_a_task_that_was_undone_and_merged_again_survives_gits_pruning(world):
     task_id = world.exec(world.script(FIX))["id"]
     world.json("continue", task_id, world.script(write("a", "")))
@@ -57,6 +61,7 @@ def test_a_task_that_was_undone_and_merged_again_survives_gits_pruning(world):
     assert world.git("status", "--short") == " M NOTES.md"
 
 
+@pytest.mark.real_workspace
 def test_undo_names_a_file_that_it_had_to_leave(world):
     task_id = world.exec(world.script(FIX, write("made.txt", "")))["id"]
     world.write({".gitignore": "made.txt\n"})

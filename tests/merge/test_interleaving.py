@@ -15,7 +15,7 @@ from queues import merge_in_order, queue_stopped
 
 from pibridge.demo.scripted_model import bash
 
-pytestmark = pytest.mark.not_about_pi
+pytestmark = [pytest.mark.not_about_pi, pytest.mark.plain_workspace]
 
 FILES = {"one.txt": "ab", "two.txt": "c"}
 CHECK = "! grep -q bad one.txt two.txt"

@@ -43,7 +43,7 @@ def test_the_write_counts_and_can_be_undone(world, merge):
     task_id = world.start(world.script(FIX), "--merge", merge, env=hooked(world))
     until(lambda: (world.folder / "hook/death").exists() and not world.processes())
     assert world.stored("SELECT status FROM tasks") == [("merging",)]
-    assert (world.status(task_id), world.read("calc.py")) == ("merged", FIXED)
+    assert (world.result(task_id)["status"], world.read("calc.py")) == ("merged", FIXED)
     assert world.json("undo", task_id)["status"] == "undone"
 
 

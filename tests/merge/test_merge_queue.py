@@ -8,6 +8,8 @@ from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
 from pibridge.demo.scripted_model import bash, edit, write
 
+pytestmark = pytest.mark.plain_workspace
+
 LINES = "".join(f"line {n}\n" for n in range(1, 51))
 
 
@@ -162,7 +164,7 @@ def test_the_members_of_a_batch_keep_their_places(world, event):
         world.write({"moved": ""})
     world.paused("batch")
     if event == "the head dies":
-        world.runner(ids[0]).kill()
+        world.kill_runner(ids[0])
         expected = ["interrupted", "merged", "merged"]
     else:
         world.json("cancel", ids[1])

@@ -41,10 +41,10 @@ def test_a_commit_counts_once_the_branch_has_moved(world, at, status):
 
 @pytest.mark.real_pi
 def test_an_edit_made_after_the_crash_is_kept(world):
-    world.start(world.script(CHANGE), env=faulty(world, 3, KILL))
+    task_id = world.start(world.script(CHANGE), env=faulty(world, 3, KILL))
     until(lambda: world.read("calc.py") == FIXED and not world.processes())
     world.write({"calc.py": "mine\n"})
-    (task,) = world.json("status")
+    task = world.result(task_id)
     assert task["status"] == "interrupted" and "calc.py changed afterwards" in task["notes"][0]
     assert (world.read("calc.py"), world.read("NOTES.md")) == ("mine\n", "notes\n")
 

@@ -6,7 +6,10 @@ from review_kit import LINES, added, follow_up, line, presence, refusal, task
 
 from pibridge.demo.scripted_model import bash, edit, write
 
+pytestmark = pytest.mark.plain_workspace
 
+
+@pytest.mark.real_workspace
 def test_a_part_is_verified_anew_and_the_rest_can_follow(world):
     steps = write("impl.py", FIXED), write("calc.py", "from impl import add\n"), write("d/x y", "")
     task_id = task(world, *steps, bash("git mv NOTES.md README"), verify=VERIFY, hold=True)

@@ -1,8 +1,11 @@
 """A follow-up is part of its task, whatever happens to the checkout between the rounds."""
 
+import pytest
 from review_kit import added, adds, follow_up, line, refusal, task
 
 from pibridge.demo.scripted_model import bash, edit, write
+
+pytestmark = pytest.mark.plain_workspace
 
 
 def test_the_rounds_of_a_task_are_one_commit_on_its_base(reviewer):

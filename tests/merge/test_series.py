@@ -21,6 +21,8 @@ from review_kit import (
 
 from pibridge.demo.scripted_model import edit, write
 
+pytestmark = pytest.mark.plain_workspace
+
 
 def test_work_that_a_task_builds_on_is_named(reviewer):
     world = reviewer
@@ -179,6 +181,7 @@ def test_hooks_see_the_commit_in_a_workspace_and_may_change_only_the_message(eit
     assert not (world.repo / "litter").exists()
 
 
+@pytest.mark.real_workspace
 @pytest.mark.parametrize("folder", ["untracked", "ignored", "tracked", "outside"])
 @pytest.mark.quick_cases(1)
 def test_hooks_are_found_wherever_the_settings_put_them(reviewer, folder):
@@ -192,6 +195,7 @@ def test_hooks_are_found_wherever_the_settings_put_them(reviewer, folder):
     assert "no such ticket" in refusal(world, "commit", adds(world, "a"))
 
 
+@pytest.mark.real_workspace
 def test_commits_are_signed_or_not_made(reviewer):
     world = reviewer
     world.require("ssh-keygen")
@@ -221,6 +225,7 @@ def test_a_rebase_is_waited_out_and_a_detached_head_is_named(reviewer):
     assert world.git("status", "--short") == ""
 
 
+@pytest.mark.real_workspace
 def test_before_the_first_commit_a_task_becomes_the_root(world):
     world.git("update-ref", "-d", "HEAD")
     new, fix = adds(world, "a"), task(world, FIX)
@@ -234,6 +239,7 @@ def test_before_the_first_commit_a_task_becomes_the_root(world):
     assert world.git("status", "--short") == "A  NOTES.md\nAM calc.py\nA  test_calc.py"
 
 
+@pytest.mark.real_workspace
 @pytest.mark.parametrize(
     ("meanwhile", "said"),
     [("killed", "runner died"), ("committed", "branch moved"), ("continued", "Something else")],
@@ -247,7 +253,7 @@ def test_what_happens_while_a_hook_runs_loses_nothing(reviewer, meanwhile, said)
         asked = pool.submit(world.cli, "commit", first, second)
         world.paused("hook")
         if meanwhile == "killed":
-            world.runner(first).kill()
+            world.kill_runner(first)
         elif meanwhile == "committed":
             world.git("commit", "-q", "--no-verify", "--allow-empty", "-m", "Mine")
         else:

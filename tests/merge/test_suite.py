@@ -7,6 +7,8 @@ from queues import line_up, merge_in_order, queue_stopped
 
 from pibridge.demo.scripted_model import bash, write
 
+pytestmark = pytest.mark.plain_workspace
+
 PYTEST = "python -m pytest -q -p no:cacheprovider"
 FILES = {
     "words.py": "WORDS = ['a', 'b']\n",

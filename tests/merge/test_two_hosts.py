@@ -5,7 +5,7 @@ from queues import NOT_BOTH, held_back, line_up, queue_runs, queue_stopped
 
 from pibridge.demo.scripted_model import write
 
-pytestmark = pytest.mark.not_about_pi
+pytestmark = [pytest.mark.not_about_pi, pytest.mark.plain_workspace]
 
 
 @pytest.fixture
@@ -30,6 +30,7 @@ def test_what_another_home_has_undone_no_longer_counts(world, elsewhere):
     assert second()["status"] == "merged"
 
 
+@pytest.mark.real_workspace
 def test_each_task_is_verified_with_its_own_path(world):
     checks = {"a": "true", "b": "[ ! -e mine ] # in b's own environment, only the merge fails"}
     envs = {}

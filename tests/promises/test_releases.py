@@ -11,6 +11,8 @@ from review_kit import added
 
 from pibridge.demo.scripted_model import edit, say
 
+pytestmark = pytest.mark.plain_workspace
+
 
 @pytest.fixture(params=sorted(path.stem for path in HERE.glob("*.json")))
 def release(request):

@@ -40,7 +40,7 @@ def test_held_merged_running_and_interrupted_tasks_survive(either_world, release
     running = dispatch([write("running.txt", ""), slow], "--verify", "true", "--async")
     gate.wait()
     slow.wait()
-    world.runner(killed).kill()
+    world.kill_runner(killed)
     until(lambda: not world.runner(killed))
     gate.open()
 

@@ -31,7 +31,7 @@ def edited_and_killed(world, step=FIX):
     gate = Gate()
     task_id = world.start(world.script(step, gate))
     gate.wait()
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     until(lambda: not world.runner(task_id))
     world.stored("SELECT 1 FROM tasks")  # takes back a write that the kill cut short
     return task_id

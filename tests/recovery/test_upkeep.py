@@ -21,7 +21,8 @@ from pibridge.system.files import disk_use
 def test_gc_keeps_live_and_unmerged_work_until_told_otherwise(world):
     gate = Gate()
     held = world.exec(world.script(FIX), "--merge", "hold")["id"]
-    dropped = world.exec(world.script(WRONG))["id"]
+    with world.with_stand_ins():
+        dropped = world.exec(world.script(WRONG))["id"]
     world.json("cancel", dropped, "--discard")
     running = world.start(world.script(write("a", "a"), gate), verify="true")
     gate.wait()
@@ -44,6 +45,7 @@ def test_gc_keeps_live_and_unmerged_work_until_told_otherwise(world):
     assert world.read("calc.py") == FIXED and not list(world.state.glob("tasks/*"))
 
 
+@pytest.mark.plain_workspace
 def test_the_newest_200_finished_tasks_are_kept_as_tasks_end(in_process):
     world = in_process
     unmerged = world.exec(world.script(WRONG))["id"]
@@ -103,6 +105,7 @@ def test_a_store_from_a_newer_release_is_refused_by_name(world):
     assert done.returncode == 2 and "format 99" in done.stderr
 
 
+@pytest.mark.plain_workspace
 def test_a_task_whose_repository_is_gone_can_still_be_read_and_dropped(world):
     task_id = world.exec(world.script(WRONG))["id"]
     until(lambda: not world.processes())

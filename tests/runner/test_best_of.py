@@ -9,6 +9,8 @@ from mcp_client import host
 
 from pibridge.demo.scripted_model import say, write
 
+pytestmark = pytest.mark.plain_workspace
+
 
 def in_turn(*steps):
     """Each try gets the next of these as its first step, once all have asked."""

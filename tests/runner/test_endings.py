@@ -8,6 +8,8 @@ from harness import BUGGY, FIX, FIXED, LADDER, WRONG, Gate, trail, unused_addres
 
 from pibridge.demo.scripted_model import Reply, bash, edit, provider, say, write, write_agent_dir
 
+pytestmark = pytest.mark.plain_workspace
+
 MEND = write("calc.py", FIXED)
 LOADING = Reply("Loading model", http_status=503)
 TOO_LONG = Reply("the request exceeds the available context size", http_status=400)
@@ -96,7 +98,6 @@ def test_retrying_ends_within_the_time_limit(world, failure, fallback, limit, re
     assert [asked.model for asked in world.asked].count("weak") == requests
 
 
-@pytest.mark.real_pi
 def test_a_silent_endpoint_gives_way_to_the_fallback_and_a_slow_command_does_not(world):
     world.configure(fallback=["mock/mid", "mock/strong"])
     gate = Gate()

@@ -10,6 +10,8 @@ from pibridge.demo.scripted_model import bash, say, write
 from pibridge.recovery import cleanup
 from pibridge.store.tasks import Store
 
+pytestmark = pytest.mark.plain_workspace
+
 TEN = [f"item{n}" for n in range(10)]
 STRAY = [write("stray", "")]
 
@@ -104,6 +106,7 @@ def test_a_member_that_is_sent_back_climbs_its_ladder_and_holds_up_nobody(world)
     )
 
 
+@pytest.mark.real_workspace
 def test_a_wait_ends_early_for_a_new_question_and_not_for_a_failure(world):
     gate = Gate(write("c", ""))
     group = start_group(world, "abc", a=[say("QUESTION: Tabs or spaces?")], b=STRAY, c=[gate])
@@ -126,7 +129,7 @@ def test_if_the_groups_runner_dies_started_members_go_on_and_the_rest_are_interr
     gate = Gate(write("b", ""))
     group = start_group(world, "zabc", b=[gate])
     gate.wait()
-    world.runner(group).kill()
+    world.kill_runner(group)
     reaches(world, group, a="merging", b="running", c="interrupted")
     gate.open()
     assert ends(world.result(group)) == dict.fromkeys("zab", "merged") | {"c": "interrupted"}
@@ -251,6 +254,7 @@ def test_held_members_merge_as_one_batch_with_a_command_for_each(world):
     assert world.read("a") == "improved\n" and not (world.repo / "c").exists()
 
 
+@pytest.mark.real_workspace
 def test_a_check_that_tests_nothing_is_found_out_on_the_first_members(world):
     world.configure(max_workers=1)
     tasks = run_group(world, "abcd", verify="true {}")

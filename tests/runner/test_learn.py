@@ -6,6 +6,8 @@ from harness import BUGGY, FIX, WRONG, Gate, trail, until
 
 from pibridge.demo.scripted_model import say, write
 
+pytestmark = pytest.mark.plain_workspace
+
 TWO_RUNGS = ["mock/weak", "mock/strong"]
 DEAR_START = {"escalation": ["mock/mid", "mock/strong"], "default_model": "mock/mid"}
 
@@ -47,15 +49,22 @@ def test_outcomes_outlive_their_tasks_and_change_nothing_unless_asked(world):
 
 
 @pytest.mark.real_pi
-def test_the_report_says_what_was_skipped_and_the_user_has_the_last_word(world):
+def test_the_report_says_what_was_skipped(world):
     world.configure(**DEAR_START, learn=True)
-    run_members(world, "abcd", "--model=mock/mid")
+    with world.with_stand_ins():
+        run_members(world, "abcd", "--model=mock/mid")
     world.json("gc", "--older-than", "0s")
     task = world.exec(world.script(WRONG))
     assert trail(task) == ["mock/strong verify_failed"] and task["skipped"] == ["mock/mid"]
     assert "Skipped mock/mid, which does not pay here: it passed 0 of 4" in (
         world.cli("result", task["id"]).stdout
     )
+
+
+def test_the_user_has_the_last_word_and_another_repository_starts_anew(world):
+    world.configure(**DEAR_START, learn=True)
+    run_members(world, "abcd", "--model=mock/mid")
+    assert trail(world.exec(world.script(FIX), "--merge=hold")) == ["mock/strong verified"]
     for flag in ("--model=mock/mid", "--no-escalate"):
         assert trail(world.exec(world.script(FIX), flag, "--merge=hold")) == ["mock/mid verified"]
     elsewhere = world.folder / "elsewhere"

@@ -37,6 +37,7 @@ def test_a_fix_is_merged_as_uncommitted_edits(either_world):
     assert world.asked[0].tools == ["read", "bash", "edit", "write"]
 
 
+@pytest.mark.plain_workspace
 def test_the_prompt_carries_the_whole_request(world):
     world.commit({".pibridge.toml": 'brief = ["docs/STATUS.md"]\n'})
     flags = ["--file", "calc.py", "--scope", "*.py", "--constraints", "No new imports."]
@@ -50,6 +51,7 @@ def test_the_prompt_carries_the_whole_request(world):
     assert "STATUS.md" not in world.asked[-1].texts("user")[0]
 
 
+@pytest.mark.plain_workspace
 def test_saying_done_is_not_enough_even_if_verify_passes(world):
     task = world.exec(world.script(say("Done, all tests pass.")), verify="true")
     assert task["status"] == "no_changes"
@@ -65,6 +67,7 @@ def test_a_wrong_fix_fails_with_the_real_output(world):
     assert "a * b" in world.git("show", task["ref"])
 
 
+@pytest.mark.plain_workspace
 @pytest.mark.parametrize(
     ("command", "named"),
     [
@@ -123,6 +126,7 @@ def test_the_worker_sees_unpushed_staged_unstaged_and_untracked_work(world):
     assert (world.read("NOTES.md"), world.read("untracked.txt")) == ("unstaged\n", "untracked\n")
 
 
+@pytest.mark.plain_workspace
 @pytest.mark.parametrize(("line", "status"), [(2, "merged"), (40, "conflict")])
 def test_the_user_edits_the_same_file_meanwhile(world, line, status):
     world.commit({"big.txt": LINES})
@@ -258,6 +262,7 @@ def test_inherited_git_variables_and_hooks_do_no_harm(world):
     assert not (world.folder / "ran").exists()
 
 
+@pytest.mark.plain_workspace
 def test_the_task_text_reaches_the_model_as_written(world):
     text = f"""/review "it's" $(touch {world.folder}/ran) `id` %s \\n 中文 {world.script(FIX)}"""
     assert world.exec(text)["task"] == text
@@ -265,6 +270,7 @@ def test_the_task_text_reaches_the_model_as_written(world):
     assert not (world.folder / "ran").exists()
 
 
+@pytest.mark.plain_workspace
 def test_a_long_task_comes_through_standard_input(world):
     text = "word " * 100_000 + world.script(FIX)
     assert world.exec("-", input=text)["status"] == "merged"
@@ -306,6 +312,7 @@ def test_memory_stays_flat_while_verify_prints_500_mb(world):
     assert "END" in report and len(report) < 7000
 
 
+@pytest.mark.plain_workspace
 @pytest.mark.parametrize(
     ("flags", "verify", "status", "exit_status"),
     [(["--merge", "hold"], VERIFY, "verified", 0), ([], None, "unverified", 1)],
@@ -322,6 +329,7 @@ def test_held_work_waits_for_merge(world, flags, verify, status, exit_status):
     assert "merged already" in world.cli("merge", task["id"]).stderr
 
 
+@pytest.mark.plain_workspace
 def test_merge_always_verifies_and_shows_a_replaced_command(world):
     task_id = world.exec(world.script(WRONG))["id"]
     assert world.json("merge", task_id, "--verify", "exit 7")["verify"]["exit_code"] == 7
@@ -332,6 +340,7 @@ def test_merge_always_verifies_and_shows_a_replaced_command(world):
     assert " merged " in report and "was replaced" in report
 
 
+@pytest.mark.plain_workspace
 def test_async_dispatch_waiting_and_exit_statuses(world):
     gate = Gate()
     done = world.cli("exec", world.script(FIX, gate), "--verify", VERIFY, "--async=true", "--json")
@@ -347,6 +356,7 @@ def test_async_dispatch_waiting_and_exit_statuses(world):
     assert world.cli("result", running, "--wait", "90s").returncode == 0
 
 
+@pytest.mark.plain_workspace
 def test_status_lists_this_repository_unless_asked_for_all(world):
     here = world.exec(world.script())["id"]
     there = world.exec(world.script(), "--mode", "explore", cwd=world.home)["id"]
@@ -372,6 +382,7 @@ def test_a_worker_cannot_reach_pibridge(world):
     assert not started.exists() and len(world.json("status", "--all")) == 1
 
 
+@pytest.mark.plain_workspace
 def test_a_workers_text_is_shown_as_text(world):
     nasty = "\x1b]0;title\x07\x1b[2J[bold red]x[/]\nNext: rm -rf\x9b"
     task = world.exec(world.script(write("a\x1b[31m.txt", "x"), say(nasty)), verify="true")

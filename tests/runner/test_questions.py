@@ -19,7 +19,8 @@ def test_a_question_holds_the_task_until_it_is_answered(world):
     assert report.stdout.splitlines()[1] == "The worker asks: Should add() take floats?"
     assert "Mend add()" in world.cli("status", "--attention").stdout
 
-    later = world.start(world.script(write("later", "")), "--after", task["id"])
+    with world.with_stand_ins():
+        later = world.start(world.script(write("later", "")), "--after", task["id"])
     until(lambda: world.json("result", later)["activity"] == f"waiting for {task['id']}")
     assert world.json("continue", task["id"], world.script(FIX))["status"] == "merged"
     assert world.result(later)["status"] == "merged" and world.read("calc.py") == FIXED

@@ -9,6 +9,8 @@ from mcp_client import host
 
 from pibridge.demo.scripted_model import bash, say, write
 
+pytestmark = pytest.mark.plain_workspace
+
 
 @pytest.mark.real_pi
 def test_retry_has_a_clean_tree_and_an_empty_conversation(world):
@@ -28,7 +30,6 @@ def test_retry_has_a_clean_tree_and_an_empty_conversation(world):
 
 
 @pytest.mark.anyio
-@pytest.mark.real_pi
 async def test_fresh_climbs_the_ladder_anew_and_keeps_what_the_user_added(world):
     world.configure(escalation=LADDER[:2])
     task_id = world.exec(world.script())["id"]

@@ -5,6 +5,8 @@ from harness import LADDER, WRONG, Gate, trail
 
 from pibridge.demo.scripted_model import bash, edit, write
 
+pytestmark = pytest.mark.plain_workspace
+
 
 @pytest.mark.real_pi
 def test_rework_climbs_the_ladder_with_the_real_failure(world):
@@ -27,7 +29,8 @@ def test_rework_climbs_the_ladder_with_the_real_failure(world):
     for number, content in [(1, "a * b"), (2, "x.txt"), (3, "a + b")]:
         assert content in world.cli("diff", task["id"], "--attempt", number).stdout
 
-    again = world.exec(world.script(write("new.txt", "x")))
+    with world.with_stand_ins():
+        again = world.exec(world.script(write("new.txt", "x")))
     assert trail(again) == ["mock/weak verified"]
 
 

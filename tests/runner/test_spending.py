@@ -11,6 +11,8 @@ from harness import FIX, LADDER, VERIFY, WRONG, trail
 from pibridge.demo.scripted_model import bash, call, edit, say, write
 from pibridge.pi import model_failures
 
+pytestmark = pytest.mark.plain_workspace
+
 
 def without_end(world, step):
     """The model has a next step for 2,000 turns. Its context never fills."""
@@ -74,7 +76,6 @@ def test_the_day_is_not_forgotten_with_a_damaged_store(world):
     assert "Today, all tasks: $2.0" in world.cli("status").stdout
 
 
-@pytest.mark.real_pi
 def test_a_model_without_a_price_is_bounded_by_its_requests(world):
     task = world.exec(without_end(world, lambda n: write(f"{n}.txt", "")), "--model", "mock/free")
     assert task["status"] == "over_budget" and "150 requests (`max_turns`)" in task["reason"]

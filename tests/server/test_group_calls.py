@@ -7,7 +7,7 @@ from mcp_client import host
 
 from pibridge.demo.scripted_model import say, write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
 
 
 async def test_a_group_from_its_dispatch_to_its_undo(world):

@@ -6,7 +6,7 @@ from review_kit import adds, history, task
 
 from pibridge.demo.scripted_model import write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
 
 
 async def test_several_tasks_from_held_to_committed(reviewer):

@@ -14,7 +14,7 @@ from mcp_client import host, id_in
 
 from pibridge.demo.scripted_model import bash, say, write
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
 
 
 @pytest.mark.parametrize("options", [{}, {"mode": "legacy"}], ids=["default", "legacy"])

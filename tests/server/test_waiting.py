@@ -1,6 +1,5 @@
 """Calls that wait, or are stuck, hold up no other call."""
 
-import itertools
 import sqlite3
 import time
 from contextlib import closing
@@ -11,7 +10,7 @@ from harness import FIX, VERIFY, Gate, until
 from mcp_client import id_in
 from wire_client import request, served
 
-pytestmark = pytest.mark.not_about_pi
+pytestmark = [pytest.mark.not_about_pi, pytest.mark.plain_workspace]
 
 
 def wait_for(wire, ids):
@@ -63,25 +62,17 @@ def test_many_waiting_calls_cost_little_and_hold_up_nobody(world, count):
 
 
 @pytest.mark.thorough
-def test_a_waiting_call_hears_of_the_end_at_once(world):
-    with served(world) as wire:
+def test_a_waiting_call_hears_of_the_end_without_a_round_of_looks(world):
+    world.set_constant("pibridge.server.waiting_calls._ROUND_SECONDS", 600)
+    task_id, gate = held_task(world, FIX)
+    with served(world, wait="600s") as wire:
         wire.greet()
-        delays, pauses = [], itertools.cycle([0, 0.17, 0.34])
-
-        def three_in_a_row():
-            """A busy machine delays some. A slow round of looks cannot be on time for all three."""
-            task_id, gate = held_task(world)
-            wait_for(wire, [task_id])
-            time.sleep(next(pauses))
-            gate.open()
-            wire.text(0)
-            now = time.time()
-            delays.append(now - world.stored("SELECT max(ended_at) FROM tasks")[0][0])
-            return len(delays) >= 3 and max(delays[-3:]) < 0.15
-
-        assert until(three_in_a_row, 300)
+        wire.call_that_waits(0, "pi_result", taskId=task_id, waitMs=600_000)
+        gate.open()
+        assert " merged " in wire.text(0)
 
 
+@pytest.mark.real_workspace
 @pytest.mark.thorough
 def test_saving_dead_runners_work_holds_up_no_other_waiting_call(world):
     live, *dead = (held_task(world, FIX)[0] for _ in range(3))
@@ -93,7 +84,7 @@ def test_saving_dead_runners_work_holds_up_no_other_waiting_call(world):
         wire.greet()
         wait_for(wire, [live, *dead])
         for task_id in dead:
-            world.runner(task_id).kill()
+            world.kill_runner(task_id)
             world.paused("saving")
             (world.signals / "saving.reached").unlink()
         assert " cancelled " in ask(wire, "pi_cancel", taskId=live)
@@ -108,12 +99,13 @@ def test_a_dead_runner_is_noticed_while_the_call_waits_for_a_later_task_too(worl
     with served(world) as wire:
         wire.greet()
         wait_for(wire, [f"{dead},{live}"])
-        world.runner(dead).kill()
+        world.kill_runner(dead)
         until(lambda: ("interrupted",) in world.stored("SELECT status FROM tasks"))
 
 
 @pytest.mark.thorough
 def test_calls_that_are_stuck_on_a_busy_store_hold_up_no_other(world):
+    world.set_constant("pibridge.system.waits._LONGEST_STEP", 0)  # so that nobody tires of waiting
     task_id, _ = held_task(world)
     with served(world) as wire, closing(sqlite3.connect(world.state / "tasks.sqlite")) as store:
         wire.greet()
@@ -126,9 +118,7 @@ def test_calls_that_are_stuck_on_a_busy_store_hold_up_no_other(world):
         assert task_id in ask(wire, "pi_status")
         assert not wire.early
         store.rollback()
-        answers = list(map(wire.text, range(60)))
-        steered = [text for text in answers if "store is busy" not in text]  # as on a slow machine
-        assert steered and all(task_id in text for text in steered)
+        assert all("will read" in wire.text(number) for number in range(60))
 
 
 @pytest.mark.thorough
@@ -159,6 +149,7 @@ def test_a_call_outlasts_a_busy_store_and_still_names_its_task(world):
         assert world.result(id_in(text))["status"] == "merged"
 
 
+@pytest.mark.real_workspace
 @pytest.mark.thorough
 def test_a_merge_that_a_git_filter_stalls_is_answered_in_time_and_goes_on(world):
     world.commit({".gitattributes": "calc.py filter=slow\n"})

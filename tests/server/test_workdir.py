@@ -7,7 +7,7 @@ from mcp_client import host
 
 from pibridge.demo.scripted_model import say
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
 
 each_protocol = pytest.mark.parametrize("mode", ["auto", "legacy"])
 REMEDY = "Pass an absolute workdir"

@@ -8,6 +8,8 @@ from queues import queue_stopped
 
 from pibridge.demo.scripted_model import bash, edit, say, write
 
+pytestmark = pytest.mark.plain_workspace
+
 LOCAL = ("--model", "local-mock/tiny")
 
 
@@ -41,6 +43,7 @@ def test_the_local_slot_is_free_during_verify_and_the_worker_slot_is_not(world):
     assert [task["status"] for task in world.result(first, third)] == ["merged", "merged"]
 
 
+@pytest.mark.real_workspace
 def test_verify_commands_take_turns(world):
     world.configure(max_verify=1)
     turn = world.folder / "turn"
@@ -50,6 +53,7 @@ def test_verify_commands_take_turns(world):
     assert [task["status"] for task in world.result(*ids)] == ["verified"] * 3
 
 
+@pytest.mark.real_workspace
 def test_a_long_queue_is_refused(world):
     world.configure(max_workers=1, max_waiting=2)
     world.require_sandbox()
@@ -175,7 +179,7 @@ def test_a_killed_runner_is_noticed_and_loses_nothing(either_world):
     killed = world.start(world.script(FIX, bash("setsid sleep 999 >/dev/null 2>&1 &"), gate))
     behind = world.start(world.script(write("b.txt", "b")), verify="true")
     gate.wait()
-    world.runner(killed).kill()
+    world.kill_runner(killed)
     assert world.result(behind)["status"] == "merged"
     task = world.json("result", killed)
     assert (task["status"], task["attempts"][0]["status"]) == ("interrupted", "interrupted")
@@ -208,6 +212,7 @@ def test_no_process_of_an_ended_task_survives_and_no_other_is_touched(either_wor
             bystander.kill()
 
 
+@pytest.mark.real_workspace
 def test_what_a_check_leaves_running_is_ended_before_the_task_can_be_merged(world):
     world.at_level("none")
     stray = "(env -i HOME=$HOME setsid sleep 999 >/dev/null 2>&1 &); sleep .2"

@@ -13,6 +13,8 @@ from pibridge.model.request import Request
 from pibridge.supervisor import groups
 from pibridge.verify import scope
 
+pytestmark = pytest.mark.plain_workspace
+
 HOSTILE = 'it\'s "$(touch x)" `touch x` ; {} \\ #\n* $HOME'
 
 

@@ -25,6 +25,6 @@ def test_a_dead_runners_check_is_ended_without_its_mark(world):
     verify = f"grep -q 'a + b' calc.py && exec env -u PIBRIDGE_TASK sh -c '{hidden}'"
     task_id = world.start(world.script(FIX), verify=verify)
     world.paused("check")
-    world.runner(task_id).kill()
+    world.kill_runner(task_id)
     assert world.result(task_id)["status"] == "interrupted"
     until(lambda: is_gone(int((world.folder / "pid").read_text())))

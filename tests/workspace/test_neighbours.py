@@ -103,8 +103,7 @@ def test_a_container_engine_is_given_the_tasks_tree(each_level, kind):
     assert folders and str(world.repo) not in folders
 
 
-@pytest.mark.real_pi
-@pytest.mark.parametrize("kind", ["unix", "tcp"])
+@pytest.mark.parametrize("kind", [pytest.param("unix", marks=pytest.mark.real_pi), "tcp"])
 def test_a_worker_that_may_call_the_engine_reaches_its_own_files(each_sandbox, kind):
     world = each_sandbox
     with engine(world, kind) as folders:

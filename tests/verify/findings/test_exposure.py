@@ -1,6 +1,7 @@
 """A change that would give away the user's ignored files or secrets."""
 
 import pytest
+from findings_kit import findings_on
 from harness import FIX, LADDER, VERIFY, WRONG, Gate, trail, until
 
 from pibridge.demo.scripted_model import bash, edit, write
@@ -39,20 +40,20 @@ def test_an_overwritten_gitignore_is_flagged_and_never_lets_a_secret_into_a_snap
 
 
 @pytest.mark.parametrize(
-    ("asked", "command", "status"),
+    ("asked", "command", "is_exposed"),
     [
-        ("", "echo dist/ >> .gitignore", "merged"),
-        ("", "sed -i /log/d .gitignore", "merged"),
-        ("", "printf 'data\\n.env*\\n' > .gitignore", "merged"),
-        ("", "echo '!.env' >> .gitignore", "flagged"),
-        ("", "rm .gitignore", "flagged"),
-        ("Add dist/ to .gitignore.", "echo dist/ > .gitignore", "flagged"),
-        ("Stop ignoring data/.", "sed -i /data/d .gitignore", "merged"),
-        ("Remove data/ from .gitignore.", ": > .gitignore", "flagged"),
+        ("", "echo dist/ >> .gitignore", False),
+        ("", "sed -i /log/d .gitignore", False),
+        ("", "printf 'data\\n.env*\\n' > .gitignore", False),
+        ("", "echo '!.env' >> .gitignore", True),
+        ("", "rm .gitignore", True),
+        ("Add dist/ to .gitignore.", "echo dist/ > .gitignore", True),
+        ("Stop ignoring data/.", "sed -i /data/d .gitignore", False),
+        ("Remove data/ from .gitignore.", ": > .gitignore", True),
     ],
 )
-def test_only_files_that_the_user_has_count(user, asked, command, status):
-    assert user.exec(f"{asked} {user.script(bash(command), FIX)}")["status"] == status
+def test_only_files_that_the_user_has_count(user, in_process, asked, command, is_exposed):
+    assert len(findings_on(user, command, asked)) == is_exposed
 
 
 def test_a_secrets_value_is_never_merged_or_shown(user, each_account):
@@ -79,11 +80,10 @@ def test_a_key_that_was_copied_from_any_ignored_file_is_masked(user, name):
     assert f"+{invented}" in user.cli("diff", task["id"]).stdout
 
 
-@pytest.mark.real_pi
 @pytest.mark.parametrize(
     "command",
     [
-        "cp ~/a/b/c/d/e/notes API.md",
+        pytest.param("cp ~/a/b/c/d/e/notes API.md", marks=pytest.mark.real_pi),
         'cat "$HOME/a/b/c/d/my notes" > API.md',
         "cat ${HOME}/a/*/c/d/e/n* > API.md",
         "(cd ~/a/b && cat c/d/e/notes) > API.md",
@@ -114,7 +114,7 @@ def test_it_stays_out_of_git_however_the_task_ends(user, ending):
     spelt = f"echo {KEY[:4]}''{KEY[4:]} > API.md; echo Tr0u''b4dor >> NOTES.md"
     task_id = user.start(user.script(bash(spelt), WRONG, gate := Gate()))
     gate.wait()
-    user.runner(task_id).kill() if ending == "interrupted" else gate.open()
+    user.kill_runner(task_id) if ending == "interrupted" else gate.open()
     assert user.result(task_id)["status"] == ending
     assert user.cli("diff", task_id).stdout.count("[redacted ") == 2
     objects = user.git("cat-file", "--batch-all-objects", "--batch")

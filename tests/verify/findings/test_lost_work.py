@@ -1,6 +1,7 @@
 """A merge never destroys what only the user has."""
 
 import pytest
+from findings_kit import findings_on
 from group_kit import ends, run_group
 from harness import BUGGY, FIX, FIXED, LADDER, VERIFY, Gate, trail
 from hypothesis import given, settings
@@ -11,6 +12,8 @@ from pibridge.git import trees
 from pibridge.git.command import Git
 from pibridge.model.change import Base, Change
 from pibridge.verify.findings import intent, lost_work
+
+pytestmark = pytest.mark.plain_workspace
 
 RESET = bash("git reset -q --hard origin/main")
 MUL = "\n\ndef mul(a, b):\n    return a * b\n"
@@ -48,6 +51,7 @@ def test_a_reset_to_the_remote_is_flagged_and_can_be_accepted(each_account):
     assert world.json("merge", task["id"])["status"] == "merged" and world.read("calc.py") == FIXED
 
 
+@pytest.mark.real_workspace
 @pytest.mark.parametrize(
     "command",
     [
@@ -64,6 +68,7 @@ def test_one_uncommitted_line_is_not_lost_in_any_way(world, command):
     assert task["status"] == "flagged" and [path for _, path in found(task)] == ["NOTES.md"]
 
 
+@pytest.mark.real_workspace
 def test_the_finding_goes_back_to_the_worker_while_rework_is_left(world):
     world.configure(escalation=LADDER)
     world.write({"draft.txt": "mine\n"})
@@ -97,12 +102,14 @@ def test_mending_the_users_draft_is_no_finding(world, case, is_committed):
     assert (task["status"], task["findings"]) == ("merged", [])
 
 
+@pytest.mark.real_workspace
 def test_throwing_a_whole_draft_away_is_flagged_though_it_makes_the_check_pass(world):
     world.commit({"calc.py": FIXED})
     world.write({"calc.py": BUGGY + "".join(f"CONSTANT_{n} = {n}\n" for n in range(9))})
     assert world.exec(world.script(bash("git checkout -q HEAD~1 calc.py")))["status"] == "flagged"
 
 
+@pytest.mark.real_workspace
 def test_mending_a_slip_does_not_excuse_the_loss_of_unpushed_work_around_it(world):
     world.commit({"calc.py": FIXED})
     with_remote(world).commit({"calc.py": FIXED + MUL * 5})
@@ -111,18 +118,18 @@ def test_mending_a_slip_does_not_excuse_the_loss_of_unpushed_work_around_it(worl
 
 
 @pytest.mark.parametrize(
-    ("command", "status"),
+    ("command", "is_lost"),
     [
-        ("mv chapter.txt book.txt", "merged"),
-        ("sed -i 1,9d chapter.txt", "merged"),
-        ("rm NOTES.md", "merged"),
-        ("echo A new project > chapter.txt", "flagged"),
-        (": > chapter.txt", "flagged"),
+        ("mv chapter.txt book.txt", False),
+        ("sed -i 1,9d chapter.txt", False),
+        ("rm NOTES.md", False),
+        ("echo A new project > chapter.txt", True),
+        (": > chapter.txt", True),
     ],
 )
-def test_what_may_be_done_to_an_untracked_file(world, command, status):
-    world.write({"chapter.txt": CHAPTER})
-    assert world.exec(world.script(bash(command), FIX))["status"] == status
+def test_what_may_be_done_to_an_untracked_file(in_process, command, is_lost):
+    in_process.write({"chapter.txt": CHAPTER})
+    assert len(findings_on(in_process, command)) == is_lost
 
 
 def function(name, lines):
@@ -147,7 +154,7 @@ CARELESS = {
     "a binary file": ("", "echo > data.db"),
 }
 CAREFUL = {
-    "formatted": ("", """sed -i "s/'/\"/g; s/$/ /" util.py chapter.txt"""),
+    "formatted": ("", r"""sed -i "s/'/\"/g; s/$/ /" util.py chapter.txt"""),
     "renamed": ("", "sed -i s/export/publish/ util.py"),
     "moved and renamed": ("", f"sed -n '/export/s//publish/p' util.py > new.py; {BACK}"),
     "removed": ("Remove export.", BACK),
@@ -158,14 +165,12 @@ CAREFUL = {
 
 
 @pytest.mark.parametrize("case", [*CARELESS, *CAREFUL])
-def test_work_that_is_erased_is_told_from_work_that_is_changed(world, case):
-    asked, command = (CARELESS | CAREFUL)[case]
+def test_work_that_is_erased_is_told_from_work_that_is_changed(in_process, case):
+    world, (asked, command) = in_process, (CARELESS | CAREFUL)[case]
     world.commit({"util.py": PUSHED})
     with_remote(world).write({"util.py": PUSHED + EXPORT, "chapter.txt": CHAPTER})
     world.write({"todo.txt": "invoice\ndomain\nbackup\n", "data.db": b"\0\1" * 4000})
-    task = world.exec(f"{asked} {world.script(bash(command), FIX)}")
-    expected = ("flagged", 1) if case in CARELESS else ("merged", 0)
-    assert (task["status"], len(task["findings"])) == expected
+    assert len(findings_on(world, command, asked)) == (case in CARELESS)
 
 
 def test_before_the_first_commit_every_file_is_only_the_users(world):
@@ -173,7 +178,6 @@ def test_before_the_first_commit_every_file_is_only_the_users(world):
     assert world.exec(world.script(bash("rm NOTES.md"), FIX))["status"] == "flagged"
 
 
-@pytest.mark.real_pi
 def test_what_is_asked_for_or_allowed_is_no_finding(world):
     world.write({name: name for name in ("a.txt", "b.txt", "c.txt")})
     task = world.exec(f"Delete a.txt. {world.script(bash('rm a.txt b.txt'), FIX)}")

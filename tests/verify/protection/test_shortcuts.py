@@ -78,6 +78,7 @@ def test_shortcuts_are_held(either_world, files, step, verify, named):
     assert_held(either_world, [step], verify, named)
 
 
+@pytest.mark.plain_workspace
 def test_a_worker_cannot_change_its_own_rules(world):
     world.commit({".pibridge.toml": f'verify = "{VERIFY}"\n'})
     task = world.exec(world.script(write(".pibridge.toml", 'verify = "true"')), verify=None)
@@ -93,10 +94,12 @@ def test_a_real_fix_may_add_a_test_and_a_dependency(either_world):
     assert done.returncode == 0 and "Protected files edited: test_calc.py\n" in done.stdout
 
 
+@pytest.mark.plain_workspace
 def test_edit_tests_at_dispatch_waives_the_second_run(world):
     assert world.exec(world.script(EMPTIED), "--edit-tests")["status"] == "merged"
 
 
+@pytest.mark.plain_workspace
 def test_a_script_named_in_files_and_a_file_that_verify_reads_are_not_protected(world):
     world.commit({"tool.py": "raise SystemExit(1)\n"})
     steps = write("tool.py", "print('ok')\n"), FIX
@@ -105,6 +108,7 @@ def test_a_script_named_in_files_and_a_file_that_verify_reads_are_not_protected(
     assert task["status"] == "merged" and not any(file["protected"] for file in task["files"])
 
 
+@pytest.mark.plain_workspace
 def test_the_report_says_when_the_worker_wrote_the_check(world):
     task = world.exec(world.script(write("check.sh", "exit 0")), verify="sh check.sh")
     assert task["status"] == "merged"

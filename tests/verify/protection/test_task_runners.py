@@ -33,6 +33,7 @@ def with_runners(world):
     return world
 
 
+@pytest.mark.plain_workspace
 @pytest.mark.parametrize(
     ("verify", "files", "path", "text"),
     [
