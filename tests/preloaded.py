@@ -57,7 +57,7 @@ class Fork:
 
     def __init__(self, address, order, streams):
         self._hears, says = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with says, _connected(address) as server, _in_memory() as file:
+        with says, _connected(address) as server, tempfile.TemporaryFile() as file:
             file.write(marshal.dumps(tuple(order)))
             file.seek(0)
             descriptors = [one.fileno() for one in (says, file, *streams)]
@@ -140,7 +140,7 @@ class Preloaded:
         """Like `subprocess.run`."""
         with ExitStack() as stack:
             names = ("stdin", "stdout", "stderr")
-            files = {name: stack.enter_context(_in_memory()) for name in names}
+            files = {name: stack.enter_context(tempfile.TemporaryFile()) for name in names}
             files["stdin"].write(os.fsencode(input))
             files["stdin"].seek(0)
             fork = self.start(arguments, cwd=cwd, env=env, may_reuse=self._reuses, **files)
@@ -155,10 +155,6 @@ class Preloaded:
 def preloaded(env, *, reuses=False):
     with ExitStack() as stack:
         yield Preloaded(env, stack, reuses)
-
-
-def _in_memory():
-    return open(os.memfd_create("stream"), "w+b")
 
 
 def _pipe():
@@ -255,7 +251,7 @@ class Child:
             os.closerange(3, theirs.fileno())
             os.closerange(theirs.fileno() + 1, 1 << 16)
             work(theirs)
-        self.pid, self.ending = pid, os.pidfd_open(pid)
+        self.pid = pid
         theirs.close()
 
     def take(self, descriptors):
@@ -285,12 +281,12 @@ def serve(orders, reuses):
         take_orders(line, str(address.with_name("shared")), reuses)
 
     while True:
-        watched = [one for child in children for one in (child.line, child.ending)]
+        watched = [child.line for child in children]
         if 0 in (ready := select.select([0, orders, *watched], [], [])[0]):
             return
-        for child in [one for one in children if one.line in ready or one.ending in ready]:
+        for child in [one for one in children if one.line in ready]:
             with suppress(ConnectionError):  # it was killed with an order unread
-                if child.ending not in ready and (status := child.line.recv(16)):
+                if status := child.line.recv(16):
                     child.report(int(status))
                     idle.append(child)
                     continue
@@ -298,7 +294,6 @@ def serve(orders, reuses):
             children.remove(child)
             idle = [one for one in idle if one is not child]
             child.line.close()
-            os.close(child.ending)
         if orders in ready:
             message, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 5)
             if not descriptors:

@@ -176,11 +176,18 @@ class Worker:
 
 
 def start(words, env, output):
-    streams = [(os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)]
-    streams += [(os.POSIX_SPAWN_DUP2, output, standard) for standard in (1, 2)]
-    ignored = _signal.SIGPIPE, _signal.SIGXFSZ  # by Python
-    options = {"file_actions": streams, "setsid": True, "setsigdef": ignored}
-    return os.posix_spawnp(words[0], words, env, **options)
+    """In a session of its own, which not every Python's `posix_spawn` can give."""
+    if pid := os.fork():
+        return pid
+    try:
+        os.setsid()
+        for standard, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), output, output)):
+            os.dup2(descriptor, standard)
+        for ignored in (_signal.SIGPIPE, _signal.SIGXFSZ):  # by Python
+            _signal.signal(ignored, _signal.SIG_DFL)
+        os.execvpe(words[0], words, env)
+    finally:
+        os._exit(127)
 
 
 def read(path):

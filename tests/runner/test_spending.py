@@ -76,6 +76,7 @@ def test_the_day_is_not_forgotten_with_a_damaged_store(world):
     assert "Today, all tasks: $2.0" in world.cli("status").stdout
 
 
+@pytest.mark.real_pi
 def test_a_model_without_a_price_is_bounded_by_its_requests(world):
     task = world.exec(without_end(world, lambda n: write(f"{n}.txt", "")), "--model", "mock/free")
     assert task["status"] == "over_budget" and "150 requests (`max_turns`)" in task["reason"]
