@@ -15,6 +15,7 @@ pytestmark = pytest.mark.plain_workspace
 ALWAYS, NEVER = (lambda number: True), (lambda number: False)
 
 
+@pytest.mark.real_workspace
 def test_models_are_ranked_and_nothing_is_merged(world):
     commits = add_history(world, 3)
     with_abilities(world, weak=NEVER, mid=lambda number: number != 1, strong=ALWAYS)

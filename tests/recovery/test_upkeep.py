@@ -105,7 +105,6 @@ def test_a_store_from_a_newer_release_is_refused_by_name(world):
     assert done.returncode == 2 and "format 99" in done.stderr
 
 
-@pytest.mark.plain_workspace
 def test_a_task_whose_repository_is_gone_can_still_be_read_and_dropped(world):
     task_id = world.exec(world.script(WRONG))["id"]
     until(lambda: not world.processes())

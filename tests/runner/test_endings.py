@@ -98,6 +98,7 @@ def test_retrying_ends_within_the_time_limit(world, failure, fallback, limit, re
     assert [asked.model for asked in world.asked].count("weak") == requests
 
 
+@pytest.mark.real_pi
 def test_a_silent_endpoint_gives_way_to_the_fallback_and_a_slow_command_does_not(world):
     world.configure(fallback=["mock/mid", "mock/strong"])
     gate = Gate()
