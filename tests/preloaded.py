@@ -24,6 +24,7 @@ import tempfile
 import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -205,9 +206,11 @@ def import_all(name, but=()):
 @contextmanager
 def runners_started_by(address, may_reuse):
     """A process that does not fork would start a new Python for each runner."""
+    from pibridge.runner import group_scheduler
     from pibridge.system import detach, files, processes
 
-    started, really_launch, really_is = {}, detach.launch_detached, processes.is_starting
+    really_launch, really_is = detach.launch_detached, processes.is_starting
+    started = {}  # by process id
 
     def launch_detached(command, env, log):
         if command[:3] != [sys.executable, "-P", "-m"]:
@@ -222,16 +225,19 @@ def runners_started_by(address, may_reuse):
 
     def is_starting(pid, launched):
         """A fork that waits for its next command stands for a process that has exited."""
-        if pid in started:
-            return started[pid].poll() is None
         with suppress(OSError):
             if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(IDLE.encode()):
                 return False
         return really_is(pid, launched)
 
+    def is_still_a_member(pid, launched):
+        """A group counts its processes, and one may have gone on to another command."""
+        return started[pid].poll() is None if pid in started else really_is(pid, launched)
+
     with (
         patch.object(detach, "launch_detached", launch_detached),
         patch.object(processes, "is_starting", is_starting),
+        patch.object(group_scheduler, "processes", SimpleNamespace(is_starting=is_still_a_member)),
     ):
         try:
             yield
@@ -255,10 +261,18 @@ class Child:
         theirs.close()
 
     def take(self, descriptors):
-        socket.send_fds(self.line, [b"!"], descriptors)
+        """False if it has died. It answers once it shows the order's command line."""
+        try:
+            socket.send_fds(self.line, [b"!"], descriptors[1:])
+            if not self.line.recv(16):
+                return False
+        except ConnectionError:
+            return False
         self.says, *others = descriptors
+        tell(self.says, self.pid)
         for descriptor in others:
             os.close(descriptor)
+        return True
 
     def report(self, status):
         if self.says is not None:
@@ -298,11 +312,11 @@ def serve(orders, reuses):
             message, descriptors, _, _ = socket.recv_fds(orders, 1 << 16, 5)
             if not descriptors:
                 patterns.hear(message)
-            elif idle and int(message):
-                idle.pop().take(descriptors)
-            else:
-                children.append(Child(work))
-                children[-1].take(descriptors)
+            elif not (idle and int(message) and idle.pop().take(descriptors)):
+                children.append(child := Child(work))
+                if not child.take(descriptors):
+                    for descriptor in descriptors:  # whoever ordered it then fails
+                        os.close(descriptor)
 
 
 def tell(says, number):
@@ -317,8 +331,9 @@ def take_orders(line, address, reuses):
     status = 1
     try:
         gc.enable()
-        while descriptors := socket.recv_fds(line, 1, 5)[1]:
+        while descriptors := socket.recv_fds(line, 1, 4)[1]:
             order = begin(*descriptors)
+            line.send(b"!")
             with (
                 runners_started_by(address, reuses),
                 plain_workspace.if_asked_for(),
@@ -334,7 +349,7 @@ def take_orders(line, address, reuses):
         os._exit(status)
 
 
-def begin(says, file, *streams):
+def begin(file, *streams):
     with open(file, "rb") as opened:
         order = Order(*marshal.load(opened))
     take_streams(streams)
@@ -344,8 +359,6 @@ def begin(says, file, *streams):
     show(ENVIRON, [f"HOME={order.env['HOME']}"])  # by which a world knows its processes
     if (order.may_reuse or order.words[0] != "pibridge") and os.getsid(0) != os.getpid():
         os.setsid()
-    tell(says, os.getpid())
-    os.close(says)
     os.environ.clear()
     os.environ.update(order.env)
     if order.may_reuse:

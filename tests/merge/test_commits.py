@@ -40,6 +40,7 @@ def test_a_commit_holds_exactly_the_task(committer):
     assert not (world.repo / ".git/index.lock").exists()
 
 
+@pytest.mark.real_workspace
 @pytest.mark.parametrize(
     "step",
     [

@@ -316,6 +316,7 @@ def play(checkout, seed, length=30):
     return checkout.seen
 
 
+@pytest.mark.real_workspace
 @pytest.mark.parametrize("seed", [0, 3])
 @pytest.mark.thorough
 def test_no_interleaving_breaks_the_invariants(world, seed):

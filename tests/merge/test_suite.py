@@ -76,6 +76,7 @@ def test_pytest_is_compared_test_by_test(world, suite, files, step, new_failures
     assert world.checkout_state() == before
 
 
+@pytest.mark.real_workspace
 def test_any_command_can_report_its_tests_and_only_a_person_accepts_their_loss(world):
     world.commit({"run.sh": OWN_RUNNER, "old.t": "bad", "one.t": "good", "two.t": "good"})
     flags = "--suite", "sh run.sh", "--edit-tests"

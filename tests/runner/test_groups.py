@@ -45,6 +45,7 @@ def test_a_group_merges_what_passes_in_one_batch_and_is_undone_as_a_whole(world)
     assert sorted(path.name for path in world.repo.glob("?")) == list("abde")
 
 
+@pytest.mark.real_workspace
 def test_members_that_wait_have_no_process_and_get_the_dispatchers_environment(world):
     world.configure(max_workers=2, max_waiting=2)
     gate, secret = Gate(), {"WHO": "the-dispatchers-own"}

@@ -29,6 +29,7 @@ def test_retry_has_a_clean_tree_and_an_empty_conversation(world):
     assert refused.returncode == 1 and "Undo it first" in refused.stderr
 
 
+@pytest.mark.real_pi
 @pytest.mark.anyio
 async def test_fresh_climbs_the_ladder_anew_and_keeps_what_the_user_added(world):
     world.configure(escalation=LADDER[:2])

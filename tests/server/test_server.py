@@ -140,6 +140,7 @@ async def test_a_task_outlives_a_host_that_is_killed_with_all_its_children(world
         assert re.match(r"t-\w+ merged ", await h.call("pi_status"))
 
 
+@pytest.mark.real_workspace
 async def test_ten_tasks_start_at_once_from_two_servers_and_the_cli(world):
     ids = []
 

@@ -222,6 +222,7 @@ def test_what_a_check_leaves_running_is_ended_before_the_task_can_be_merged(worl
         assert world.processes("999") == []
 
 
+@pytest.mark.real_workspace
 def test_each_task_has_its_own_port(world):
     (ports := world.folder / "ports").mkdir()
     serve = (
