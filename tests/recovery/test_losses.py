@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, trail, until
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate, is_running, trail, until
 from merge_faults import FAULT, KILL
 from queues import held_back
 from small_disk import small_disks, state_on_small_disk
@@ -32,7 +32,6 @@ def edited_and_killed(world, step=FIX):
     task_id = world.start(world.script(step, gate))
     gate.wait()
     world.kill_runner(task_id)
-    until(lambda: not world.runner(task_id))
     world.stored("SELECT 1 FROM tasks")  # takes back a write that the kill cut short
     return task_id
 
@@ -280,3 +279,15 @@ def test_a_checkout_that_is_moved_as_pi_starts_is_not_made_anew(world):
     task = world.exec(world.script(FIX), verify=None)
     assert moved.is_dir() and not world.repo.exists()
     assert task["status"] in ("error", "setup_failed") and len(task["attempts"]) == 1
+
+
+@pytest.mark.plain_workspace
+def test_cancel_stops_a_task_though_the_store_is_damaged(world):
+    task_id = world.start(world.script(FIX, gate := Gate()))
+    gate.wait()
+    (runner := world.runner(task_id)).suspend()  # or it would meet the damage itself, and leave
+    (world.state / "tasks.sqlite-journal").unlink(missing_ok=True)
+    DAMAGE["overwritten"](world.state / "tasks.sqlite")
+    done = world.cli("cancel", task_id)
+    assert f"{task_id} has been stopped" in done.stderr and "`pibridge repair`" in done.stderr
+    until(lambda: not is_running(runner) and not world.processes())
