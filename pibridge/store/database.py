@@ -112,7 +112,7 @@ def damaged(cause: object) -> StoreDamaged:
 def _connect(path: Path, mode: str) -> sqlite3.Connection:
     address = f"{path.as_uri()}?mode={mode}"
     try:
-        return sqlite3.connect(address, _STEP_SECONDS, isolation_level=None, uri=True)
+        return sqlite3.connect(address, timeout=_STEP_SECONDS, isolation_level=None, uri=True)
     except sqlite3.Error as error:
         raise _explained(path, error) from None
 
