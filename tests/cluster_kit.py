@@ -8,8 +8,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-import psutil
-from harness import PIBRIDGE, processes_with_home, until
+from harness import PIBRIDGE, kill, processes_with_home, until
 
 from pibridge.demo.scripted_model import provider, write_agent_dir
 
@@ -59,9 +58,7 @@ class Host:
 
     def kill(self, word="cluster"):
         """Its `cluster` command; or with None, all that runs there."""
-        for process in self.processes(word):
-            with suppress(psutil.Error):
-                process.kill()
+        kill(self.processes(word))
         until(lambda: not self.processes(word))
         if self.process and word in ("cluster", None):
             self.process.wait()

@@ -93,6 +93,13 @@ def is_running(process):
     return False
 
 
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.Error):
+            process.kill()
+    until(lambda: not any(map(is_running, processes)))
+
+
 class Gate:
     """A step that keeps the model from answering until the test opens it."""
 
@@ -308,10 +315,7 @@ class World:
         return processes_with_home(self.home, word)
 
     def kill_all(self):
-        for process in (found := self.processes()):
-            with suppress(psutil.Error):
-                process.kill()
-        until(lambda: not any(map(is_running, found)))
+        kill(self.processes())
 
     def let_runners_finish(self):
         """One that is only tidying up after its task will serve the next test, if it is spared."""
@@ -385,8 +389,7 @@ class World:
             return store.execute(query).fetchall()
 
     def kill_runner(self, task_id):
-        (runner := self.runner(task_id)).kill()
-        until(lambda: not is_running(runner))
+        kill([self.runner(task_id)])
 
     def runner(self, task_id):
         found = []

@@ -6,7 +6,7 @@ from harness import FIX, LADDER, VERIFY, Gate, trail, until
 
 from pibridge.demo.scripted_model import write
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.not_about_pi]
 HOLD = ("--merge", "hold")
 
 

@@ -52,6 +52,7 @@ def failed_join(host, *flags):
     return host.said()
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_only_those_with_the_join_file_and_the_same_release_get_in(world, cluster):
     cluster.join("a", slots=3).join("b", models=["mid"])
@@ -86,6 +87,7 @@ def test_only_those_with_the_join_file_and_the_same_release_get_in(world, cluste
         assert done.returncode and "does not show the certificate" in done.stdout + done.stderr
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_a_machine_keeps_within_its_disk_limit(world, cluster):
     cluster.join("a", flags=["--disk", "0.004"])

@@ -6,7 +6,7 @@ from harness import BUGGY, FIX, FIXED, Gate, until
 
 from pibridge.demo.scripted_model import write
 
-pytestmark = pytest.mark.thorough
+pytestmark = [pytest.mark.thorough, pytest.mark.not_about_pi]
 REQUESTS = 3  # for an edit, for the gate, and for the last words
 GIT_WITH_A_FAULT = """#!/bin/sh
 case "$*" in *{when}*) {fault} || exit 128;; esac

@@ -30,6 +30,7 @@ def test_dask_is_not_imported_without_the_setting_or_with_a_free_slot(world):
     assert not (world.folder / "imported").exists()
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_auto_fills_the_slots_here_first_and_does_without_a_cluster_that_is_away(world, cluster):
     world.configure(max_workers=1)
@@ -63,6 +64,7 @@ def test_auto_fills_the_slots_here_first_and_does_without_a_cluster_that_is_away
     assert refused.returncode == 2 and "No machine of the cluster has" in refused.stderr
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_a_group_spreads_over_the_machines_and_is_verified_here_in_batches(world, cluster):
     world.configure(max_workers=1)
@@ -84,6 +86,7 @@ def test_a_group_spreads_over_the_machines_and_is_verified_here_in_batches(world
     assert 1 <= sum(in_queue) <= 2
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_setup_comes_from_the_lock_file_and_a_lack_costs_no_model_call(world, cluster):
     manifest = {"name": "shop", "dependencies": {"helper": "file:helper"}}
@@ -124,6 +127,7 @@ def test_setup_comes_from_the_lock_file_and_a_lack_costs_no_model_call(world, cl
     assert (task["status"], task["machine"]) == ("merged", "a")
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_a_member_that_has_waited_does_not_start_over_the_cost_limit(world, cluster):
     cluster.join("a")

@@ -15,6 +15,7 @@ from pibridge.demo.scripted_model import bash, edit
 pytestmark = pytest.mark.thorough
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.parametrize(
     ("lock_file", "verify"), [("uv.lock", "pytest"), ("requirements.txt", ".venv/bin/pytest")]
 )
@@ -45,6 +46,7 @@ def test_a_python_project_is_installed_there_and_its_own_code_is_tested(
     assert world.tool_results()[1].strip() == "5"
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.parametrize("sandbox", ["require", "off"])
 def test_a_subfolder_of_a_young_repository_with_an_odd_name(world, cluster, sandbox):
     shutil.rmtree(world.repo / ".git")
@@ -72,6 +74,7 @@ def test_a_subfolder_of_a_young_repository_with_an_odd_name(world, cluster, sand
     assert "made" in world.tool_results()[0]
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.anyio
 async def test_a_host_says_where(world, cluster):
     cluster.join("gpu-box")

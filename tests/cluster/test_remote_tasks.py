@@ -88,6 +88,7 @@ def test_rework_and_follow_ups_move_between_machines_with_their_conversation(wor
     assert refused.returncode == 2 and "Unknown model" in refused.stderr
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_tampering_by_a_worker_or_by_a_machine_merges_nothing(world, cluster):
     cluster.join("a", models=["weak"])
@@ -108,6 +109,7 @@ def test_tampering_by_a_worker_or_by_a_machine_merges_nothing(world, cluster):
     assert world.checkout_state() == before
 
 
+@pytest.mark.not_about_pi
 @pytest.mark.thorough
 def test_no_model_is_blamed_for_what_only_the_machine_lacks(world, cluster):
     """Without the change, the check fails in the same way on both."""
