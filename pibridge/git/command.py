@@ -11,6 +11,7 @@ import shutil
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from subprocess import PIPE, CompletedProcess
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -90,6 +91,7 @@ class Git(NamedTuple):
             processes.end_marked(mark)
             raise
         if started.returncode not in accept:
+            _remove_if_hollow(Path(self.env.get("GIT_DIR", self.cwd / ".git")))
             reason = one_line(said.decode(errors="replace"), 400)
             raise GitError(f"git {arguments[0]} failed in {self.cwd}: {reason}")
         return CompletedProcess(arguments, started.returncode, output, said)
@@ -175,6 +177,21 @@ class Git(NamedTuple):
         lines = [f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in refs.items()]
         patient = self.using("core.packedRefsTimeout=10000", "reftable.lockTimeout=10000")
         patient.run("update-ref", "--stdin", input="".join(lines).encode())
+
+
+def _remove_if_hollow(git_dir: Path) -> None:
+    """Git makes every folder on the way to a ref, even where a repository has just been moved away.
+
+    Left there, they would keep the user from moving it back, or from cloning it again.
+    """
+    top = next((one for one in (git_dir, *git_dir.parents) if one.name == ".git"), git_dir)
+    with suppress(OSError):
+        if not (names := set(os.listdir(top))) or names - {"refs", "worktrees"}:
+            return
+        for folder, _, _ in os.walk(top, topdown=False):
+            os.rmdir(folder)
+        if top.name == ".git":
+            top.parent.rmdir()
 
 
 def marked(run_mark: str) -> str:
