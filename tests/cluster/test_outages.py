@@ -106,6 +106,7 @@ def test_a_machine_that_stays_away_interrupts_the_task_and_keeps_its_edits(world
     task_id = world.start(world.script(FIX, gate), *THERE)
     gate.wait()
     host = cluster[world.json("result", task_id)["machine"]]
+    until(lambda: world.json("result", task_id)["usage"]["cost"])
     host.kill(None)
 
     task = world.result(task_id)

@@ -1,5 +1,6 @@
 """A group, from its dispatch to its undo."""
 
+import threading
 from collections import Counter
 
 import pytest
@@ -171,10 +172,22 @@ def test_a_template_that_only_fails_the_suite_pauses_the_group_too(world):
 @pytest.mark.quick_cases(1)
 def test_members_that_add_to_one_file_take_turns(world, workers):
     world.configure(max_workers=workers)
-    steps = {item: [bash(f"echo {item} >> NOTES.md")] for item in TEN[:8]}
-    tasks = run_group(world, TEN[:8], verify="grep {} NOTES.md", **steps)
-    statuses = list(ends(tasks).values())
-    assert statuses.count("conflict") <= 2 * (workers - 1) and statuses[-2:] == ["merged"] * 2
+    together, later = threading.Barrier(workers), Gate()
+
+    def on_one_base(_):
+        together.wait(120)
+        return say("Done.")
+
+    steps = {
+        item: [bash(f"echo {item} >> NOTES.md"), on_one_base if at < workers else later]
+        for at, item in enumerate(TEN[:8])
+    }
+    group = start_group(world, TEN[:8], verify="grep {} NOTES.md", **steps)
+    first = ["conflict"] * (workers - 1) + ["merged"]
+    until(lambda: sorted([*ends(world.json("result", group)).values()][:workers]) == first)
+    later.open()  # for those that had a slot before the clash was known
+    statuses = list(ends(world.result(group)).values())
+    assert set(statuses[6 if workers > 1 else 0 :]) == {"merged"}
     assert len(world.read("NOTES.md").split()) == 1 + statuses.count("merged")
 
 
