@@ -8,13 +8,14 @@ which a test can stop or kill. Tests that are marked `all_real` start the real p
 import ctypes
 import functools
 import gc
-import importlib.util
+import importlib
 import io
 import json
 import marshal
 import os
 import pkgutil
 import re
+import runpy
 import select
 import signal
 import socket
@@ -380,9 +381,7 @@ def carry_out(order):
         if order.words[0] == "pibridge":
             importlib.import_module("pibridge.cli").main()
         else:
-            module = importlib.util.find_spec(order.words[0])
-            name = module.name + ".__main__" * bool(module.submodule_search_locations)
-            exec(importlib.util.find_spec(name).loader.get_code(name), {"__name__": "__main__"})
+            runpy.run_module(order.words[0], run_name="__main__")
         return 0
     except SystemExit as ending:
         return int(ending.code or 0)

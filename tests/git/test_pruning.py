@@ -4,7 +4,9 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
+import psutil
 import pytest
+from harness import until
 
 from pibridge.errors import GitError
 from pibridge.git import refs, trees
@@ -16,6 +18,7 @@ def collector(world, option, removing):
     """Looks like `git gc`. It removes an object and ends, as soon as someone waits for it."""
     words = [sys.executable, "-c", "import sys; sys.stdin.read()", option]
     with subprocess.Popen(words, stdin=subprocess.PIPE) as process:
+        until(lambda: option in psutil.Process(process.pid).cmdline())  # empty for a moment
 
         def finish(_):
             (world.repo / ".git/objects" / removing[:2] / removing[2:]).unlink(missing_ok=True)

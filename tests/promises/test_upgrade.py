@@ -41,7 +41,6 @@ def test_held_merged_running_and_interrupted_tasks_survive(either_world, release
     gate.wait()
     slow.wait()
     world.kill_runner(killed)
-    until(lambda: not world.runner(killed))
     gate.open()
 
     world.level = world.level.replace("overlay", "copy")  # the only sandbox of that release
