@@ -20,6 +20,7 @@ _UNFINISHED = {
     "BISECT_LOG": "a bisect",
 }
 _INDEX_LOCK_SECONDS = 5
+MODES_FOLLOWED = "modes"  # names the files whose mode a merge has changed unseen by git
 KEPT_OUT = "secrets-files"  # in `own_dir`: those that a task has stopped ignoring
 
 
@@ -66,7 +67,8 @@ class Checkout(NamedTuple):
                 if lock := try_lock(path):  # or a task of another PIBRIDGE_HOME has it
                     lock.release()
                     path.unlink(missing_ok=True)
-            (folder / KEPT_OUT).unlink(missing_ok=True)
+            for note in (KEPT_OUT, MODES_FOLLOWED):
+                (folder / note).unlink(missing_ok=True)
             for emptied in (*folder.glob("*"), folder):
                 with suppress(OSError):  # it holds what is another store's
                     emptied.rmdir()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pibridge.errors import SetupError
 from pibridge.git import trees
-from pibridge.git.checkout import KEPT_OUT, Checkout
+from pibridge.git.checkout import KEPT_OUT, MODES_FOLLOWED, Checkout
 from pibridge.git.command import Git, nul_separated, retried
 from pibridge.system import files, paths
 from pibridge.system.text import listing, storable
@@ -66,7 +66,7 @@ def of_files(checkout: Checkout, names: Iterable[str]) -> dict[str, trees.Blob]:
     with files.scratch() as scratch:
         git = checkout.git.with_index(scratch / "index").using("index.sparse=false")
         present = [name for name, path in real if path.is_symlink() or path.is_file()]
-        return trees.entries(git, _write_with(git, present))
+        return trees.entries(git, _with_modes_followed(checkout, git, _write_with(git, present)))
 
 
 def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str | None, str]:
@@ -96,8 +96,26 @@ def keep_out(checkout: Checkout, secrets: Iterable[str]) -> None:
 
 def kept_out(checkout: Checkout) -> list[str]:
     """As ignore patterns."""
-    note = checkout.git_dir / "pibridge" / KEPT_OUT
+    return _noted(checkout, KEPT_OUT)
+
+
+def follow_modes(checkout: Checkout, names: Iterable[str]) -> None:
+    """From now on a snapshot has these files' modes from the disk, despite `core.fileMode`."""
+    with open(checkout.own_dir / MODES_FOLLOWED, "ab", opener=files.private_opener) as note:
+        note.write(nul_separated({*names}.difference(_noted(checkout, MODES_FOLLOWED))))
+
+
+def _noted(checkout: Checkout, name: str) -> list[str]:
+    note = checkout.git_dir / "pibridge" / name
     return os.fsdecode(note.read_bytes()).split("\0")[:-1] if note.exists() else []
+
+
+def _with_modes_followed(checkout: Checkout, git: Git, tree: str) -> str:
+    """`git` has the index that `tree` was written from."""
+    names = {n for n in _noted(checkout, MODES_FOLLOWED) if (checkout.root / n).is_file()}
+    if not (listed := names.intersection(git.fields("ls-files", "-z") if names else ())):
+        return tree
+    return _write_with(git.using("core.fileMode=true"), listed)
 
 
 def _never_in_a_snapshot(checkout: Checkout) -> list[str]:
@@ -126,7 +144,8 @@ def _snapshot(checkout: Checkout) -> Snapshot:
         sizes = _sized(checkout.root, [name for name in untracked if not name.endswith("/")])
         unreadable = _unreadable(checkout.root, sizes)
         sizes = {name: size for name, size in sizes.items() if name not in unreadable}
-        return Snapshot(_write_with(git, sizes), tuple(_notes(sizes, unreadable)))
+        tree = _with_modes_followed(checkout, git, _write_with(git, sizes))
+        return Snapshot(tree, tuple(_notes(sizes, unreadable)))
 
 
 class TouchedFiles(NamedTuple):

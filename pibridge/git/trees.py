@@ -5,8 +5,9 @@ import hashlib
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from pibridge.errors import GitError
@@ -102,6 +103,29 @@ def file_changes(git: Git, old: str, new: str) -> tuple[FileChange, ...]:
         name = storable(path or next(fields))
         changes.append(FileChange(name, kind, counts[0], counts[1], old_path))
     return tuple(changes)
+
+
+def renamed_folders(git: Git, old: str, new: str) -> dict[str, str]:
+    """Each folder that is gone, with the new one to which most of its files went."""
+    went: dict[str, Counter[str]] = {}
+    for file in (file for file in file_changes(git, old, new) if file.old_path):
+        source, target = PurePosixPath(file.old_path or ""), PurePosixPath(file.path)
+        while source.name == target.name and len(source.parts) > 1 < len(target.parts):
+            source, target = source.parent, target.parent
+            went.setdefault(str(source), Counter())[str(target)] += 1
+    moves = {folder: targets.most_common(1)[0][0] for folder, targets in went.items()}
+    moves = {source: target for source, target in moves.items() if "\n" not in source + target}
+    asked = [name for one in moves.items() for name in (f"{new}:{one[0]}", f"{old}:{one[1]}")]
+    found = git.resolve_all(*asked) if asked else []
+    pairs = zip(moves.items(), found[::2], found[1::2], strict=True)
+    return dict(move for move, is_left, was_there in pairs if not is_left and not was_there)
+
+
+def after_renames(path: str, folders: Mapping[str, str]) -> str:
+    """Where `path` is, once these folders are renamed. The innermost decides."""
+    around = (str(folder) for folder in PurePosixPath(path).parents)
+    old = next((folder for folder in around if folder in folders), None)
+    return path if old is None else folders[old] + path[len(old) :]
 
 
 def read(git: Git, name: str) -> str | None:

@@ -33,7 +33,15 @@ class Worktree:
                 "GIT_WORK_TREE": str(path),
                 "GIT_INDEX_FILE": str(self.index),
             },
-            ("index.sparse=false", "core.logAllRefUpdates=false", "lfs.skipDownloadErrors=true"),
+            (
+                *(
+                    "index.sparse=false",
+                    "core.logAllRefUpdates=false",
+                    "lfs.skipDownloadErrors=true",
+                ),
+                *["core.fileMode=true"]
+                * (os.name == "posix"),  # the user's setting is for their disk
+            ),
         )
 
     def reset(self, tree: str) -> list[str]:

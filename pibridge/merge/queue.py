@@ -11,8 +11,9 @@
    command is run once for them all. If one fails, the member that makes it fail is searched for
    and left out. Those that were left out keep their places, as do all if the head dies. Only the
    head is ever blamed: the others get their own turn.
-5. If the user edits one of the task's files during the verification, the merge starts again. After
-   three tries the task is `blocked`. Edits to other files are kept, and count as made afterwards.
+5. If the checkout's files change during the verification, the merge starts again. After three
+   tries the task is `blocked`. So that a user who is typing does not hold it up for ever, edits by
+   hand to other files start it again only once. After that they count as made after the merge.
 6. Any ending but `merged` leaves the checkout as it was.
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
@@ -76,7 +77,7 @@ def _lead(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
     def try_once() -> Outcome:
         unresolved = markers_left(context.checkout.git, context.change)
         outcome = unresolved or _merge_if_unchanged(context)
-        return outcome or _verify_and_merge(context, left_out, prepare_commit)
+        return outcome or _verify_and_merge(context, left_out, prepare_commit, is_first=not tries)
 
     while True:
         try:
@@ -118,13 +119,17 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
 
 
 def _verify_and_merge(
-    context: MergeContext, left_out: Container[str], prepare_commit: PrepareCommit
+    context: MergeContext,
+    left_out: Container[str],
+    prepare_commit: PrepareCommit,
+    *,
+    is_first: bool,
 ) -> Outcome:
-    """Rules 3 and 4."""
+    """Rules 3 to 5."""
     run_context, checkout, change = context.run_context, context.checkout, context.change
     with run_context.verify_slot(context.max_verify):
         with checkout_locked(run_context, checkout):  # the wait for the slot may have been long
-            now = snapshot(checkout).tree
+            at, now = checkout.head(), snapshot(checkout).tree
         merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
         if merged.conflicts:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
@@ -140,6 +145,9 @@ def _verify_and_merge(
     if isinstance(commit, Outcome):
         return commit
     with checkout_locked(run_context, checkout):
+        is_checked = any(one.task.check or one.task.plan.suite for one in members)
+        if is_checked and (is_first or checkout.head() != at) and snapshot(checkout).tree != now:
+            raise CheckoutChanged("The checkout changed while it was being verified.")
         _write(context, members, outcomes, commit)
     return _MERGED
 

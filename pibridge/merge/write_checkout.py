@@ -13,7 +13,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,10 +21,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from pibridge.errors import PibridgeError
+from pibridge.errors import GitError, PibridgeError
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
+from pibridge.merge import beyond_git
 from pibridge.merge.branch import Commit, PendingCommit
 from pibridge.model import Value
 from pibridge.model.change import CommitRequest
@@ -94,12 +95,15 @@ def write_files(
         steps = _stage(checkout, folder, changes)
         if pending:
             pending.stage()
-        journal = {"version": 1, "steps": steps, "commit": commit, "receipt": receipt}
+        _sync_folders(Path(below) for below, _, _ in os.walk(folder))
+        journal = {"version": 1, "steps": steps, "commit": commit, "receipt": receipt, "tree": now}
         files.write_atomically(folder / "journal", json.dumps(journal).encode(), durable=True)
+        _sync_folders([folder, folder.parent])
         if pending and not pending.lock_index():
             raise CheckoutChanged("The index changed during the merge.")
         for step in steps:
             _swap(checkout.root, step, folder / "new" / step.path)
+        _sync_folders({checkout.root / p for step in steps for p in Path(step.path).parents})
         if pending:
             pending.move_head()
             pending.publish_index()
@@ -112,6 +116,7 @@ def write_files(
             pending.unlock_index()
         files.remove(folder)
         raise
+    beyond_git.complete(checkout, now, target, changes)
     return ClosedJournal(folder, receipt, is_written=True)
 
 
@@ -144,12 +149,35 @@ def _recover(checkout: Checkout, folder: Path) -> ClosedJournal | None:
         was_reached = new is None or not os.path.lexists(folder / "new" / path)
         if was_reached and digest(checkout.root / path) != old:
             try:
+                if old and digest(folder / "old" / path) != old:
+                    _copy_again(checkout, folder, path, old, journal.get("tree"))
                 _swap(checkout.root, JournalEntry(path, new, old), folder / "old" / path)
             except (CheckoutChanged, FileNotFoundError, FileExistsError, NotADirectoryError):
                 left.append(path)
         elif old is None:
             _remove_empty_parents(checkout.root, path)
     return ClosedJournal(folder, journal["receipt"], is_written=False, left=tuple(left))
+
+
+def _copy_again(checkout: Checkout, folder: Path, path: str, old: str, tree: str | None) -> None:
+    """The disk has lost the journal's copy. Git may have one; if not, the file stays as it is."""
+    with suppress(GitError):
+        if blob := trees.entries(checkout.git, tree).get(path) if tree else None:
+            files.remove(folder / "old" / path)
+            _check_out(checkout, {path: blob}, folder / "old")
+    if digest(folder / "old" / path) != old:
+        raise CheckoutChanged(f"The copy of {path} is damaged.", path)
+
+
+def _sync_folders(folders: Iterable[Path]) -> None:
+    """So that their entries outlast a power cut. Windows, and some filesystems, have no way."""
+    for folder in folders:
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def _staging_parent(checkout: Checkout) -> Path:
@@ -178,7 +206,8 @@ def _is_in_the_way(root: Path, path: Path, going: set[Path]) -> bool:
         if os.path.lexists(root / parent) and not files.is_real_dir(root / parent):
             return root / parent not in going
     if files.is_real_dir(path):
-        return any(not files.is_real_dir(p) and p not in going for p in path.rglob("*"))
+        kept = (p for p in path.rglob("*") if not p.match("__pycache__/*.pyc"))
+        return any(not files.is_real_dir(p) and p not in going for p in kept)
     # Where case does not count, the old name of a renamed file is found under the new one.
     return os.path.lexists(path) and not any(
         str(gone).casefold() == str(path).casefold() and _same_entry(gone, path) for gone in going
@@ -200,7 +229,7 @@ def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[J
                     f"{path} is not on disk: deleted, or outside the sparse checkout.", path
                 )
             backup = _with_parents(folder, f"old/{path}")
-            shutil.copy2(checkout.root / path, backup, follow_symlinks=False)
+            _back_up(checkout.root / path, backup)
             if not old.is_at(backup):
                 converted[path] = old
     _check_out(checkout, converted, folder / "expected")
@@ -214,6 +243,15 @@ def _stage(checkout: Checkout, folder: Path, changes: Sequence[Delta]) -> list[J
         before = digest(folder / "old" / path) if old else None
         steps.append(JournalEntry(path, before, digest(folder / "new" / path) if new else None))
     return steps
+
+
+def _back_up(original: Path, backup: Path) -> None:
+    """For good: once the original is replaced, this may be the only copy of the user's edits."""
+    shutil.copyfile(original, backup, follow_symlinks=False)
+    if not backup.is_symlink():
+        with backup.open("rb+") as file:
+            os.fsync(file.fileno())
+    shutil.copystat(original, backup, follow_symlinks=False)
 
 
 def _check_out(checkout: Checkout, blobs: dict[str, Blob], into: Path) -> None:
@@ -263,6 +301,7 @@ def _swap(root: Path, step: JournalEntry, replacement: Path) -> None:
     if step.new and files.is_real_dir(target):
         for folder, _, _ in os.walk(target, topdown=False):
             with suppress(OSError):
+                _remove_bytecode(Path(folder, "__pycache__"))
                 os.rmdir(folder)
     # Editors take no lock, so the instant between this look and the rename stays open.
     if digest(target) != step.old or target.parent.resolve() != target.parent:

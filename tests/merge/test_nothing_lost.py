@@ -1,10 +1,15 @@
 """Crashes and full disks in the middle of a merge, and content that git does not see."""
 
+import os
+
 import pytest
 from harness import BUGGY, FIX, FIXED, until
 from merge_faults import FAULT, KILL, NO_SPACE
 
 from pibridge.demo.scripted_model import bash, write
+from pibridge.git.checkout import Checkout
+from pibridge.git.snapshot import snapshot
+from pibridge.merge.write_checkout import write_files
 
 CHANGE = bash(f"printf '{FIXED}' > calc.py; rm NOTES.md; mkdir new; echo x > new/file")
 
@@ -47,6 +52,39 @@ def test_an_edit_made_after_the_crash_is_kept(world):
     task = world.result(task_id)
     assert task["status"] == "interrupted" and "calc.py changed afterwards" in task["notes"][0]
     assert (world.read("calc.py"), world.read("NOTES.md")) == ("mine\n", "notes\n")
+
+
+@pytest.mark.parametrize("git_has_it", [True, False])
+def test_a_copy_that_a_power_cut_has_emptied_is_never_put_in_the_files_place(world, git_has_it):
+    world.write({"NOTES.md": "unsaved elsewhere\n"})
+    change = world.script(write("NOTES.md", "the task's\n"), FIX)
+    task_id = world.start(change, env=faulty(world, 3, KILL))
+    until(lambda: world.read("NOTES.md") == "the task's\n" and not world.processes())
+    (journal,) = world.repo.glob(".git/pibridge/.pibridge-landing-*")
+    (journal / "old/NOTES.md").write_bytes(b"")
+    if not git_has_it:
+        (journal / "journal").write_text((journal / "journal").read_text().replace('"tree"', '"-"'))
+    assert world.result(task_id)["status"] == "interrupted"
+    assert world.read("NOTES.md") == ("unsaved elsewhere\n" if git_has_it else "the task's\n")
+
+
+def test_the_users_version_is_on_disk_before_it_is_replaced(in_process, monkeypatch):
+    world, synced, replaced = in_process, set(), []
+    checkout, real = Checkout.around(world.repo), os.replace
+    world.write({"calc.py": FIXED})
+    target = snapshot(checkout).tree
+    world.write({"calc.py": BUGGY})
+
+    def replace(source, to):
+        if to == world.repo / "calc.py":
+            copy = source.parent.parent / "old/calc.py"
+            replaced.append({path.stat().st_ino for path in (copy, *copy.parents[:3])} <= synced)
+        real(source, to)
+
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    monkeypatch.setattr(os, "replace", replace)
+    write_files(checkout, snapshot(checkout).tree, target, None)
+    assert replaced == [True]
 
 
 # The store's disk is full just as it is to hear that the worker's edits are in a ref.

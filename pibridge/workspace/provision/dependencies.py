@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
+from pibridge.git.worktree import Worktree
 from pibridge.model.change import Dependency
 from pibridge.model.request import Check
 from pibridge.system.shell import path_pattern
@@ -41,6 +42,7 @@ _REQUIREMENTS = re.compile(r"(^|/)([^/]*requirements[^/]*|requirements/[^/]+)\.t
 _NODE_KEYS = ("dependencies", "devDependencies", "optionalDependencies")
 
 SCRIPTS = "Scripts" if sys.platform == "win32" else "bin"
+_READ_BY_UV = ("pyproject.toml", "uv.toml", "setup.py", "setup.cfg")
 _MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "Pipfile")
 
 
@@ -176,6 +178,33 @@ def is_python_project(root: Path, directory: str) -> bool:
 
 def is_python_environment(folder: Path) -> bool:
     return os.path.isfile(folder / "pyvenv.cfg")
+
+
+def nearest_environment(environments: Iterable[str], directory: str) -> str | None:
+    """Of those in the checkout, the one in `directory`, or in the closest folder above it."""
+    by_folder = {posixpath.dirname(name): name for name in sorted(environments, reverse=True)}
+    folders = (directory, *relative_paths.parents(directory), "")
+    return next((by_folder[folder] for folder in folders if folder in by_folder), None)
+
+
+def is_built_as_it_is(worktree: Worktree, directory: str) -> bool:
+    """Whether `uv run` would find nothing to build again, were the task's files the user's.
+
+    With `cache-keys`, any file may count, so uv is left to decide.
+    """
+    root, folders = worktree.checkout.root, {"", directory, *relative_paths.parents(directory)}
+    for folder in folders.copy():
+        with suppress(OSError, ValueError, LookupError, TypeError, NotImplementedError):
+            text = (root / folder / "pyproject.toml").read_text(encoding="utf-8-sig")
+            members = tomllib.loads(text)["tool"]["uv"]["workspace"]["members"]
+            found = (place for glob in members for place in (root / folder).glob(glob))
+            folders |= {place.relative_to(root).as_posix() for place in found}
+    for name in (relative_paths.joined(f, name) for f in folders for name in _READ_BY_UV):
+        pair = (top / name for top in (worktree.path, root))
+        ours, theirs = (path.read_bytes() if path.is_file() else b"" for path in pair)
+        if ours != theirs or b"cache-keys" in ours:
+            return False
+    return True
 
 
 def activated_environment() -> Path | None:

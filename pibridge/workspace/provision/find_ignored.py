@@ -266,9 +266,10 @@ def _environments(root: Path, entries: Iterable[str], directory: str) -> list[st
     found = {name for name in entries if dependencies.is_python_environment(root / name)}
     if active and active.is_relative_to(root):
         found.add(active.relative_to(root).as_posix())
+    nearest = dependencies.nearest_environment(found, directory)
     return sorted(
         found,
-        key=lambda name: (root / name != active, not name.startswith(directory), len(name), name),
+        key=lambda n: (root / n != active, n != nearest, not n.startswith(directory), len(n), n),
     )
 
 
@@ -290,6 +291,11 @@ def _matching(checkout: Checkout, patterns: Sequence[str], entries: Iterable[str
     return relative_paths.outermost(
         [*below, *(name for name in known if relative_paths.is_within(name, matches))]
     )
+
+
+def goes_with_its_folder(name: str) -> bool:
+    """When a task renames that. A package needs these; any other entry may be the user's data."""
+    return bool(_DEPENDENCIES.search(name) or re.search(r"(^|/)\.env(\.[\w.]+)?$", name))
 
 
 def dependency_folders(root: Path, ignored: Iterable[str], known: Collection[str]) -> list[str]:
