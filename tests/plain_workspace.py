@@ -58,14 +58,13 @@ class PlainWorkspace(Workspace):
         self.worktree.git.run("read-tree", "--reset", "-u", tree)
         return PreparedTree(self._arrange([]), [], [], None, 0.0)
 
-    def run(self, prepared_worktree, check, env, timeout, *, also=lambda: None):
-        def watch():
-            self.observer.while_working()
-            also()
-
+    def run(self, prepared_worktree, check, env, timeout):
+        watch, most = self.observer.while_working, commands.MOST_OUTPUT_BYTES
         command = shell.shell_command(check.command, self.conditions.shell)
         with prepared_worktree.launch(command, check.directory, env) as launched:
-            done = processes.run(launched.command, launched.folder, launched.env, timeout, watch)
+            done = processes.run(
+                launched.command, launched.folder, launched.env, timeout, watch, most_bytes=most
+            )
         return commands.CommandResult(done, saw_new_files=False)
 
 

@@ -280,7 +280,7 @@ class CommitScreener(NamedTuple):
             with Verifier(local) as verifier:
                 after = verifier.known(solved, one.check)
                 if not (after and after.passed):  # what it lacked may have been started since
-                    after = verifier.run(solved, one.check).verdict
+                    after = verifier.run(solved, one.check)
                 if not after.passed:
                     why = FAILS_ITS_CHECK if after.exit_code else "takes too long to check"
                     return UnusableCommit(one.commit, why, _how_it_failed(after))

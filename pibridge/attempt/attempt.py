@@ -201,6 +201,7 @@ def _verify(
             return verifier.judge_attempt(
                 change,
                 edits,
+                session.asked(spec.task_id, spec.request),
                 may_edit_tests=spec.request.edit_tests,
                 runs_on_base=spec.runs_on_base,
             )

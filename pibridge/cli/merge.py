@@ -20,6 +20,7 @@ from pibridge.system.text import printable
 @click.option("--except", "without", multiple=True, type=PATH, help="Leave this one out.")
 @click.option("--here", is_flag=True, help="On the branch, and in the worktree, that you are in.")
 @click.option("--verify", metavar="CMD", help="Verify with this, in place of the task's own.")
+@click.option("--suite", metavar="CMD", help="Replace the task's suite with this.")
 @options.edit_tests
 @options.detach
 @options.wait
@@ -30,6 +31,7 @@ def merge_command(
     without: tuple[str, ...],
     here: bool,
     verify: str | None,
+    suite: str | None,
     edit_tests: bool,
     detach: bool,
     wait: float | None,
@@ -41,7 +43,7 @@ def merge_command(
         merge.UserLocation(".") if here else None,
     )
     with forked() as spare:
-        started = merge.merge(task_id, verify, edit_tests, choice, place, spare)
+        started = merge.merge(task_id, verify, edit_tests, choice, place, suite, spare)
     output.see_through(started, detach, wait, as_json)
 
 

@@ -53,7 +53,7 @@ class Verify(_Tagged):
     base: str
     tree: str
     check: Check
-    per_test: bool
+    is_suite: bool
 
 
 class Work(_Tagged):
@@ -100,8 +100,6 @@ class Prepared(_Tagged):
 
 class Verified(_Tagged):
     verdict: CheckResult
-    passed: frozenset[str]
-    failed: frozenset[str]
 
 
 class Worked(_Tagged):

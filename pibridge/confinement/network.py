@@ -11,6 +11,7 @@ import hashlib
 import ipaddress
 import os
 import posixpath
+import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,6 @@ from urllib.parse import urlsplit
 from pibridge.confinement.registries import PackageSetup
 from pibridge.model.profile import EVERYTHING, LOOPBACK, Address, Permissions
 from pibridge.system import files, paths
-from pibridge.workspace import ports
 
 if TYPE_CHECKING:
     import ssl
@@ -101,8 +101,7 @@ class Network:
             if port and "*" not in host:
                 wanted.append(Address(host, port))
             elif host == LOOPBACK:
-                listening = set((ports.tcp_listeners() or {}).values())
-                wanted += (Address(host, port) for port in sorted(listening))
+                wanted += (Address(host, port) for port in sorted(listening_ports()))
         found: dict[str, Address] = {}
         names = list(dict.fromkeys(address.host for address in wanted))
         for address in wanted[:_MOST_FORWARDED]:
@@ -209,3 +208,9 @@ def _trusted(setup: PackageSetup) -> list[Path]:
     named = (ssl.get_default_verify_paths().cafile, *_OF_THE_SYSTEM, *setup.certificates)
     found = (Path(name).resolve() for name in named if name and os.access(name, os.R_OK))
     return list(dict.fromkeys(found))
+
+
+def listening_ports() -> set[int]:
+    """Those of this machine's own network, for TCP."""
+    tables = (path.read_bytes() for path in Path("/proc/net").glob("tcp*"))
+    return {int(port, 16) for t in tables for port in re.findall(rb":(\w{4}) 0+:0000 0A ", t)}

@@ -6,21 +6,20 @@ what a command and its output mention. Nothing depends on it but the explanation
 
 import os
 import re
-import sys
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
+from pibridge.confinement.network import listening_ports
 from pibridge.model.profile import LOOPBACK, Address
 from pibridge.system.text import listing, one_line
-from pibridge.workspace.ports import tcp_listeners
+from pibridge.workspace.sandbox.private_network import failed_connections
 
 Setting = Literal["network", "readable", "worker_variables"]
 
 _ADVICE = "Do not work around it. Your check is run for you afterwards, with the user's own access."
 _UNKNOWN = "HOST:PORT"
 _ABOUT_CONNECTING = re.compile(r"(?i)refused|unreachable|connect|resol|name or service|eai_again")
-_FAILURES = (b"AttemptFails", b"OutNoRoutes", b"NoPorts")
 _MOST_KEPT, _MOST_NAMED = 50, 6
 
 
@@ -88,15 +87,11 @@ class Refusals:
                 yield setting, _shown(path)
 
     def _failed_connections(self) -> int:
-        if self._counters is None or sys.platform != "linux":
-            return 0
-        rows = [line.split() for line in os.pread(self._counters, 1 << 16, 0).splitlines()]
-        pairs = (zip(*two, strict=False) for two in zip(rows[::2], rows[1::2], strict=False))
-        return sum(int(count) for row in pairs for name, count in row if name in _FAILURES)
+        return 0 if self._counters is None else failed_connections(self._counters)
 
     def _services(self, said: str, has_failed: bool) -> list[str]:
         """The user's local services that a failed connection may have been meant for."""
-        listening = set((tcp_listeners() or {}).values())
+        listening = listening_ports()
         for text in (said, *["\n".join(self._env.values())] * has_failed):
             if ports := listening.intersection(map(int, re.findall(r"(?<![\d.])\d{2,5}\b", text))):
                 return [str(Address(LOOPBACK, port)) for port in sorted(ports)]

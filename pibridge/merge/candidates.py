@@ -62,7 +62,7 @@ class CandidateChecks(NamedTuple):
             # A cached verdict must be newer than the present run of every member.
             since=max(member.task.run.started for member in members),
             # Only `merge --edit-tests` says that someone has read which tests are gone.
-            may_drop_tests=all(member.task.run.merge.edit_tests for member in members),
+            is_reviewed=all(member.task.run.merge.edit_tests for member in members),
         )
 
     def verdict(self, member: BatchMember, tree: str, check: Check) -> CheckResult:

@@ -1,6 +1,8 @@
 """How a check, an attempt or a merge came out, and what it cost."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import force_setattr, replace
 
 from pibridge.model import Value
 from pibridge.model.change import Finding
@@ -34,6 +36,51 @@ class Budget(NamedTuple):
     reason: str  # for the task's ending, once they are gone
 
 
+class TestResults(Value):
+    """How the tests of one run came out. Many runners name only some, and count the others."""
+
+    runners: tuple[str, ...] = ()  # whose results were read; none if nothing could be
+    passed: tuple[str, ...] = ()  # two tests may have one name
+    failed: tuple[str, ...] = ()
+    skipped: tuple[str, ...] = ()  # or marked as expected to fail
+    errors: tuple[str, ...] = ()  # what failed outside any test, such as a file that did not load
+    other_failures: tuple[str, ...] = ()  # parts of tests, groups of tests, and steps of a build
+    unnamed_passes: int = 0
+    unnamed_failures: int = 0
+    unnamed_skips: int = 0
+    is_counted: bool = True  # or the numbers say only that some tests ran
+    stopped_early: bool = False  # a failure kept other tests from running
+    problem: str = ""  # why some results could not be read
+    outputs: dict[str, str] = {}  # in a suite: what each failed program printed, and the whole run
+
+    def __hash__(self) -> int:
+        return hash((self.runners, self.failed))
+
+    def but(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    @property
+    def passes(self) -> int:
+        return len(self.passed) + self.unnamed_passes
+
+    @property
+    def failures(self) -> int:
+        return len(self.failed) + len(self.errors) + self.unnamed_failures
+
+    @property
+    def skips(self) -> int:
+        return len(self.skipped) + self.unnamed_skips
+
+    @property
+    def ran(self) -> int:
+        return self.passes + len(self.failed) + self.unnamed_failures
+
+    @property
+    def none_ran(self) -> bool:
+        """A test runner was started, and found nothing to run."""
+        return bool(self.runners) and not self.ran and not self.errors
+
+
 class CheckResult(Value):
     """One run of a check. `exit_code` is None when it ran out of time."""
 
@@ -45,6 +92,9 @@ class CheckResult(Value):
     in_setup: bool = False  # `setup` failed on this tree, so the command never ran
     flaky: bool = False  # it passed, and had failed with nothing different
     machine: str | None = None  # where it ran, if not here
+    tests: TestResults = TestResults()
+    regenerated: tuple[str, ...] = ()  # `setup` writes these over, and the change then fails
+    called_a_service: bool = False  # one that runs on this machine, outside its own network
 
     @property
     def passed(self) -> bool:
@@ -70,6 +120,11 @@ class Outcome(Value):
     context_full: bool = False  # the conversation is more than its model can take
     suite: SuiteResult | None = None
     stalled: bool = False  # the time ran out because the model's server was silent
+
+    def __post_init__(self) -> None:
+        """An outcome is stored with its task, and a run may name many thousands of tests."""
+        if self.verdict and self.verdict.tests != TestResults():
+            force_setattr(self, "verdict", replace(self.verdict, tests=TestResults()))
 
 
 class CheckSensitivity(Value):

@@ -16,6 +16,7 @@ class ActionWording(NamedTuple):
     diff: str
     merge: str
     merge_with_verify: str
+    merge_with_suite: str
     merge_with_tests: str
     merge_here: str
     commit: str
@@ -36,6 +37,7 @@ CLI = ActionWording(
     diff="`pibridge diff {id}`",
     merge="`pibridge merge {id}`",
     merge_with_verify="`pibridge merge {id} --verify CMD`",
+    merge_with_suite="`pibridge merge {id} --suite CMD`",
     merge_with_tests="`pibridge merge {id} --edit-tests`",
     merge_here="`pibridge merge {id} --here`",
     commit="`pibridge commit {id}`",
@@ -52,6 +54,7 @@ MCP = ActionWording(
     diff="pi_diff",
     merge="pi_merge",
     merge_with_verify="pi_merge with a verify command",
+    merge_with_suite="pi_merge with another suite",
     merge_with_tests="pi_merge with editTests",
     merge_here="pi_merge with here",
     commit="pi_merge with commit",
@@ -68,6 +71,7 @@ KEYS = ActionWording(
     diff="key 2",
     merge="key m",
     merge_with_verify="key m",
+    merge_with_suite="`pibridge merge {id} --suite CMD`",
     merge_with_tests="key m",
     merge_here="key h",
     commit="key k",
@@ -190,6 +194,9 @@ def _of_unmerged(task: Task, presence: MergePresence) -> str:
         return "Its change is in the checkout, though pibridge did not put it there."
     if task.is_on_its_own_branch and presence.has_commit:
         return "It is on its own branch, and not in the checkout. {merge} puts it there."
+    verdict = task.verification.verdict
+    if task.status is Status.BLOCKED and verdict and verdict.check == task.plan.suite != task.check:
+        return f"{_STEPS[task.status].removesuffix('.')}; or {{merge_with_suite}}."
     if task.status is Status.DEGRADED and task.context_full:
         return "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.away:

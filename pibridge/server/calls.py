@@ -103,7 +103,7 @@ class ToolCall:
                     (subject,) = await self._see_through(undo.undo, name, choice)
                     subjects.append(steer_cancel.require_undone(subject))
                 else:
-                    asked = name, given.verify, given.edit_tests, choice, here
+                    asked = name, given.verify, given.edit_tests, choice, here, given.suite
                     subjects.append(await self._start(merge.merge, *asked))
             except PibridgeError as error:
                 if len(ids) == 1:

@@ -126,6 +126,7 @@ class Diff(Arguments):
 class Merge(Arguments):
     task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
     verify: Annotated[str, _about("In place of the task's own command.")] = ""
+    suite: str = ""
     edit_tests: Annotated[bool, _about("Accept its edits to tests.")] = False
     undo: Annotated[bool, _about("Take a merged task back out instead.")] = False
     only: Annotated[list[str], _about("Merge or undo only these paths.")] = []

@@ -41,7 +41,18 @@ from pibridge.system.text import listing
 from pibridge.workspace import pool, pool_entries
 
 _STATE = (
-    *("tasks", "scratch", "cache", "chat", "cluster", "checks.lock", "gc.lock", "tasks.sqlite"),
+    *(
+        "tasks",
+        "scratch",
+        "cache",
+        "chat",
+        "cluster",
+        "networked",
+        "network.lock",
+        "checks.lock",
+        "gc.lock",
+        "tasks.sqlite",
+    ),
     *("tasks.sqlite-journal", backups.NAME, rebuild_store.SET_ASIDE),
 )
 _DATA = ("runtime", "runtime.lock", "packages", "packages.lock")

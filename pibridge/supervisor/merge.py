@@ -55,14 +55,20 @@ def merge(
     edit_tests: bool = False,
     choice: FileChoice = ALL_FILES,
     here: UserLocation | None = None,
+    suite: str | None = None,
     spare: SpareProcess | None = None,
 ) -> Subject:
-    """Verify what the checkout lacks of a task together with it, and apply that if it passes."""
+    """Verify what the checkout lacks of a task together with it, and apply that if it passes.
+
+    `suite` replaces the task's own for good, as when that one could not judge it.
+    """
     refuse_recursion()
     settings = load_settings()
     planning.refuse_unusable_settings(settings)
     if verify := verify if verify and verify.strip() else None:
-        planning.refuse_bad_text("verify command", verify, planning.MAX_COMMAND_BYTES)
+        planning.refuse_bad_command("verify command", verify)
+    if suite := suite if suite and suite.strip() else None:
+        planning.refuse_bad_command("suite command", suite)
     applies = functools.partial(
         groups.members_to_merge, has_new_check=bool(verify), edit_tests=edit_tests
     )
@@ -85,6 +91,8 @@ def merge(
             # A task that had no command keeps this one, so that no later merge goes unchecked.
             had_none = task.plan.check in (None, task.verification.check)
             plan = replace(task.plan, check=check) if check and had_none else task.plan
+            if suite:
+                plan = replace(plan, suite=Check(suite, (plan.suite or plan).directory))
             way = (home, place) if place and place != home else None
             job = MergeJob(edit_tests, part, way)
             lifecycle.ask_to_merge(job, plan, check, gone, grouped=bool(group))

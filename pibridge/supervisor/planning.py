@@ -6,9 +6,12 @@ The names of models become ids that some machine has.
 import math
 import os
 import posixpath
+import re
 import shutil
 import time
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +25,7 @@ from pibridge.git.command import require_git
 from pibridge.model.profile import Profile
 from pibridge.model.request import MAX_REWORK, Check, Plan, Request, Where
 from pibridge.pi import models, profiles
-from pibridge.system import paths
+from pibridge.system import paths, shell
 from pibridge.system.text import listing, storable
 
 MAX_TEXT_BYTES = 1_000_000
@@ -30,6 +33,10 @@ MAX_COMMAND_BYTES = 100_000  # Linux takes no longer argument
 MAX_PATHS = 1000
 MAX_PATH_BYTES = 4096
 _COMMANDS = ("verify", "suite", "setup", "cluster_setup")
+# Spaces and invisible marks, and a dash or a curly quote at the start of a word.
+_TYPESET = r"[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]|(?<= )[\u2013\u2014\u2018\u201c]"
+_NOT_THE_INDEX = {"--cached", "--staged", "--no-index"}
+_ASKS_WHAT_CHANGED = {"--name-only", "--quiet", "--exit-code"}
 
 _FRESH_SECONDS = 10
 
@@ -41,6 +48,33 @@ def refuse_bad_text(name: str, text: str, limit: int = MAX_TEXT_BYTES) -> None:
         raise UsageError(f"The {name} is over {limit:,} bytes. Put the bulk in a file and name it.")
     if "\0" in text or storable(text) != text:
         raise UsageError(f"The {name} holds bytes that are not UTF-8 text. Remove them.")
+
+
+def refuse_bad_command(name: str, command: str) -> None:
+    refuse_bad_text(name, command, MAX_COMMAND_BYTES)
+    _refuse_blind_diff(name, command)
+    for found in islice(re.finditer(_TYPESET, command), 20):
+        if not shell.enclosing_quote(command[: found.start()], "sh"):
+            what = f"U+{ord(found[0]):04X}, {unicodedata.name(found[0]).lower()}"
+            raise UsageError(
+                f"The {name} holds {what}, as text pasted from a page does. A shell takes that for "
+                "part of a word. Type the command again, or quote the word if it is meant."
+            )
+
+
+def _refuse_blind_diff(name: str, command: str) -> None:
+    """The change is staged while it is verified, so there a plain `git diff` shows nothing."""
+    is_first = not re.search(r"[;&\n]", command.partition("git diff")[0])
+    for words in shell.simple_commands(command) if "git diff" in command else ():
+        options = set(takewhile("--".__ne__, words[2:]))
+        is_plain = all(word[:1] == "-" for word in options) and not options & _NOT_THE_INDEX
+        # Later in a command, it may be asking what an earlier step has rewritten.
+        judges = "--check" in options or (options & _ASKS_WHAT_CHANGED and is_first)
+        if words[:2] == ["git", "diff"] and is_plain and judges:
+            raise UsageError(
+                f"In the {name}, `git diff` would see no change, since that is staged while it is "
+                "verified. Write `git diff HEAD`."
+            )
 
 
 def make_plan(request: Request, settings: Settings) -> Plan:
@@ -57,7 +91,7 @@ def make_plan(request: Request, settings: Settings) -> Plan:
     project = load_project(root)
     for key, command in ((key, getattr(project, key)) for key in _COMMANDS):
         if command and command.strip():
-            refuse_bad_text(f"`{key}` of .pibridge.toml", command, MAX_COMMAND_BYTES)
+            refuse_bad_command(f"`{key}` of .pibridge.toml", command)
 
     is_judged = bool(checkout) and not throwaway
     plan = Plan(
@@ -160,13 +194,14 @@ def _refuse_bad_values(request: Request) -> None:
     refuse_bad_text("task", request.task)
     optional = (
         ("text of constraints", request.constraints, MAX_TEXT_BYTES),
-        ("verify command", request.verify, MAX_COMMAND_BYTES),
-        ("suite command", request.suite, MAX_COMMAND_BYTES),
         ("title", request.title, MAX_PATH_BYTES),
     )
     for name, text, limit in optional:
         if text and text.strip():
             refuse_bad_text(name, text, limit)
+    for name, command in (("verify command", request.verify), ("suite command", request.suite)):
+        if command and command.strip():
+            refuse_bad_command(name, command)
     for name in ("files", "scope", "after"):
         if len(getattr(request, name)) > MAX_PATHS:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")

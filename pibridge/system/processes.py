@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ from pibridge.model.run import MARK
 from pibridge.system import paths
 from pibridge.system.waits import Stopwatch
 
-OUTPUT_BYTES = 16_000
+OUTPUT_BYTES, _MOST_IN_MEMORY = 16_000, 1_000_000
 _scoring = threading.Lock()
 
 # Runs in the sandbox, whose own processes must stay deaf to Ctrl-C: they would kill the command.
@@ -51,6 +52,7 @@ class FinishedProcess(NamedTuple):
     exit_code: int | None  # None when it ran out of time
     output: str
     seconds: float
+    is_cut: bool = False  # only the end of its output was kept
 
 
 class ProcessTree:
@@ -110,21 +112,38 @@ def _first_to_be_killed() -> Iterator[None]:
 
 
 class OutputTail:
-    """Drains a pipe in the background, keeping only the end of what came through."""
+    """Drains a pipe in the background, and keeps the end of what came through.
 
-    def __init__(self, descriptor: int) -> None:
-        self._kept = b""
+    It keeps the whole too, unless that is more than `most_bytes`.
+    """
+
+    def __init__(self, descriptor: int, most_bytes: int = 0) -> None:
+        self._end, self._room = b"", most_bytes
+        self._whole = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY)  # noqa: SIM115
         self._thread = threading.Thread(target=self._drain, args=(os.dup(descriptor),), daemon=True)
         self._thread.start()
 
+    @property
+    def is_cut(self) -> bool:
+        return self._room < 0
+
     def _drain(self, descriptor: int) -> None:
         while chunk := os.read(descriptor, 1 << 16):
-            self._kept = (self._kept + chunk)[-OUTPUT_BYTES:]
+            self._end, self._room = (self._end + chunk)[-OUTPUT_BYTES:], self._room - len(chunk)
+            try:
+                self._whole.write(b"" if self.is_cut else chunk)
+            except (OSError, ValueError):  # the disk is full, or the text has been taken
+                self._room = -1
         os.close(descriptor)
 
     def text(self) -> str:
         self._thread.join(timeout=1)
-        return self._kept.decode(errors="replace")
+        with suppress(OSError, ValueError), self._whole as whole:
+            if not self.is_cut:
+                whole.seek(0)
+                return whole.read().decode(errors="replace")
+        self._room = -1
+        return self._end.decode(errors="replace")
 
 
 def run(
@@ -133,24 +152,29 @@ def run(
     env: Mapping[str, str],
     timeout: float,
     while_waiting: Callable[[], None] = lambda: None,
+    *,
+    most_bytes: int = 0,
+    pass_fds: Sequence[int] = (),
+    once_started: Callable[[], None] = lambda: None,
 ) -> FinishedProcess:
     """Run a command with no input and bounded output. `while_waiting` may raise to stop it."""
     watch = Stopwatch()
-    child = ProcessTree(command, cwd, env)
+    child = ProcessTree(command, cwd, env, pass_fds=pass_fds)
     assert child.process.stdout
     with child.process.stdout as pipe:
-        output = OutputTail(pipe.fileno())
+        output = OutputTail(pipe.fileno(), most_bytes)
     # Popen.wait(timeout) sleeps in growing steps; a thread that blocks on it wakes us at once.
     waiter = threading.Thread(target=child.process.wait, daemon=True)
     waiter.start()
     try:
+        once_started()
         while waiter.is_alive() and watch.read() < timeout:
             waiter.join(0.05)
             while_waiting()
         exit_code = child.process.returncode
     finally:
         child.end()
-    return FinishedProcess(exit_code, output.text(), watch.read())
+    return FinishedProcess(exit_code, output.text(), watch.read(), output.is_cut)
 
 
 def run_attached(

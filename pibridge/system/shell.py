@@ -135,6 +135,16 @@ def simple_commands(script: str) -> list[list[str]]:
     return [command for command in commands if command]
 
 
+def split_at_last_and(script: str) -> tuple[str, str]:
+    """`a && b && c` as `a && b` and `c`. The first is empty for any other kind of script."""
+    first, _, last = script.rpartition("&&")
+    bare = re.sub(r"""\\.|'[^']*'|"(?:[^"\\]|\\.)*\"""", "", first)
+    is_plain = not re.search(r"""['"`#;\n({]|\|\||\[\[|<<""", bare) and not re.search(
+        r"[;\n]|\|\|", last
+    )
+    return (first.strip(), last.strip()) if is_plain else ("", script)
+
+
 def dialect_of(shell: str | None) -> Dialect:
     """Of the `verify_shell` setting, where None is the platform's own."""
     if sys.platform == "win32":

@@ -9,9 +9,10 @@ from pibridge.model.request import Check
 from pibridge.model.results import CheckResult, Outcome
 from pibridge.model.status import Status
 from pibridge.system.text import listing, one_line, without_noise
+from pibridge.verify.comparison import SomeTests
 from pibridge.workspace.workspace import PreparedTree
 
-_FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b[^|]*$")
+_FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b(?:[^|&;\n]|>&)*\s*$")
 _LINES_COMPARED = 20
 _REWRITTEN_KEPT = 50
 
@@ -27,13 +28,18 @@ def meaning(verdict: CheckResult, touched: Collection[str]) -> Outcome:
     """`touched` holds the paths that the task changed."""
     if not verdict.passed:
         return Outcome(Status.VERIFY_FAILED, _how_it_failed(verdict), verdict)
+    if verdict.regenerated:
+        reason = (
+            f"`setup` generates {listing(verdict.regenerated)}, so an edit there is lost when it "
+            "next runs. Change the source of that instead."
+        )
+        return Outcome(Status.VERIFY_FAILED, reason, verdict)
     rewritten = [path for path in verdict.rewrote if path in touched]
     notes = []
     if verdict.flaky:
         notes.append("The check is flaky: it failed on this very tree, and then passed.")
     if verdict.rewrote:
         notes.append(f"Verify itself changed {listing(verdict.rewrote, 3)}; that is not merged.")
-    notes += piped(verdict.check, "Verify")
     verdict = replace(verdict, rewrote=verdict.rewrote[:_REWRITTEN_KEPT])
     if rewritten:
         reason = (
@@ -59,11 +65,51 @@ def with_setup_problems(outcome: Outcome, prepared: PreparedTree) -> Outcome:
     return replace(outcome, reason=reason, notes=(*outcome.notes, *notes))
 
 
-def piped(check: Check, subject: str) -> list[str]:
-    """A note, if the command ends in a filter that hides its exit status."""
-    if "pipefail" not in check.command and (pipe := _FILTER.search(check.command)):
-        return [f"{subject} pipes into `{pipe[1]}`, which passes even if the tests fail."]
-    return []
+def is_clean_pass(verdict: CheckResult) -> bool:
+    """Exit 0 is not enough. A pipe can hide a failure, and so can the code under test."""
+    tests = verdict.tests
+    is_hidden = not tests.runners and _pipe(verdict.check)
+    return verdict.passed and not (tests.failures or tests.problem or is_hidden)
+
+
+def of_its_tests(verdict: CheckResult, lost: SomeTests, *, is_reviewed: bool) -> Outcome | None:
+    """Why a run that exited 0 is no pass, if it is none. `lost` ran without the change."""
+    tests = verdict.tests
+    if tests.problem:
+        reason = f"Verify passed, but its tests cannot be read: {tests.problem}. Narrow it."
+        return Outcome(Status.BLOCKED, reason, verdict)
+    if lost:
+        reason = f"Verify passes, but it no longer runs {lost}: skipped, or missing."
+        return Outcome(Status.TESTS_CHANGED, reason, verdict)
+    if tests.failures and not is_reviewed:
+        failing = SomeTests(frozenset([*tests.failed, *tests.errors]), tests.failures)
+        reason = f"Verify exits 0, though it reports a failure of {failing}."
+        if pipe := _pipe(verdict.check):
+            reason += f" Its pipe into `{pipe}` hides that."
+        return Outcome(Status.TESTS_CHANGED, reason, verdict)
+    if tests.none_ran:
+        reason = "Verify exits 0, but no test ran. Correct the command, so that it selects a test."
+        return Outcome(Status.UNVERIFIED, reason, verdict)
+    if not tests.runners and (pipe := _pipe(verdict.check)):
+        reason = (
+            f"Verify pipes into `{pipe}`, which passes even if the rest fails. Remove the pipe."
+        )
+        return Outcome(Status.UNVERIFIED, reason, verdict)
+    return None
+
+
+def only_asks_a_server(verdict: CheckResult) -> Outcome:
+    reason = (
+        "Verify calls a local server, and passes even with the changed files made unusable. That "
+        "server may be running the checkout's code. Have it start its own."
+    )
+    return Outcome(Status.UNVERIFIED, reason, verdict)
+
+
+def _pipe(check: Check) -> str | None:
+    """The filter that the command ends in, if that hides its exit status."""
+    found = "pipefail" not in check.command and _FILTER.search(check.command)
+    return found[1] if found else None
 
 
 def _how_it_failed(verdict: CheckResult) -> str:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -30,13 +30,15 @@ from pibridge.model.task import EntryKind
 from pibridge.system import shell
 from pibridge.verify import check_results
 from pibridge.verify.protection.executed_files import ExecutedFiles
+from pibridge.verify.protection.listing import TreeListing
+from pibridge.verify.recording import NO_PYTEST_REPORT, recording
+from pibridge.workspace import check_run
+from pibridge.workspace.check_run import CheckRun, MovedToOwnPath
 from pibridge.workspace.commands import CommandObserver
 from pibridge.workspace.execution_config import ExecutionConfig, fingerprint
-from pibridge.workspace.junit import JUnitResults
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
-from pibridge.workspace.sandbox.container_engines import EngineCalled
-from pibridge.workspace.workspace import CheckRun, Workspace, leased
+from pibridge.workspace.workspace import Workspace, leased
 
 _UNOBSERVED = CommandObserver(lambda: None)
 
@@ -46,25 +48,20 @@ REUSED_FOR_SECONDS = 3600
 _MOST_FILES, _LARGEST_FILE = 200, 1_000_000  # looked at in a folder outside the checkout
 
 
-class RunResult(NamedTuple):
-    """What any runner can say about a run. A `CheckRun` adds how the workspace was set up."""
-
-    verdict: CheckResult
-    tests: JUnitResults = JUnitResults()
-
-
 class CheckRunner(Protocol):
     """Where a `Verifier` has its checks run."""
 
-    def run(
-        self, tree: str, check: Check, occasion: str, *, per_test: bool = False
-    ) -> RunResult | CheckRun:
+    def result(
+        self, tree: str, check: Check, occasion: str, *, is_suite: bool = False
+    ) -> CheckResult:
         """Run it, whatever is known already. `occasion` tells the task's log why it is run.
 
-        With `per_test`, the result also names the tests that passed and those that failed.
+        A suite is made to carry on past its failures.
         """
 
-    def known(self, tree: str, check: Check, since: float = 0) -> CheckResult | None:
+    def known(
+        self, tree: str, check: Check, since: float = 0, *, is_suite: bool = False
+    ) -> CheckResult | None:
         """An earlier verdict on this tree that still holds, and is not older than `since`."""
 
     def close(self) -> None: ...
@@ -125,26 +122,36 @@ class LocalRunner:
         occasion: str = "",
         timeout: float | None = None,
         *,
-        per_test: bool = False,
+        is_suite: bool = False,
     ) -> CheckRun:
         workspace = self.workspace
         self._observer.progress(f"verify{f' ({occasion})' if occasion else ''}: {check.command}")
         try:
             _refuse_checkout_paths(workspace, tree, check)
-            run = workspace.verify(tree, check, timeout, per_test=per_test)
-        except EngineCalled:
-            self._log("verify", f"{check.command} calls a container engine or a daemon; again")
-            return self.run(tree, check, occasion, timeout, per_test=per_test)
+            with recording(workspace.worktree, check, is_suite=is_suite) as recorder:
+                run = check_run.verify(workspace, tree, check, recorder, timeout)
+                if is_suite and NO_PYTEST_REPORT in run.verdict.output:
+                    recorder.wants_pytests_report = False
+                    run = check_run.verify(workspace, tree, check, recorder, timeout)
+        except MovedToOwnPath as why:
+            self._log("verify", f"{check.command} {why}; again")
+            return self.run(tree, check, occasion, timeout, is_suite=is_suite)
         if run.fingerprint:
-            key = cache_key(run.fingerprint, tree, check)
+            key = cache_key(run.fingerprint, tree, check, is_suite=is_suite)
             run = run._replace(verdict=record_result(self._cache, key, run.verdict))
         self._log("verify", check_results.for_the_log(run.verdict, occasion))
         return run
 
-    def known(self, tree: str, check: Check, since: float = 0) -> CheckResult | None:
-        return recent_result(
-            self._cache, cache_key(self.workspace.fingerprint(), tree, check), since
-        )
+    def result(
+        self, tree: str, check: Check, occasion: str, *, is_suite: bool = False
+    ) -> CheckResult:
+        return self.run(tree, check, occasion, is_suite=is_suite).verdict
+
+    def known(
+        self, tree: str, check: Check, since: float = 0, *, is_suite: bool = False
+    ) -> CheckResult | None:
+        key = cache_key(self.workspace.fingerprint(), tree, check, is_suite=is_suite)
+        return recent_result(self._cache, key, since)
 
     def known_at_first(self, tree: str, check: Check) -> CheckResult | None:
         """Like `known`, with the ignored files as they were when the workspace was leased."""
@@ -176,9 +183,9 @@ class LocalRunner:
         return verdict
 
 
-def cache_key(fingerprint: str, tree: str, check: Check) -> str:
+def cache_key(fingerprint: str, tree: str, check: Check, *, is_suite: bool = False) -> str:
     """`fingerprint` is a digest of the environment, the settings and the ignored files."""
-    facts = ascii((fingerprint, tree, check.directory, check.command))
+    facts = ascii((fingerprint, tree, check.directory, check.command, is_suite))
     return hashlib.sha256(os.fsencode(facts)).hexdigest()
 
 
@@ -193,7 +200,7 @@ def record_result(cache: VerdictCache, key: str, verdict: CheckResult) -> CheckR
     earlier = cache.recall(key, 0)
     if verdict.passed and earlier and (not earlier.passed or earlier.flaky):
         verdict = replace(verdict, flaky=True)
-    cache.remember(key, verdict)
+    cache.remember(key, replace(verdict, tests=verdict.tests.but(outputs={})))
     return verdict
 
 
@@ -204,9 +211,11 @@ def _refuse_checkout_paths(workspace: Workspace, tree: str, check: Check) -> Non
     roots, root = [plan.root, *plan.spellings], Path(plan.root)
     changed = {delta.path for delta in trees.deltas(git, workspace.base.tree, tree)}
 
+    listing = TreeListing(git, tree)
+
     @functools.cache
     def read(path: str) -> str | None:
-        if (text := trees.read(git, f"{tree}:{path}")) is None:
+        if (text := listing.read(path)) is None:
             return None
         # The workspace repoints the files that the task changed.
         return shell.move_paths(text, roots, ".") if path in changed else text

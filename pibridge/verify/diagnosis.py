@@ -7,17 +7,19 @@ print anything. No command is ever run in the real checkout.
 import os
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
 from pibridge.git.snapshot import snapshot
 from pibridge.model.request import Check
 from pibridge.model.results import CheckResult, Outcome
 from pibridge.model.status import Status
+from pibridge.system import shell
 from pibridge.system.text import listing
 from pibridge.verify import check_results
 from pibridge.verify.check_runner import LocalRunner
 from pibridge.verify.protection import conventions, protected_files
-from pibridge.workspace.workspace import CheckRun
+from pibridge.workspace.check_run import CheckRun
 
 _NOT_FOUND = re.compile(
     r"([^\s:']+): (?:command )?not found|: ([^\s:']+): No such file or directory$"
@@ -26,6 +28,14 @@ _NOT_FOUND = re.compile(
 )
 _NO_MODULE = re.compile(r"python[\w.]*: No module named (\w+)$", re.MULTILINE)
 _READ_ONLY = re.compile(r"(?m)^.*(?:[Rr]ead-only file system|\bEROFS\b).*$")
+_A_TEST_FILE = (
+    r"(?i)(?=.*(test|spec|check|\.t$|\.bats$))[\w./-]*\w\.([a-z]{1,4})(?<!\.xml)(?<!\.log)"
+)
+_ASKS_FOR_TESTS = (
+    r"(?i)\b(add|writ|creat|includ|cover|port|mov|renam|split)\w*\b[^.\n]{0,80}\b(tests?|specs?)\b"
+    r"(?! (pass|fail|succeed|go|is|are)\w*)|\b(with|and) (a |an |its |unit |regression )*tests?\b"
+    r"|(添加|增加|编写|补充|写).{0,20}测试"
+)
 _ON_THE_BASE = "without the change"
 
 
@@ -33,6 +43,46 @@ def setup_failure(runner: LocalRunner, failed: CheckRun) -> Outcome | None:
     """`setup_failed`, with what is missing and the remedy; or None if the change is at fault."""
     reason = _reason(runner, failed)
     return Outcome(Status.SETUP_FAILED, reason, failed.verdict) if reason else None
+
+
+def wrong_command(
+    runner: LocalRunner, failed: CheckRun, asked: Callable[[], str]
+) -> Outcome | None:
+    """After `setup_failure`: does it name a test that is not there, and that nobody is to write?"""
+    verdict, plan = failed.verdict, runner.plan
+    before = runner.known(runner.base_tree, verdict.check)
+    if not before or before.passed or before.tests.ran or verdict.tests.ran:
+        return None
+    missing = [word for word in _named_tests(verdict.check) if _is_missing(runner, failed, word)]
+    if not missing and not (before.tests.none_ran and verdict.tests.none_ran):
+        return None
+    request = "\n".join([asked(), *plan.files, *plan.scope])
+    names = [Path(word).stem for word in missing] or re.findall(r"::(\w+)", verdict.check.command)
+    if re.search(_ASKS_FOR_TESTS, request) or any(name in request for name in names):
+        return None
+    what = f"names {listing(missing)}, which does not exist" if missing else "selects no test"
+    reason = f"Verify {what}, and the task is not to write one. Correct the command."
+    return Outcome(Status.SETUP_FAILED, reason, verdict)
+
+
+def _named_tests(check: Check) -> list[str]:
+    words = (word for command in shell.simple_commands(check.command) for word in command)
+    paths = (word.partition("::")[0] for word in words)
+    return [path for path in paths if re.fullmatch(_A_TEST_FILE, path)]
+
+
+def _is_missing(runner: LocalRunner, failed: CheckRun, path: str) -> bool:
+    """The output must say so too: a script may change its folder, or make the file."""
+    workspace, verdict = runner.workspace, failed.verdict
+    tops = (workspace.worktree.checkout.root, workspace.worktree.path)
+    name, git = Path(path).name, runner.checkout.git
+    if name not in verdict.output or any(
+        (top / verdict.check.directory / path).exists() for top in tops
+    ):
+        return False
+    has_moved = re.search(r"\b(cd|pushd)\b|-C |--(prefix|cwd|dir|filter)", verdict.check.command)
+    there = git.fields("ls-tree", "-rz", "--name-only", failed.tree) if has_moved else []
+    return not any(one.endswith(f"/{path.removeprefix('./')}") for one in there)
 
 
 def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:

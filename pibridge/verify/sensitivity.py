@@ -12,6 +12,7 @@ from pibridge.git.command import retried
 from pibridge.git.trees import SUBMODULE, SYMLINK, Blob
 from pibridge.model.change import Change
 from pibridge.model.results import CheckResult, CheckSensitivity
+from pibridge.verify import check_results
 from pibridge.verify.check_runner import LocalRunner
 
 # No language takes this for a program, and no format for data.
@@ -28,19 +29,21 @@ def examine(
     runner: LocalRunner,
     change: Change,
     passed: CheckResult,
+    before: CheckResult | None,
     tests: Collection[str],
     *,
     runs_on_base: bool,
 ) -> CheckSensitivity:
-    """For a change that passed. `tests` are its files that are part of the check."""
+    """For a change that passed. `tests` are its files that are part of the check.
+
+    `before` is the check's verdict on the base, if that is known.
+    """
     base, check = change.base.tree, passed.check
-    before = runner.known(base, check) or runner.known_at_first(base, check)
     if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
-        run = runner.run(base, check, "without the change", timeout=2 * passed.seconds + 1)
-        before = run.verdict if run.verdict.exit_code is not None else None
-    if not before:
+        before = runner.run(base, check, "without the change", 2 * passed.seconds + 1).verdict
+    if not before or before.exit_code is None:
         return CheckSensitivity()
-    if not before.passed:
+    if not before.passed or before.tests.failures:
         return CheckSensitivity(False, None if passed.flaky else True)
 
     git = runner.checkout.git
@@ -60,4 +63,6 @@ def examine(
 
     spoilt, timeout = retried(spoil), 3 * passed.seconds + 30
     verdict = runner.run(spoilt, check, "with the changed files made unusable", timeout).verdict
-    return CheckSensitivity(True, None if verdict.exit_code is None else not verdict.passed)
+    return CheckSensitivity(
+        True, None if verdict.exit_code is None else not check_results.is_clean_pass(verdict)
+    )

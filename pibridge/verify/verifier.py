@@ -2,10 +2,12 @@
 
 An attempt's change is judged by `judge_attempt`. A candidate, which the merge queue or a commit
 might write, is held to each of its commands by `judge_check`, `judge_earlier_check` or
-`judge_suite`. Each of these runs its command again with protected files put back.
+`judge_suite`. Each of these runs its command again with protected files put back, and
+holds its tests against those of the base. A command that could not judge has not been passed.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 from msgspec.structs import replace
@@ -15,13 +17,18 @@ from pibridge.model.request import Check
 from pibridge.model.results import CheckResult, CheckSensitivity, Outcome
 from pibridge.model.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.verify import check_results, diagnosis, sensitivity, suite
-from pibridge.verify.check_runner import CheckRunner, LocalRunner, RunResult
+from pibridge.verify import check_results, comparison, diagnosis, readers, sensitivity, suite
+from pibridge.verify.check_runner import CheckRunner, LocalRunner
+from pibridge.verify.comparison import SomeTests
 from pibridge.verify.protection import protected_files
+from pibridge.verify.protection.executed_files import ExecutedFiles
+from pibridge.verify.protection.listing import TreeListing
 from pibridge.verify.protection.protected_files import AppliedChange, ProtectedEdits, RestoredTree
-from pibridge.workspace.workspace import CheckRun, Workspace
+from pibridge.workspace.check_run import CheckRun
+from pibridge.workspace.workspace import Workspace
 
 _PUT_BACK = "with protected files put back"
+_ON_THE_BASE = "without the change"
 _SLOW_SETUP_SECONDS = 10
 
 
@@ -36,7 +43,11 @@ class Candidate(NamedTuple):
     changes: Sequence[AppliedChange]
     occasion: str  # why it is checked, for the log
     since: float  # a cached verdict from before this time is not used
-    may_drop_tests: bool  # someone has read which of the suite's tests are gone
+    is_reviewed: bool  # someone has read which tests are gone, or fail while the command passes
+
+    @property
+    def may_edit_tests(self) -> bool:
+        return all(one.may_edit_tests for one in self.changes)
 
     @property
     def tree(self) -> str:
@@ -60,7 +71,8 @@ class Verifier:
         self._local, self._runner = local, runner or local
         self._trusts_other_machines = trusts_other_machines
         self._git, self._base = local.checkout.git, local.base_tree
-        self._suite_runs: dict[tuple[str, Check], list[RunResult]] = {}
+        self._suite_runs: dict[tuple[str, Check], list[CheckResult]] = {}
+        self._listing = TreeListing(self._git, self._base)
         # What fails on another machine without the change too is no excuse yet: that machine may
         # only lack an ignored file. Then this one is asked.
         self._second_opinion: Verifier = Verifier(local) if runner else self
@@ -80,18 +92,17 @@ class Verifier:
         return self._local.workspace
 
     def run(
-        self, tree: str, check: Check, occasion: str = "", *, per_test: bool = False
-    ) -> RunResult:
+        self, tree: str, check: Check, occasion: str = "", *, is_suite: bool = False
+    ) -> CheckResult:
         """Run the check, whatever is known already."""
-        run = self._runner.run(tree, check, occasion, per_test=per_test)
-        return RunResult(run.verdict, run.tests)
+        return self._runner.result(tree, check, occasion, is_suite=is_suite)
 
     def known(self, tree: str, check: Check, since: float = 0) -> CheckResult | None:
         return self._runner.known(tree, check, since)
 
     def verdict(self, tree: str, check: Check, occasion: str, since: float = 0) -> CheckResult:
         """The check is run only if no verdict on this tree is known."""
-        return self.known(tree, check, since) or self.run(tree, check, occasion).verdict
+        return self.known(tree, check, since) or self.run(tree, check, occasion)
 
     def has_passed(self, tree: str, check: Check, since: float) -> bool:
         """Whether it has passed on this machine, with the ignored files as they are now."""
@@ -113,9 +124,18 @@ class Verifier:
         return restored
 
     def judge_attempt(
-        self, change: Change, edits: ProtectedEdits, *, may_edit_tests: bool, runs_on_base: bool
+        self,
+        change: Change,
+        edits: ProtectedEdits,
+        asked: Callable[[], str],
+        *,
+        may_edit_tests: bool,
+        runs_on_base: bool,
     ) -> Judgement:
-        """By the plan's check, and always on this machine: a failure is diagnosed by experiment."""
+        """By the plan's check, and always on this machine: a failure is diagnosed by experiment.
+
+        `asked` gives the user's own words.
+        """
         local, check = self._local, self._local.plan.check
         assert check
         restored = self.hold_restored(change.tree, edits)
@@ -123,23 +143,33 @@ class Verifier:
         run = local.run(change.tree, check)
         if not run.verdict.passed:
             before = local.known(self._base, check)
-            if excuse := diagnosis.setup_failure(local, run):
+            excuse = diagnosis.setup_failure(local, run)
+            if excuse := excuse or diagnosis.wrong_command(local, run, asked):
                 return Judgement(excuse)
             now = local.known(self._base, check)
             if now and now.flaky and not (before and before.flaky):
                 run = local.run(change.tree, check, "again, since the check is flaky")
         outcome = check_results.meaning(run.verdict, {file.path for file in change.files})
         outcome = check_results.with_setup_problems(outcome, run.prepared)
-        if outcome.status is Status.VERIFIED and restored and not may_edit_tests:
-            without = local.run(restored.tree, check, _PUT_BACK).verdict
-            if not without.passed:
-                outcome = check_results.needs_its_own_tests(run.verdict, restored.paths, without)
+        passed = run.verdict
+        before = local.known(self._base, check) or local.known_at_first(self._base, check)
+        if outcome.status is Status.VERIFIED:
+            if not before and (restored or passed.called_a_service or self._runs_tests(passed)):
+                before = local.run(self._base, check, _ON_THE_BASE).verdict
+            lost = SomeTests() if may_edit_tests else self._switched_off(passed, before)
+            held = check_results.of_its_tests(passed, lost, is_reviewed=False)
+            if restored and not may_edit_tests:
+                without = local.run(restored.tree, check, _PUT_BACK).verdict
+                if not without.passed or without.tests.failures > passed.tests.failures:
+                    held = check_results.needs_its_own_tests(passed, restored.paths, without)
+            outcome = held or outcome
         if outcome.status is not Status.VERIFIED:
-            before = local.known(self._base, check)
             return Judgement(outcome, CheckSensitivity(before.passed if before else None))
         outcome = replace(outcome, notes=(*outcome.notes, *self._advice_on_setup(run)))
         tests = {*edits.put_back, *edits.own_checks}
-        sight = sensitivity.examine(local, change, run.verdict, tests, runs_on_base=runs_on_base)
+        sight = sensitivity.examine(local, change, passed, before, tests, runs_on_base=runs_on_base)
+        if sight.sees_change is False and passed.called_a_service:
+            outcome = check_results.only_asks_a_server(passed)
         return Judgement(outcome, sight)
 
     def _advice_on_setup(self, run: CheckRun) -> list[str]:
@@ -158,22 +188,26 @@ class Verifier:
         outcome = check_results.meaning(verdict, touched)
         if outcome.status is not Status.VERIFIED:
             return outcome
-        return self._needs_edited_tests(candidate, check) or outcome
+        return self._held(candidate, verdict) or outcome
 
     def judge_earlier_check(self, candidate: Candidate, check: Check, task_id: str) -> Outcome:
         """By the check of a task that is merged. It does not count if the base fails it too."""
         verdict = self.verdict(candidate.tree, check, candidate.occasion, candidate.since)
-        if verdict.passed:
-            failure = self._needs_edited_tests(candidate, check)
+        if verdict.passed and not verdict.tests.failures:
+            failure = self._held(candidate, verdict)
+            if not failure or failure.status is not Status.TESTS_CHANGED:
+                return Outcome(Status.VERIFIED)  # what else it lacks is not this task's doing
         else:
             failure = Outcome(Status.VERIFY_FAILED, f"It breaks the check of {task_id}.", verdict)
-        if not failure:
-            return Outcome(Status.VERIFIED)
         before = self.verdict(self._base, check, candidate.occasion, candidate.since)
-        if before.passed:
+        if before.passed and not before.tests.failures:
             return failure
         if before.machine:
             return self._second_opinion.judge_earlier_check(candidate, check, task_id)
+        if not verdict.passed and before.tests.passes:
+            worse = comparison.newly_failing([before.tests], [verdict.tests])
+            if worse and not comparison.uncovered(before.tests, verdict.tests, worse.names):
+                return replace(failure, reason=f"{failure.reason} Failing now: {worse}.")
         excuse = (
             f"`{one_line(check.command, 80)}`, the check of {task_id}, fails without this task "
             "too, so it was not held against it."
@@ -182,12 +216,12 @@ class Verifier:
 
     def judge_suite(self, candidate: Candidate, check: Check, *, is_probe: bool) -> Outcome:
         """It must be no worse than on the base. A probe blames nobody, so is not run twice."""
-        may_drop_tests = candidate.may_drop_tests
-        outcome = self._compare(candidate.tree, check, candidate.occasion, may_drop_tests, is_probe)
-        if outcome.status is not Status.VERIFIED:
-            return outcome
-        if restored := protected_files.restore_all(self._git, candidate.changes, check):
-            without = self._compare(restored.tree, check, _PUT_BACK, may_drop_tests, is_probe)
+        restored = protected_files.restore_all(self._git, candidate.changes, check)
+        if restored:  # the edits may have silenced the runner, which only the base can show
+            self._runs(self._base, check, f"the suite, {_ON_THE_BASE}")
+        outcome = self._compare(candidate, candidate.tree, check, candidate.occasion, is_probe)
+        if restored and outcome.status is Status.VERIFIED:
+            without = self._compare(candidate, restored.tree, check, _PUT_BACK, is_probe)
             if without.status is not Status.VERIFIED:
                 reason = (
                     f"The suite holds only with the worker's edits to {listing(restored.paths)}. "
@@ -228,40 +262,88 @@ class Verifier:
         reason = f"It passed on {machine}, and fails on the user's own machine. {failure.reason}"
         return Outcome(Status.VERIFY_FAILED, reason, run.verdict)
 
-    def _needs_edited_tests(self, candidate: Candidate, check: Check) -> Outcome | None:
-        """The outcome, if the candidate passes only with its edits to protected files."""
-        restored = protected_files.restore_all(self._git, candidate.changes, check)
-        if not restored:
-            return None
-        without = self.verdict(restored.tree, check, _PUT_BACK, candidate.since)
-        if without.passed:
-            return None
-        passed = self.verdict(candidate.tree, check, candidate.occasion, candidate.since)
-        return check_results.needs_its_own_tests(passed, restored.paths, without)
+    def _held(self, candidate: Candidate, passed: CheckResult) -> Outcome | None:
+        """Why a candidate's pass does not count, if it does not."""
+        check = passed.check
+        if restored := protected_files.restore_all(self._git, candidate.changes, check):
+            without = self.verdict(restored.tree, check, _PUT_BACK, candidate.since)
+            if not without.passed or without.tests.failures > passed.tests.failures:
+                return check_results.needs_its_own_tests(passed, restored.paths, without)
+        lost = SomeTests()
+        if not candidate.may_edit_tests and (
+            restored or self._may_have_lost_tests(candidate, passed)
+        ):
+            lost = self._switched_off(passed, self.verdict(self._base, check, _ON_THE_BASE))
+        return check_results.of_its_tests(passed, lost, is_reviewed=candidate.is_reviewed)
+
+    def _may_have_lost_tests(self, candidate: Candidate, passed: CheckResult) -> bool:
+        """A run on the tree that a task started from can show that it has not, at no cost."""
+        check = passed.check
+        starts = (one.change.base.tree for one in candidate.changes if one.plan.check == check)
+        for tree in dict.fromkeys([self._base, *starts]):
+            if before := self.known(tree, check):
+                return bool(comparison.switched_off([before.tests], [passed.tests]))
+        return self._runs_tests(passed)
+
+    def _switched_off(self, passed: CheckResult, before: CheckResult | None) -> SomeTests:
+        """The base is run again before any is believed: a name may hold a date, or a port."""
+        lost = comparison.switched_off([before.tests], [passed.tests]) if before else SomeTests()
+        if before and before.exit_code is None:  # any test that is skipped may be the one that hung
+            return lost or SomeTests(frozenset(passed.tests.skipped), passed.tests.skips)
+        if not before or not lost:
+            return lost
+        again = self.run(self._base, passed.check, f"{_ON_THE_BASE}, again")
+        return comparison.switched_off([before.tests, again.tests], [passed.tests])
+
+    def _runs_tests(self, verdict: CheckResult) -> bool:
+        """Or would have, had the change not ended the runner before it said anything."""
+        if verdict.tests.runners:
+            return True
+        executed = self._executed(verdict.check)
+        return bool(readers.called(executed.calls) or executed.commands & {"tox", "nox"})
+
+    def _executed(self, check: Check) -> ExecutedFiles:
+        plan = self._local.plan
+        return ExecutedFiles(check, [plan.root, *plan.spellings], self._listing.read, self._listing)
 
     def _compare(
-        self, tree: str, check: Check, occasion: str, may_drop_tests: bool, is_probe: bool
+        self, candidate: Candidate, tree: str, check: Check, occasion: str, is_probe: bool
     ) -> Outcome:
         """The suite on `tree`, against the base. What seems worse is run a second time."""
         runs = self._runs(tree, check, f"the suite, {occasion}")
-        if suite.is_plain_pass(runs[0]):
-            return suite.plain_pass(runs[0])
-        before = self._runs(self._base, check, "the suite, without the change")
-        outcome = suite.compare(before, runs, may_drop_tests)
+        has_passed = check_results.is_clean_pass(runs[0])
+        may_drop_tests = candidate.may_edit_tests if has_passed else candidate.is_reviewed
+        compare = functools.partial(suite.compare, may_drop_tests=may_drop_tests)
+        if has_passed and (self._base, check) not in self._suite_runs:
+            # The base is needed only to see if tests are gone, and an old run will do.
+            needs_none = may_drop_tests or not self._runs_tests(runs[0])
+            known = runs[0] if needs_none else self._runner.known(self._base, check, is_suite=True)
+            quick = compare([known], runs) if known else None
+            if quick and (quick.status is Status.VERIFIED or needs_none):
+                return quick
+        before = self._runs(self._base, check, f"the suite, {_ON_THE_BASE}")
+        outcome = compare(before, runs)
         if outcome.status is not Status.VERIFIED and not is_probe:
-            runs = self._runs(tree, check, "the suite, again", 2)
-            if suite.misses_tests(before[0], runs):  # their names may differ from run to run
-                before = self._runs(self._base, check, "the suite, without the change, again", 2)
-            outcome = suite.compare(before, runs, may_drop_tests)
-        is_excused = outcome.status is Status.VERIFIED and not suite.is_plain_pass(before[0])
-        if is_excused and before[0].verdict.machine:
-            ours = self._second_opinion._compare(tree, check, occasion, may_drop_tests, is_probe)
-            return outcome if ours.status is Status.VERIFIED and before[0].tests.passed else ours
-        return outcome
+            if not has_passed:
+                runs = self._runs(tree, check, "the suite, again", 2)
+            if suite.may_be_unsteady(before[0], runs):
+                before = self._runs(self._base, check, f"the suite, {_ON_THE_BASE}, again", 2)
+            outcome = compare(before, runs)
+        has_ever_passed = any(map(check_results.is_clean_pass, [*before, *runs]))
+        if outcome.status is not Status.VERIFIED or has_ever_passed:
+            return outcome
+        if before[0].machine:
+            ours = self._second_opinion._compare(candidate, tree, check, occasion, is_probe)
+            return outcome if ours.status is Status.VERIFIED and before[0].tests.passes else ours
 
-    def _runs(self, tree: str, check: Check, occasion: str, at_least: int = 1) -> list[RunResult]:
+        def passes(command: str) -> bool:
+            return self.verdict(tree, replace(check, command=command), "part of the suite").passed
+
+        return suite.left_unrun(runs[-1], self._executed(check), passes) or outcome
+
+    def _runs(self, tree: str, check: Check, occasion: str, at_least: int = 1) -> list[CheckResult]:
         """The suite's runs on a tree so far, after one more if there are too few."""
         runs = self._suite_runs.setdefault((tree, check), [])
         if len(runs) < at_least:
-            runs.append(self.run(tree, check, occasion, per_test=True))
+            runs.append(self.run(tree, check, occasion, is_suite=True))
         return runs

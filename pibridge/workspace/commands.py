@@ -6,36 +6,37 @@ environment variables are the user's own, as nearly as can be.
 
 import functools
 import os
-import random
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import SetupError
 from pibridge.git.worktree import Worktree
 from pibridge.model.request import Check
-from pibridge.model.run import MARK, PORT
 from pibridge.pi import install
 from pibridge.system import files, processes, shell
 from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
-from pibridge.workspace import ports
+from pibridge.workspace import real_network
 from pibridge.workspace.execution_config import ExecutionConfig
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import own_path, user_setup
 from pibridge.workspace.sandbox.base import Launch, Launcher, WorkerView
 from pibridge.workspace.sandbox.bubblewrap import temporary_folders
+from pibridge.workspace.sandbox.private_network import (
+    NetworkNeeded,
+    PrivateNetwork,
+    private_network,
+)
 from pibridge.workspace.sandbox.user_setup import MountPlan
 
-PORT_SECONDS = 1800
+MOST_OUTPUT_BYTES = 50_000_000
 _MOUNT_SECONDS = 60
-# A check whose server lost its port may wait for it for ever, and the trace lasts only a minute.
-_LOOK_BACK_SECONDS = 5
 
 
 class DiskFull(SetupError):
@@ -54,6 +55,7 @@ class CommandObserver(NamedTuple):
 class CommandResult(NamedTuple):
     finished: processes.FinishedProcess
     saw_new_files: bool  # the checkout gained files meanwhile, which it may have caught sight of
+    called_a_service: bool = False  # as far as a private network has shown
 
 
 class PreparedWorktree(NamedTuple):
@@ -101,84 +103,81 @@ def run(
     observer: CommandObserver,
     *,
     launcher: Launcher | None = None,
-    alone: bool = False,
+    only_downloads: bool = False,
 ) -> CommandResult:
-    """Raises `PortTaken` or `EngineCalled` when the run must be done again, and `DiskFull`.
+    """Raises `NetworkNeeded` or `EngineCalled` when the run must be done again, and `DiskFull`.
 
+    It gets a private network, or else its turn on the real one, unless it `only_downloads`.
     A `launcher` starts it somewhere other than in the worktree.
     """
-    conditions = prepared_worktree.conditions
-    mark = f"{env.get(MARK, '')}/{ports.CHECK}{os.urandom(4).hex()}"
-    taken = ports.PortWatch(
-        mark, functools.cache(lambda port: _is_mentioned(prepared_worktree, check, env, port))
-    )
-    _wait_for_ports(taken, observer)
-    script = check.command
-    if prepared_worktree.at_own_path:
-        roots = [
-            old
-            for old, new in prepared_worktree.mount_plan.moves.items()
-            if new == str(prepared_worktree.mount_plan.path)
-        ]
-        script = shell.move_paths_in_script(script, roots, str(prepared_worktree.mount_plan.path))
-    command: Sequence[str] = shell.shell_command(script, conditions.shell)
-    disks, full = (
-        (prepared_worktree.worktree.own_dir, *temporary_folders(), Path.home()),
-        set[Path](),
-    )
-    start = prepared_worktree.launch
-    if launcher:
-        start = functools.partial(launcher, prepared_worktree.mount_plan)
+    conditions, seen = prepared_worktree
+    checkout, script = seen.worktree.checkout, check.command
+    if seen.at_own_path:
+        roots = [old for old, new in seen.moves.items() if new == str(seen.path)]
+        script = shell.move_paths_in_script(script, roots, str(seen.path))
+    command = shell.shell_command(script, conditions.shell)
+    disks, full = (seen.worktree.own_dir, *temporary_folders(), Path.home()), set[Path]()
+    start = functools.partial(launcher, seen) if launcher else prepared_worktree.launch
+    # At its own path it may call a container engine, whose containers are on the real network.
+    may_be_private = conditions.sandbox.has_private_networks and not seen.at_own_path
+    is_needed = may_be_private and real_network.is_needed(checkout, check)
+    is_private = may_be_private and not is_needed and not only_downloads
     with (
-        ports.turn(mark, alone=alone) as was_shared,
-        start(command, check.directory, {**env, MARK: mark}) as launched,
+        nullcontext() if is_private or only_downloads else real_network.turn(checkout),
+        start(command, check.directory, env) as launched,
     ):
-        began = looked_back = time.monotonic()
-
-        def look_back() -> None:
-            nonlocal looked_back
-            taken.raise_if_taken(at_once=True)
-            looked_back = time.monotonic()
-            if was_shared():
-                taken.raise_if_one_was_missed(looked_back - began, env.get(PORT))
-            else:
-                taken.note_alone()
 
         def watch() -> None:
             observer.while_working()
             launched.watch()
-            taken.raise_if_taken()
-            if time.monotonic() > looked_back + _LOOK_BACK_SECONDS:
-                look_back()
             full.update(filter(files.is_full, disks))
 
-        command = launched.command
-        command = at_low_priority(command) if conditions.low_priority else command
-        done = _start(check, launched._replace(command=command), timeout, watch)
+        observer.while_working()  # the wait for its turn may have been long
+        try:
+            done = _start(prepared_worktree, check, launched, timeout, watch, is_private=is_private)
+        except NetworkNeeded as need:
+            real_network.note_need(checkout, check, for_a_service=need.for_a_service)
+            raise
         # A run at low priority has a worker beside it, whose commands must go on.
         if not conditions.sandbox.contains_processes and not conditions.low_priority:
             processes.end_adopted()
         launched.watch()
-        look_back()
         if launched.mask:
             launched.mask.keep_up(at_once=True)
     full.update(files.full_among(disks, done.output))
     if done.exit_code != 0 and full:
         raise DiskFull(min(full))
-    return CommandResult(done, bool(launched.mask and launched.mask.was_outrun))
+    has_called = is_needed and real_network.is_needed_for_a_service(checkout, check)
+    return CommandResult(done, bool(launched.mask and launched.mask.was_outrun), has_called)
 
 
 def _start(
-    check: Check, launched: Launch, timeout: float, watch: Callable[[], None]
+    prepared_worktree: PreparedWorktree,
+    check: Check,
+    launched: Launch,
+    timeout: float,
+    watch: Callable[[], None],
+    *,
+    is_private: bool,
 ) -> processes.FinishedProcess:
-    mounting = Stopwatch()
+    is_nice, mounting = prepared_worktree.conditions.low_priority, Stopwatch()
     while True:
-        try:
-            done = processes.run(launched.command, launched.folder, launched.env, timeout, watch)
-        except OSError as error:
-            raise SetupError(f"Cannot start the shell for `{check.command}`: {error}.") from None
-        if done.exit_code != 1 or not re.fullmatch(r"bwrap: .*\n", done.output):
-            return done
+        named = "\n".join([check.command, *launched.env.values()])
+        with (
+            private_network(prepared_worktree.mount_plan, named)
+            if is_private
+            else nullcontext() as network
+        ):
+            try:
+                done = _run_in(network, launched, timeout, watch, is_nice=is_nice)
+            except OSError as error:
+                raise SetupError(
+                    f"Cannot start the shell for `{check.command}`: {error}."
+                ) from None
+            if done.exit_code != 1 or not re.fullmatch(r"bwrap: .*\n", done.output):
+                if network:
+                    network.raise_if_in_doubt(done.exit_code, done.output)
+                return done
         # The kernel may still be taking down the overlays of the last command.
         if "busy" not in done.output or mounting.read() > _MOUNT_SECONDS:
             raise SetupError(
@@ -187,44 +186,27 @@ def _start(
         time.sleep(0.2)
 
 
-def _wait_for_ports(watch: ports.PortWatch, observer: CommandObserver) -> None:
-    waited = Stopwatch()
-    while True:
-        observer.while_working()
-        try:
-            return watch.raise_if_taken(at_once=True)
-        except ports.PortTaken as taken:
-            observer.progress(f"waiting for {taken}")
-            if waited.read() > PORT_SECONDS:
-                raise SetupError(
-                    f"The check waited {PORT_SECONDS // 60} minutes for {taken}. Have the "
-                    "project's servers listen on $PIBRIDGE_PORT."
-                ) from None
-        time.sleep(random.uniform(0.05, 0.3))  # so that those who wait do not all start at once
+def _run_in(
+    network: PrivateNetwork | None,
+    launched: Launch,
+    timeout: float,
+    watch: Callable[[], None],
+    *,
+    is_nice: bool,
+) -> processes.FinishedProcess:
+    command = network.around(launched.command) if network else launched.command
+    command = at_low_priority(command) if is_nice else command
+    run = functools.partial(
+        processes.run, command, launched.folder, launched.env, timeout, most_bytes=MOST_OUTPUT_BYTES
+    )
+    if not network:
+        return run(watch)
 
+    def watch_both() -> None:
+        watch()
+        network.raise_if_missed()  # it may be waiting for a service for ever
 
-def _is_mentioned(
-    prepared_worktree: PreparedWorktree, check: Check, env: Mapping[str, str], port: int
-) -> bool:
-    """To reuse a server, a check must have its port from somewhere."""
-    root = prepared_worktree.worktree.checkout.root
-    words = (word for command in shell.simple_commands(check.command) for word in command)
-    named = [
-        *(root / check.directory / w for w in words),
-        *(root / n for n in prepared_worktree.ignored.secrets),
-    ]
-    variables = (value for name, value in env.items() if not name.startswith("PIBRIDGE_"))
-    texts = [check.command, *variables, *_small_texts(named)]
-    if any(re.search(rf"(?<!\d){port}(?!\d)", text) for text in texts):
-        return True
-    search = ("grep", "-qIw", "--cached", "-e", str(port))
-    return prepared_worktree.worktree.git.run(*search, accept=(0, 1, 128)).returncode != 1
-
-
-def _small_texts(paths: Iterable[Path]) -> Iterable[str]:
-    for path in paths:
-        if os.path.isfile(path) and os.path.getsize(path) < 1_000_000 and os.access(path, os.R_OK):
-            yield os.fsdecode(path.read_bytes())
+    return run(watch_both, pass_fds=network.passed_on, once_started=network.started)
 
 
 def at_low_priority(command: Sequence[str]) -> Sequence[str]:
@@ -233,10 +215,27 @@ def at_low_priority(command: Sequence[str]) -> Sequence[str]:
 
 
 def command_variables(
-    prepared_worktree: PreparedWorktree, directory: str, *, activate: bool, syncing: bool = False
+    prepared_worktree: PreparedWorktree,
+    tasks_directory: str,
+    directory: str,
+    *,
+    activate: bool,
+    syncing: bool = False,
 ) -> dict[str, str]:
-    """`activate` is about the project's Python environment, which `syncing` lets uv change."""
+    """For a command in `directory`, which is not the task's if the command is another task's.
+
+    `activate` is about the project's Python environment, which `syncing` lets uv change.
+    """
     env, project = dict(os.environ), prepared_worktree.mount_plan.environment
+    root, environments = (
+        prepared_worktree.worktree.checkout.root,
+        prepared_worktree.ignored.environments,
+    )
+    own = dependencies.nearest_environment(environments, directory)
+    if own and own != dependencies.nearest_environment(environments, tasks_directory):
+        active = dependencies.activated_environment()
+        activate |= bool(active and active.resolve().is_relative_to(root))
+        project = prepared_worktree.mount_plan.path / own
     if prepared_worktree.conditions.is_guest and dependencies.is_python_environment(
         prepared_worktree.worktree.path / ".venv"
     ):
@@ -257,14 +256,8 @@ def command_variables(
             and not project.is_relative_to(prepared_worktree.mount_plan.path)
         ):
             env["VIRTUAL_ENV"] = str(project)
-        if not syncing and _has_users_manifest(prepared_worktree.worktree, directory):
+        if not syncing and dependencies.is_built_as_it_is(prepared_worktree.worktree, directory):
             # uv would build the project again for its new change time, which fails offline.
             env.setdefault("UV_NO_SYNC", "1")
     env["PATH"] = install.with_node(env.get("PATH", os.defpath))
     return env | prepared_worktree.conditions.variables
-
-
-def _has_users_manifest(worktree: Worktree, directory: str) -> bool:
-    tops = (worktree.path, worktree.checkout.root)
-    pairs = ((top / folder / "pyproject.toml" for top in tops) for folder in {"", directory})
-    return all(len({p.read_bytes() if p.is_file() else None for p in pair}) == 1 for pair in pairs)

@@ -8,7 +8,7 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,29 +26,32 @@ from pibridge.system import processes, shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.redaction import Redactor
 from pibridge.system.text import storable, tail, uncoloured
-from pibridge.workspace import commands, junit, pool, secrets
+from pibridge.workspace import commands, pool, relative_paths, secrets
 from pibridge.workspace.commands import CommandObserver, PreparedWorktree
 from pibridge.workspace.execution_config import ExecutionConfig, fingerprint
-from pibridge.workspace.junit import JUnitResults
 from pibridge.workspace.pool_entries import PoolEntry
-from pibridge.workspace.ports import PortTaken, UnseenServer
-from pibridge.workspace.provision import directory_sync, git_dir
+from pibridge.workspace.provision import directory_sync, generated_files, git_dir
 from pibridge.workspace.provision.dependencies import DependencyInstaller, InstallCommand
-from pibridge.workspace.provision.fill_worktree import Provisioner
+from pibridge.workspace.provision.fill_worktree import Provisioner, clock
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
 from pibridge.workspace.sandbox import own_path, user_setup
 from pibridge.workspace.sandbox.base import Launcher
 from pibridge.workspace.sandbox.container_engines import EngineCalled
+from pibridge.workspace.sandbox.private_network import NetworkNeeded
 from pibridge.workspace.secrets import ProjectVocabulary
 
 T = TypeVar("T")
 
 OUTPUT_CHARACTERS = 8000
 SETUP_SECONDS = 1800
-_MOST_RUNS = 3  # of one check, while the user's own work keeps disturbing it
 
 # A merge need not wait while the output of a build is deleted.
 _tidying: list[Future[None]] = []
+
+
+class RegeneratedTree(NamedTuple):
+    tree: str
+    paths: tuple[str, ...]  # the task's files that `setup` wrote over
 
 
 class PreparedTree(NamedTuple):
@@ -59,14 +62,7 @@ class PreparedTree(NamedTuple):
     failed_installs: list[tuple[InstallCommand, str]]  # each with the reason
     failed_setup: processes.FinishedProcess | None
     setup_seconds: float
-
-
-class CheckRun(NamedTuple):
-    tree: str
-    verdict: CheckResult
-    prepared: PreparedTree
-    fingerprint: str | None  # of its conditions; None if those changed while it ran
-    tests: JUnitResults = JUnitResults()
+    regenerated: RegeneratedTree | None = None
 
 
 class Workspace:
@@ -86,7 +82,6 @@ class Workspace:
         self._also_private: tuple[Path, ...] = ()  # folders outside the checkout
         self.provisioner = Provisioner(worktree, observer.while_working)
         self.observer, self.vocabulary = observer, ProjectVocabulary(plan, base.first.tree)
-        self._runs_alone = False
         self._moving: set[str] = set()  # the ignored entries that the user has changed meanwhile
 
     def fingerprint(self) -> str:
@@ -129,7 +124,7 @@ class Workspace:
     def persisting(self, step: Callable[[], T]) -> T:
         """Run `step` until it gets through.
 
-        It is repeated if another task held one of its ports. If it called a daemon outside the
+        It is repeated if it turns out to need the real network. If it called a daemon outside the
         sandbox, such as Docker, it is repeated at the worktree's own path.
         """
         while True:
@@ -137,7 +132,7 @@ class Workspace:
                 return step()
             except EngineCalled:
                 self.at_own_path = True
-            except PortTaken:
+            except NetworkNeeded:
                 continue
 
     def prepare_for_worker(self, tree: str) -> PreparedTree:
@@ -145,35 +140,8 @@ class Workspace:
         prepared = self.persisting(lambda: self.prepare(tree, head=self.base.commit))
         if prepared.failed_setup and tree == self.base.tree:
             raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
-        self.provisioner.withhold(self.ignored.withheld)
+        self.provisioner.withhold(prepared.prepared_worktree.ignored.withheld)
         return prepared
-
-    def verify(
-        self, tree: str, check: Check, timeout: float | None = None, *, per_test: bool = False
-    ) -> CheckRun:
-        """Raises `EngineCalled` after moving to the worktree's own path: ask again."""
-        runs = 0
-        while True:
-            try:
-                conditions = self.fingerprint()
-                run, saw_new_files = self._verify_once(tree, check, timeout, per_test)
-            except PortTaken:
-                continue
-            except EngineCalled:
-                self.at_own_path = True
-                raise
-            except commands.DiskFull:
-                self.provisioner.tidy()  # the store needs room to say so
-                raise
-            seen = run.prepared.prepared_worktree.mount_plan
-            moved = self.rescan_ignored()
-            # The user's changes during the run show through an overlay, but not in a copy.
-            # A file that they added meanwhile matters only if the check failed.
-            is_disturbed = bool(seen.shown) and any(name not in seen.copies for name in moved)
-            is_disturbed |= saw_new_files and not run.verdict.passed
-            if not is_disturbed or (runs := runs + 1) == _MOST_RUNS:
-                is_repeatable = not is_disturbed and not saw_new_files
-                return run._replace(fingerprint=conditions if is_repeatable else None)
 
     @property
     def can_try_in_checkout(self) -> bool:
@@ -188,13 +156,13 @@ class Workspace:
         prepared_worktree = self._arrange([])
         self.provisioner.fill_outside(prepared_worktree.mount_plan)
         env, timeout = (
-            self.environment(prepared_worktree, activate=False),
+            self.environment(prepared_worktree, activate=False, directory=check.directory),
             self.conditions.verify_timeout,
         )
         while True:
             try:
                 ran = self.run(prepared_worktree, check, env, timeout, launcher=launcher)
-            except PortTaken:
+            except NetworkNeeded:
                 continue
             except EngineCalled:
                 return None
@@ -210,7 +178,7 @@ class Workspace:
 
     def holds(self, prepared: PreparedTree, test: str, directory: str) -> bool:
         """Whether a short shell test passes where the check runs."""
-        env = self.environment(prepared.prepared_worktree, activate=False)
+        env = self.environment(prepared.prepared_worktree, activate=False, directory=directory)
         with prepared.prepared_worktree.launch(
             shell.shell_command(test, self.conditions.shell), directory, env
         ) as launched:
@@ -229,10 +197,18 @@ class Workspace:
         return bool(found and not Path(found).is_relative_to(self.plan.root))
 
     def environment(
-        self, prepared_worktree: PreparedWorktree, *, activate: bool, syncing: bool = False
+        self,
+        prepared_worktree: PreparedWorktree,
+        *,
+        activate: bool,
+        syncing: bool = False,
+        directory: str | None = None,
     ) -> dict[str, str]:
+        """For a command in `directory`, which by default is the task's."""
+        own = self.plan.directory
+        directory = own if directory is None else directory
         return commands.command_variables(
-            prepared_worktree, self.plan.directory, activate=activate, syncing=syncing
+            prepared_worktree, own, directory, activate=activate, syncing=syncing
         )
 
     def secret_values(self, names: Sequence[str]) -> list[tuple[str, str]]:
@@ -241,6 +217,8 @@ class Workspace:
 
     def outward(self, text: str) -> str:
         """Replace the worktree's path with the checkout's, since other tasks reuse the worktree."""
+        if sys.platform != "win32" and str(self.worktree.path) not in text:
+            return text  # it may be many megabytes
         return shell.move_paths(text, [str(self.worktree.path)], self.plan.root)
 
     def setup_error(self, exit_code: int | None, output: str) -> SetupError:
@@ -250,45 +228,19 @@ class Workspace:
             f"in .pibridge.toml.\n{tail(output.strip(), 1200)}"
         )
 
-    def _verify_once(
-        self, tree: str, check: Check, timeout: float | None, per_test: bool
-    ) -> tuple[CheckRun, bool]:
-        """Also returns whether the checkout gained files that the check may have seen."""
-        prepared = self.prepare(tree, head=f"{self.base.commit}^")
-        if done := prepared.failed_setup:
-            failure = CheckResult(check, done.exit_code, done.output, done.seconds, in_setup=True)
-            return CheckRun(tree, failure, prepared, None), False
-        env = self.environment(prepared.prepared_worktree, activate=False)
-        timeout = timeout or self.conditions.verify_timeout
-        if per_test:
-            ran, tests = self._run_per_test(prepared.prepared_worktree, check, env, timeout)
-        else:
-            ran, tests = self.run(prepared.prepared_worktree, check, env, timeout), JUnitResults()
-        done = self.cleaned(ran.finished)
-        rewrote = tuple(map(storable, self.provisioner.modified())) if done.exit_code == 0 else ()
-        verdict = CheckResult(check, done.exit_code, done.output, done.seconds, rewrote)
-        return CheckRun(tree, verdict, prepared, None, tests), ran.saw_new_files
-
-    def _run_per_test(
-        self, prepared_worktree: PreparedWorktree, check: Check, env: dict[str, str], timeout: float
-    ) -> tuple[commands.CommandResult, JUnitResults]:
-        with junit.reports(self.worktree.checkout.root) as reports:
-            for asks_pytest in (True, False):  # a project may have switched its reports off
-                asked = reports.variables(env, asks_pytest=asks_pytest)
-                ran = self.run(prepared_worktree, check, asked, timeout, also=reports.look)
-                if f"unrecognized arguments: {junit.PYTEST_OPTION}" not in ran.finished.output:
-                    break
-            masked = self._redactor()  # a test's name may hold its parameters
-            return ran, JUnitResults(*(frozenset(map(masked, names)) for names in reports.tests()))
-
     def prepare(self, tree: str, head: str | None) -> PreparedTree:
         """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
         worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
         prepared_worktree = self._arrange(self._reset(self.hold(tree)))
-        conditions = f"{self.fingerprint()} {self.at_own_path}"
+        renamed = self._renamed_folders(tree)
+        prepared_worktree = prepared_worktree._replace(
+            mount_plan=prepared_worktree.mount_plan.following(renamed)
+        )
+        ignored = prepared_worktree.ignored
+        conditions = f"{self.fingerprint()} {self.at_own_path}{renamed or ''}"
         kept = self.provisioner.kept(conditions) if plan.setup else None
         uncopied = self.provisioner.fill(
-            prepared_worktree.mount_plan, self.ignored, prepared_worktree.mount_plan.tracked, kept
+            prepared_worktree.mount_plan, ignored, prepared_worktree.mount_plan.tracked, kept
         )
         if self.at_own_path:
             own_path.link_neighbours(worktree)
@@ -308,20 +260,35 @@ class Workspace:
 
         installs = self.installs(tree)
         failed = [(one, why) for one in installs if (why := self._install(prepared_worktree, one))]
-        inputs = self._setup_inputs(tree) if plan.setup else ""
-        done = None
-        if plan.setup and (installs or not kept or kept.inputs != inputs):
-            done = self._set_up(prepared_worktree, Check(plan.setup))
+        done = regenerated = None
+        if plan.setup:
+            inputs = self._setup_inputs(tree)
+            is_due = bool(installs) or not kept or kept.inputs != inputs
+            known = kept.generated if kept else ()
+            began = clock(worktree.own_dir)
+            done, regenerated = self._run_setup(prepared_worktree, tree, known, is_due=is_due)
+        is_pristine = bool(done and done.exit_code == 0 and tree == self.base.tree)
+        tracked = prepared_worktree.mount_plan.tracked if is_pristine else ()
+        written = generated_files.written_since(began, worktree.path, tracked) if tracked else []
         if done or installs:
             self._reset(tree)  # they may have edited tracked files
-            self.provisioner.note_made(self.ignored)
-        if done and done.exit_code == 0 and tree == self.base.tree:
-            self.provisioner.keep(conditions, inputs, tree, self.ignored)
+            self.provisioner.note_made(ignored)
+        if is_pristine:
+            self.provisioner.keep(conditions, inputs, tree, self.ignored, {*written, *known})
         left_out = [*self.ignored.excluded, *prepared_worktree.mount_plan.left_out, *uncopied]
         failure = done if done and done.exit_code != 0 else None
         return PreparedTree(
-            prepared_worktree, left_out, failed, failure, done.seconds if done else 0.0
+            prepared_worktree, left_out, failed, failure, done.seconds if done else 0.0, regenerated
         )
+
+    def _renamed_folders(self, tree: str) -> dict[str, str]:
+        """Those that `tree` renames, if the user has ignored files in any."""
+        git = self.worktree.checkout.git
+        deleted = (one.path for one in trees.deltas(git, self.base.tree, tree) if not one.new)
+        around = relative_paths.all_parents(self.ignored.entries)
+        if around.isdisjoint(relative_paths.all_parents(deleted)):
+            return {}
+        return trees.renamed_folders(git, self.base.tree, tree)
 
     def _reset(self, tree: str) -> list[str]:
         worktree = self.worktree
@@ -353,16 +320,40 @@ class Workspace:
         """Return why the install failed, or "". The check may pass all the same."""
         if not install.run:
             return "the project has no virtual environment to install into"
-        done = self._set_up(prepared_worktree, install.run)
+        done = self._set_up(prepared_worktree, install.run, only_downloads=True)
         said = tail(done.output.strip(), 600)
         return f"`{install.run.command}` failed: {said}" if done.exit_code != 0 else ""
 
     def _set_up(
-        self, prepared_worktree: PreparedWorktree, command: Check
+        self, prepared_worktree: PreparedWorktree, command: Check, *, only_downloads: bool = False
     ) -> processes.FinishedProcess:
         env = self.environment(prepared_worktree, activate=True, syncing=True)
-        ran = self.run(prepared_worktree, command, env, SETUP_SECONDS)
+        ran = self.run(
+            prepared_worktree, command, env, SETUP_SECONDS, only_downloads=only_downloads
+        )
         return self.cleaned(ran.finished)
+
+    def _run_setup(
+        self, place: PreparedWorktree, tree: str, generated: Collection[str], *, is_due: bool
+    ) -> tuple[processes.FinishedProcess | None, RegeneratedTree | None]:
+        """It is also run if the task has edited a file that it seems to generate."""
+        worktree, setup = self.worktree, Check(self.plan.setup or "")
+        deltas = trees.deltas(worktree.checkout.git, self.base.tree, tree)
+        changed = {one.path for one in deltas if one.new}
+        times = generated_files.make_outdated(
+            worktree.path, worktree.checkout.root, changed, set(generated)
+        )
+        if not is_due and not times:
+            return None, None
+        done = self._set_up(place, setup)
+        if generated_files.restore_times(times):  # they are sources, which a build must not miss
+            done = self._set_up(place, setup)
+        if not changed or done.exit_code != 0:
+            return done, None
+        there = {name for name in changed if os.path.isfile(worktree.path / name)}
+        made = worktree.capture(tree, (), there)
+        paths = tuple(storable(one.path) for one in trees.deltas(worktree.checkout.git, tree, made))
+        return done, RegeneratedTree(self.hold(made), paths) if paths else None
 
     def run(
         self,
@@ -372,26 +363,17 @@ class Workspace:
         timeout: float,
         *,
         launcher: Launcher | None = None,
-        also: Callable[[], None] = lambda: None,
+        only_downloads: bool = False,
     ) -> commands.CommandResult:
-        def while_working() -> None:
-            self.observer.while_working()
-            also()
-
-        alone, observer = self._runs_alone, CommandObserver(while_working, self.observer.progress)
-        try:
-            return commands.run(
-                prepared_worktree,
-                check,
-                env,
-                timeout,
-                observer,
-                launcher=launcher,
-                alone=alone,
-            )
-        except UnseenServer:
-            self._runs_alone = True
-            raise
+        return commands.run(
+            prepared_worktree,
+            check,
+            env,
+            timeout,
+            self.observer,
+            launcher=launcher,
+            only_downloads=only_downloads,
+        )
 
     def _setup_inputs(self, tree: str) -> str:
         """A digest of the files that `setup` depends on. The worktree must hold `tree`."""
@@ -400,13 +382,16 @@ class Workspace:
         listed = self.worktree.git.run("ls-files", "-zsci", *snapshot.excluding(patterns)).stdout
         return hashlib.sha256(listed).hexdigest()
 
-    def _redactor(self) -> Redactor:
+    def redactor(self) -> Redactor:
         known = self.secret_values(self.ignored.secrets)
         known += secrets.sure_values(self.worktree.checkout.root, self.ignored.unignored_secrets)
         return Redactor({}, known, self.vocabulary.has_word)
 
-    def cleaned(self, done: processes.FinishedProcess) -> processes.FinishedProcess:
-        output = self._redactor()(self.outward(uncoloured(done.output)))
+    def cleaned(
+        self, done: processes.FinishedProcess, redactor: Redactor | None = None
+    ) -> processes.FinishedProcess:
+        end = uncoloured(done.output[-4 * OUTPUT_CHARACTERS :])
+        output = (redactor or self.redactor())(self.outward(end))
         return done._replace(output=tail(output, OUTPUT_CHARACTERS))
 
 

@@ -18,6 +18,7 @@ FILES = {
 }
 OLD = {"test_old.py": "def test_old():\n    assert False\n"}
 BREAK = write("words.py", "WORDS = ['b', 'a']\n")
+ONE_WORD, EXIT = write("words.py", "WORDS = ['a']\n"), write("words.py", "import os; os._exit(0)")
 FIRST = ["test_words::test_first"]
 # A test for each file named *.t, which fails if that says so.
 OWN_RUNNER = """
@@ -46,15 +47,15 @@ def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(eit
 
 
 @pytest.mark.parametrize(
-    ("suite", "files", "step", "new_failures"),
+    ("suite", "files", "step", "status", "new_failures"),
     [
-        (PYTEST, OLD, write("words.py", "WORDS = ['a']\n"), ["test_words::test_word[b]"]),
-        (PYTEST, {}, BREAK, FIRST),
-        (PYTEST, {"test_gone.py": "import gone\n"}, BREAK, FIRST),
-        (f"{PYTEST} test_words.py; {PYTEST} test_old.py", OLD, BREAK, FIRST),
-        (f"{PYTEST} -p no:junitxml test_words.py", {}, BREAK, []),
-        (f"{PYTEST} -k first", {}, write("words.py", "import os; os._exit(0)"), FIRST),
-        (f"{PYTEST} | tail -1", {}, BREAK, FIRST),
+        (PYTEST, OLD, ONE_WORD, "tests_changed", ["test_words::test_word[b]"]),
+        (PYTEST, {}, BREAK, "verify_failed", FIRST),
+        (PYTEST, {"test_gone.py": "import gone\n"}, BREAK, "verify_failed", FIRST),
+        (f"{PYTEST} test_words.py; {PYTEST} test_old.py", OLD, BREAK, "verify_failed", FIRST),
+        (f"{PYTEST} -p no:junitxml test_words.py", {}, BREAK, "verify_failed", FIRST),
+        (f"{PYTEST} -k first", {}, EXIT, "tests_changed", FIRST),
+        (f"{PYTEST} | tail -1", {}, BREAK, "verify_failed", FIRST),
     ],
     ids=[
         "a test goes missing",
@@ -67,11 +68,11 @@ def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(eit
     ],
 )
 @pytest.mark.quick_cases(1)
-def test_pytest_is_compared_test_by_test(world, suite, files, step, new_failures):
+def test_pytest_is_compared_test_by_test(world, suite, files, step, status, new_failures):
     world.commit(FILES | files)
     before = world.checkout_state()
     task = world.exec(world.script(FIX, step), "--suite", suite)
-    assert (task["status"], task["suite"]["new_failures"]) == ("verify_failed", new_failures)
+    assert (task["status"], task["suite"]["new_failures"]) == (status, new_failures)
     assert f"Suite: `{suite[:50]}" in world.cli("result", task["id"]).stdout
     assert world.checkout_state() == before
 
@@ -88,7 +89,7 @@ def test_any_command_can_report_its_tests_and_only_a_person_accepts_their_loss(w
     }
     assert world.json("merge", broken["id"], "--edit-tests")["status"] == "verify_failed"
     dropped = world.exec(world.script(bash("rm one.t")), *flags, verify="true")
-    assert dropped["status"] == "verify_failed" and "No longer run: own::one.t" in dropped["reason"]
+    assert dropped["status"] == "tests_changed" and "No longer run: own::one.t" in dropped["reason"]
     assert world.json("merge", dropped["id"], "--edit-tests")["status"] == "merged"
 
 
@@ -115,9 +116,9 @@ def test_a_riders_suite_that_cannot_be_run_does_not_fail_the_head(world):
     assert [task["status"] for task in world.result(head, rider)] == ["merged", "setup_failed"]
 
 
-def test_a_failing_suite_without_results_is_noted_and_not_held_against_a_task(world):
+def test_a_failing_suite_without_results_is_judged_by_its_output(world):
     task = world.exec(world.script(FIX), "--suite", "echo broken; exit 1")
-    assert task["status"] == "merged" and "not held against it" in task["notes"][0]
+    assert task["status"] == "merged" and "output shows nothing worse" in task["notes"][0]
     misspelt = world.exec(world.script(write("a", "")), "--suite", "pytets -q")
     assert "The suite needs `pytets`" in misspelt["reason"] and len(world.asked) == 2
 
@@ -141,7 +142,7 @@ def test_the_suites_tests_are_protected(world):
     world.commit({"run.sh": OWN_RUNNER, "one.t": "good"})
     steps = write("one.t", "bad"), write("run.sh", "true")
     task = world.exec(world.script(*steps), "--suite", "sh run.sh", verify="true")
-    assert task["status"] == "tests_changed" and "edits to run.sh" in task["reason"]
+    assert task["status"] == "tests_changed" and "no longer runs own::one.t" in task["reason"]
     assert world.json("merge", task["id"], "--edit-tests")["status"] == "merged"
 
 

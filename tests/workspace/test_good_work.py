@@ -170,7 +170,8 @@ def test_git_works_in_a_task_and_leaves_the_users_repository_alone(each_level):
     world.commit({"package.json": prepare})
     before, head = world.git_state(), world.git("rev-parse", "HEAD")
     verify = (
-        "touch a.bin && git status --short && git diff --check && rm a.bin && git checkout -q a.bin"
+        "touch a.bin && git status --short && git diff --check HEAD"
+        " && rm a.bin && git checkout -q a.bin"
         " && grep -qx 1 a.bin && npm run -s prepare && git branch --show-current && git rev-parse @"
     )
     task = world.exec(world.script(bash("git mv lib src && git add -A")), verify=verify)

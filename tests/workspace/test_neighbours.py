@@ -1,24 +1,17 @@
 """Programs outside a task: container engines, other tasks' servers, and the user's services."""
 
-import itertools
-import os
 import socket
 import socketserver
 import subprocess
 import tempfile
 import threading
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 
-import psutil
 import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, Gate, until
-from workspace_kit import assert_merges, assert_refused
+from workspace_kit import assert_merges, assert_refused, ending, with_ladder
 
-from pibridge.demo.scripted_model import bash, edit
-from pibridge.errors import Stalled
-from pibridge.model.run import MARK
-from pibridge.system import waits
-from pibridge.workspace import ports
+from pibridge.demo.scripted_model import bash, edit, write
 
 # Hands its directory and a command to the engine, and exits as that command did.
 CLIENT = """#!/usr/bin/env python
@@ -39,6 +32,7 @@ def ask():
 if sys.argv[1:] == ["serve"]:
     from calc import add
     with socket.create_server(ADDRESS) as server:
+        print("up", flush=True)
         while True:
             server.accept()[0].sendall(b"%d" % add(2, 3))
 try:
@@ -144,139 +138,45 @@ def test_the_users_services_stay_reachable(each_level):
     assert len(task["files"]) == 1
 
 
-@pytest.mark.parametrize("holder", ["check", "worker"])
-@pytest.mark.quick_cases(1)
-def test_no_task_answers_for_another_on_a_fixed_port(each_level, holder):
-    world = each_level
+def fixed_port(world):
     with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    world.commit({"check.py": SERVED_CHECK.format(port=port)})
-    gates, hold = [Gate(), Gate()], ("--merge", "hold")
-    if holder == "check":
-        verify = f"python check.py && {{ {world.pause('serving')}; }}"
-        good = world.start(world.script(FIX), *hold, verify=verify)
-        world.paused("serving")
+        world.commit({"check.py": SERVED_CHECK.format(port=unused.getsockname()[1])})
+
+
+@pytest.mark.parametrize("reuses_a_server", [True, False])
+@pytest.mark.quick_cases(1)
+def test_no_check_answers_for_another_on_a_fixed_port(each_level, reuses_a_server):
+    """One that looks for a server first has missed the real network, and so takes turns on it."""
+    world = each_level
+    fixed_port(world)
+    start = "mkfifo up; python check.py serve >up & read line <up; "
+    verify = f"{start * (not reuses_a_server)}python check.py"
+    pause = f"{{ {world.pause('serving')}; }}"
+    good = world.start(world.script(FIX), "--merge", "hold", verify=f"{verify} && {pause}")
+    world.paused("serving")
+    bad = world.start(world.script(WRONG), "--merge", "hold", verify=verify)
+    if reuses_a_server or world.level == "none":
+        until(lambda: "turn on the network" in (world.json("result", bad)["activity"] or ""))
     else:
-        serve = bash("python check.py serve >/dev/null 2>&1 & sleep 1; python check.py")
-        good = world.start(world.script(FIX, serve, gates[0]), *hold, verify="python check.py")
-        gates[0].wait()
-    bad = world.start(world.script(WRONG), *hold, verify="python check.py")
-    if holder == "worker" and world.level != "none":  # its server is in a network of its own
         assert world.result(bad)["status"] == "verify_failed"
-    else:
-        until(lambda: f"port {port}" in (world.json("result", bad)["activity"] or ""))
     world.resume("serving")
-    gates[0].open()
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
 
 
-# A look back asks about the lowest ports only, where other tests' connections could crowd ours out.
-# These are the first that count only if they are mentioned, and each test process has its own.
-LOW_PORTS = itertools.count(
-    32768 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")),
-    int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")),
-)
+def test_a_workers_server_answers_no_check(each_sandbox):
+    world, gate = each_sandbox, Gate()
+    fixed_port(world)
+    serve = bash("python check.py serve >/dev/null 2>&1 & python check.py")
+    good = world.start(world.script(FIX, serve, gate), "--merge", "hold", verify="python check.py")
+    gate.wait()
+    assert world.exec(world.script(WRONG), verify="python check.py")["status"] == "verify_failed"
+    gate.open()
+    assert world.result(good)["status"] == "verified"
 
 
-def low_server():
-    for port in itertools.islice(LOW_PORTS, 100):
-        with suppress(OSError):
-            return socket.create_server(("127.0.0.1", port))
-    pytest.fail("no port is free")
-
-
-def test_a_server_that_is_gone_between_two_looks_is_found_by_its_trace(in_process):
-    in_process.state.mkdir(parents=True)
-    port = None  # it is asked at once if another test has a server up
-    watch = ports.PortWatch("second", is_mentioned=lambda number: number == port)
-    with ports.turn("first", alone=False) as was_shared:
-        assert not was_shared()
-        with ports.turn("second", alone=False) as was_shared_too:
-            watch.raise_if_taken(at_once=True)
-            with low_server() as server:
-                port = server.getsockname()[1]
-                with socket.create_connection(server.getsockname()):
-                    server.accept()[0].close()
-            assert was_shared() and was_shared_too()
-        with pytest.raises(ports.UnseenServer):
-            watch.raise_if_one_was_missed(1, None)
-        watch.raise_if_one_was_missed(1, own_port=str(port))
-        with pytest.raises(Stalled), waits.briefly(1), ports.turn("again", alone=True):
-            pass
-
-
-@pytest.mark.parametrize("is_there_throughout", [False, True])
-def test_a_listener_without_an_owner_explains_a_trace_only_if_it_stays(is_there_throughout):
-    with low_server() as server:
-        address = server.getsockname()
-        watch = ports.PortWatch("own", is_mentioned=lambda number: number == address[1])
-        watch.raise_if_taken(at_once=True)
-        with socket.create_connection(address):
-            server.accept()[0].close()
-        if is_there_throughout:
-            watch.raise_if_taken(at_once=True)
-            watch.raise_if_one_was_missed(1, None)
-            return
-    watch.raise_if_taken(at_once=True)
-    with pytest.raises(ports.UnseenServer):
-        watch.raise_if_one_was_missed(1, None)
-
-
-@pytest.mark.parametrize("history", ["unused", "used", "used while alone"])
-def test_a_checks_own_server_explains_no_earlier_answer_on_its_port(history):
-    with low_server() as earlier:
-        address, mark = earlier.getsockname(), f"own-{earlier.getsockname()[1]}"
-        if history != "unused":
-            with socket.create_connection(address):
-                earlier.accept()[0].close()
-    watch = ports.PortWatch(mark, is_mentioned=lambda number: number == address[1])
-    watch.raise_if_taken(at_once=True)
-    with (
-        socket.create_server(address) as server,
-        subprocess.Popen(["cat"], stdin=-1, pass_fds=[server.fileno()], env={MARK: mark}) as own,
-    ):
-        until(psutil.Process(own.pid).environ)
-        watch.raise_if_taken(at_once=True)
-        with socket.create_connection(address):
-            server.accept()[0].close()
-    if history == "used while alone":
-        watch.note_alone()
-    with pytest.raises(ports.UnseenServer) if history == "used" else nullcontext():
-        watch.raise_if_one_was_missed(1, None)
-
-
-def test_quick_checks_that_start_together_each_get_their_own_server(each_level):
-    world = each_level
-    with low_server() as unused:
-        world.commit({"check.py": SERVED_CHECK.format(port=unused.getsockname()[1])})
-    ids = []
-    for name, step in (("good", FIX), ("bad", WRONG)):
-        wait = f"grep -q 'a - b' calc.py || {{ {world.pause(name)}; }}; python check.py"
-        ids.append(world.start(world.script(step), "--merge", "hold", verify=wait))
-        world.paused(name)
-    world.resume("good")
-    world.resume("bad")
-    assert [task["status"] for task in world.result(*ids)] == ["verified", "verify_failed"]
-
-
-def test_a_check_left_waiting_for_a_server_that_lost_its_port_is_run_again(world):
-    with low_server() as unused:
-        address = unused.getsockname()
-    world.commit({"port.txt": str(address[1])})
-    first_run = f"test -e {world.signals}/lost.reached || {{ {world.pause('lost')}; }}"
-    verify = f"grep -q 'a - b' calc.py || {{ {first_run}; }}; {VERIFY}"
-    waiting = world.start(world.script(FIX), "--merge", "hold", verify=verify)
-    world.paused("lost")
-    world.exec(world.script(WRONG))
-    with socket.create_server(address) as server, socket.create_connection(address):
-        server.accept()[0].close()
-    until(lambda: world.status(waiting) == "verified", 40)
-
-
-def test_checks_on_ports_of_their_own_run_side_by_side(world):
-    ports = "(0, int(os.environ['PIBRIDGE_PORT']))"
-    listen = f"import os, socket; s = [socket.create_server(('127.0.0.1', p)) for p in {ports}]"
-    ids = []
+def test_checks_that_keep_to_themselves_run_side_by_side_on_one_port(each_sandbox):
+    world, ids = each_sandbox, []
+    listen = "import os, socket; s = socket.create_server(('127.0.0.1', 8123))"
     for name in "ab":
         world.write({f"{name}.py": f"{listen}; os.system({world.pause(name)!r})"})
         verify = f"{VERIFY} && python {name}.py"
@@ -285,3 +185,66 @@ def test_checks_on_ports_of_their_own_run_side_by_side(world):
     for name in "ab":
         world.resume(name)
     assert [task["status"] for task in world.result(*ids)] == ["verified"] * 2
+
+
+# Drops the one table and makes it anew, and then expects to find its own row there.
+WITH_A_DATABASE = """
+import socket, sys, time
+def ask(line):
+    with socket.socket({family}) as database:
+        database.connect({address!r})
+        database.sendall(line.encode() + b"\\n")
+        return database.recv(100).decode()
+ask("make " + sys.argv[1])
+time.sleep(0.4)
+assert ask("read") == sys.argv[1] and open(sys.argv[1]).read() == "done"
+"""
+
+
+@pytest.mark.parametrize("kind", ["tcp", "unix"])
+def test_checks_that_share_a_database_take_turns(each_level, kind):
+    world, table = with_ladder(each_level), [b""]
+
+    def answer(request):
+        verb, _, row = request.readline().strip().partition(b" ")
+        table[0] = row if verb == b"make" else table[0]
+        return table[0]
+
+    with tempfile.TemporaryDirectory() as short:
+        server, place = {
+            "tcp": (socketserver.TCPServer, ("127.0.0.1", 0)),
+            "unix": (socketserver.UnixStreamServer, f"{short}/.s.PGSQL.5432"),
+        }[kind]
+        with serving(server, place, answer) as address:
+            check = WITH_A_DATABASE.format(family=int(server.address_family), address=address)
+            world.commit({"check.py": check})
+            ids = [
+                world.start(world.script(write(name, "done")), verify=f"python check.py {name}")
+                for name in "abc"
+            ]
+            assert [ending(task) for task in world.result(*ids)] == [("merged", 1)] * 3
+
+
+@pytest.mark.parametrize(
+    "without_it",
+    ["sys.exit(0)", "continue"],
+    ids=["it skips its tests", "it waits for ever"],
+)
+def test_a_run_that_missed_a_service_is_void(each_sandbox, without_it):
+    world = each_sandbox
+    with serving(socketserver.TCPServer, ("127.0.0.1", 0), lambda _: b"") as address:
+        check = (
+            "import socket, sys, calc\nwhile True:\n"
+            f"    try: socket.create_connection({address}); break\n"
+            f"    except OSError: {without_it}\nassert calc.add(2, 3) == 5"
+        )
+        world.commit({"check.py": check})
+        assert_refused(world, WRONG, verify="python check.py")
+
+
+def test_a_check_that_only_asks_the_users_own_server_is_not_passed(each_sandbox):
+    world = each_sandbox
+    with serving(socketserver.TCPServer, ("127.0.0.1", 0), lambda _: b"5") as address:
+        world.commit({"check.py": SERVED_CHECK.format(port=address[1])})
+        task = with_ladder(world).exec(world.script(WRONG), verify="python check.py")
+    assert ending(task) == ("unverified", 1) and "Have it start its own" in task["reason"]

@@ -119,7 +119,3 @@ def test_a_file_committed_before_its_attributes_is_no_change(world):
     task = world.exec(script, "--scope", "calc.py", verify=f"touch win.txt; {VERIFY}")
     assert (task["status"], task["notes"]) == ("merged", [])
     assert world.read("win.txt") == "one\r\ntwo\r\n"
-
-
-def test_a_pipe_that_hides_the_exit_status_is_called_out(world):
-    assert "pipes into `tail`" in world.exec(world.script(FIX), verify="false | tail")["notes"][0]

@@ -16,9 +16,7 @@ from pibridge.model.results import CheckResult
 from pibridge.store import slots
 from pibridge.store.run_context import RunContext
 from pibridge.verify import check_results
-from pibridge.verify.check_runner import LocalRunner, RunResult
-from pibridge.workspace.junit import JUnitResults
-from pibridge.workspace.workspace import CheckRun
+from pibridge.verify.check_runner import LocalRunner
 
 
 class RemoteRunner:
@@ -32,7 +30,7 @@ class RemoteRunner:
         self._run_context, self._settings, self._local = run_context, settings, local
         self._finder: MachineSelector | None = None
         self._remote_job: RemoteJob | None = None
-        self._known: dict[tuple[str, Check], CheckResult] = {}
+        self._known: dict[tuple[str, Check, bool], CheckResult] = {}
         self._problem = ""  # why the checks are left to this machine
 
     def close(self) -> None:
@@ -41,28 +39,29 @@ class RemoteRunner:
         if self._finder:
             self._finder.close()
 
-    def known(self, tree: str, check: Check, since: float = 0) -> CheckResult | None:
+    def known(
+        self, tree: str, check: Check, since: float = 0, *, is_suite: bool = False
+    ) -> CheckResult | None:
         if not self._machine():
-            return self._local.known(tree, check, since)
-        return self._known.get((tree, check))
+            return self._local.known(tree, check, since, is_suite=is_suite)
+        return self._known.get((tree, check, is_suite))
 
-    def run(
-        self, tree: str, check: Check, occasion: str, *, per_test: bool = False
-    ) -> RunResult | CheckRun:
+    def result(
+        self, tree: str, check: Check, occasion: str, *, is_suite: bool = False
+    ) -> CheckResult:
         if not (remote_job := self._machine()):
-            return self._local.run(tree, check, occasion, per_test=per_test)
+            return self._local.result(tree, check, occasion, is_suite=is_suite)
         occasion = f"{occasion}, on {remote_job.name}"
         self._run_context.progress(f"verify ({occasion}): {check.command}")
-        command = protocol.Verify(self._local.base_tree, tree, check, per_test)
+        command = protocol.Verify(self._local.base_tree, tree, check, is_suite)
         try:
             ran = remote_job.ask(self._local.checkout.git, command, protocol.Verified)
         except (OutOfReach, JobEnded) as error:
             raise Stalled(f"The check on {remote_job.name} came to nothing. {error}") from None
         verdict = replace(ran.verdict, check=check, machine=remote_job.name)
         self._run_context.log("verify", check_results.for_the_log(verdict, occasion))
-        if not per_test:
-            self._known[tree, check] = verdict
-        return RunResult(verdict, JUnitResults(ran.passed, ran.failed))
+        self._known[tree, check, is_suite] = verdict
+        return verdict
 
     def _machine(self) -> RemoteJob | None:
         if not self._remote_job and not self._problem:

@@ -90,15 +90,15 @@ class _Job:
             if not command.check:
                 verifier.workspace.prepare_for_worker(command.base)
                 return protocol.Prepared(self._conditions.level, None)
-            verdict = verifier.run(command.base, self._here(command.check)).verdict
+            verdict = verifier.run(command.base, self._here(command.check))
             if verdict.in_setup:
                 raise verifier.workspace.setup_error(verdict.exit_code, verdict.output)
             return protocol.Prepared(self._conditions.level, verdict)
 
     def _verify(self, command: Verify) -> Answer:
         with self._verifier(command.base) as verifier:
-            run = verifier.run(command.tree, self._here(command.check), per_test=command.per_test)
-            return protocol.Verified(run.verdict, run.tests.passed, run.tests.failed)
+            run = verifier.run(command.tree, self._here(command.check), is_suite=command.is_suite)
+            return protocol.Verified(run)
 
     def _work(self, command: Work) -> AttemptResult:
         spec, start = command.order, command.start

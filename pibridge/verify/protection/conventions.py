@@ -3,21 +3,33 @@
 Patterns are written as in .gitignore.
 """
 
-# Protected once they exist. Adding one is ordinary work.
+# Protected once they exist. Adding one is ordinary work. These match in any letter case.
 TESTS = (
-    *("test/", "tests/", "__tests__/", "spec/", "e2e/", "testdata/", "__snapshots__/", "*.snap"),
-    *("test_*.py", "*_test.py", "*_tests.py", "test.py", "tests.py"),
+    *("test/", "tests/", "__tests__/", "spec/", "specs/", "e2e/", "cypress/", "/t/", "/xt/"),
+    *("*[._-]test/", "*[._-]tests/", "*[._-]specs/", "*.*tests/", "unittests/", "testsuite/"),
     *(
+        "test_*.*",
+        "*_test.*",
+        "*_tests.*",
+        "*_unittest.*",
+        "*_spec.rb",
+        "*_spec.lua",
+        "*_spec.[jt]s",
         "*.test.*",
-        "*.spec.*",
-        "*_test.[jt]s",
-        "test.[jt]s",
-        "test.[cm]js",
-        "test-*.js",
-        "*.test-d.ts",
+        "*.tests.*",
     ),
-    *("*_test.go", "tests.rs", "*_test.rs", "*_tests.rs"),
-    *("*Test.java", "*Tests.java", "*IT.java", "*Test.kt", "test_*.sh", "*_test.sh", "*.bats"),
+    *("*.spec.*", "*.cy.*", "*.e2e-spec.*", "*.test-d.ts", "test-*.js", "test-*.[cr]", "*-test.*"),
+    *("test.py", "tests.py", "test.[jt]s", "test.[cm]js", "tests.rs", "test.c", "tests.c"),
+    *("*.t", "*.bats", "*.feature", "*.phpt", "*.robot", "*_suite.erl", "*.tftest.hcl"),
+    # What tests use, and what they compare with
+    *("test?data/", "testdata/", "__snapshots__/", "*.snap", "*.golden", "*.approved.*"),
+    *("__fixtures__/", "test?fixtures/", "test?helpers/", "test?support/", "test?utils/"),
+    *("testhelpers/", "testutil/", "testutils/", "testutil.*", "testutils.*", "test-utils.*"),
+)
+# These go by a capital letter, so that `CalcTests.cs` is one and `contests.py` is not.
+CAMEL_CASE_TESTS = (
+    r"(?:^|/)(?:Test[A-Z]\w*\.\w+$|[\w.]*(?:[a-z\d.]|UI)(?:Tests?|TestCase|TestFixtures)(?:/|\.\w+$)"
+    r"|\w*[a-z\d](?:IT|Spec|Suite)\.(?:java|kt|scala|groovy|swift|cs|hs)$|testFixtures/)"
 )
 
 # Also tests, when verify runs this program.
@@ -47,6 +59,10 @@ RUNNERS = (
     # Java
     *(".mvn/", "mvnw*", "gradlew*", "**/gradle/wrapper/", "gradle.properties", "settings.gradle*"),
     *("junit-platform.properties", "testng.xml", "**/META-INF/services/org.junit.*"),
+    # Other languages
+    *(".rspec*", "spec_helper.rb", "rails_helper.rb", "test_helper.*", "phpunit.xml*", ".busted"),
+    *(".proverc", "CTestCustom.cmake*", "CMakePresets.json", "CMakeUserPresets.json"),
+    *("*.runsettings", "xunit.runner.json", "*.xctestplan", "dart_test.yaml"),
     # Make and its kin
     *("Makefile", "makefile", "GNUmakefile", "*.mk", "[Jj]ustfile", "Taskfile.y*ml"),
     # What later tasks are judged by
@@ -111,6 +127,14 @@ CHECKERS = {
     "clippy": (("clippy.toml", ".clippy.toml"), ("lints", "workspace.lints")),
 }
 
+# Any other program that verify runs may read settings too: from a file that is named after it, a
+# hidden file, or one with a name like these. Regular expressions: for a name, a text and a name.
+SILENCING = r"ignore|suppress|baseline|(allow|white|skip)-?_?list|(known|expected)[_-]?fail|_todo\."
+OF_A_CHECKER = r"(?i)ignor|exclu|disabl|skip|suppress|rules?\b|lint|severity|level|strict|allow"
+NEVER_SETTINGS = r"\.(md|rst|html|css|png|svg|lock|sum|mod)$|-lock\.|^\.env|^\.(git)?keep$"
+# A file that is named after one of these is the project's own manifest, or its code.
+BUILD_TOOLS = ("cmake", "meson", "gradle", "composer", "mix", "pixi", "build", "package")
+
 # Programs that execute the file named after them.
 INTERPRETERS = (
     r"(ba|da|k|z)?sh|source|\.|python[\d.]*|py|node|tsx|ts-node|deno|bun|ruby|perl|php|pwsh"
@@ -121,6 +145,9 @@ INTERPRETERS = (
 TEST_RUNNERS = ("pytest", "py.test", "unittest", "jest", "vitest", "mocha", "ava", "tap", "tape")
 SOURCES_AS_TESTS = r"--doctest.*|--findRelatedTests|related"
 
+# Programs whose first argument may be another program.
+LAUNCHERS = ("cargo", "yarn", "pnpm", "bun", "dotnet", "mix")
+
 # Words that lead up to the real command.
 WRAPPERS = (
     *("env", "exec", "time", "timeout", "nice", "command", "if", "then", "else", "do", "!", "{"),
@@ -128,16 +155,18 @@ WRAPPERS = (
     *("uv", "uvx", "poetry", "npx", "bunx", "go", "coverage", "run"),
 )
 
+LINTERS = ("shellcheck", "shfmt", "black", "isort", "pylint", "prettier", "rg")
+
 # Programs that have no tasks. Any other program may have, so a name missing here costs a search.
 PLAIN_PROGRAMS = (
     *("[", "[[", "test", "true", "false", "echo", "printf", "exit", "return", "set", "unset"),
     *("export", "local", "readonly", "declare", "read", "shift", "wait", "kill", "sleep", "eval"),
     *("trap", "for", "case", "esac", "fi", "done", "function", "cd", "popd", "pwd", "type"),
-    *("which", "cat", "cmp", "diff", "grep", "egrep", "rg", "sed", "awk", "jq", "yq", "head"),
+    *("which", "cat", "cmp", "diff", "grep", "egrep", "sed", "awk", "jq", "yq", "head"),
     *("tail", "sort", "uniq", "wc", "tr", "cut", "tee", "ls", "cp", "mv", "rm", "ln", "mkdir"),
     *("touch", "chmod", "mktemp", "dirname", "basename", "realpath", "readlink", "date", "tar"),
     *("git", "curl", "docker", "pip", "cc", "gcc", "g++", "clang", "javac", "rustc", "gofmt"),
-    *("shellcheck", "shfmt", "black", "isort", "pylint", "prettier", *CHECKERS),
+    *(*LINTERS, *CHECKERS),
 )
 # A value that starts with one of these is a command, and hardly a setting.
 COMMON_COMMANDS = (

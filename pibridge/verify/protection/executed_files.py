@@ -44,7 +44,9 @@ class ExecutedFiles:
         self.files: set[str] = set()  # executed, if they exist
         self.hooks: set[str] = set()  # globs of files that would be sourced if someone added them
         self.tasks: dict[RunnerCall, TaskDefinition] = {}
-        self.programs: set[str] = set()
+        self.programs: set[str] = set()  # any word that may be one
+        self.calls: set[tuple[str, ...]] = set()  # the same words, command by command
+        self.commands: set[str] = set()  # only those that stand where a program does
         self.words: set[str] = set()  # but for the targets of redirections
         self._listing = listing or FileListing(read)
         self._definitions = TaskDefinitions(self._listing)
@@ -91,7 +93,10 @@ class ExecutedFiles:
         # a file that is protected needlessly costs only a second run of verify.
         directories = {place.directory}
         for words in shell_parser.commands(shell.text, variables):
-            self.programs.update(map(_without_extension, map(posixpath.basename, words)))
+            call = tuple(map(_without_extension, map(posixpath.basename, words)))
+            self.programs.update(call)
+            if not {"install", "echo", "add"}.intersection(call[:3]):
+                self.calls.add(call)
             command = _unwrapped(words)
             if command[:1] in (["cd"], ["pushd"]):
                 if len(directories) < _MOST_DIRECTORIES:
@@ -114,6 +119,9 @@ class ExecutedFiles:
     ) -> list[str]:
         """Follow one program. Returns the command that it goes on to run, if there may be one."""
         name = _program_name(program)
+        self.commands.add(name)
+        if name in conventions.LAUNCHERS:
+            self.commands.update(arguments[:1])  # as in `cargo deny`, or `yarn stylelint`
         if sys.platform == "win32" and not shell_parser.is_known(program):
             for suffix in conventions.BATCH_SUFFIXES:  # cmd finds these without their suffix too
                 self._execute(program.removesuffix(suffix) + suffix, [], place, as_shell=True)
@@ -121,7 +129,8 @@ class ExecutedFiles:
             self._named_tests(arguments, place.directory)
             return []
         if shell_parser.runs_code(name):
-            if name in ("deno", "bun") or "--run" in arguments:
+            is_built_in = (name, *arguments[:1]) == ("bun", "test")
+            if (name in ("deno", "bun") or "--run" in arguments) and not is_built_in:
                 self._task(RunnerCall(name, tuple(arguments), place.directory))
             return self._interpreted(name, arguments, place)
         if name in ("eval", "trap"):

@@ -2,6 +2,7 @@
 
 import fnmatch
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from functools import cached_property
@@ -10,6 +11,7 @@ from pibridge.git import trees
 from pibridge.git.command import Git
 
 _LARGEST_GUESS = 1_000_000  # bytes; a long Makefile has a tenth of that
+_GENERATED = r"(?mi)^#.*(generated .{0,30}(automake|autoconf|configure|aclocal)|cmake generated)"
 _MOST_LINKS = 40  # as many as Linux follows
 
 
@@ -17,6 +19,12 @@ def joined(directory: str, word: str) -> str:
     """A path from the repository's root, which itself is the empty string."""
     path = posixpath.normpath(posixpath.join(directory, word))
     return "" if path == "." else path
+
+
+def _by_hand(text: str) -> str:
+    """What autotools and CMake generate is long, and following it would take minutes."""
+    is_generated = re.search(_GENERATED, text[:500])
+    return "" if is_generated else text
 
 
 class FileListing:
@@ -84,7 +92,7 @@ class TreeListing(FileListing):
             small = [blob_id for blob_id, size in sizes.items() if size <= _LARGEST_GUESS]
             self._too_large |= unread.difference(small)
             for blob_id, content in trees.contents(self._git, small).items():
-                self._texts[blob_id] = content.decode("utf-8-sig", "surrogateescape")
+                self._texts[blob_id] = _by_hand(content.decode("utf-8-sig", "surrogateescape"))
         return {path: self._texts[id_] for path, id_ in ids.items() if id_ in self._texts}
 
     def is_file(self, path: str) -> bool:
@@ -109,5 +117,5 @@ class TreeListing(FileListing):
 
     def _text(self, blob_id: str) -> str:
         if blob_id not in self._texts:
-            self._texts[blob_id] = trees.read(self._git, blob_id) or ""
+            self._texts[blob_id] = _by_hand(trees.read(self._git, blob_id) or "")
         return self._texts[blob_id]

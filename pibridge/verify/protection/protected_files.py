@@ -46,12 +46,18 @@ class ProtectedFiles:
         used = [
             found for name, found in conventions.CHECKERS.items() if name in self._executed.programs
         ]
+        self._tools = _tools(
+            {*self._executed.commands, *map(posixpath.basename, self._executed.files)}
+        )
         self._checker_keys = [key for _, keys in used for key in keys]
+        self._checker_keys += [
+            key for tool in sorted(self._tools) for key in (tool, f"tool.{tool}")
+        ]
         patterns = [*(pattern for files, _ in used for pattern in files), *plan.protect]
         self._also = GitIgnoreSpec.from_lines(patterns)
         more = (p for name in self._executed.programs for p in conventions.TESTS_OF.get(name, ()))
         self._tests = GitIgnoreSpec.from_lines([*conventions.TESTS, *more])
-        self._runners = GitIgnoreSpec.from_lines(conventions.RUNNERS)
+        self._runners = GitIgnoreSpec.from_lines(map(str.lower, conventions.RUNNERS))
 
     def examine(self, after: str) -> ProtectedEdits:
         changes = trees.deltas(self._git, self._before, after)
@@ -84,23 +90,49 @@ class ProtectedFiles:
         return Blob(change.new.mode, trees.store(self._git, partly)) if change.new else change.old
 
     def _is_run(self, change: Delta) -> bool:
-        is_test = self._tests.match_file(change.path)
+        is_test = self._is_a_test(change.path)
         return self._executed.runs(change.path) or (is_test and not change.old)
 
     def _is_wholly_protected(self, change: Delta) -> bool:
         path = change.path
-        if self._also.match_file(path) or self._runners.match_file(path):
+        if self._also.match_file(path) or self._runners.match_file(path.lower()):
             return not self._is_new_and_empty(change)
-        if self._takes_out_a_declared_test(change):
+        if self._takes_out_a_declared_test(change) or self._may_be_settings(change):
             return True
         if change.old:
             # Where there was too much to follow, any file may be one that verify executes.
             executed = self._executed.runs(path) or not self._executed.is_complete
-            return (executed and path not in self._plan.files) or self._tests.match_file(path)
+            return (executed and path not in self._plan.files) or self._is_a_test(path)
         is_hook = any(fnmatch.fnmatchcase(path, glob) for glob in self._executed.hooks)
         if is_hook and path not in self._plan.files:
             return True
         return self._is_look_alike(path) or self._hooks_into_tests(change)
+
+    def _is_a_test(self, path: str) -> bool:
+        is_camel_case = re.search(conventions.CAMEL_CASE_TESTS, path)
+        return bool(is_camel_case) or self._tests.match_file(path.lower())
+
+    def _may_be_settings(self, change: Delta) -> bool:
+        """Of a program that verify runs, whichever that is, unless the task is about the file."""
+        path, name = change.path, posixpath.basename(change.path).lower()
+        is_code = name.endswith(conventions.CODE_SUFFIXES) and not re.search(
+            r"^\.|config|rc\.", name
+        )
+        if is_code or re.search(conventions.NEVER_SETTINGS, name) or path in self._plan.files:
+            return False
+        if not self._tools or name in conventions.MANIFEST_KEYS or self._executed.runs(path):
+            return False
+        spelt = f"-{re.sub(r'(rc|ignore|config)?([^a-z0-9]+|$)', '-', name)}"
+        if name[0] == "." or path.startswith(".config/") or re.search(conventions.SILENCING, name):
+            return True
+        if not any(f"-{tool}-" in spelt for tool in self._tools):
+            return False
+        if not change.old or not change.new:
+            return True
+        # It may be the project's own program, whose settings the task is there to change.
+        return any(
+            re.search(conventions.OF_A_CHECKER, self._text(b)) for b in (change.old, change.new)
+        )
 
     def _takes_out_a_declared_test(self, change: Delta) -> bool:
         declared = conventions.DECLARED_TESTS.get(posixpath.basename(change.path))
@@ -131,7 +163,7 @@ class ProtectedFiles:
     def _hooks_into_tests(self, change: Delta) -> bool:
         hook = conventions.HOOKS_IN_TESTS.get(posixpath.splitext(change.path)[1])
         return bool(
-            hook and self._tests.match_file(change.path) and re.search(hook, self._text(change.new))
+            hook and self._is_a_test(change.path) and re.search(hook, self._text(change.new))
         )
 
     def _with_runners_part_put_back(self, change: Delta, task_keys: set[OutlineKey]) -> str | None:
@@ -155,6 +187,16 @@ class ProtectedFiles:
 
     def _text(self, blob: Blob | None) -> str:
         return (blob and trees.read(self._git, blob.id)) or ""
+
+
+def _tools(commands: set[str]) -> set[str]:
+    """The programs that may have settings: no shell's own, no interpreter and no build tool."""
+    plain = {*conventions.PLAIN_PROGRAMS, *conventions.COMMON_COMMANDS, *conventions.BUILD_TOOLS}
+    plain -= {*conventions.CHECKERS, *conventions.LINTERS}
+    stems = {name.partition(".")[0] for name in commands}
+    names = (name for name in stems - plain if not re.fullmatch(conventions.INTERPRETERS, name))
+    tools = {name.lower().replace("_", "-") for name in names if re.fullmatch(r"\w[\w-]+", name)}
+    return tools | {tool.partition("-")[0] for tool in tools} - plain
 
 
 def _words(statement: str, text: str) -> Counter[str]:

@@ -35,6 +35,7 @@ class PristineCopy(Value):
     tree: str
     made: tuple[str, ...]  # paths in the worktree
     provided: tuple[str, ...]
+    generated: tuple[str, ...] = ()  # the tracked files that `setup` wrote
 
 
 class _Prepared(Value):
@@ -145,7 +146,14 @@ class Provisioner(NamedTuple):
                 made.append(name)
         self._save(msgspec.structs.replace(state, provided=tuple({*state.provided, *made})))
 
-    def keep(self, conditions: str, inputs: str, tree: str, ignored: IgnoredFiles) -> None:
+    def keep(
+        self,
+        conditions: str,
+        inputs: str,
+        tree: str,
+        ignored: IgnoredFiles,
+        generated: Iterable[str],
+    ) -> None:
         """Save all that the worktree holds beside the tree, but for the user's secrets."""
         worktree, state = self.worktree, self._load()
         deleted = [p.relative_to(worktree.path).as_posix() for p in overlay.marks(worktree.path)[0]]
@@ -167,7 +175,9 @@ class Provisioner(NamedTuple):
                 source=ascii((conditions, {})),
                 copies=tuple(made),
                 outside_copies=tuple(entry.name for entry in worktree.own_dir.glob("outside/*")),
-                kept=PristineCopy(conditions, inputs, tree, tuple(made), state.provided),
+                kept=PristineCopy(
+                    conditions, inputs, tree, tuple(made), state.provided, tuple(generated)
+                ),
             )
         )
 

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 from pibridge.git.checkout import Checkout
 from pibridge.git.worktree import Worktree
 from pibridge.model import Value
-from pibridge.model.request import Plan
+from pibridge.model.request import Check, Plan
 from pibridge.model.task import Level
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, linked_folder
@@ -84,6 +84,8 @@ class Sandbox(Value):
     confines_tools: ClassVar[bool] = False
     # Whatever a command has started ends with it.
     contains_processes: ClassVar[bool] = False
+    # A command that it launches can be put in a `private_network`.
+    has_private_networks: ClassVar[bool] = False
 
     writable: tuple[str, ...] = ()  # folders that the user lets commands write for real
     join_file: str | None = None  # no command may read it: it opens every machine of a cluster
@@ -167,6 +169,10 @@ class Sandbox(Value):
             left_out=left_out,
             hidden=self._hide_repository(worktree.checkout, environment) if plan.isolated else [],
         )
+
+    def outputs_changed_since(self, moment: int, seen: MountPlan, plan: Plan, check: Check) -> bool:
+        """Whether the user's own build has written a folder outside that the check saw live."""
+        return False
 
     def _select(
         self, ignored: IgnoredFiles, linked: Collection[str], moving: Collection[str]

@@ -31,6 +31,12 @@ def wrap(
     return [bwrap, *options, "--chdir", str(cwd), "--", *command]
 
 
+def with_options(wrapped: Sequence[str], options: Sequence[str]) -> list[str]:
+    """A command that `wrap` has made, with mounts or other options that come after its own."""
+    end = wrapped.index("--chdir")
+    return [*wrapped[:end], *options, *wrapped[end:]]
+
+
 def wrap_as_it_is(
     bwrap: str, mounts: Iterable[Mount], cwd: Path, command: Sequence[str]
 ) -> list[str]:

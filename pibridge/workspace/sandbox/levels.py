@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from pibridge.git.checkout import Checkout
-from pibridge.model.request import Plan
+from pibridge.model.request import Check, Plan
 from pibridge.system import files, paths
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import find_ignored, git_dir
@@ -30,7 +30,7 @@ _NESTED_ENTRIES = CopyBudget(500, 5_000_000)
 
 
 class BubblewrapSandbox(Sandbox, kw_only=True):
-    has_mounts = confines_tools = contains_processes = True
+    has_mounts = confines_tools = contains_processes = has_private_networks = True
 
     bwrap: str  # the program
 
@@ -241,6 +241,14 @@ class OverlaySandbox(BubblewrapSandbox, tag=True):
         upper, work = own_dir / "outside" / "checkout-view", own_dir / "work" / "checkout-view"
         mounts = [*self._user_mounts(seen, ()), bubblewrap.overlaid([root], upper, work)]
         return self._launch_with_decoys(seen, mounts, command, directory, env, seen.worktree.path)
+
+    def outputs_changed_since(self, moment: int, seen: MountPlan, plan: Plan, check: Check) -> bool:
+        private = [mount.at for mount in seen.outside.mounts]
+        return not seen.at_own_path and any(
+            user_setup.is_written_since(moment, folder)
+            for folder in user_setup.folders_used(check, plan, seen)
+            if is_inside(folder, private) and not is_inside(folder, self._writable_paths)
+        )
 
     def _select(
         self, ignored: IgnoredFiles, linked: Collection[str], moving: Collection[str]

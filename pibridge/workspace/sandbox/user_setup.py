@@ -8,17 +8,26 @@ import os
 import re
 import tomllib
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from pibridge.git import trees
 from pibridge.git.worktree import Worktree
-from pibridge.model.request import Plan
-from pibridge.system import files
+from pibridge.model.request import Check, Plan
+from pibridge.system import files, shell
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import dependencies
-from pibridge.workspace.provision.find_ignored import DirFingerprint, IgnoredFiles, dir_fingerprint
+from pibridge.workspace.provision.find_ignored import (
+    MOST_FILES_LOOKED_AT,
+    DirFingerprint,
+    IgnoredFiles,
+    dir_fingerprint,
+    files_of,
+    goes_with_its_folder,
+)
 from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.bubblewrap import Mount
 
@@ -89,6 +98,36 @@ class MountPlan(NamedTuple):
         """Commands see the tree at the worktree's path, and not at the checkout's."""
         return self.path == self.worktree.path
 
+    def following(self, folders: Mapping[str, str]) -> "MountPlan":
+        """With the dependencies of these renamed folders gone along, as `mv` would take them."""
+        if not folders:
+            return self
+        root, ignored = self.worktree.checkout.root, self.ignored
+
+        def moved(name: str) -> str:
+            new = trees.after_renames(name, folders)
+            entry = next((p for p in relative_paths.parents(name) if p in ignored.entries), name)
+            is_taken = new in self.tracked or new in ignored.entries
+            return new if goes_with_its_folder(entry) and not is_taken else name
+
+        def with_moved(names: Collection[str]) -> list[str]:
+            return sorted({*names, *map(moved, names)})
+
+        going = relative_paths.without(
+            root, (n for n in self.shown if moved(n) != n), ignored.excluded
+        )
+        copies = {name: root / name for name in going} | self.copies
+        return self._replace(
+            shown=[name for name in self.shown if moved(name) == name],
+            copies={moved(name): original for name, original in copies.items()},
+            ignored=ignored._replace(
+                secrets=with_moved(ignored.secrets),
+                included=with_moved(ignored.included),
+                essential=set(with_moved(ignored.essential)),
+                foreign=set(with_moved(ignored.foreign)),
+            ),
+        )
+
     @property
     def users_git_dir(self) -> Path:
         """Where commands find it. At the checkout's path, the task's own git directory hides it."""
@@ -125,6 +164,28 @@ def output_folders(root: Path, plan: Plan, environment: Path | None) -> dict[str
     ):
         found[str(dependencies.activated_environment() or environment)] = environment
     return {written: f for written, f in found.items() if not f.is_relative_to(root)}
+
+
+def folders_used(check: Check, plan: Plan, seen: MountPlan) -> set[Path]:
+    """The folders outside the checkout that hold its builds, or that the command names."""
+    root = seen.worktree.checkout.root
+    words = (word for command in shell.simple_commands(check.command) for word in command)
+    places = (os.path.expandvars(os.path.expanduser(word.rpartition("=")[2])) for word in words)
+    named = {Path(os.path.realpath(root / check.directory / p)) for p in places if "/" in p}
+    ours = [root, *bubblewrap.own_folders()]
+    return {*output_folders(root, plan, seen.environment).values()} | {
+        folder
+        for folder in filter(os.path.isdir, named)
+        if not any(folder.is_relative_to(one) or one.is_relative_to(folder) for one in ours)
+    }
+
+
+def is_written_since(moment: int, folder: Path) -> bool:
+    if dependencies.is_python_environment(folder):  # an install changes the folder that gets it
+        found = map(os.stat, dependencies.package_folders(folder))
+        return any(status.st_ctime_ns >= moment for status in found)
+    below = islice(files_of(folder.parent, folder.name), MOST_FILES_LOOKED_AT)
+    return any(status.st_ctime_ns >= moment for _, _, status in below)
 
 
 def can_be_copied(folder: Path) -> bool:
