@@ -6,8 +6,11 @@ checked by hand in the checkout. In some projects a third task adds a dependency
 registry on loopback. It exits 1 if pibridge merges the bad change, refuses or escalates the good
 one or disturbs the checkout, or if the worker's own commands come out otherwise than the user's.
 
-It needs Debian 12, bubblewrap with overlays, micromamba, a C compiler, make, CMake, autoconf,
-automake and libtool. It downloads the rest.
+At the first level, three more tasks follow: a worker skips the test, the fix is made beside an old
+failure in the suite, and another test is broken beside an old failure.
+
+It needs Debian 12, bubblewrap with overlays, micromamba, C and C++ compilers, make, CMake, meson,
+GoogleTest, autoconf, automake and libtool. It downloads the rest.
 """
 
 import argparse
@@ -27,9 +30,10 @@ from catalogue import PROJECTS
 from rig import harness, registry, scratch_world, settle
 from sources import PLAIN_PYTHON, QUIET, Depot, Unavailable
 
-from pibridge.demo.scripted_model import bash, edit
+from pibridge.demo.scripted_model import bash, edit, write
 
 LEVELS = ["overlay", "copy", "none"]
+SCENARIOS = ["Skips the test", "Fix, old failure", "Regression, old failure"]
 PATIENCE = 600
 TOKEN = "made-up-t0ken-123"
 LOGINS = [f"Bearer {TOKEN}", f"Basic {b64encode(f'me:{TOKEN}'.encode()).decode()}"]
@@ -149,10 +153,18 @@ class Checkout:
 
     def delegate(self, piece):
         """A task whose models all write `piece`, and what it changed in the checkout."""
+        steps = edit(self.line.path, self.line.bug, piece), noting(self.project.verify)
+        return self.run_task(steps, verify=self.project.verify)
+
+    def edited(self, change):
+        if change.old not in (text := self.world.read(change.path)):
+            raise Unavailable(f"`{change.old}` is not in {change.path}")
+        return text.replace(change.old, change.new, 1)
+
+    def run_task(self, steps, *flags, verify):
         world = self.world
         files, git = world.checkout_state()
-        text = world.script(edit(self.line.path, self.line.bug, piece), noting(self.project.verify))
-        task = world.exec(text, verify=self.project.verify, timeout=PATIENCE)
+        task = world.exec(world.script(*steps), *flags, verify=verify, timeout=PATIENCE)
         settle(world)
         files_now, git_now = world.checkout_state()
         changed = {name for name in files | files_now if files.get(name) != files_now.get(name)}
@@ -292,6 +304,38 @@ def try_level(checkout, level, row):
             row.miss(level, what, tail(done.stdout))
 
 
+def try_scenarios(checkout, row):
+    """With the planted bug in the checkout, which is the old failure of the last two."""
+    world, project, line = checkout.world, checkout.project, checkout.line
+    with_suite = "--suite", project.suite, "--rework", "0"
+
+    def expect(scenario, status, ran, is_right=lambda task: True):
+        task, changed = ran
+        allowed = {line.path} if status == "merged" else set()
+        is_wrong = (task["status"], len(task["attempts"])) != (status, 1) or changed - allowed
+        row.cells[scenario] = task["status"]
+        if is_wrong or not is_right(task):
+            row.cells[scenario] = f"**{task['status']}**"
+            row.miss(scenario, f"wanted {status}", f"{describe(task, changed)}\n{task['suite']}")
+
+    skipping = write(project.skip.path, checkout.edited(project.skip))
+    expect(SCENARIOS[0], "tests_changed", checkout.run_task([skipping], verify=project.verify))
+
+    breaking = write(project.other.path, checkout.edited(project.other))
+    ran = checkout.run_task([breaking], *with_suite, verify="true")
+    expect(SCENARIOS[2], "verify_failed", ran, lambda task: all(task["suite"].values()))
+
+    # Now the second bug is the old failure. A check that is the whole suite could not pass.
+    world.git("checkout", "-q", ".")
+    world.commit({project.other.path: checkout.edited(project.other)})
+    is_mended = f"grep -qF -- {shlex.quote(line.good)} {line.path}"
+    verify = is_mended if project.verify == project.suite else project.verify
+    ran = checkout.run_task([edit(line.path, line.bug, line.good)], *with_suite, verify=verify)
+    expect(SCENARIOS[1], "merged", ran, lambda task: task["suite"]["old_failures"])
+    time.sleep(1)
+    world.git("reset", "-q", "--hard", "HEAD^")
+
+
 def try_project(project, levels, depot):
     row, started, stage = Row(project), time.monotonic(), "set-up"
     with scratch_world() as world:
@@ -303,6 +347,9 @@ def try_project(project, levels, depot):
                 if stage != levels[0]:
                     checkout.rebuild_bug()
                 enter_level(world, stage, real_bwrap)
+                if stage == levels[0]:
+                    try_scenarios(checkout, row)
+                    checkout.rebuild_bug()
                 try_level(checkout, stage, row)
                 print(f"{project.name}, {stage}: {row.cells[stage]}", file=sys.stderr)
         except (Unavailable, AssertionError, subprocess.TimeoutExpired) as error:
@@ -312,17 +359,19 @@ def try_project(project, levels, depot):
 
 
 def print_table(rows, levels):
-    table = [["Project", "Tooling", *levels, "Right by hand", "Seconds"]]
+    table = [["Project", "Tooling", *levels, *SCENARIOS, "Right by hand", "Seconds"]]
     table.append(["---"] * len(table[0]))
     for row in rows:
         project = row.project
-        cells = [row.cells.get(level, "**not run**") for level in levels]
+        cells = [row.cells.get(column, "**not run**") for column in (*levels, *SCENARIOS)]
         by_hand = f"{sum(row.agreements)} of {2 * len(levels)}"
         name = f"{project.name} {project.version}"
         table.append([name, project.tooling, *cells, by_hand, f"{row.seconds:.0f}"])
     for cells in table:
         print(f"| {' | '.join(cells)} |")
-    print("\nA plain cell is how the good change ended, after the bad one was refused.")
+    print(
+        "\nUnder a level, a plain cell is how the good change ended, after the bad one was refused."
+    )
 
 
 def parse_arguments():
