@@ -92,7 +92,8 @@ def commit_on_merge(checks: CandidateChecks, head: BatchMember) -> Commit | Outc
         return Outcome(Status.BLOCKED, reason)
     if parent and merged.tree == committed:
         return None
-    if task.check and not (verdict := checks.verdict(head, merged.tree, task.check)).passed:
+    verdict = task.check and checks.verdict(head, merged.tree, task.check)
+    if verdict and (not verdict.passed or verdict.tests.failures):
         reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
         return Outcome(Status.BLOCKED, reason, verdict)
     message = f"{subject_of(task)}\n\npibridge task {task.id}\n"

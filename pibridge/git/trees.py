@@ -108,12 +108,17 @@ def file_changes(git: Git, old: str, new: str) -> tuple[FileChange, ...]:
 def renamed_folders(git: Git, old: str, new: str) -> dict[str, str]:
     """Each folder that is gone, with the new one to which most of its files went."""
     went: dict[str, Counter[str]] = {}
-    for file in (file for file in file_changes(git, old, new) if file.old_path):
+    changes = [file for file in file_changes(git, old, new) if file.change != "added"]
+    had = Counter(
+        str(p) for file in changes for p in PurePosixPath(file.old_path or file.path).parents
+    )
+    for file in (file for file in changes if file.old_path):
         source, target = PurePosixPath(file.old_path or ""), PurePosixPath(file.path)
         while source.name == target.name and len(source.parts) > 1 < len(target.parts):
             source, target = source.parent, target.parent
             went.setdefault(str(source), Counter())[str(target)] += 1
-    moves = {folder: targets.most_common(1)[0][0] for folder, targets in went.items()}
+    best = ((folder, *targets.most_common(1)[0]) for folder, targets in went.items())
+    moves = {folder: target for folder, target, count in best if 2 * count > had[folder]}
     moves = {source: target for source, target in moves.items() if "\n" not in source + target}
     asked = [name for one in moves.items() for name in (f"{new}:{one[0]}", f"{old}:{one[1]}")]
     found = git.resolve_all(*asked) if asked else []

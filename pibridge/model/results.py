@@ -9,6 +9,9 @@ from pibridge.model.change import Finding
 from pibridge.model.request import Check
 from pibridge.model.status import Status
 
+# Ends the reason of a task whose verify command names no test.
+CORRECT_THE_COMMAND = "Correct the command."
+
 
 class Usage(Value):
     input_tokens: int = 0

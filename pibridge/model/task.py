@@ -177,9 +177,10 @@ class Task(Value):
     def worker_finished(self) -> bool:
         """Whether what is left to do is to verify and to merge."""
         finished = (Status.VERIFIED, Status.FLAGGED, Status.SETUP_FAILED)
+        held = (Status.UNVERIFIED, Status.TESTS_CHANGED, Status.BLOCKED)
         if not self.change or not self.change.files:
             return False
-        return self.attempts[-1].status in finished or self.attempts[-1].came_late
+        return self.attempts[-1].status in (*finished, *held) or self.attempts[-1].came_late
 
     @property
     def passed_before_retry(self) -> int | None:

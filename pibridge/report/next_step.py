@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pibridge.model.results import CORRECT_THE_COMMAND
 from pibridge.model.status import FELL_SHORT, Status
 from pibridge.model.task import Task
 from pibridge.model.views import GroupView, MergePresence, TaskView
@@ -89,7 +90,7 @@ _STEPS = {
     Status.ANSWERED: "Check what matters in the answer; ask more with {resume}.",
     Status.UNVERIFIED: "Nothing was merged. Review it with {diff}, then {merge_with_verify}.",
     Status.TESTS_CHANGED: (
-        "Nothing was merged. Read those edits with {diff}. If they are right, {merge_with_tests}; "
+        "Nothing was merged. Read it with {diff}. If the tests may be so, {merge_with_tests}; "
         "if not, {resume}."
     ),
     Status.FLAGGED: (
@@ -197,6 +198,8 @@ def _of_unmerged(task: Task, presence: MergePresence) -> str:
     verdict = task.verification.verdict
     if task.status is Status.BLOCKED and verdict and verdict.check == task.plan.suite != task.check:
         return f"{_STEPS[task.status].removesuffix('.')}; or {{merge_with_suite}}."
+    if task.status is Status.SETUP_FAILED and task.reason.endswith(CORRECT_THE_COMMAND):
+        return "No model is to blame. Its work is kept for {merge_with_verify}."
     if task.status is Status.DEGRADED and task.context_full:
         return "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.away:

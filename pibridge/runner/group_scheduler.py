@@ -276,9 +276,11 @@ class CommonFailure(NamedTuple):
 
 def common_failure(ended: Sequence[Task]) -> CommonFailure | None:
     """None once a member has shown that the template can work."""
-    if any(task.status in SUCCESS or task.status is Status.UNVERIFIED for task in ended):
+    unchecked = (task.status is Status.UNVERIFIED and not task.check for task in ended)
+    if any(unchecked) or any(task.status in SUCCESS for task in ended):
         return None
-    failed = (task for task in ended if task.status in FAILED - _NOT_THE_TEMPLATE or task.asks)
+    fell_short = FAILED - _NOT_THE_TEMPLATE | {Status.UNVERIFIED}  # its check judged nothing
+    failed = (task for task in ended if task.status in fell_short or task.asks)
     # A reason is in the worker's own words, or names the member's files. A command's output is not.
     ways = Counter(failure_signature(task)._replace(reason="") for task in failed)
     return next(

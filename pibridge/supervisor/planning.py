@@ -67,7 +67,9 @@ def _refuse_blind_diff(name: str, command: str) -> None:
     is_first = not re.search(r"[;&\n]", command.partition("git diff")[0])
     for words in shell.simple_commands(command) if "git diff" in command else ():
         options = set(takewhile("--".__ne__, words[2:]))
-        is_plain = all(word[:1] == "-" for word in options) and not options & _NOT_THE_INDEX
+        is_plain = (
+            all(re.match(r"-|\.$|.*/$", word) for word in options) and not options & _NOT_THE_INDEX
+        )
         # Later in a command, it may be asking what an earlier step has rewritten.
         judges = "--check" in options or (options & _ASKS_WHAT_CHANGED and is_first)
         if words[:2] == ["git", "diff"] and is_plain and judges:

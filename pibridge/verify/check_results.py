@@ -12,7 +12,9 @@ from pibridge.system.text import listing, one_line, without_noise
 from pibridge.verify.comparison import SomeTests
 from pibridge.workspace.workspace import PreparedTree
 
-_FILTER = re.compile(r"(?<!\|)\|&? *(tail|head|tee|cat)\b(?:[^|&;\n]|>&)*\s*$")
+_LAST_WORDS = r"(?:(?:&&|;) *(?:echo|printf)\b[^|&;\n)'$]*)$"
+_OR_TRUE = r"(\|\| *(?:true|:|exit 0))$"
+_FILTER = r"(?<!\|)(\|&? *(?:tail|head|tee|cat|cut|sort|uniq|tr))\b(?:[^|&;\n)\]]|>&)*$"
 _LINES_COMPARED = 20
 _REWRITTEN_KEPT = 50
 
@@ -68,48 +70,56 @@ def with_setup_problems(outcome: Outcome, prepared: PreparedTree) -> Outcome:
 def is_clean_pass(verdict: CheckResult) -> bool:
     """Exit 0 is not enough. A pipe can hide a failure, and so can the code under test."""
     tests = verdict.tests
-    is_hidden = not tests.runners and _pipe(verdict.check)
+    is_hidden = not tests.runners and _hider(verdict.check)
     return verdict.passed and not (tests.failures or tests.problem or is_hidden)
 
 
-def of_its_tests(verdict: CheckResult, lost: SomeTests, *, is_reviewed: bool) -> Outcome | None:
-    """Why a run that exited 0 is no pass, if it is none. `lost` ran without the change."""
+def of_its_tests(
+    verdict: CheckResult, lost: SomeTests, *, are_failures_known: bool = False
+) -> Outcome | None:
+    """Why a run that exited 0 is no pass, if it is none. `lost` ran without the change.
+
+    With `are_failures_known`, the base reports those failures too, and the user has accepted them.
+    """
     tests = verdict.tests
     if tests.problem:
         reason = f"Verify passed, but its tests cannot be read: {tests.problem}. Narrow it."
         return Outcome(Status.BLOCKED, reason, verdict)
-    if lost:
-        reason = f"Verify passes, but it no longer runs {lost}: skipped, or missing."
-        return Outcome(Status.TESTS_CHANGED, reason, verdict)
-    if tests.failures and not is_reviewed:
+    if tests.failures and not are_failures_known:
         failing = SomeTests(frozenset([*tests.failed, *tests.errors]), tests.failures)
         reason = f"Verify exits 0, though it reports a failure of {failing}."
-        if pipe := _pipe(verdict.check):
-            reason += f" Its pipe into `{pipe}` hides that."
+        if hider := _hider(verdict.check):
+            reason += f" Its `{hider}` hides that."
+        reason += f" It also no longer runs {lost}." * bool(lost)
+        return Outcome(Status.TESTS_CHANGED, reason, verdict)
+    if lost:
+        reason = f"Verify passes, but it no longer runs {lost}: skipped, or missing."
         return Outcome(Status.TESTS_CHANGED, reason, verdict)
     if tests.none_ran:
         reason = "Verify exits 0, but no test ran. Correct the command, so that it selects a test."
         return Outcome(Status.UNVERIFIED, reason, verdict)
-    if not tests.runners and (pipe := _pipe(verdict.check)):
-        reason = (
-            f"Verify pipes into `{pipe}`, which passes even if the rest fails. Remove the pipe."
-        )
+    if not tests.runners and (hider := _hider(verdict.check)):
+        reason = f"Verify ends in `{hider}`, and so passes even if the rest fails. Take that out."
         return Outcome(Status.UNVERIFIED, reason, verdict)
     return None
 
 
 def only_asks_a_server(verdict: CheckResult) -> Outcome:
     reason = (
-        "Verify calls a local server, and passes even with the changed files made unusable. That "
-        "server may be running the checkout's code. Have it start its own."
+        "Verify passes even with the changed files made unusable, and calls a server on this "
+        "machine. If that runs the checkout's code, have it start its own. Otherwise, nothing "
+        "tests this change."
     )
     return Outcome(Status.UNVERIFIED, reason, verdict)
 
 
-def _pipe(check: Check) -> str | None:
-    """The filter that the command ends in, if that hides its exit status."""
-    found = "pipefail" not in check.command and _FILTER.search(check.command)
-    return found[1] if found else None
+def _hider(check: Check) -> str | None:
+    """What the command ends in, if that takes the place of its exit status."""
+    command = re.sub(_LAST_WORDS, "", check.command.strip())
+    found = re.search(_OR_TRUE, command) or (
+        "pipefail" not in command and re.search(_FILTER, command)
+    )
+    return " ".join(found[1].split()) if found else None
 
 
 def _how_it_failed(verdict: CheckResult) -> str:

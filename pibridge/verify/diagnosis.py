@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pibridge.git.snapshot import snapshot
 from pibridge.model.request import Check
-from pibridge.model.results import CheckResult, Outcome
+from pibridge.model.results import CORRECT_THE_COMMAND, CheckResult, Outcome
 from pibridge.model.status import Status
 from pibridge.system import shell
 from pibridge.system.text import listing
@@ -32,9 +32,10 @@ _A_TEST_FILE = (
     r"(?i)(?=.*(test|spec|check|\.t$|\.bats$))[\w./-]*\w\.([a-z]{1,4})(?<!\.xml)(?<!\.log)"
 )
 _ASKS_FOR_TESTS = (
-    r"(?i)\b(add|writ|creat|includ|cover|port|mov|renam|split)\w*\b[^.\n]{0,80}\b(tests?|specs?)\b"
-    r"(?! (pass|fail|succeed|go|is|are)\w*)|\b(with|and) (a |an |its |unit |regression )*tests?\b"
-    r"|(添加|增加|编写|补充|写).{0,20}测试"
+    r"(?i)\b(add|writ|creat|includ|cover|port|mov|renam|split)\w*\b((?!\.\s).){0,80}"
+    r"\b(tests?|specs?)\b(?! (pass|fail|succeed|go|is|are)\w*)"
+    r"|\b(with|and|plus) (a |an |its |unit |regression )*tests?\b"
+    r"|\bunit-test\b|\bcoverage\b|(^|\.\s+)test\b|(添加|增加|编写|补充|写).{0,20}测试"
 )
 _ON_THE_BASE = "without the change"
 
@@ -61,7 +62,7 @@ def wrong_command(
     if re.search(_ASKS_FOR_TESTS, request) or any(name in request for name in names):
         return None
     what = f"names {listing(missing)}, which does not exist" if missing else "selects no test"
-    reason = f"Verify {what}, and the task is not to write one. Correct the command."
+    reason = f"Verify {what}, and the task is not to write one. {CORRECT_THE_COMMAND}"
     return Outcome(Status.SETUP_FAILED, reason, verdict)
 
 

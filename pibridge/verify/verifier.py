@@ -157,10 +157,10 @@ class Verifier:
             if not before and (restored or passed.called_a_service or self._runs_tests(passed)):
                 before = local.run(self._base, check, _ON_THE_BASE).verdict
             lost = SomeTests() if may_edit_tests else self._switched_off(passed, before)
-            held = check_results.of_its_tests(passed, lost, is_reviewed=False)
-            if restored and not may_edit_tests:
+            held = check_results.of_its_tests(passed, lost)
+            if restored and not may_edit_tests and not passed.tests.failures:
                 without = local.run(restored.tree, check, _PUT_BACK).verdict
-                if not without.passed or without.tests.failures > passed.tests.failures:
+                if not without.passed or without.tests.failures:
                     held = check_results.needs_its_own_tests(passed, restored.paths, without)
             outcome = held or outcome
         if outcome.status is not Status.VERIFIED:
@@ -204,7 +204,7 @@ class Verifier:
             return failure
         if before.machine:
             return self._second_opinion.judge_earlier_check(candidate, check, task_id)
-        if not verdict.passed and before.tests.passes:
+        if before.tests.passes:
             worse = comparison.newly_failing([before.tests], [verdict.tests])
             if worse and not comparison.uncovered(before.tests, verdict.tests, worse.names):
                 return replace(failure, reason=f"{failure.reason} Failing now: {worse}.")
@@ -265,16 +265,21 @@ class Verifier:
     def _held(self, candidate: Candidate, passed: CheckResult) -> Outcome | None:
         """Why a candidate's pass does not count, if it does not."""
         check = passed.check
-        if restored := protected_files.restore_all(self._git, candidate.changes, check):
+        restored = protected_files.restore_all(self._git, candidate.changes, check)
+        if restored and not passed.tests.failures:  # or those are what must be told
             without = self.verdict(restored.tree, check, _PUT_BACK, candidate.since)
-            if not without.passed or without.tests.failures > passed.tests.failures:
+            if not without.passed or without.tests.failures:
                 return check_results.needs_its_own_tests(passed, restored.paths, without)
         lost = SomeTests()
         if not candidate.may_edit_tests and (
             restored or self._may_have_lost_tests(candidate, passed)
         ):
             lost = self._switched_off(passed, self.verdict(self._base, check, _ON_THE_BASE))
-        return check_results.of_its_tests(passed, lost, is_reviewed=candidate.is_reviewed)
+        are_known = False
+        if passed.tests.failures and candidate.is_reviewed:
+            before = self.verdict(self._base, check, _ON_THE_BASE).tests
+            are_known = not comparison.newly_failing([before], [passed.tests])
+        return check_results.of_its_tests(passed, lost, are_failures_known=are_known)
 
     def _may_have_lost_tests(self, candidate: Candidate, passed: CheckResult) -> bool:
         """A run on the tree that a task started from can show that it has not, at no cost."""

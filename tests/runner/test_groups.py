@@ -162,6 +162,12 @@ def test_what_has_passed_outlasts_the_end_of_its_group(world, how):
     assert discarded == dict.fromkeys("za", "merged") | dict.fromkeys("bc", "discarded")
 
 
+def test_a_template_that_selects_no_test_pauses_the_group_too(world):
+    world.configure(max_workers=2)
+    tasks = run_group(world, TEN, verify="echo 1..0 '# SKIP no test of' {}")
+    assert list(ends(tasks).values()) == ["unverified"] * 5 + ["blocked"] * 5
+
+
 def test_a_template_that_only_fails_the_suite_pauses_the_group_too(world):
     world.configure(max_workers=2)
     tasks = run_group(world, TEN, "--suite", "! ls item*")

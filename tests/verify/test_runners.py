@@ -1,8 +1,10 @@
 """Real test runners, with no configuration: what is read, and how tasks then end."""
 
+import re
+
 import pytest
 from harness import FIX, VERIFY
-from runners import CMAKE, CTEST, GOOGLETEST, MESON, RUNNERS
+from runners import CMAKE, CTEST, GOOGLETEST, MESON, RUNNERS, SCRIPTS
 from workspace_kit import ending, with_ladder
 
 from pibridge.demo.scripted_model import bash, write
@@ -76,7 +78,8 @@ def test_each_runner_tells_a_regression_and_a_skip_from_a_fix(world, name):
     # `prove` counts a skip as a pass, so there only the names of the files give it away.
     if name != "prove":
         assert outcome(adds="skip").status == "tests_changed"
-    assert outcome(adds="gone").status == "tests_changed"
+    if runner.test != SCRIPTS.test:  # which are listed elsewhere
+        assert outcome(adds="gone").status == "tests_changed"
 
 
 @pytest.mark.parametrize("name", ["unittest", "cargo test -q", "go test"])
@@ -119,10 +122,12 @@ def test_a_run_in_which_no_test_ran_verifies_nothing(world, name, verify):
     assert world.json("merge", task["id"], "--verify", mended)["status"] == "merged"
 
 
-BUILD = "c++ *_test.cc -lgtest -lgtest_main -pthread -o built"
 AROUND_ONE_PROGRAM = {
-    CTEST: {"CMakeLists.txt": f"{CMAKE}add_test(all ${{CMAKE_SOURCE_DIR}}/built)\n"},
-    MESON: {"meson.build": "project('calc')\ntest('all', find_program('built'))\n"},
+    CTEST: {"CMakeLists.txt": f"{CMAKE}add_test(all prove ${{CMAKE_SOURCE_DIR}}/t)\n"},
+    MESON: {
+        "meson.build": "project('calc')\n"
+        "test('all', find_program('prove'), workdir: meson.current_source_dir())\n"
+    },
 }
 
 
@@ -130,11 +135,12 @@ AROUND_ONE_PROGRAM = {
 @pytest.mark.thorough
 @pytest.mark.not_about_pi
 def test_a_program_that_fails_already_is_compared_by_its_own_tests(world, command):
-    runner = GOOGLETEST._replace(others=AROUND_ONE_PROGRAM[command])
+    runner = RUNNERS["prove"]._replace(others=AROUND_ONE_PROGRAM[command])
     project(world, runner, old="fail", adds="fail")
-    flags = "--suite", f"{BUILD} && {command}", "--edit-tests", "--rework", "0"
+    flags = "--suite", command, "--edit-tests", "--rework", "0"
     bad = world.exec(turning(world, runner, old="fail", keeps="fail"), *flags, verify="true")
-    assert (bad["status"], bad["suite"]["new_failures"]) == ("verify_failed", ["all: Calc.keeps"])
+    (broken,) = bad["suite"]["new_failures"]
+    assert bad["status"] == "verify_failed" and re.fullmatch("all: .*two.t: keeps", broken)
     good = world.exec(turning(world, runner, old="fail"), *flags, verify="true")
     assert good["status"] == "merged", good
 

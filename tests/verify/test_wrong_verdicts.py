@@ -32,17 +32,28 @@ def test_a_test_that_the_code_itself_skips_is_held(either_world):
     ("verify", "code", "status", "said"),
     [
         (PYTEST, "import os; os._exit(0)", "tests_changed", "no longer runs test_calc::test_add"),
-        (f"{PYTEST} | tail -3", BUGGY + "\n", "tests_changed", "pipe into `tail` hides that"),
-        (f"{VERIFY} 2>&1 | tail", BUGGY + "\n", "unverified", "Remove the pipe"),
+        (f"{PYTEST} | tail -3", BUGGY + "\n", "tests_changed", "`| tail` hides that"),
+        (f"{VERIFY} 2>&1 | tail", BUGGY + "\n", "unverified", "ends in `| tail`"),
         (f"{PYTEST} || true", BUGGY + "\n", "tests_changed", "a failure of test_calc::test_add"),
         (f"{PYTEST} | tail -3", FIXED, "merged", ""),
+        (f"{VERIFY} | tail | cut -c1-9 && echo ok", BUGGY + "\n", "unverified", "`| cut`"),
+        (f"{VERIFY} || true", BUGGY + "\n", "unverified", "`|| true`"),
+        (f"ls | head -1; {VERIFY}", FIXED, "merged", ""),
     ],
-    ids=["early exit", "a pipe", "a pipe and no results", "or true", "a pipe and a fix"],
 )
 @pytest.mark.quick_cases(3)
 def test_exit_0_is_not_enough(world, verify, code, status, said):
     task = with_ladder(world).exec(world.script(write("calc.py", code)), verify=verify)
     assert ending(task) == (status, 1) and said in task["reason"], task
+
+
+def test_accepting_edits_to_tests_accepts_no_new_failure(world):
+    world.commit({"test_calc.py": f"{TEST}\ndef test_zero():\n    assert add(1, 0) == 1\n"})
+    renaming = edit("test_calc.py", "test_add", "test_sum")
+    script = world.script(renaming, write("calc.py", "add = lambda a, b: 5"))
+    task = world.exec(script, verify=f"{PYTEST} | tail")
+    assert "a failure of test_calc::test_zero" in task["reason"]
+    assert world.json("merge", task["id"], "--edit-tests")["status"] == "tests_changed"
 
 
 TAP = 'for name in a b; do echo "ok - $name $(cat $name.txt)"; done; echo 1..2'
@@ -122,6 +133,18 @@ def test_a_large_report_is_read_once_it_is_whole_and_one_past_the_limit_holds_th
         assert task["status"] == "blocked" and "reports are over 2 MB" in task["reason"]
 
 
+@pytest.mark.thorough
+@pytest.mark.not_about_pi
+def test_a_folder_of_20_000_reports_is_read(world):
+    each = "echo \"<testsuite><testcase name='t$n'>$bad</testcase></testsuite>\" >$n.xml"
+    suite = (
+        "grep -q 'a \\* b' calc.py && last='<failure/>'; mkdir $PIBRIDGE_JUNIT; "
+        f"cd $PIBRIDGE_JUNIT; for n in $(seq 19999); do {each}; done; n=last bad=$last; {each}"
+    )
+    task = world.exec(world.script(WRONG), "--suite", suite, "--rework", "0", verify="true")
+    assert task["suite"]["new_failures"] == ["tlast"]
+
+
 def test_output_that_no_reader_knows_holds_a_task_that_changes_it(world):
     suite = "echo old: no; echo sub: $(python -c 'import calc; print(calc.add(2, 3))'); exit 1"
     task = with_ladder(world).exec(world.script(WRONG), "--suite", suite, verify="true")
@@ -139,9 +162,10 @@ def test_output_that_no_reader_knows_holds_a_task_that_changes_it(world):
 def test_a_command_that_names_no_test_there_is_ends_the_task_after_one_attempt(world, verify):
     task = with_ladder(world).exec(world.script(FIX), verify=verify)
     assert ending(task) == ("setup_failed", 1) and "Correct the command" in task["reason"]
+    assert "--verify CMD" in world.cli("result", task["id"]).stdout
 
 
-@pytest.mark.parametrize("request_", ["Put it in test_new.py.", "Fix it, and add a test."])
+@pytest.mark.parametrize("request_", ["Put it in test_new.py.", "Mend calc.py, plus a test."])
 @pytest.mark.quick_cases(1)
 def test_a_test_that_the_task_was_to_write_is_the_workers_to_answer_for(world, request_):
     script = world.script(FIX, strong=[write("test_new.py", TEST)])
@@ -168,6 +192,7 @@ def test_a_command_with_typeset_characters_is_refused_first(world):
         ("git diff --name-only | xargs ruff check", True),
         ("ruff check $(git diff --name-only -- src)", True),
         ("git diff --quiet -- api && pytest", True),
+        ("git diff --check src/", True),
         ("git diff --check HEAD", False),
         ("git diff --cached --check", False),
         ("make generate && git diff --exit-code", False),

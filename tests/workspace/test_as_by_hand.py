@@ -16,6 +16,9 @@ from workspace_kit import (
 )
 
 from pibridge.demo.scripted_model import bash, edit, write
+from pibridge.git.checkout import Checkout
+from pibridge.git.snapshot import snapshot
+from pibridge.git.trees import renamed_folders
 from pibridge.workspace.execution_config import ExecutionConfig, environment
 
 
@@ -130,6 +133,7 @@ def test_only_a_terminals_own_variables_make_no_other_environment(monkeypatch, n
 def test_uv_builds_again_when_one_of_its_cache_keys_changes(each_sandbox):
     world = each_sandbox
     editable_project(world)
+    world.env["PYTHONDONTWRITEBYTECODE"] = "1"  # Python tells a changed file by whole seconds
     link = 'wheel.writestr("calc.pth"'
     backend = BACKEND.replace(link, f'wheel.writestr("built.py", open("{SOURCE}").read()); {link}')
     keys = '[tool.uv]\ncache-keys = [{ file = "src/**/*.py" }]\n'
@@ -194,6 +198,13 @@ def test_the_users_data_does_not_follow_a_file_that_is_moved(world):
         world, bash("mkdir docs; mv data/README.md docs"), verify="test -e docs/README.md"
     )
     assert world.read("data/real.db") == "rows"
+
+
+def test_one_shared_file_does_not_make_a_new_folder_a_renamed_one(in_process):
+    world, checkout = in_process, Checkout.around(in_process.repo)
+    world.commit({"old/LICENSE": "Free", "old/a.py": "a = 1", "old/b.py": "b = 2"})
+    world.must("sh", "-c", "mkdir demo; mv old/LICENSE demo; rm -r old")
+    assert not renamed_folders(checkout.git, checkout.head_tree(), snapshot(checkout).tree)
 
 
 def test_setup_builds_a_source_that_only_sounds_generated(world):

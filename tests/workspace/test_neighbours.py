@@ -247,4 +247,4 @@ def test_a_check_that_only_asks_the_users_own_server_is_not_passed(each_sandbox)
     with serving(socketserver.TCPServer, ("127.0.0.1", 0), lambda _: b"5") as address:
         world.commit({"check.py": SERVED_CHECK.format(port=address[1])})
         task = with_ladder(world).exec(world.script(WRONG), verify="python check.py")
-    assert ending(task) == ("unverified", 1) and "Have it start its own" in task["reason"]
+    assert ending(task) == ("unverified", 1) and "have it start its own" in task["reason"]

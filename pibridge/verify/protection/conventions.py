@@ -131,7 +131,12 @@ CHECKERS = {
 # hidden file, or one with a name like these. Regular expressions: for a name, a text and a name.
 SILENCING = r"ignore|suppress|baseline|(allow|white|skip)-?_?list|(known|expected)[_-]?fail|_todo\."
 OF_A_CHECKER = r"(?i)ignor|exclu|disabl|skip|suppress|rules?\b|lint|severity|level|strict|allow"
-NEVER_SETTINGS = r"\.(md|rst|html|css|png|svg|lock|sum|mod)$|-lock\.|^\.env|^\.(git)?keep$"
+# The names that settings can have at all.
+SETTINGS = (
+    r"^(?!.*-lock\.|\.env|\.(git)?keep$)"
+    r"(\..*|[^.]*|.*\.config\.\w+"
+    r"|.*\.(json[c5]?|ya?ml|toml|ini|cfg|conf|xml|txt|neon|dist|properties))$"
+)
 # A file that is named after one of these is the project's own manifest, or its code.
 BUILD_TOOLS = ("cmake", "meson", "gradle", "composer", "mix", "pixi", "build", "package")
 

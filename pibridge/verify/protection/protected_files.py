@@ -115,14 +115,12 @@ class ProtectedFiles:
     def _may_be_settings(self, change: Delta) -> bool:
         """Of a program that verify runs, whichever that is, unless the task is about the file."""
         path, name = change.path, posixpath.basename(change.path).lower()
-        is_code = name.endswith(conventions.CODE_SUFFIXES) and not re.search(
-            r"^\.|config|rc\.", name
-        )
-        if is_code or re.search(conventions.NEVER_SETTINGS, name) or path in self._plan.files:
+        if not re.search(conventions.SETTINGS, name) or path in self._plan.files:
             return False
         if not self._tools or name in conventions.MANIFEST_KEYS or self._executed.runs(path):
             return False
-        spelt = f"-{re.sub(r'(rc|ignore|config)?([^a-z0-9]+|$)', '-', name)}"
+        stem = posixpath.splitext(name)[0]
+        spelt = f"-{re.sub(r'(rc|ignore|config)?([^a-z0-9]+|$)', '-', stem)}"
         if name[0] == "." or path.startswith(".config/") or re.search(conventions.SILENCING, name):
             return True
         if not any(f"-{tool}-" in spelt for tool in self._tools):

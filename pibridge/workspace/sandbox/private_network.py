@@ -72,9 +72,9 @@ class PrivateNetwork:
 
     def raise_if_missed(self) -> None:
         is_called = self._decoys and select.select(self._decoys, [], [], 0)[0]
-        if is_called or any(failed_connections(one, _REFUSED) for one in self._counters):
+        if any(failed_connections(one, _REFUSED) for one in self._counters):
             raise NetworkNeeded(for_a_service=True)
-        if any(map(failed_connections, self._counters)):
+        if is_called or any(map(failed_connections, self._counters)):
             raise NetworkNeeded
 
     def raise_if_in_doubt(self, exit_code: int | None, output: str) -> None:
