@@ -90,7 +90,7 @@ _STEPS = {
     Status.ANSWERED: "Check what matters in the answer; ask more with {resume}.",
     Status.UNVERIFIED: "Nothing was merged. Review it with {diff}, then {merge_with_verify}.",
     Status.TESTS_CHANGED: (
-        "Nothing was merged. Read it with {diff}. If the tests may be so, {merge_with_tests}; "
+        "Nothing was merged. Read it with {diff}. If the tests are right, {merge_with_tests}; "
         "if not, {resume}."
     ),
     Status.FLAGGED: (
