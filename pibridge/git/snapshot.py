@@ -89,9 +89,7 @@ def untracked_files(checkout: Checkout, *pathspecs: str) -> list[str]:
 
 def keep_out(checkout: Checkout, secrets: Iterable[str]) -> None:
     """From now on these files count as ignored while untracked, whatever .gitignore says."""
-    with open(checkout.own_dir / KEPT_OUT, "ab", opener=files.private_opener) as note:
-        known = kept_out(checkout)
-        note.write(nul_separated(one for one in map(exactly, secrets) if one not in known))
+    _add_to_note(checkout, KEPT_OUT, map(exactly, secrets))
 
 
 def kept_out(checkout: Checkout) -> list[str]:
@@ -101,8 +99,13 @@ def kept_out(checkout: Checkout) -> list[str]:
 
 def follow_modes(checkout: Checkout, names: Iterable[str]) -> None:
     """From now on a snapshot has these files' modes from the disk, despite `core.fileMode`."""
-    with open(checkout.own_dir / MODES_FOLLOWED, "ab", opener=files.private_opener) as note:
-        note.write(nul_separated({*names}.difference(_noted(checkout, MODES_FOLLOWED))))
+    _add_to_note(checkout, MODES_FOLLOWED, names)
+
+
+def _add_to_note(checkout: Checkout, name: str, entries: Iterable[str]) -> None:
+    with open(checkout.own_dir / name, "ab", opener=files.private_opener) as note:
+        known = set(_noted(checkout, name))
+        note.write(nul_separated(one for one in entries if one not in known))
 
 
 def _noted(checkout: Checkout, name: str) -> list[str]:

@@ -10,6 +10,12 @@ from pibridge.git.checkout import Checkout
 from pibridge.git.command import Git, nul_separated
 from pibridge.system import files
 
+_SETTINGS = (
+    *("index.sparse=false", "core.logAllRefUpdates=false", "lfs.skipDownloadErrors=true"),
+    # The user's own setting is about their disk, and not about ours.
+    *(["core.fileMode=true"] if os.name == "posix" else []),
+)
+
 
 def registration_of(own_dir: Path) -> Path:
     """Where, in the repository's git directory, git has its note of the worktree."""
@@ -33,15 +39,7 @@ class Worktree:
                 "GIT_WORK_TREE": str(path),
                 "GIT_INDEX_FILE": str(self.index),
             },
-            (
-                *(
-                    "index.sparse=false",
-                    "core.logAllRefUpdates=false",
-                    "lfs.skipDownloadErrors=true",
-                ),
-                *["core.fileMode=true"]
-                * (os.name == "posix"),  # the user's setting is for their disk
-            ),
+            _SETTINGS,
         )
 
     def reset(self, tree: str) -> list[str]:

@@ -25,7 +25,7 @@ from pibridge.errors import GitError, PibridgeError
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.trees import EXECUTABLE, SUBMODULE, Blob, Delta, digest
-from pibridge.merge import beyond_git
+from pibridge.merge import renames_and_modes
 from pibridge.merge.branch import Commit, PendingCommit
 from pibridge.model import Value
 from pibridge.model.change import CommitRequest
@@ -116,7 +116,7 @@ def write_files(
             pending.unlock_index()
         files.remove(folder)
         raise
-    beyond_git.complete(checkout, now, target, changes)
+    renames_and_modes.complete(checkout, now, target, changes)
     return ClosedJournal(folder, receipt, is_written=True)
 
 
@@ -167,6 +167,11 @@ def _copy_again(checkout: Checkout, folder: Path, path: str, old: str, tree: str
             _check_out(checkout, {path: blob}, folder / "old")
     if digest(folder / "old" / path) != old:
         raise CheckoutChanged(f"The copy of {path} is damaged.", path)
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("rb+") as file:
+        os.fsync(file.fileno())
 
 
 def _sync_folders(folders: Iterable[Path]) -> None:
@@ -249,8 +254,7 @@ def _back_up(original: Path, backup: Path) -> None:
     """For good: once the original is replaced, this may be the only copy of the user's edits."""
     shutil.copyfile(original, backup, follow_symlinks=False)
     if not backup.is_symlink():
-        with backup.open("rb+") as file:
-            os.fsync(file.fileno())
+        _sync_file(backup)
     shutil.copystat(original, backup, follow_symlinks=False)
 
 
@@ -287,8 +291,7 @@ def _finish_staging(staged: Path, backup: Path, old: Blob | None, new: Blob) -> 
     """Put the file on disk for good, with the permissions of the one that it replaces."""
     if staged.is_symlink():
         return
-    with staged.open("rb+") as file:
-        os.fsync(file.fileno())
+    _sync_file(staged)
     if old and not backup.is_symlink():
         mode = stat.S_IMODE(backup.stat().st_mode)
         if new.mode != old.mode:

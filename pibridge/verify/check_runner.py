@@ -40,6 +40,7 @@ from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
 from pibridge.workspace.workspace import Workspace, leased
 
+ON_THE_BASE = "without the change"  # an occasion, for the log
 _UNOBSERVED = CommandObserver(lambda: None)
 
 # A verdict's key covers what can be looked at. A database or a distant service cannot.

@@ -17,7 +17,7 @@ from pibridge.model.status import Status
 from pibridge.system import shell
 from pibridge.system.text import listing
 from pibridge.verify import check_results
-from pibridge.verify.check_runner import LocalRunner
+from pibridge.verify.check_runner import ON_THE_BASE, LocalRunner
 from pibridge.verify.protection import conventions, protected_files
 from pibridge.workspace.check_run import CheckRun
 
@@ -37,7 +37,6 @@ _ASKS_FOR_TESTS = (
     r"|\b(with|and|plus) (a |an |its |unit |regression )*tests?\b"
     r"|\bunit-test\b|\bcoverage\b|(^|\.\s+)test\b|(添加|增加|编写|补充|写).{0,20}测试"
 )
-_ON_THE_BASE = "without the change"
 
 
 def setup_failure(runner: LocalRunner, failed: CheckRun) -> Outcome | None:
@@ -104,7 +103,7 @@ def _reason(runner: LocalRunner, failed: CheckRun) -> str | None:
     if verdict.in_setup:
         workspace.provisioner.forget_kept()  # so that it really runs
     if not before or before.passed or verdict.in_setup:  # a pass may be from before things broke
-        before = runner.run(base, check, _ON_THE_BASE).verdict
+        before = runner.run(base, check, ON_THE_BASE).verdict
     if before.in_setup:
         return str(workspace.setup_error(before.exit_code, before.output))
     if before.passed or verdict.in_setup:
@@ -169,7 +168,7 @@ def _compared_with_checkout(
         if real and snapshot(workspace.worktree.checkout).tree != now:
             real = None
         if real and real.passed:
-            if runner.run(now, check, _ON_THE_BASE).verdict.passed:
+            if runner.run(now, check, ON_THE_BASE).verdict.passed:
                 return None  # it is flaky
             return (
                 "Without the change, verify passes in your checkout and fails in the workspace. "

@@ -48,8 +48,9 @@ class Recording:
         files.remove(self._scratch)
         self._scratch.mkdir()
         env = {**env, VARIABLE: str(self._scratch / "junit.xml")}
+        may_say_more = not re.search(_EXAMINES_OUTPUT, self._check.command)
         for reader in READERS:
-            if not re.search(_EXAMINES_OUTPUT, self._check.command):
+            if may_say_more:
                 env |= reader.variables(env)
             if self._is_suite:
                 env |= reader.for_a_suite(env, self._scratch)

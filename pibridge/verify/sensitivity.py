@@ -13,7 +13,7 @@ from pibridge.git.trees import SUBMODULE, SYMLINK, Blob
 from pibridge.model.change import Change
 from pibridge.model.results import CheckResult, CheckSensitivity
 from pibridge.verify import check_results
-from pibridge.verify.check_runner import LocalRunner
+from pibridge.verify.check_runner import ON_THE_BASE, LocalRunner
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
@@ -40,7 +40,7 @@ def examine(
     """
     base, check = change.base.tree, passed.check
     if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
-        before = runner.run(base, check, "without the change", 2 * passed.seconds + 1).verdict
+        before = runner.run(base, check, ON_THE_BASE, 2 * passed.seconds + 1).verdict
     if not before or before.exit_code is None:
         return CheckSensitivity()
     if not before.passed or before.tests.failures:

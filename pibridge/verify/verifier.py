@@ -18,7 +18,7 @@ from pibridge.model.results import CheckResult, CheckSensitivity, Outcome
 from pibridge.model.status import Status
 from pibridge.system.text import listing, one_line
 from pibridge.verify import check_results, comparison, diagnosis, readers, sensitivity, suite
-from pibridge.verify.check_runner import CheckRunner, LocalRunner
+from pibridge.verify.check_runner import ON_THE_BASE, CheckRunner, LocalRunner
 from pibridge.verify.comparison import SomeTests
 from pibridge.verify.protection import protected_files
 from pibridge.verify.protection.executed_files import ExecutedFiles
@@ -28,7 +28,6 @@ from pibridge.workspace.check_run import CheckRun
 from pibridge.workspace.workspace import Workspace
 
 _PUT_BACK = "with protected files put back"
-_ON_THE_BASE = "without the change"
 _SLOW_SETUP_SECONDS = 10
 
 
@@ -155,7 +154,7 @@ class Verifier:
         before = local.known(self._base, check) or local.known_at_first(self._base, check)
         if outcome.status is Status.VERIFIED:
             if not before and (restored or passed.called_a_service or self._runs_tests(passed)):
-                before = local.run(self._base, check, _ON_THE_BASE).verdict
+                before = local.run(self._base, check, ON_THE_BASE).verdict
             lost = SomeTests() if may_edit_tests else self._switched_off(passed, before)
             held = check_results.of_its_tests(passed, lost)
             if restored and not may_edit_tests and not passed.tests.failures:
@@ -218,7 +217,7 @@ class Verifier:
         """It must be no worse than on the base. A probe blames nobody, so is not run twice."""
         restored = protected_files.restore_all(self._git, candidate.changes, check)
         if restored:  # the edits may have silenced the runner, which only the base can show
-            self._runs(self._base, check, f"the suite, {_ON_THE_BASE}")
+            self._runs(self._base, check, f"the suite, {ON_THE_BASE}")
         outcome = self._compare(candidate, candidate.tree, check, candidate.occasion, is_probe)
         if restored and outcome.status is Status.VERIFIED:
             without = self._compare(candidate, restored.tree, check, _PUT_BACK, is_probe)
@@ -274,10 +273,10 @@ class Verifier:
         if not candidate.may_edit_tests and (
             restored or self._may_have_lost_tests(candidate, passed)
         ):
-            lost = self._switched_off(passed, self.verdict(self._base, check, _ON_THE_BASE))
+            lost = self._switched_off(passed, self.verdict(self._base, check, ON_THE_BASE))
         are_known = False
         if passed.tests.failures and candidate.is_reviewed:
-            before = self.verdict(self._base, check, _ON_THE_BASE).tests
+            before = self.verdict(self._base, check, ON_THE_BASE).tests
             are_known = not comparison.newly_failing([before], [passed.tests])
         return check_results.of_its_tests(passed, lost, are_failures_known=are_known)
 
@@ -297,7 +296,7 @@ class Verifier:
             return lost or SomeTests(frozenset(passed.tests.skipped), passed.tests.skips)
         if not before or not lost:
             return lost
-        again = self.run(self._base, passed.check, f"{_ON_THE_BASE}, again")
+        again = self.run(self._base, passed.check, f"{ON_THE_BASE}, again")
         return comparison.switched_off([before.tests, again.tests], [passed.tests])
 
     def _runs_tests(self, verdict: CheckResult) -> bool:
@@ -326,13 +325,13 @@ class Verifier:
             quick = compare([known], runs) if known else None
             if quick and (quick.status is Status.VERIFIED or needs_none):
                 return quick
-        before = self._runs(self._base, check, f"the suite, {_ON_THE_BASE}")
+        before = self._runs(self._base, check, f"the suite, {ON_THE_BASE}")
         outcome = compare(before, runs)
         if outcome.status is not Status.VERIFIED and not is_probe:
             if not has_passed:
                 runs = self._runs(tree, check, "the suite, again", 2)
             if suite.may_be_unsteady(before[0], runs):
-                before = self._runs(self._base, check, f"the suite, {_ON_THE_BASE}, again", 2)
+                before = self._runs(self._base, check, f"the suite, {ON_THE_BASE}, again", 2)
             outcome = compare(before, runs)
         has_ever_passed = any(map(check_results.is_clean_pass, [*before, *runs]))
         if outcome.status is not Status.VERIFIED or has_ever_passed:

@@ -69,7 +69,8 @@ def read(output: str, files: Mapping[str, bytes] = {}, *, has_failed: bool = Tru
             text = re.sub(reader.quoted, "", text) if reader.quoted else text
     if not any(one.runners for one in accounts):
         accounts += filter(None, [summary.read(text)])
-    accounts += [steps.read(text)] * has_failed
+    if has_failed:
+        accounts.append(steps.read(text))
     return _together(_fullest(accounts))
 
 

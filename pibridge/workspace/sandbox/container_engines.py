@@ -58,9 +58,7 @@ def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
             *(p for p in sockets if _TAKES_PATHS.search("/".join(p.parts[-3:]))),
         }
         if places and sys.platform == "linux":
-            # A socket's path must be short, and the state folder's need not be.
-            ours = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp")), "socket")
-            listener = stack.enter_context(socket.create_server(str(ours), family=socket.AF_UNIX))
+            ours, listener = stack.enter_context(decoy_socket())
             found.listeners.append(listener)
             found.mounts.extend(bubblewrap.written_through(ours, at=place) for place in places)
         for name in _ADDRESSES:
@@ -76,6 +74,18 @@ def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
             with socket.create_server(("127.0.0.1", 0)) as unused:
                 found.variables["SCCACHE_SERVER_PORT"] = str(unused.getsockname()[1])
         yield found
+
+
+@contextmanager
+def decoy_socket() -> Iterator[tuple[Path, socket.socket]]:
+    """A listener that never answers, and its file, to mount in the place of another."""
+    if sys.platform == "win32":
+        raise OSError("there is no sandbox to mount it in")
+    # A socket's path must be short, and the state folder's need not be.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        path = Path(folder, "socket")
+        with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
+            yield path, listener
 
 
 def _named(env: Mapping[str, str]) -> list[Path]:

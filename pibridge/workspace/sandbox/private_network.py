@@ -10,7 +10,6 @@ import re
 import select
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from pathlib import Path
 from pibridge.errors import Cancelled
 from pibridge.workspace import relative_paths
 from pibridge.workspace.sandbox import bubblewrap
+from pibridge.workspace.sandbox.container_engines import decoy_socket
 from pibridge.workspace.sandbox.user_setup import MountPlan
 
 _REFUSED = (b"AttemptFails",)  # nothing listens on that port of the loopback
@@ -51,10 +51,11 @@ class PrivateNetwork:
         self._options = ["--unshare-net", "--info-fd", str(names), "--block-fd", str(held)]
         self._decoys: list[socket.socket] = []
         if sockets and sys.platform == "linux":
-            # A socket's path must be short, and the state folder's need not be.
-            ours = f"{stack.enter_context(tempfile.TemporaryDirectory(dir='/tmp'))}/socket"
-            self._decoys = [stack.enter_context(socket.create_server(ours, family=socket.AF_UNIX))]
-            self._options += [word for place in sockets for word in ("--bind", ours, str(place))]
+            ours, listener = stack.enter_context(decoy_socket())
+            self._decoys.append(listener)
+            self._options += [
+                word for place in sockets for word in ("--bind", str(ours), str(place))
+            ]
 
     def around(self, wrapped: Sequence[str]) -> list[str]:
         return bubblewrap.with_options(wrapped, self._options)
