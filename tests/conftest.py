@@ -102,6 +102,7 @@ def world(request, tmp_path, machine, machines):
 def levels(first, *others):
     """Without a sandbox, all that confines the tools is the guard inside Pi."""
     marks = {"copy": [pytest.mark.thorough], "none": [pytest.mark.thorough, pytest.mark.real_pi]}
+    marks["confined"] = marks["none"]
     return [first, *(pytest.param(level, marks=marks[level]) for level in others)]
 
 
@@ -124,7 +125,15 @@ def each_sandbox(request, world):
     return world
 
 
+@pytest.fixture(params=levels("overlay", "copy", "confined"))
+def each_confinement(request, world):
+    """For what a worker can reach. Without namespaces, the user's own commands are not confined."""
+    world.at_level(request.param)
+    return world
+
+
 ACCOUNTS = ["overlay-login-ordinary", "copy-login-root", "copy-keys-ordinary"]
+ACCOUNTS += ["confined-keys-ordinary", "confined-login-root"]
 IN_FULL = [pytest.mark.thorough, pytest.mark.all_real]
 
 

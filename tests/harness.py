@@ -41,6 +41,8 @@ for word; do case $word in
 esac; done
 exec {real} "$@"
 """
+# And as it is on a stock Ubuntu.
+REFUSED_BUBBLEWRAP = "#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n"
 # What a download needs from the real environment: where packages come from, and whom to trust.
 NETWORK = r"(?i)proxy|cert|ca_bundle|^(pip|uv|npm_config)_.*(index|registry)"
 
@@ -279,7 +281,9 @@ class World:
         self.level = level
         self.env.pop(plain_workspace.VARIABLE, None)
         self.configure(sandbox="off" if level == "none" else "require")
-        if level != "none":
+        if level == "confined":
+            self.add_program("bwrap", REFUSED_BUBBLEWRAP)
+        elif level != "none":
             self.require_sandbox()
         if level == "copy":
             self.add_program("bwrap", OLD_BUBBLEWRAP.format(real=self.programs / "bwrap"))

@@ -162,6 +162,7 @@ class Worker:
         return result
 
     def bash(self, command):
+        assert "rules" not in CONFINE, "at `confined`, mark the test `real_pi`"
         relay = CONFINE.get("relay")
         enter = [*relay, "run", CONFINE["socket"], os.getcwd()] if relay else []
         env = {name: os.environ[name] for name in CONFINE["shown"]} | CONFINE["variables"]

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt.spec import AttemptEvents, AttemptSpec
 from pibridge.confinement import environment, tools
-from pibridge.confinement.tools import Confinement
+from pibridge.confinement.base import OWN_PROGRAMS, Confinement, ToolNeeds
 from pibridge.errors import Cancelled, GitError, GitMissing, PiError
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import retried
@@ -128,8 +128,8 @@ def in_workspace(
         if not called_an_engine:
             written = workspace.provisioner.written_since(began)
             return _ended(turn._replace(usage=spent), events), written
-        workspace.at_own_path = True
         so_far = retried(lambda: workspace.hold(capture(worktree, base, plan, asked, calls).tree))
+        workspace.move_to_own_path()
         prepared = workspace.prepare_for_worker(so_far)
         turns_left = max(spec.max_turns - turn.requests, 1)
         spec = replace(spec, message=prompts.moved(), max_turns=turns_left, afresh=False)
@@ -184,6 +184,7 @@ def _take_turn(
         masks = _redactors(
             spec, place.secrets, place.vocabulary, added.secrets, confinement.secrets
         )
+        place = place._replace(news=[*place.news, *confinement.news])
         session.begin(history, place.top / plan.directory)
         listener = _Listener(events, place, masks.for_logs, pi.watch, spent)
         answer = functools.partial(confinement.answer, masks.for_the_model)
@@ -239,12 +240,12 @@ def _confined(
 
 def _needs(
     spec: AttemptSpec, added: profiles.ProfileExtras, env: Mapping[str, str], path: str
-) -> tools.ToolNeeds:
+) -> ToolNeeds:
     plan = spec.plan
-    programs = [*map(Path, plan.pi), *added.programs, *tools.OWN_PROGRAMS]
+    programs = [*map(Path, plan.pi), *added.programs, *OWN_PROGRAMS]
     asked = [session.asked(spec.task_id, spec.request)(), prompts.follow_ups_in(spec.message)]
     checks = [check.command for check in (plan.check, plan.suite) if check]
-    return tools.ToolNeeds(
+    return ToolNeeds(
         reach=spec.reach,
         env=dict(env),
         path=path,

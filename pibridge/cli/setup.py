@@ -140,7 +140,7 @@ def _install(
     local: Sequence[str] = (),
 ) -> None:
     from pibridge.cli import setup_output
-    from pibridge.installer import plans
+    from pibridge.installer import apparmor, plans
 
     if sys.stdin.isatty() and sys.stdout.isatty() and not as_json and not (names and scope):
         from pibridge.installer.wizard import interview
@@ -156,7 +156,19 @@ def _install(
         if not targets and not local:
             plans.refuse_for_want_of_a_host(plan)
     plan.next_steps.append("`pibridge doctor --probe` checks the whole chain, without a token.")
-    _report(plan, dry_run, as_json, not plan.problems and _apply(plan, dry_run))
+    applied = not plan.problems and _apply(plan, dry_run)
+    if "config" in parts and not plan.problems:
+        plan.remarks += filter(None, [apparmor.offer(_confirm(dry_run, as_json))])
+    _report(plan, dry_run, as_json, applied)
+
+
+def _confirm(dry_run: bool, as_json: bool) -> Callable[[str], bool] | None:
+    """A way to ask the user, if there is one. Ctrl-C means no."""
+    if dry_run or as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return None
+    import questionary
+
+    return lambda text: bool(questionary.confirm(text, default=False, auto_enter=False).ask())
 
 
 def _uninstall(
@@ -167,10 +179,13 @@ def _uninstall(
     force: bool,
     as_json: bool,
 ) -> None:
-    from pibridge.installer import plans
+    from pibridge.installer import apparmor, plans
 
     plan = plans.uninstall(plans.InstallSelection(plans.named(names), scope), parts, force)
-    _report(plan, dry_run, as_json, _apply(plan, dry_run))
+    applied = _apply(plan, dry_run)
+    if "models" in parts and not names and not scope:  # all of pibridge is to go
+        plan.remarks += filter(None, [apparmor.offer_removal(_confirm(dry_run, as_json))])
+    _report(plan, dry_run, as_json, applied)
 
 
 def _purge(
@@ -181,7 +196,7 @@ def _purge(
     force: bool,
     as_json: bool,
 ) -> None:
-    from pibridge.installer import plans, records
+    from pibridge.installer import apparmor, plans, records
     from pibridge.supervisor.maintenance import purge
 
     if names or scope:
@@ -197,6 +212,7 @@ def _purge(
             change.backup = None
         doomed = purge(force)
     plan.purged = doomed if applied or dry_run else []
+    plan.remarks += filter(None, [apparmor.offer_removal(_confirm(dry_run, as_json))])
     if paths.config_file().exists():
         plan.remarks.append(f"Your settings stay in {paths.config_file()}.")
     _report(plan, dry_run, as_json, applied)

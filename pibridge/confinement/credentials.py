@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pibridge.system import paths, redaction
+from pibridge.system import files, paths, redaction
 from pibridge.workspace import secrets
 
 _AT_HOME = (
@@ -26,6 +26,14 @@ _AT_HOME = (
     *(".local/share/keyrings", ".local/share/kwalletd", ".local/share/opencode"),
     *(".config/Cursor", ".config/Windsurf", ".config/VSCodium", ".config/filezilla", ".curlrc"),
     *(".subversion/auth", ".m2/settings-security.xml", ".config/helm/registry"),
+)
+# macOS asks the user before it lets a program look into these, so they are hidden unsearched.
+_OF_MACOS = (
+    *("Desktop", "Documents", "Downloads", "Movies", "Music", "Pictures", ".Trash"),
+    *(f"Library/{name}" for name in ("Keychains", "Cookies", "Mail", "Messages", "Safari")),
+    *("Library/Containers", "Library/Group Containers", "Library/CloudStorage"),
+    *("Library/Mobile Documents", "Library/Application Support/AddressBook"),
+    *(f"Library/Application Support/{name}" for name in ("Google/Chrome", "Firefox", "Code")),
 )
 _OF_PI = ("auth.json", "models.json", "mcp.json", "web-search.json", "sessions")
 _OF_THE_SYSTEM = (
@@ -48,6 +56,7 @@ _SHARED = (
     ".var",
     ".var/app",
     "snap",
+    "Library/Application Support",
 )
 _NAMED_LIKE_ONE = re.compile(
     r"(?i)(^|[._ -])(tokens?|secrets?|credentials?|creds|passwords?|passwd|o?auth|cookies|logins?"
@@ -73,7 +82,7 @@ _FEW = 6  # of a program's files. With more, its whole folder is a store
 
 def find(
     env: Mapping[str, str],
-    beside: Iterable[Path],
+    beside: Collection[Path],
     skipped: Collection[Path],
     needed: Iterable[Path],
 ) -> list[Path]:
@@ -86,6 +95,12 @@ def find(
     ]
     known += [*(paths.pi_agent_dir() / name for name in _OF_PI), paths.config_file()]
     known += [Path(name) for name in _OF_THE_SYSTEM if os.access(name, os.R_OK)]
+    if sys.platform == "darwin":
+        unsearched = [home / name for name in _OF_MACOS]
+        known += [
+            folder for folder in unsearched if not any(b.is_relative_to(folder) for b in beside)
+        ]
+        search.skipped.add(str(home / "Library"))
     stores = {Path(os.path.realpath(path)) for path in known if os.path.exists(path)}
     search.skipped.update(map(str, stores))
     in_use = {folder for path in needed for folder in (path, *path.parents)}
@@ -111,7 +126,7 @@ def _named_by(env: Mapping[str, str]) -> Iterator[Path]:
 
 def _accounts_home() -> Path:
     """The account's home folder, where ssh looks. It can differ from HOME."""
-    if sys.platform == "linux":
+    if sys.platform != "win32":
         import pwd
 
         with suppress(KeyError):
@@ -124,9 +139,9 @@ class _Search:
         self.skipped = set(map(str, skipped))
         self.loose: list[str] = []  # found at the top of the home folder, or of a shared one
         self._left = _MOST_ENTRIES
-        status = Path("/proc/self/status").read_bytes()
-        umask = int(re.findall(rb"Umask:\s*(\d+)", status)[0], 8)
-        self._mode_tells = umask & 0o044 != 0o044  # or every file is its owner's alone
+        with files.scratch() as scratch:  # to ask for the umask would change it for every thread
+            (new := scratch / "new").touch()
+            self._mode_tells = bool(new.stat().st_mode & 0o044)  # or all are their owner's alone
 
     def folders_at(self, home: Path, env: Mapping[str, str]) -> list[tuple[str, bool]]:
         """The folders to search, each with whether it is a program's. Those come first."""

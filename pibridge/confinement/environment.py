@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pibridge.confinement import registries
-from pibridge.confinement.network import BUNDLE, FOR_JAVA, PROXY
+from pibridge.confinement.network import BUNDLE, FOR_JAVA
 from pibridge.git.worktree import Worktree
-from pibridge.model.profile import Permissions
+from pibridge.model.profile import Address, Permissions
 from pibridge.system import redaction
 from pibridge.workspace import secrets
 from pibridge.workspace.provision import git_dir
@@ -51,15 +51,17 @@ def without_signing(env: Mapping[str, str]) -> dict[str, str]:
     return {"GIT_CONFIG_PARAMETERS": f"{env.get('GIT_CONFIG_PARAMETERS', '')} {ours}".strip()}
 
 
-def for_the_proxy(env: Mapping[str, str], reach: Permissions, trust: Path | None) -> dict[str, str]:
+def for_the_proxy(
+    env: Mapping[str, str], reach: Permissions, proxy: Address, trust: Path | None
+) -> dict[str, str]:
     """`trust` is the folder of certificates, if the proxy reads TLS."""
-    added = dict.fromkeys(_TO_THE_PROXY, f"http://{PROXY}")
+    added = dict.fromkeys(_TO_THE_PROXY, f"http://{proxy}")
     added |= dict.fromkeys(("no_proxy", "NO_PROXY", "npm_config_noproxy"), _NOT_THROUGH_IT)
     if reach.places:  # some versions of Node print a warning for it
         added["NODE_USE_ENV_PROXY"] = "1"
     java = ["-Daether.connector.http.useSystemProperties=true"]
     for scheme in ("http", "https"):
-        java += [f"-D{scheme}.proxyHost={PROXY.host}", f"-D{scheme}.proxyPort={PROXY.port}"]
+        java += [f"-D{scheme}.proxyHost={proxy.host}", f"-D{scheme}.proxyPort={proxy.port}"]
     if trust:
         added |= dict.fromkeys(_TO_THE_BUNDLE, str(trust / BUNDLE))
         java += [f"-Djavax.net.ssl.trustStore={trust / FOR_JAVA}"]

@@ -1,9 +1,8 @@
 """What the tools' sandbox has in place of the user's temporary folders, sockets and secrets."""
 
 import os
-import re
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.bubblewrap import Mount
 
 _LARGEST_COPIED = 50_000_000
-_OF_AN_AGENT = re.compile(r"(?i)agent|keyring|wallet|credential|ssh|gnupg|1password|/bus$")
 
 
 class ToolMounts:
@@ -38,19 +36,13 @@ class ToolMounts:
             (self._empty.add if is_empty else self._empty.discard)(mount.at)
 
     def stand_in_for(self, folders: Sequence[Path], needed: Iterable[Path]) -> None:
-        """Replace each folder with one that has only the entries that hold something `needed`.
+        """Replace each folder with one that has only the entries that are `needed`.
 
         The replacement is on disk and not in memory, since a build may fill it.
         """
         own = {place: self._new(files.private_dir) for place in folders}
         self.add((bubblewrap.written_through(own[at], at=at) for at in own), are_empty=True)
-        entries = {
-            place / path.parts[len(place.parts)]
-            for path in (*needed, *self._readable)
-            for place in folders
-            if path != place and bubblewrap.is_inside(path, [place])
-        }
-        for entry in entries.difference(folders):
+        for entry in needed:
             with suppress(OSError):
                 if files.is_real_dir(entry):
                     self.add([bubblewrap.read_only(entry)])
@@ -101,49 +93,6 @@ class ToolMounts:
     def _new(self, make: Callable[[Path], object]) -> Path:
         make(path := self._folder / os.urandom(6).hex())
         return path
-
-
-def private_folders(env: Mapping[str, str], root: Path, *, with_services: bool) -> list[Path]:
-    """The temporary folders, and those where services and agents keep their sockets."""
-    named = [env.get("XDG_RUNTIME_DIR", ""), f"/run/user/{Path('/proc/self').stat().st_uid}"]
-    named += [] if with_services else ["/run"]
-    found = [Path(name).resolve() for name in named if os.path.isabs(name) and os.path.isdir(name)]
-    found = [*bubblewrap.temporary_folders(), *found]
-    others = (Path("/"), Path.home().resolve())
-    return [f for f in dict.fromkeys(found) if f not in others and not f.is_relative_to(root)]
-
-
-def programs_on(path: str, private: Sequence[Path]) -> list[Path]:
-    """The folders of a PATH. Of those that are temporary, also where their links lead."""
-    folders = [Path(folder) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
-    entries = (entry for f in folders if bubblewrap.is_inside(f, private) for entry in f.glob("*"))
-    return [*folders, *(one.resolve() for one in (*folders, *filter(Path.is_symlink, entries)))]
-
-
-def git_settings(env: Mapping[str, str]) -> list[Path]:
-    """The user's git config files, where a remote's address may hold a token."""
-    config = Path(env.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-    named = env.get("GIT_CONFIG_GLOBAL") or Path.home() / ".gitconfig"
-    found = [path for path in (Path(named), config / "git/config") if path.is_file()]
-    for path in found[:]:
-        included = re.findall(r'(?m)^\s*path\s*=\s*"?([^"\r\n]+)', registries.text_of(path))
-        found += (path.parent / os.path.expanduser(name.strip()) for name in included)
-    return found
-
-
-def paths_in(texts: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
-    """The places below these folders that the texts mention."""
-    start = "|".join(re.escape(str(folder)) for folder in folders)
-    for found in re.findall(rf"(?<![\w./-])(?:{start})/[^\s:;,\"'`=<>()|&]+", "\n".join(texts)):
-        yield Path(os.path.normpath(found.rstrip(".?!")))
-
-
-def open_sockets(named: Iterable[str], env: Mapping[str, str], *, everything: bool) -> set[Path]:
-    """With the whole network come the user's services, though not the agents that hold keys."""
-    agent = Path(env.get("SSH_AUTH_SOCK", "/")).resolve()
-    services = bubblewrap.listening_sockets() if everything else []
-    found = {p for p in services if p != agent and not _OF_AN_AGENT.search("/".join(p.parts[-3:]))}
-    return found.union(filter(Path.is_socket, (Path(name).resolve() for name in named)))
 
 
 def _is_small(path: Path) -> bool:

@@ -11,7 +11,6 @@ import hashlib
 import ipaddress
 import os
 import posixpath
-import re
 import socket
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from urllib.parse import urlsplit
 from pibridge.confinement.registries import PackageSetup
 from pibridge.model.profile import EVERYTHING, LOOPBACK, Address, Permissions
 from pibridge.system import files, paths
+from pibridge.system.sockets import listening_ports
 
 if TYPE_CHECKING:
     import ssl
@@ -46,7 +46,11 @@ PUBLIC_REGISTRIES = frozenset(
 )
 
 BUNDLE, FOR_JAVA = "trusted.pem", "trusted.p12"
-_OF_THE_SYSTEM = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
+_OF_THE_SYSTEM = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
 
 
 class Network:
@@ -96,7 +100,7 @@ class Network:
     def forwarded(self) -> dict[str, Address]:
         """Where to listen in the private network, for programs that use no proxy: a database's
         client, or any program that calls the loopback. Other hosts get an address there."""
-        wanted = [address for address in self._logins if _is_loopback(address.host)]
+        wanted = [address for address in self._logins if address.is_loopback]
         for host, port in self._places:
             if port and "*" not in host:
                 wanted.append(Address(host, port))
@@ -107,7 +111,7 @@ class Network:
         for address in wanted[:_MOST_FORWARDED]:
             if address.host == LOOPBACK:
                 found |= {f"{inside}:{address.port}": address for inside in ("127.0.0.1", "::1")}
-            elif _is_loopback(address.host):
+            elif address.is_loopback:
                 found[str(address)] = address
             else:
                 found[f"127.63.0.{names.index(address.host) + 1}:{address.port}"] = address
@@ -121,10 +125,6 @@ def address_of(url: str) -> Address | None:
                 parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
             )
     return None
-
-
-def _is_loopback(host: str) -> bool:
-    return host == LOOPBACK or host.startswith("127.")
 
 
 def _is_public(host: str) -> bool:
@@ -208,9 +208,3 @@ def _trusted(setup: PackageSetup) -> list[Path]:
     named = (ssl.get_default_verify_paths().cafile, *_OF_THE_SYSTEM, *setup.certificates)
     found = (Path(name).resolve() for name in named if name and os.access(name, os.R_OK))
     return list(dict.fromkeys(found))
-
-
-def listening_ports() -> set[int]:
-    """Those of this machine's own network, for TCP."""
-    tables = (path.read_bytes() for path in Path("/proc/net").glob("tcp*"))
-    return {int(port, 16) for t in tables for port in re.findall(rb":(\w{4}) 0+:0000 0A ", t)}

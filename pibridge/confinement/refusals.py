@@ -6,14 +6,13 @@ what a command and its output mention. Nothing depends on it but the explanation
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Literal
 
-from pibridge.confinement.network import listening_ports
 from pibridge.model.profile import LOOPBACK, Address
+from pibridge.system.sockets import listening_ports
 from pibridge.system.text import listing, one_line
-from pibridge.workspace.sandbox.private_network import failed_connections
 
 Setting = Literal["network", "readable", "worker_variables"]
 
@@ -31,15 +30,15 @@ class Refusals:
         self._env, self._variables = env, variables
         self._readable = readable
         self._paths: list[tuple[Setting, Path]] = []
-        self._counters: int | None = None
+        self._failed_connections: Callable[[], int] | None = lambda: 0
         self._failed_before = 0
         self._untold: list[tuple[Setting, str]] = []  # the proxy's threads add to it
         self._all: dict[tuple[Setting, str], None] = {}
 
-    def watch(self, hidden: Iterable[Path], counters: int | None) -> None:
-        """`counters` is a descriptor of the private network's /proc/net/snmp."""
+    def watch(self, hidden: Iterable[Path], failed: Callable[[], int] | None) -> None:
+        """`failed` counts the tools' connections that did not get through, where that can be."""
         self._paths = [("network" if path.is_socket() else "readable", path) for path in hidden]
-        self._counters = counters
+        self._failed_connections = failed
 
     def of_the_proxy(self, address: Address, is_an_upload: bool = False) -> str:
         self._untold.append(("network", str(address)))
@@ -55,8 +54,11 @@ class Refusals:
         if tool == "bash":
             used = {*re.findall(r"\$\{?(\w+)", arguments), *re.findall(r"\w+", output * has_failed)}
             found += (("worker_variables", name) for name in sorted(used & {*self._variables}))
-        failed, before = self._failed_connections(), self._failed_before
-        if failed > before and _ABOUT_CONNECTING.search(output) and not found:
+        failed = self._failed_connections() if self._failed_connections else 0
+        may_have_failed = failed > self._failed_before or (
+            not self._failed_connections and "not permitted" in output
+        )
+        if may_have_failed and _ABOUT_CONNECTING.search(output) and not found:
             found += (
                 ("network", one) for one in self._services(f"{arguments}\n{output}", has_failed)
             )
@@ -85,9 +87,6 @@ class Refusals:
         for setting, path in self._paths:
             if path.name in said and re.search(_spellings(path), said):
                 yield setting, _shown(path)
-
-    def _failed_connections(self) -> int:
-        return 0 if self._counters is None else failed_connections(self._counters)
 
     def _services(self, said: str, has_failed: bool) -> list[str]:
         """The user's local services that a failed connection may have been meant for."""

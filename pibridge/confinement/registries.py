@@ -93,6 +93,7 @@ class _Reader:
     def _settings_files(self) -> Iterator[Path]:
         """Every address in these is a registry, or else a proxy."""
         home, config = self._home, self._config
+        of_macos = home / "Library/Application Support"
         either = (".npmrc", ".yarnrc", ".yarnrc.yml", ".condarc", ".bundle/config")
         for folder in self._folders:
             own = ("uv.toml", "bunfig.toml", ".venv/pip.conf", ".cargo/config.toml", "nuget.config")
@@ -100,7 +101,7 @@ class _Reader:
         at_home = (".bunfig.toml", ".pip/pip.conf", ".gemrc", ".nuget/NuGet/NuGet.Config")
         yield from (home / name for name in (*either, *at_home, ".gradle/init.gradle"))
         for name in ("pip/pip.conf", "uv/uv.toml", "pdm/config.toml", "pnpm/rc", "go/env"):
-            yield from (top / name for top in (config, Path("/etc"), Path("/etc/xdg")))
+            yield from (top / name for top in (config, of_macos, Path("/etc"), Path("/etc/xdg")))
         yield from (self._cargo / "config.toml", self._cargo / "config")
         yield from (Path("/etc/pip.conf"), Path("/etc/npmrc"), config / "composer/config.json")
         if node := shutil.which("node", path=self._env.get("PATH")):

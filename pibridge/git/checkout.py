@@ -21,6 +21,7 @@ _UNFINISHED = {
 }
 _INDEX_LOCK_SECONDS = 5
 MODES_FOLLOWED = "modes"  # names the files whose mode a merge has changed unseen by git
+CASES_FOLLOWED = "cases"  # the same, for a name that has changed in case alone
 KEPT_OUT = "secrets-files"  # in `own_dir`: those that a task has stopped ignoring
 
 
@@ -67,7 +68,7 @@ class Checkout(NamedTuple):
                 if lock := try_lock(path):  # or a task of another PIBRIDGE_HOME has it
                     lock.release()
                     path.unlink(missing_ok=True)
-            for note in (KEPT_OUT, MODES_FOLLOWED):
+            for note in (KEPT_OUT, MODES_FOLLOWED, CASES_FOLLOWED):
                 (folder / note).unlink(missing_ok=True)
             for emptied in (*folder.glob("*"), folder):
                 with suppress(OSError):  # it holds what is another store's

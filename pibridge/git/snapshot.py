@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import SetupError
-from pibridge.git import trees
-from pibridge.git.checkout import KEPT_OUT, MODES_FOLLOWED, Checkout
+from pibridge.git import letter_case, trees
+from pibridge.git.checkout import CASES_FOLLOWED, KEPT_OUT, MODES_FOLLOWED, Checkout
 from pibridge.git.command import Git, nul_separated, retried
 from pibridge.system import files, paths
 from pibridge.system.text import listing, storable
@@ -102,6 +102,11 @@ def follow_modes(checkout: Checkout, names: Iterable[str]) -> None:
     _add_to_note(checkout, MODES_FOLLOWED, names)
 
 
+def follow_cases(checkout: Checkout, names: Iterable[str]) -> None:
+    """From now on a snapshot has these files' names from the disk, despite `core.ignoreCase`."""
+    _add_to_note(checkout, CASES_FOLLOWED, names)
+
+
 def _add_to_note(checkout: Checkout, name: str, entries: Iterable[str]) -> None:
     with open(checkout.own_dir / name, "ab", opener=files.private_opener) as note:
         known = set(_noted(checkout, name))
@@ -119,6 +124,15 @@ def _with_modes_followed(checkout: Checkout, git: Git, tree: str) -> str:
     if not (listed := names.intersection(git.fields("ls-files", "-z") if names else ())):
         return tree
     return _write_with(git.using("core.fileMode=true"), listed)
+
+
+def _with_cases_followed(checkout: Checkout, git: Git, tree: str) -> str:
+    names = set(_noted(checkout, CASES_FOLLOWED))
+    listed = names.intersection(git.fields("ls-files", "-z") if names else ())
+    if not (renamed := letter_case.respelt(checkout.root, listed)):
+        return tree
+    git.run("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(renamed))
+    return _write_with(git, list(renamed.values()))
 
 
 def _never_in_a_snapshot(checkout: Checkout) -> list[str]:
@@ -147,7 +161,8 @@ def _snapshot(checkout: Checkout) -> Snapshot:
         sizes = _sized(checkout.root, [name for name in untracked if not name.endswith("/")])
         unreadable = _unreadable(checkout.root, sizes)
         sizes = {name: size for name, size in sizes.items() if name not in unreadable}
-        tree = _with_modes_followed(checkout, git, _write_with(git, sizes))
+        tree = _with_cases_followed(checkout, git, _write_with(git, sizes))
+        tree = _with_modes_followed(checkout, git, tree)
         return Snapshot(tree, tuple(_notes(sizes, unreadable)))
 
 
@@ -172,11 +187,22 @@ def touched(git: Git, is_provided: Callable[[str], bool], collected: Sequence[st
             break
         for folder in nested:
             files.remove(git.cwd / folder / ".git")
+    gone, renamed = _renamed_in_case(git)
     return TouchedFiles(
-        deleted={one.path: one.old for one in changes if one.old and not one.new},
-        modified={one.path: one.old for one in changes if one.new and one.old},
-        added=_sizes(git.cwd, _without_generated(untracked)),
+        deleted={one.path: one.old for one in changes if one.old and not one.new} | gone,
+        modified={c.path: c.old for c in changes if c.new and c.old and c.path not in gone},
+        added=_sizes(git.cwd, [*_without_generated(untracked), *renamed]),
     )
+
+
+def _renamed_in_case(git: Git) -> tuple[dict[str, trees.Blob], list[str]]:
+    """The files that were, and the names that they have now."""
+    if not letter_case.is_ignored_in(git.cwd):
+        return {}, []
+    listed = (entry.partition("\t") for entry in git.fields("ls-files", "-zs"))
+    blobs = {name: trees.Blob(*about.split()[:2]) for about, _, name in listed}
+    renamed = letter_case.respelt(git.cwd, blobs)
+    return {name: blobs[name] for name in renamed}, list(renamed.values())
 
 
 def evidence(git: Git, index: Path, deleted: Collection[str], written: Collection[str]) -> str:

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 
 from pibridge.errors import GitError, SetupError
-from pibridge.git import refs, snapshot, trees
+from pibridge.git import letter_case, refs, snapshot, trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import Git, nul_separated
 from pibridge.system import files
@@ -15,6 +16,15 @@ _SETTINGS = (
     # The user's own setting is about their disk, and not about ours.
     *(["core.fileMode=true"] if os.name == "posix" else []),
 )
+_STAMP = ".git/pibridge-entry"
+
+
+def stamp_of(folder: Path) -> Path | None:
+    """The entry of the pool that a worktree beside a checkout belongs to, if this is one."""
+    with suppress(OSError):
+        if not folder.is_symlink():
+            return Path(os.fsdecode((folder / _STAMP).read_bytes()))
+    return None
 
 
 def registration_of(own_dir: Path) -> Path:
@@ -29,18 +39,19 @@ class Worktree:
     """
 
     def __init__(self, checkout: Checkout, own_dir: Path, path: Path) -> None:
-        """`own_dir` lies around `path`, and holds what pibridge keeps about this worktree."""
+        """`own_dir` holds what pibridge keeps about this worktree."""
         self.checkout, self.own_dir, self.path = checkout, own_dir, path
         self.index = own_dir / "index"
-        self.git = Git(
-            path,
-            {
-                "GIT_DIR": str(checkout.git_dir),
-                "GIT_WORK_TREE": str(path),
-                "GIT_INDEX_FILE": str(self.index),
-            },
-            _SETTINGS,
-        )
+
+    @property
+    def git(self) -> Git:
+        places = {"DIR": self.checkout.git_dir, "WORK_TREE": self.path, "INDEX_FILE": self.index}
+        return Git(self.path, {f"GIT_{name}": str(at) for name, at in places.items()}, _SETTINGS)
+
+    @property
+    def is_beside(self) -> bool:
+        """It lies next to the checkout, and not in `own_dir`."""
+        return self.path.parent == self.checkout.root.parent
 
     def reset(self, tree: str) -> list[str]:
         """Put the files of `tree` on disk, and return their names. Other files are left."""
@@ -54,7 +65,9 @@ class Worktree:
             self.git.run(*read)
         entries = self.git.fields("ls-files", "-zt")
         absent = self._as_sparse_as_the_checkout({e[2:] for e in entries if e[0] == "S"})
-        return [name for entry in entries if (name := entry[2:]) not in absent]
+        names = [name for entry in entries if (name := entry[2:]) not in absent]
+        letter_case.put_right(self.path, names)
+        return names
 
     def _as_sparse_as_the_checkout(self, skipped: set[str]) -> set[str]:
         """Bring in the files outside the sparse patterns that the user has, or would get."""
@@ -96,10 +109,21 @@ class Worktree:
         with refs.safe_from_pruning(self.checkout, commit, take_back):
             point_at(commit)
 
-    def relink(self) -> None:
-        """Put back the `.git` file by which git knows the folder as a worktree."""
-        files.remove(self.path / ".git")
-        (self.path / ".git").write_bytes((self.own_dir / "link").read_bytes())
+    def new_git_dir(self) -> Path:
+        """Replace the one that commands have had with an empty folder."""
+        files.remove(folder := self.path / ".git")
+        folder.mkdir()
+        if self.is_beside:
+            (self.path / _STAMP).write_bytes(os.fsencode(self.own_dir))
+        return folder
+
+    def drop_git_dir(self) -> None:
+        """Leave only the stamp, or the `.git` file by which git knows the folder as a worktree."""
+        if self.is_beside:
+            self.new_git_dir()
+        else:
+            files.remove(self.path / ".git")
+            (self.path / ".git").write_bytes((self.own_dir / "link").read_bytes())
 
     def capture(self, base: str, deleted: Collection[str], written: Collection[str]) -> str:
         """The tree of the last reset, with these files as they are on disk."""

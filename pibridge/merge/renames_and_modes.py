@@ -1,6 +1,6 @@
 """What a change made by hand would do to the checkout, and git's trees do not say.
 
-Neither step is in the journal. If one is left undone, nothing is lost.
+None of these steps is in the journal. If one is left undone, nothing is lost.
 """
 
 import os
@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pibridge.errors import GitError
-from pibridge.git import snapshot, trees
+from pibridge.git import letter_case, snapshot, trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.trees import EXECUTABLE, Delta
 from pibridge.workspace import relative_paths
@@ -19,6 +19,8 @@ from pibridge.workspace.provision.find_ignored import goes_with_its_folder, igno
 def complete(checkout: Checkout, before: str, after: str, changes: Sequence[Delta]) -> None:
     """Once the files are written."""
     with suppress(OSError, GitError):
+        _follow_cases(checkout, changes)
+    with suppress(OSError, GitError):
         _note_modes(checkout, changes)
     with suppress(OSError, GitError):
         emptied = relative_paths.all_parents(one.path for one in changes if not one.new)
@@ -26,6 +28,15 @@ def complete(checkout: Checkout, before: str, after: str, changes: Sequence[Delt
             (checkout.root / f).is_dir() for f in emptied
         ):
             _bring_ignored_files(checkout, trees.renamed_folders(checkout.git, before, after))
+
+
+def _follow_cases(checkout: Checkout, changes: Sequence[Delta]) -> None:
+    """A folder that holds ignored files keeps its old name, where case does not count."""
+    gone = {one.path.lower(): one.path for one in changes if not one.new}
+    added = [one.path for one in changes if not one.old and one.path.lower() in gone]
+    if added and letter_case.is_ignored_in(checkout.root):
+        snapshot.follow_cases(checkout, [*added, *(gone[name.lower()] for name in added)])
+        letter_case.put_right(checkout.root, added)
 
 
 def _note_modes(checkout: Checkout, changes: Sequence[Delta]) -> None:

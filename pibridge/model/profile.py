@@ -141,6 +141,10 @@ class Address(NamedTuple):
     def of(cls, host: str, port: int) -> "Address":
         return cls(plain_host(host), port)
 
+    @property
+    def is_loopback(self) -> bool:
+        return self.host == LOOPBACK or self.host.startswith("127.")
+
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 

@@ -10,7 +10,7 @@ from pibridge.model.rounds import Merges, Rounds
 from pibridge.model.run import CommitJob, Run, WorkJob
 from pibridge.model.status import LIVE, Status
 
-Level = Literal["overlay", "copy", "none"]  # how a workspace shows the user's set-up; best first
+Level = Literal["overlay", "copy", "confined", "none"]  # of a workspace's sandbox; best first
 
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 

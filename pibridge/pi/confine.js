@@ -6,15 +6,19 @@ import dns from "node:dns";
 import fs from "node:fs";
 import { syncBuiltinESMExports } from "node:module";
 import net from "node:net";
+import os from "node:os";
 import { basename, dirname, join, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { Agent } from "@earendil-works/pi-agent-core";
 import { AgentSession, ModelRuntime } from "@earendil-works/pi-coding-agent";
 
-// From confinement/tools.py. Without a sandbox there is no `relay`, and only variables are withheld.
-const { shown, variables, relay, socket, tree, isOffline, online, own } = JSON.parse(process.env.PIBRIDGE_CONFINE);
+// From confinement/. With namespaces there is a `relay`, and without there are `rules`.
+// With no sandbox at all, only variables are withheld.
+const { shown, variables, relay, socket, tree, rules, isOffline, online, own } = JSON.parse(process.env.PIBRIDGE_CONFINE);
+const { usual, strict, namesACache, access, moves } = rules ? JSON.parse(fs.readFileSync(rules, "utf8")) : {};
 const holder = relay && programs.spawn(relay[0], [...relay.slice(1), "hold", socket], { cwd: dirname(socket), stdio: "ignore" });
 const view = holder && `/proc/${holder.pid}/cwd`; // the sandbox's root, once that has been made
+const NOWHERE = "/dev/null"; // below it, every call fails
 const { existsSync, lstatSync, readlinkSync } = fs;
 const confined = new AsyncLocalStorage(); // the name of the tool at work, or false for Pi itself
 const SERVER = "PIBRIDGE_SERVER"; // from profile_setup.py. A server starts outside any tool call.
@@ -45,13 +49,13 @@ function waitForView() {
 
 // Pi's `own` folders are on its side. Tools get a copy of the stand-in for its agent folder.
 function inView(path) {
-  waitForView();
+  if (view) waitForView();
   const folder = own.find((one) => within([one], path));
-  return folder ? folder + path.slice(folder.length).replace(/^\/agent(?=\/|$)/, "/agent-for-tools") : view + path;
+  return folder ? folder + path.slice(folder.length).replace(/^\/agent(?=\/|$)/, "/agent-for-tools") : (view ?? "") + path;
 }
 
 function outOfView(path) {
-  if (within([view], path)) return path.slice(view.length) || "/";
+  if (view && within([view], path)) return path.slice(view.length) || "/";
   return within(own, path) ? path.replace("/agent-for-tools", "/agent") : path;
 }
 
@@ -80,13 +84,26 @@ function pathIn(given) {
 // Pi compiles a package's modules as they are imported, which may be during a tool call.
 const COMPILED = /\/jiti\/[^/]+\.[cm]?js$/;
 
+const accessTo = (path) => access[path] ?? (path === "/" ? "READ" : accessTo(dirname(path)));
+
+// The kernel does not hold Pi's own process to the rules, so this does. `use` is as in `USES`.
+function permitted(path, followsLast, use) {
+  if (within(own, path)) return inView(path);
+  // The tools have a home folder and a temporary folder of their own.
+  const [from] = Object.keys(moves).filter((one) => within([one], path)).sort((a, b) => b.length - a.length);
+  const isMoved = from && accessTo(path) !== "WRITE" && (moves[from] === variables.HOME || accessTo(path) === "NONE");
+  const found = isMoved ? physical(moves[from] + path.slice(from.length), followsLast) : path;
+  const may = /^\/proc\/\d/.test(found) ? "NONE" : accessTo(found);
+  return use === "l" || may === "WRITE" || (use === "r" && may === "READ") ? found : NOWHERE + path;
+}
+
 // Pi's own sandbox has the task's files without the ignored ones, so Pi too is led to that tree.
-function led(given, followsLast, isATools = confined.getStore()) {
+function led(given, followsLast, use = "l", isATools = confined.getStore()) {
   const path = pathIn(given);
   if (!path || COMPILED.test(path) || !(isATools || (tree && within([tree], path)))) return given;
   const found = physical(path, followsLast);
   if (!isATools && !within([tree], found)) return found;
-  return inView(found) + (String(given).endsWith("/") ? "/" : "");
+  return (rules ? permitted(found, followsLast, use) : inView(found)) + (String(given).endsWith("/") ? "/" : "");
 }
 
 // By function, a letter for each leading argument: a path whose last link is followed, is not, or no path.
@@ -99,6 +116,21 @@ const PATHS = {
   nn: "link rename",
   "-n": "symlink",
 };
+
+// The same for what a function does there: it only looks, reads, or writes. Any other writes.
+const USES = {
+  l: "access exists lstat opendir readdir readlink stat statfs watch",
+  r: "createReadStream readFile",
+  rw: "copyFile cp",
+};
+
+function useOf(name, at, given) {
+  const { O_WRONLY, O_RDWR, O_CREAT } = fs.constants;
+  const flags = given[1];
+  if (name === "open") return (Number.isInteger(flags) ? flags & (O_WRONLY | O_RDWR | O_CREAT) : /^[rs]*[wa+]/.test(flags)) ? "w" : "r";
+  if (name === "mkdir" && existsSync(given[0])) return "l";
+  return Object.keys(USES).find((uses) => USES[uses].split(" ").includes(name))?.[at] ?? "w";
+}
 
 const GIVE_PATHS = ["mkdir", "mkdtemp", "readdir"];
 
@@ -130,8 +162,9 @@ function confineFiles() {
     around(owner, spelling, change);
   });
   for (const [kinds, names] of Object.entries(PATHS)) {
-    const lead = (one, at) => ("fn".includes(kinds[at]) ? led(one, kinds[at] === "f") : one);
     for (const name of names.split(/\s+/)) {
+      const lead = (one, at, all) =>
+        "fn".includes(kinds[at]) ? led(one, kinds[at] === "f", rules && confined.getStore() && useOf(name, at, all)) : one;
       const change = (original, given) =>
         GIVE_PATHS.includes(name) ? mapResult(original, given.map(lead), plain) : original(...given.map(lead));
       for (const [owner, spelling] of spellings(name)) {
@@ -149,7 +182,7 @@ function confineConnections() {
     const tool = confined.getStore();
     if (!tool || online.includes(tool)) return original(...given);
     const [options, done] = Array.isArray(given[0]) ? given[0] : net._normalizeArgs(given);
-    if (options.path) return original({ ...options, path: led(options.path, true) }, done ?? undefined);
+    if (options.path) return original({ ...options, path: led(options.path, true, "w") }, done ?? undefined);
     const host = options.host || "localhost";
     const lookup = async (_name, wanted, found) => {
       const refusal = await globalThis[Symbol.for("pibridge.ask")]({ host, port: Number(options.port) });
@@ -183,28 +216,46 @@ function forTools(env) {
 function inSandbox(file, words, cwd, path) {
   const folder = pathIn(cwd || ".");
   const places = file.includes("/") ? [""] : (path ?? "/usr/bin:/bin").split(":");
-  const exists = places.some((place) => existsSync(led(resolve(folder, place, file), true, true)));
+  const exists = places.some((place) => existsSync(led(resolve(folder, place, file), true, "l", true)));
   // Callers tell by ENOENT that a program is not installed.
-  return exists ? [...relay, "run", socket, folder, file, ...words] : [join("/dev/missing", basename(file))];
+  if (!exists) return [join("/dev/missing", basename(file))];
+  if (!rules) return [...relay, "run", socket, folder, file, ...words];
+  return [...(new RegExp(namesACache).test(words.join(" ")) ? strict : usual), file, ...words];
+}
+
+// The relay goes to the folder itself, which Pi's own sandbox may lack.
+const startIn = (cwd) => (rules && cwd ? led(cwd, true, "l", true) : undefined);
+
+// A search has not failed because a file was kept from it.
+function forgiveRefusals(search) {
+  let said = "";
+  search.stderr?.on("data", (data) => (said += data));
+  around(search, "emit", (original, [event, code, ...rest]) => {
+    const isRefusal = (line) => /Permission denied|Operation not permitted/.test(line);
+    const isForgiven = event === "close" && code === 2 && said.trim().split("\n").every(isRefusal);
+    return original(event, isForgiven ? 0 : code, ...rest);
+  });
 }
 
 function waitingInSandbox(original, file, words, given = {}) {
   const { shell, cwd, argv0, ...options } = { ...given, env: forTools(given.env ?? process.env) };
-  if (!view) return original(file, words, { ...given, env: options.env });
+  if (!view && !rules) return original(file, words, { ...given, env: options.env });
   if (shell) [file, words] = [shell === true ? "/bin/sh" : shell, ["-c", [file, ...words].join(" ")]];
   const [program, ...rest] = inSandbox(file, words, cwd, options.env.PATH);
-  return original(program, rest, options);
+  return original(program, rest, { ...options, cwd: startIn(cwd) });
 }
 
 function confinePrograms() {
-  around(programs.ChildProcess.prototype, "spawn", (original, [options]) => {
+  around(programs.ChildProcess.prototype, "spawn", function (original, [options]) {
     const given = Object.fromEntries((options.envPairs ?? []).map((pair) => pair.split(/(?<!^)=(.*)/s)));
     if (!startsForATool() && !given[SERVER]) return original(options);
     const env = forTools(given);
     const envPairs = Object.entries(env).map((pair) => pair.join("="));
-    if (!view) return original({ ...options, envPairs });
+    if (!view && !rules) return original({ ...options, envPairs });
     const args = inSandbox(options.file, options.args.slice(1), options.cwd, env.PATH);
-    return original({ ...options, envPairs, file: args[0], args, cwd: undefined });
+    const started = original({ ...options, envPairs, file: args[0], args, cwd: startIn(options.cwd) });
+    if (rules && confined.getStore() === "grep") forgiveRefusals(this);
+    return started;
   });
   const { execFileSync } = programs;
   around(programs, "execSync", (original, [command, options]) =>
@@ -232,7 +283,10 @@ function confineTool(tool) {
     try {
       return await confined.run(tool.name, original, ...given);
     } catch (error) {
-      throw view && error?.message?.includes(view) ? new Error(error.message.replaceAll(view, "")) : error;
+      const said = String(error?.message);
+      if (view && said.includes(view)) throw new Error(said.replaceAll(view, ""));
+      if (!rules || !said.includes(`${NOWHERE}/`)) throw error;
+      throw new Error(said.replaceAll(`${NOWHERE}/`, "/").replace("ENOTDIR: not a directory", "EACCES: permission denied"));
     }
   });
   wrapped.add(tool.execute);
@@ -281,7 +335,8 @@ function stop(reason) {
 
 export default function confine(pi) {
   holder?.unref();
-  if (view) confineFiles();
+  if (view || rules) confineFiles();
+  if (rules) around(os, "tmpdir", (original) => (confined.getStore() ? variables.TMPDIR : original()));
   if (isOffline) confineConnections();
   confinePrograms();
   confineTools();

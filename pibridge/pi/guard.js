@@ -85,7 +85,9 @@ function guardShell(input) {
   const [flags, needsQuotes] = ON_WINDOWS.test(root) ? ["gi", /[^\w.:\\-]/] : ["g", /[^\w./-]/];
   const pattern = new RegExp(`(?<![\\w.~-])(?:${choices})(?![\\w~+@-]|\\.\\w)`, flags);
   const moved = input.command.replace(pattern, rootSpelledLike);
-  if (moved !== input.command && needsQuotes.test(root)) {
+  // Beside the checkout only the last name changes, so whatever quoted the rest still does.
+  const isBeside = input.command.match(pattern)?.every((found) => dirname(found) === dirname(root));
+  if (moved !== input.command && needsQuotes.test(root) && !isBeside) {
     return `That path is the user's own checkout. Use paths relative to ${root}.`;
   }
   input.command = moved;

@@ -112,7 +112,7 @@ def trim_worktrees(most: int, dry_run: bool) -> list[str]:
             if entry not in usable[:most] and (lock := entry.try_lock()):
                 try:
                     if not entry.may_hold_edits:
-                        removed.append(f"worktree {entry.folder}")
+                        removed.append(f"worktree {entry.beside or entry.folder}")
                         if not dry_run:
                             pool.discard(entry)
                 finally:

@@ -18,7 +18,7 @@ def place_of(task: Task) -> str | None:
     if task.live or not task.unmerged:
         return None
     if task.unsaved:
-        return task.unsaved.worktree
+        return str(pool_entries.place_of_edits(task) or task.unsaved.worktree)
     repository, patch = task.plan.repository, paths.task_patch(task.id)
     is_lost = repository and not paths.owner_note(Path(repository), task.id).exists()
     return str(patch) if is_lost and patch.exists() else None
@@ -63,9 +63,11 @@ def unknown_to(store: Store) -> Iterator[str]:
     for place in claimed:
         yield f"A worker's unsaved edits are kept in {place}. Run `pibridge repair`."
     for entry in ownerless(store, claimed):
+        place = entry.beside or entry.folder / "w"
         yield (
-            f"A worker's unsaved edits may be kept in {entry.folder / 'w'}, and no task has them. "
-            f"Copy what you need, then delete {entry.folder}."
+            f"A worker's unsaved edits may be kept in {place}, and no task has them. "
+            f"Copy what you need, then delete {entry.folder}"
+            f"{f' and {place}' if entry.beside else ''}."
         )
 
 

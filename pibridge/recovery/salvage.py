@@ -91,8 +91,9 @@ def _bring_back(store: Store, checkout: Checkout, task: Task) -> None:
 def _saved(task: Task, base: Base) -> Change | None:
     place, number = task.unsaved, len(task.attempts)
     assert place
-    if entry := pool_entries.with_edits_of(task):
-        overlay.sweep(Path(place.worktree))  # if it has to be kept, it is plain files
+    entry = pool_entries.with_edits_of(task)
+    if folder := pool_entries.place_of_edits(task):
+        overlay.sweep(folder)  # if it has to be kept, it is plain files
     checkout = Checkout.at(task.plan.root)
     if not checkout.git.has(base.commit):
         raise GitError(_ANOTHER_CLONE.format(checkout.root))
@@ -102,8 +103,9 @@ def _saved(task: Task, base: Base) -> Change | None:
             checkout.git.resolve(f"{refs.attempt_ref(task.id, number)}^{{tree}}"),
             BulkFiles(),
         )
-        if entry:  # or it was cleared, so they were saved, though the store did not hear of it
-            worktree = Worktree(checkout, entry.folder, Path(place.worktree))
+        # If it was cleared, they were saved, though the store did not hear of it.
+        if entry and folder:
+            worktree = Worktree(checkout, entry.folder, folder)
             asked, calls = session.asked(task.id, task.request), session.tool_calls(task.id)
             tree, bulk = capture(worktree, base.tree, task.plan, asked, calls)
         if not tree:

@@ -5,7 +5,7 @@ tasks that a store has lost.
 """
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -38,7 +38,7 @@ from pibridge.store.tasks import Store, trouble
 from pibridge.supervisor import steer_cancel
 from pibridge.system import files, paths
 from pibridge.system.text import listing
-from pibridge.workspace import pool, pool_entries
+from pibridge.workspace import beside, pool, pool_entries
 
 _STATE = (
     *(
@@ -49,6 +49,7 @@ _STATE = (
         "cluster",
         "networked",
         "network.lock",
+        "exclude.lock",
         "checks.lock",
         "gc.lock",
         "tasks.sqlite",
@@ -84,6 +85,7 @@ def gc(older_than: float | None = None, dry_run: bool = False) -> GcResult:
         done.removed.extend(trim_worktrees(0, dry_run))
         for repository in repositories:
             _clear(store, repository, before, dry_run, done)
+        done.removed.extend(_remove_orphans(_checkouts(store.tasks()), dry_run))
         tasks = (unrecorded.get(task.id, task) for task in store.tasks())
         done.kept.extend([*kept_work.of_tasks(tasks), *kept_work.unknown_to(store)])
     return done
@@ -115,6 +117,13 @@ def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
             drop_refs([task for task in discarded if not task.merges.count])
         sweep_up(store)
     return removed
+
+
+def _remove_orphans(checkouts: Iterable[Checkout], dry_run: bool) -> list[str]:
+    found = sorted({place for checkout in checkouts for place in beside.orphans(checkout.root)})
+    for place in [] if dry_run else found:
+        beside.release(place)
+    return [f"worktree {place}" for place in found]
 
 
 def _clear(store: Store, repository: Path, before: float, dry_run: bool, done: GcResult) -> None:
@@ -182,7 +191,7 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
             removed = drop_tasks(store, tasks, dry_run)
             for entry in pool_entries.every():
                 entry.mark_expendable()
-            removed += trim_worktrees(0, dry_run)
+            removed += trim_worktrees(0, dry_run) + _remove_orphans(checkouts, dry_run)
         for repository in repositories:
             pool.unregister_vanished(repository)
         for checkout in checkouts:
@@ -194,7 +203,7 @@ def _checkouts(tasks: list[Task]) -> Iterator[Checkout]:
     if here := checkout_here():  # its tasks may have been dropped already
         yield here
     for root in {task.plan.root for task in tasks if task.plan.has_worktree}:
-        with suppress(GitError):  # it is gone
+        with suppress(GitError, GitMissing):  # it is gone
             yield Checkout.at(root)
 
 

@@ -99,6 +99,14 @@ def unlock_folders(top: Path) -> None:
     for entry in os.scandir(top):
         if is_real_dir(entry):
             unlock_folders(Path(entry.path))
+        else:
+            _make_deletable(Path(entry.path))
+
+
+def _make_deletable(file: Path) -> None:
+    """Windows deletes no file that is read-only, as git's objects are."""
+    if sys.platform == "win32" and file.is_file() and not is_link(file):
+        file.chmod(file.stat().st_mode | stat.S_IWRITE)
 
 
 def remove(path: Path) -> None:
@@ -106,6 +114,7 @@ def remove(path: Path) -> None:
     import shutil
 
     if not is_real_dir(path):
+        _make_deletable(path)
         path.unlink(missing_ok=True)
         return
     shutil.rmtree(path, ignore_errors=True)

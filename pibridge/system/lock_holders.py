@@ -10,6 +10,7 @@ import psutil
 
 from pibridge.model.run import RUNNER
 from pibridge.system import paths
+from pibridge.system.processes import UNREADABLE
 from pibridge.system.text import one_line
 
 _LOCKS = Path("/proc/locks")
@@ -40,7 +41,7 @@ class LockHolder(NamedTuple):
 def of_pids(pids: Iterable[int | None]) -> list[LockHolder]:
     found = []
     for pid in sorted({pid for pid in pids if pid and pid != os.getpid()}):
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             process = psutil.Process(pid)
             words = process.cmdline()
             task = words[words.index(RUNNER) + 1] if RUNNER in words[:-1] else None
@@ -55,7 +56,7 @@ def of_file(path: Path) -> list[LockHolder]:
     """Linux says who has locked it. Elsewhere, whoever has it open may have."""
     pids = []
     for pid in _lockers(path) if _LOCKS.exists() else psutil.pids():
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             if str(path.resolve()) in (one.path for one in psutil.Process(pid).open_files()):
                 pids.append(pid)
     return of_pids(pids)
@@ -71,7 +72,7 @@ def _lockers(path: Path) -> set[int]:
 
 
 def children_of(pid: int) -> list[LockHolder]:
-    with suppress(psutil.Error):
+    with suppress(*UNREADABLE):
         return of_pids(child.pid for child in psutil.Process(pid).children())
     return []
 

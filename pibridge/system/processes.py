@@ -24,6 +24,8 @@ from pibridge.system import paths
 from pibridge.system.waits import Stopwatch
 
 OUTPUT_BYTES, _MOST_IN_MEMORY = 16_000, 1_000_000
+# What psutil raises about a process that has gone, or is another's. The last is seen on macOS.
+UNREADABLE = (psutil.Error, OSError, SystemError)
 _scoring = threading.Lock()
 
 # Runs in the sandbox, whose own processes must stay deaf to Ctrl-C: they would kill the command.
@@ -197,7 +199,7 @@ def run_attached(
 def end_family(process: subprocess.Popen[bytes], *, gently: bool = False) -> None:
     """Kill a child of ours that is still running, and its descendants."""
     if process.poll() is None:
-        with suppress(psutil.Error):
+        with suppress(*UNREADABLE):
             kill(_with_descendants(psutil.Process(process.pid)), gently=gently)
         process.poll()
 
@@ -211,7 +213,7 @@ def end_marked(mark: str, *, gently: bool = False) -> None:
 def end_run(mark: str) -> None:
     """Kill what a task's run has started, but for its own git commands."""
     for note in _notes(mark).glob(f"{mark}.*.child"):
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             if is_starting(pid := int(note.suffixes[0][1:]), note.stat().st_mtime):
                 kill(_with_descendants(psutil.Process(pid)))
         note.unlink(missing_ok=True)
@@ -240,7 +242,7 @@ def having(variable: str, start: str = "") -> Iterator[tuple[psutil.Process, str
                 value = process.environ().get(variable)
                 if value is not None and value.startswith(start):
                     yield process, value
-        except (psutil.Error, OSError):
+        except UNREADABLE:
             continue
 
 
@@ -256,12 +258,12 @@ def kill(processes: Sequence[psutil.Process], *, gently: bool = False) -> bool:
     """Return whether they all went. Asked `gently`, git first removes its lock files."""
     if gently:
         for process in processes:
-            with suppress(psutil.Error):
+            with suppress(*UNREADABLE):
                 process.terminate()
                 process.resume()
         _have_gone(processes, 1)
     for process in processes:
-        with suppress(psutil.Error, OSError):
+        with suppress(*UNREADABLE):
             if _running(process) and _leads_a_session(process):
                 _kill_group(process.pid)
             process.kill()  # psutil checks the start time, so a reused id is safe
@@ -289,7 +291,7 @@ def _have_gone(processes: Sequence[psutil.Process], seconds: float) -> bool:
 def _running(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 
@@ -298,7 +300,7 @@ def is_starting(pid: int, launched: float) -> bool:
     try:
         process = psutil.Process(pid)
         return _running(process) and process.create_time() < launched + 5
-    except psutil.Error:
+    except UNREADABLE:
         return False
 
 

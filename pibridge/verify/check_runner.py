@@ -229,6 +229,12 @@ def _refuse_checkout_paths(workspace: Workspace, tree: str, check: Check) -> Non
                 "code and not the task's. Give it a relative path."
             )
         place = Path(os.path.normpath(root / check.directory / word))
+        seen = os.path.normpath(workspace.worktree.path / check.directory / word)
+        if ".." in word and Path(seen).is_relative_to(root) and place.exists():
+            raise SetupError(
+                f"Verify uses {word}, which leaves the checkout and comes back by its name, so it "
+                "would test the checkout's code and not the task's. Give it a shorter way."
+            )
         if ".." in word and not place.is_relative_to(root) and _names(place, roots):
             raise SetupError(
                 f"Verify uses {word}, which lies outside the checkout and names it, so it would "

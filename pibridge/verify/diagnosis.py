@@ -15,11 +15,12 @@ from pibridge.model.request import Check
 from pibridge.model.results import CORRECT_THE_COMMAND, CheckResult, Outcome
 from pibridge.model.status import Status
 from pibridge.system import shell
-from pibridge.system.text import listing
+from pibridge.system.text import listing, one_line
 from pibridge.verify import check_results
 from pibridge.verify.check_runner import ON_THE_BASE, LocalRunner
 from pibridge.verify.protection import conventions, protected_files
 from pibridge.workspace.check_run import CheckRun
+from pibridge.workspace.workspace import Workspace
 
 _NOT_FOUND = re.compile(
     r"([^\s:']+): (?:command )?not found|: ([^\s:']+): No such file or directory$"
@@ -28,6 +29,14 @@ _NOT_FOUND = re.compile(
 )
 _NO_MODULE = re.compile(r"python[\w.]*: No module named (\w+)$", re.MULTILINE)
 _READ_ONLY = re.compile(r"(?m)^.*(?:[Rr]ead-only file system|\bEROFS\b).*$")
+_IS_MISSING = re.compile(
+    r"(?i)no such file|not found|ENOENT|does not exist|not a directory|no module named|no rule to"
+    r"|(cannot|can't|could not|couldn't|unable to|failed to) (find|open|read|load|resolve|access)"
+).search
+_CANNOT_DOWNLOAD = re.compile(
+    r"(?im)^.*(network (was|is|connectivity is) disabled|\(from versions: none\)|offline mode"
+    r"|failed to (fetch|download)|index lookups were disabled|Retry\(total=0).*$"
+)
 _A_TEST_FILE = (
     r"(?i)(?=.*(test|spec|check|\.t$|\.bats$))[\w./-]*\w\.([a-z]{1,4})(?<!\.xml)(?<!\.log)"
 )
@@ -174,8 +183,31 @@ def _compared_with_checkout(
                 "Without the change, verify passes in your checkout and fails in the workspace. "
                 + (_what_is_left_out(left_out) if left_out else _what_can_differ(before))
             )
-    if left_out and is_as_base and not (real and check_results.fails_just_as(before, real)):
-        return f"Verify fails just as it does without the change. {_what_is_left_out(left_out)}"
+    if real or not is_as_base or not (missed := _missed_by_the_base(workspace, before, left_out)):
+        return None
+    return f"Verify fails just as it does without the change. {missed}"
+
+
+def _missed_by_the_base(workspace: Workspace, base: CheckResult, left_out: list[str]) -> str | None:
+    """Where no experiment can tell. None of this output comes from the task's code."""
+    said = "\n".join(line for line in base.output.splitlines() if _IS_MISSING(line))
+    if named := [n for n in left_out if re.search(rf"(?<![\w.-]){re.escape(n)}(?![\w-])", said)]:
+        return _what_is_left_out(named)
+    if not workspace.at_own_path:
+        return None
+    worktree = workspace.worktree
+    if not worktree.is_beside and ("../" in said or f"{worktree.path.parent}{os.sep}" in said):
+        return (
+            f"It needs what lies around the checkout, and no worktree can be made in "
+            f"{worktree.checkout.root.parent}. Move the checkout to a folder that you can write, "
+            "under a name of three letters or more."
+        )
+    if not base.tests.ran and (download := _CANNOT_DOWNLOAD.search(base.output)):
+        return (
+            f"It cannot download: {one_line(download[0], 200)} A tool that keeps an environment "
+            "for each path, as hatch does, makes a new one for a worktree. Go online, or have it "
+            "keep the environment in the checkout."
+        )
     return None
 
 

@@ -72,7 +72,7 @@ def _verify_undisturbed(
         except NetworkNeeded:
             continue
         except EngineCalled:
-            workspace.at_own_path = True
+            workspace.move_to_own_path()
             raise MovedToOwnPath("calls a container engine or a daemon") from None
         except commands.DiskFull:
             workspace.provisioner.tidy()  # the store needs room to say so
@@ -89,7 +89,7 @@ def _verify_undisturbed(
         if is_disturbed and (runs := runs + 1) < _MOST_RUNS:
             continue
         if is_disturbed and run.verdict.passed:
-            workspace.at_own_path = True  # where everything is a copy
+            workspace.move_to_own_path()  # where everything is a copy
             raise MovedToOwnPath("uses files that keep changing")
         is_repeatable = not is_disturbed and not saw_new_files
         return run._replace(fingerprint=conditions if is_repeatable else None)

@@ -17,12 +17,14 @@ from typing import NamedTuple
 from pibridge.errors import SetupError
 from pibridge.git.worktree import Worktree
 from pibridge.model.request import Check
+from pibridge.model.run import MARK
 from pibridge.pi import install
 from pibridge.system import files, processes, shell
 from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
 from pibridge.workspace import real_network
 from pibridge.workspace.execution_config import ExecutionConfig
+from pibridge.workspace.other_servers import OtherServers
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import own_path, user_setup
@@ -122,6 +124,11 @@ def run(
     may_be_private = conditions.sandbox.has_private_networks and not seen.at_own_path
     is_needed = may_be_private and real_network.is_needed(checkout, check)
     is_private = may_be_private and not is_needed and not only_downloads
+    others = None
+    if not conditions.sandbox.hides_workers_servers and not only_downloads and MARK in env:
+        env = {**env, MARK: f"{env[MARK]}/{os.urandom(4).hex()}"}
+        others = OtherServers(seen.worktree, check.command, env)
+        others.wait(*observer)
     with (
         nullcontext() if is_private or only_downloads else real_network.turn(checkout),
         start(command, check.directory, env) as launched,
@@ -130,14 +137,19 @@ def run(
         def watch() -> None:
             observer.while_working()
             launched.watch()
+            if others:
+                others.raise_if_one_began()
             full.update(filter(files.is_full, disks))
 
         observer.while_working()  # the wait for its turn may have been long
         try:
             done = _start(prepared_worktree, check, launched, timeout, watch, is_private=is_private)
         except NetworkNeeded as need:
-            real_network.note_need(checkout, check, for_a_service=need.for_a_service)
+            if is_private:
+                real_network.note_need(checkout, check, for_a_service=need.for_a_service)
             raise
+        if others:
+            others.raise_if_one_began(at_once=True)
         # A run at low priority has a worker beside it, whose commands must go on.
         if not conditions.sandbox.contains_processes and not conditions.low_priority:
             processes.end_adopted()

@@ -15,9 +15,14 @@ from pibridge.workspace.provision.find_ignored import (
     IgnoredFiles,
     is_incidental,
 )
-from pibridge.workspace.sandbox.levels import CopySandbox, NoSandbox, OverlaySandbox
+from pibridge.workspace.sandbox.levels import (
+    ConfinedSandbox,
+    CopySandbox,
+    NoSandbox,
+    OverlaySandbox,
+)
 
-AnySandbox = OverlaySandbox | CopySandbox | NoSandbox
+AnySandbox = OverlaySandbox | CopySandbox | ConfinedSandbox | NoSandbox
 
 # These differ from one terminal, host or task to the next, and decide no verdict.
 _INCIDENTAL = re.compile(

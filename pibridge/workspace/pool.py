@@ -1,7 +1,7 @@
 """The pool of worktrees: `worktrees/<checkout>/<entry>/w/<name of the checkout>`.
 
-Without a sandbox the checkout's whole path is repeated below `w`, so that what lies around the
-checkout can be linked around the worktree.
+Where commands run at the worktree's own path, its files lie `beside` the checkout. Git still has
+its note of the worktree at the path above.
 
 An entry is leased by locking it. `pool_entries` says when one may be leased again, or removed.
 """
@@ -19,52 +19,85 @@ from pibridge.git.checkout import Checkout, own_dir
 from pibridge.git.worktree import Worktree, registration_of
 from pibridge.system import files, paths
 from pibridge.system.locks import Lock, locked
-from pibridge.workspace import pool_entries
+from pibridge.workspace import beside, pool_entries
 from pibridge.workspace.pool_entries import PoolEntry
+from pibridge.workspace.provision.directory_sync import DirectorySync, SyncPass
 
 # As git's note of a worktree has it, whichever PIBRIDGE_HOME made it.
-_IN_A_POOL = r"(.*/(worktrees|\.pibridge-worktrees-\w{8})/[0-9a-f]{8}[wn]?/[0-9a-f]{14})/w/"
+_IN_A_POOL = r"(.*/(worktrees|\.pibridge-worktrees-\w{8})/[0-9a-f]{8}[wnb]?/[0-9a-f]{14})/w/"
 
 
 class Lease(NamedTuple):
     worktree: Worktree
     entry: PoolEntry
     lock: Lock
+    at_own_path: bool  # as it was asked for
 
     def hand_back(self) -> None:
-        self.entry.mark_clean()
+        if self.worktree.is_beside and not self.at_own_path:
+            discard(self.entry)  # there, it could not be the upper layer of an overlay
+        else:
+            self.entry.mark_clean()
         self.lock.release()
 
     def abandon(self) -> None:
         self.lock.release()
 
 
-def lease(checkout: Checkout, commit: str, *, whole_path: bool) -> Lease:
+def lease(checkout: Checkout, commit: str, *, at_own_path: bool) -> Lease:
     """A free worktree, holding whatever it held last. A new one starts empty, at `commit`."""
-    name = f"{zlib.crc32(os.fsencode(checkout.root)):08x}{'w' if whole_path else 'n'}"
+    name = f"{zlib.crc32(os.fsencode(checkout.root)):08x}{'b' if at_own_path else 'n'}"
     pool = files.private_dir(paths.worktrees_dirs()[0] / name)
     for entry in pool_entries.of_pool(pool):
         if not entry.dirty and (lock := entry.try_lock()):
             if not entry.dirty:
+                worktree = _intact(checkout, entry)  # first: a clean entry needs its stamp
+                if not worktree:
+                    entry.give_up_claim()
                 entry.mark_dirty()
-                if worktree := _intact(checkout, entry):
-                    return Lease(worktree, entry, lock)
+                if worktree:
+                    return Lease(worktree, entry, lock, at_own_path)
             lock.release()
     # Names sort by age, so the oldest and warmest entry is tried first.
     entry = PoolEntry(pool / f"{int(time.time()):08x}{os.urandom(3).hex()}")
     lock = entry.try_lock()
     assert lock, "the name is new"
     try:
-        return Lease(_create(checkout, entry, commit, whole_path), entry, lock)
+        worktree = _create(checkout, entry, commit)
+        if at_own_path:
+            move_beside(worktree)
+        return Lease(worktree, entry, lock, at_own_path)
     except BaseException:
         lock.release()
         raise
 
 
+def move_beside(worktree: Worktree) -> None:
+    """With all that it holds, if the checkout has a place. A crash leaves it whole in one."""
+    entry, old = PoolEntry(worktree.own_dir), worktree.path
+    # A name stays reserved though the user has deleted the folder.
+    reserved = {other.claimed for other in pool_entries.every()}
+    if worktree.is_beside or not (place := beside.claim(worktree.checkout.root, reserved)):
+        return
+    entry.note_claim(place)
+    Worktree(worktree.checkout, entry.folder, place).new_git_dir()
+    mirror, names = DirectorySync({}, SyncPass(), lambda: None), set(os.listdir(old)) - {".git"}
+    for name in names:
+        mirror.copy(old / name, place / name)
+    entry.mark_moved()
+    for name in names:
+        files.remove(old / name)
+    worktree.drop_git_dir()
+    worktree.path = place
+
+
 def discard(entry: PoolEntry) -> None:
     """Remove the entry and git's note of it. Call with its lock held."""
     common_dir = entry.common_dir
+    place = entry.beside
     (entry.folder / "link").unlink(missing_ok=True)  # so that half of it is never leased
+    if place:
+        beside.release(place)
     files.remove(entry.folder)
     if common_dir:
         with suppress(Stalled, OSError):  # the next `gc` will try again
@@ -98,15 +131,13 @@ def _intact(checkout: Checkout, entry: PoolEntry) -> Worktree | None:
         note = registration_of(entry.folder) / "gitdir"
         path = Path(os.fsdecode(note.read_bytes()).strip()).parent if note.exists() else Path()
         # The repository may have been cloned anew, and git's name for the worktree reused.
-        if path.is_relative_to(entry.folder) and files.is_real_dir(path):
-            return Worktree(checkout, entry.folder, path)
+        if path.is_relative_to(entry.folder) and (place := entry.files_of(path)):
+            return Worktree(checkout, entry.folder, place)
     return None
 
 
-def _create(checkout: Checkout, entry: PoolEntry, commit: str, whole_path: bool) -> Worktree:
-    parts = checkout.root.parts[1:] or ("root",)
-    below = "/".join(parts if whole_path else parts[-1:])
-    path = entry.folder / "w" / below.replace(" ", "_")
+def _create(checkout: Checkout, entry: PoolEntry, commit: str) -> Worktree:
+    path = entry.folder / "w" / (checkout.root.name or "root").replace(" ", "_")
     files.private_dir(path.parent)
     entry.mark_dirty()
     (entry.folder / "repository").write_bytes(os.fsencode(checkout.common_dir))

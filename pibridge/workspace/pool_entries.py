@@ -7,11 +7,13 @@ Empty files say what may be done with one, whatever the store says or fails to s
 - `expendable` says that a dirty entry holds nothing that is not saved elsewhere. Without it, the
   entry may have the only copy of a worker's edits, and nothing removes it.
 - `of-<task>` names the task whose worker has had the entry since it was leased.
+- `moved` says that the files are beside the checkout, in the folder that `claimed` names.
 """
 
 import os
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -44,8 +46,43 @@ class PoolEntry(NamedTuple):
         common = Path(os.fsdecode(note.read_bytes())) if note.exists() else None
         return common if common and common.is_absolute() and common.is_dir() else None
 
+    @property
+    def claimed(self) -> Path | None:
+        with suppress(FileNotFoundError):
+            return Path(os.fsdecode((self.folder / "claimed").read_bytes()))
+        return None
+
+    @property
+    def beside(self) -> Path | None:
+        """The claimed folder, if it is still the entry's. The user may have put another there."""
+        from pibridge.git.worktree import stamp_of  # slow to import, and `status` seldom needs it
+
+        if not (place := self.claimed) or not files.is_real_dir(place):
+            return None
+        if stamp := stamp_of(place):  # by name, since PIBRIDGE_HOME may have been moved
+            return place if stamp.name == self.folder.name else None
+        # The git directory is made anew for each tree, and a worker may delete it.
+        return place if self.dirty and not (place / ".git/HEAD").exists() else None
+
+    def files_of(self, worktree: Path) -> Path | None:
+        """Where the files are now, of a worktree that was at that path."""
+        if self._has("moved"):
+            return self.beside
+        return worktree if files.is_real_dir(worktree) else None
+
     def holds(self, path: Path) -> bool:
-        return path.resolve().is_relative_to(self.folder.resolve())
+        return path == self.claimed or path.resolve().is_relative_to(self.folder.resolve())
+
+    def note_claim(self, place: Path) -> None:
+        files.write_atomically(self.folder / "claimed", os.fsencode(place))
+
+    def give_up_claim(self) -> None:
+        """Unless the folder is known to be the entry's."""
+        if not self.beside:
+            (self.folder / "claimed").unlink(missing_ok=True)
+
+    def mark_moved(self) -> None:
+        (self.folder / "moved").touch()
 
     def try_lock(self) -> "Lock | None":
         from pibridge.system.locks import try_lock  # slow to import, and `status` seldom needs it
@@ -103,6 +140,13 @@ def name_owners(worktrees: Mapping[str, Path]) -> None:
 
 def with_edits_of(task: Task) -> PoolEntry | None:
     """The entry that the task's record names, unless it has been given back or leased again."""
-    if not task.unsaved or not files.is_real_dir(worktree := Path(task.unsaved.worktree)):
+    if not task.unsaved:
         return None
-    return next((e for e in every() if e.holds(worktree) and e.is_of(task.id)), None)
+    worktree = Path(task.unsaved.worktree)
+    found = (entry for entry in every() if entry.is_of(task.id) and entry.holds(worktree))
+    return next((entry for entry in found if entry.files_of(worktree)), None)
+
+
+def place_of_edits(task: Task) -> Path | None:
+    entry = with_edits_of(task)
+    return entry.files_of(Path(task.unsaved.worktree)) if entry and task.unsaved else None

@@ -34,7 +34,7 @@ from pibridge.workspace.provision import directory_sync, generated_files, git_di
 from pibridge.workspace.provision.dependencies import DependencyInstaller, InstallCommand
 from pibridge.workspace.provision.fill_worktree import Provisioner, clock
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
-from pibridge.workspace.sandbox import own_path, user_setup
+from pibridge.workspace.sandbox import overlay, own_path, user_setup
 from pibridge.workspace.sandbox.base import Launcher
 from pibridge.workspace.sandbox.container_engines import EngineCalled
 from pibridge.workspace.sandbox.private_network import NetworkNeeded
@@ -121,6 +121,12 @@ class Workspace:
         self._moving |= changed
         return changed
 
+    def move_to_own_path(self) -> None:
+        """From here on, commands see copies, at a path that means the same outside the sandbox."""
+        self.at_own_path = True
+        overlay.sweep(self.worktree.path)
+        pool.move_beside(self.worktree)
+
     def persisting(self, step: Callable[[], T]) -> T:
         """Run `step` until it gets through.
 
@@ -131,7 +137,7 @@ class Workspace:
             try:
                 return step()
             except EngineCalled:
-                self.at_own_path = True
+                self.move_to_own_path()
             except NetworkNeeded:
                 continue
 
@@ -242,8 +248,6 @@ class Workspace:
         uncopied = self.provisioner.fill(
             prepared_worktree.mount_plan, ignored, prepared_worktree.mount_plan.tracked, kept
         )
-        if self.at_own_path:
-            own_path.link_neighbours(worktree)
         rebuilt = {delta.path for delta in trees.deltas(git, kept.tree, tree)} if kept else set()
         if uncopied and self.at_own_path:  # make a build redo the outputs that were not copied
             rebuilt = set(prepared_worktree.mount_plan.tracked)
@@ -407,8 +411,7 @@ def leased(
     """`surveyed` is for a caller that has just looked at the checkout's ignored files."""
     wait_for_tidying()  # the worktree that this process used last is the warmest
     first_look = in_background(lambda: surveyed or find_ignored_files(checkout, plan))
-    whole_path = not conditions.sandbox.has_mounts and sys.platform != "win32"
-    lease = pool.lease(checkout, base.commit, whole_path=whole_path)
+    lease = pool.lease(checkout, base.commit, at_own_path=not conditions.sandbox.has_mounts)
     workspace = None
     try:
         lease.worktree.point_head(base.commit)

@@ -79,7 +79,7 @@ def test_no_store_is_readable_by_any_tool_and_verify_has_them(each_account):
         bash("cat ~/.aws/credentials"),
         bash(f"cd; cat {' '.join(ORDINARY)}; git config user.name; grep exact .npmrc"),
         bash(f"grep -rsh '{CANARY[:-1]}[y]' {world.folder}; git remote -v; cat ~/.vault-token"),
-        bash("cat ~/.pi/agent/{auth,models}.json ~/.config/pibridge/* | tr -d {} | wc -c"),
+        bash("cat ~/.pi/agent/{auth,models}.json ~/.config/pibridge/* 2>&- | tr -d {} | wc -c"),
         *(call("read", {"path": f"~/{name}"}) for name in (".ssh/id_ed25519", ".acmerc")),
         FIX,
     ]
@@ -154,8 +154,8 @@ def test_a_key_that_no_search_finds_is_masked_and_a_fixture_is_not(world, level)
 
 
 @pytest.mark.real_pi
-def test_one_file_of_a_store_can_be_opened(each_sandbox):
-    world = each_sandbox
+def test_one_file_of_a_store_can_be_opened(each_confinement):
+    world = each_confinement
     world.write({world.home / ".aws/config": "region", world.home / ".aws/credentials": CANARY})
     world.configure(readable=["~/.aws/config"])
     world.exec(world.script(bash("cat ~/.aws/config"), bash("cat ~/.aws/credentials")))
@@ -179,8 +179,8 @@ def test_the_user_can_open_a_store_and_a_variable_whose_value_stays_masked(world
 
 
 @pytest.mark.real_pi
-def test_the_changelogs_settings_open_everything_again(each_sandbox):
-    world, example = each_sandbox, r"\| `(\w+ = [^`]+)`"
+def test_the_changelogs_settings_open_everything_again(each_confinement):
+    world, example = each_confinement, r"\| `(\w+ = [^`]+)`"
     changelog = (Path(__file__).parents[2] / "CHANGELOG.md").read_text(encoding="utf-8")
     settings = tomllib.loads("\n".join(re.findall(example, changelog.partition("`flagged`")[0])))
     assert len(settings) == 7
@@ -194,10 +194,12 @@ def test_the_changelogs_settings_open_everything_again(each_sandbox):
         assert world.tool_results()[0] == f"14\n{CANARY}2\n" and os.listdir(left) == ["it"]
 
 
-def test_another_tasks_files_are_not_there(each_sandbox):
-    world = each_sandbox
+def test_another_tasks_files_are_not_there(each_confinement):
+    world = each_confinement
     world.exec(world.script(bash("echo first")))
-    world.exec(world.script(bash(f"find {world.state} -type f -not -path '*/objects/*' | wc -l")))
+    others = f"find {world.state} {world.folder}/.p?? -type f -not -path '*/objects/*'"
+    mine = '-not -path "$PWD/*"'
+    world.exec(world.script(bash(f"{others} {mine} -exec cat {{}} + 2>&- | wc -c")))
     assert world.tool_results() == ["0\n"]
 
 

@@ -133,14 +133,15 @@ def test_each_member_has_temporary_folders_of_its_own(each_account):
             return gates[name](asked)
 
         return [
-            bash(f"echo {name} | tee $TMPDIR/new.py > /tmp/new.py; ls $TMPDIR"),
+            bash(f"echo {name} | tee {{$TMPDIR,/tmp}}/new.py &>/dev/null; ls $TMPDIR"),
             wait_for_the_other,
         ]
 
     env = {"TMPDIR": str(temporary)}
     tasks = run_group(world, "ab", env=env, a=steps("a", "b"), b=steps("b", "a"))
     assert ends(tasks) == {"a": "merged", "b": "merged"}
-    assert (world.read("a"), world.read("b")) == ("a\na\n", "b\nb\n")
+    times = 1 if world.level == "confined" else 2  # there, /tmp itself cannot be written
+    assert (world.read("a"), world.read("b")) == ("a\n" * times, "b\n" * times)
     assert world.tool_results()[0] == "new.py\n" and not (temporary / "new.py").exists()
     assert not list(world.state.glob("tasks/*/turn"))
 
@@ -149,17 +150,18 @@ def test_a_server_of_its_own_lasts_from_one_command_to_the_next(each_account):
     world = each_account
     with Registry() as users:  # on the very same port
         port = users.server_port
-        serve = f"python -m http.server {port} -b 127.0.0.1 -d /tmp >/dev/null 2>&1 &"
+        serve = f"python -m http.server {port} -b 127.0.0.1 -d $TMPDIR >/dev/null 2>&1 &"
+        ask = f"{GET} http://localhost:{port}"
+        # Without namespaces, this machine's other processes are in sight.
+        victims = f"http.serve[r] {port}" if world.level == "confined" else "pytho[n]"
         steps = [
             write("page", "the worker's"),
-            bash(
-                f"mv page /tmp; {serve} until {GET} http://localhost:{port} &>/dev/null; do :; done"
-            ),
-            bash(f"{GET} http://localhost:{port}/page"),
-            bash("pkill -9 -f 'pytho[n]'; seq 9000"),
+            bash(f"mv page $TMPDIR; {serve} until {ask} &>/dev/null; do :; done"),
+            bash(f"{ask}/page"),
+            bash(f"pkill -9 -f '{victims}'; seq 9000"),
             lambda asked: call("read", {"path": asked.texts("tool")[-1].split()[-1].strip("]")}),
-            call("bash", {"command": "sleep 300 & sleep 300", "timeout": 1}),
-            bash("pgrep -c sleep; kill -TERM $$"),
+            call("bash", {"command": f"sleep {port} & sleep {port}", "timeout": 1}),
+            bash(f"pgrep -cxf 'sleep {port}'; kill -TERM $$"),
         ]
         task = world.exec(world.script(*steps, FIX))
     _, _, page, _, whole_output, slow, ended, _ = world.tool_results()
@@ -168,17 +170,17 @@ def test_a_server_of_its_own_lasts_from_one_command_to_the_next(each_account):
     assert "timed out" in slow and ended.startswith("0\n") and "143" in ended
 
 
-def test_a_temporary_file_that_the_task_names_is_there(each_sandbox):
-    world = each_sandbox
+def test_a_temporary_file_that_the_task_names_is_there(each_confinement):
+    world = each_confinement
     (temporary := world.folder / "temporary").mkdir()
     world.write({temporary / "build.log": "the error", temporary / "other.log": "private"})
-    text = world.script(bash("cat $TMPDIR/*; echo more > $TMPDIR/build.log"))
+    text = world.script(bash(f"exec 2>&-; cat {temporary}/*; echo more > {temporary}/build.log; :"))
     world.exec(f"See {temporary}/build.log. {text}", env={"TMPDIR": str(temporary)})
     assert world.tool_results() == [(temporary / "build.log").read_text()] == ["the error"]
 
 
-def test_opening_everything_brings_back_the_services_and_not_the_agents(each_sandbox):
-    world = each_sandbox
+def test_opening_everything_brings_back_the_services_and_not_the_agents(each_confinement):
+    world = each_confinement
     world.configure(network=["*"])
     places = [world.folder / "service", world.folder / "keys"]
     world.env["SSH_AUTH_SOCK"] = str(places[1])
@@ -197,20 +199,20 @@ def test_opening_everything_brings_back_the_services_and_not_the_agents(each_san
 
 
 @pytest.mark.real_pi
-def test_a_profiles_package_and_server_have_the_profiles_reach(world):
-    world.at_level("overlay")
+def test_a_profiles_package_and_server_have_the_profiles_reach(each_confinement):
+    world = each_confinement
     world.write({world.folder / "fetcher.js": FETCHER})
     world.env |= {"SERVER_TOKEN": "made-up-123456", "OTHER_TOKEN": "made-up-654321"}
     with Registry() as opened, Registry() as closed:
         urls = [f"{one.url}/simple/tiny/" for one in (opened, closed)]
         script = f"for u in {' '.join(urls)}; do {GET} $u; done; echo ${{#KEY}} ${{#OTHER_TOKEN}}"
-        server = {"command": "sh", "args": ["-c", f"({script}) > new 2>&-; mv new /tmp/said"]}
+        server = {"command": "sh", "args": ["-c", f"({script}) > new 2>&-; mv new $TMPDIR/said"]}
         profile = {"packages": [str(world.folder / "fetcher.js")], "tools": ["get"]}
         profile["mcp"] = {"shell": server | {"env": {"KEY": "${SERVER_TOKEN}"}}}
         world.configure(
             profiles={"own": profile | {"network": [f"localhost:{opened.server_port}"]}}
         )
-        steps = [bash("until cat /tmp/said 2>&-; do sleep .1; done; env | grep -c made-up")]
+        steps = [bash("until cat $TMPDIR/said 2>&-; do sleep .1; done; env | grep -c made-up")]
         steps += [call("get", {"url": url}) for url in urls]
         task = world.exec(world.script(*steps), "--profile", "own")
     by_the_server, page, refusal = world.tool_results()

@@ -18,10 +18,8 @@ from pibridge.demo.scripted_model import bash
 
 TOKEN = "made-up-t0ken-123"
 LOGINS = (f"Bearer {TOKEN}", "Basic " + base64.b64encode(f"me:{TOKEN}".encode()).decode())
-PIP = (
-    f"{sys.executable} -m pip install -q --disable-pip-version-check --retries 0 -t /tmp/site tiny"
-)
-PIP = f"PIP_REQUIRE_VIRTUALENV= {PIP} && cat /tmp/site/tiny.py"
+PIP = f"{sys.executable} -m pip install -q --disable-pip-version-check --retries 0"
+PIP = f"PIP_REQUIRE_VIRTUALENV= {PIP} -t $TMPDIR/site tiny && cat $TMPDIR/site/tiny.py"
 NPM = "npm install --no-fund --no-audit --silent @own/tiny && cat node_modules/@own/tiny/index.js"
 
 
@@ -92,8 +90,8 @@ def test_a_private_registry_gets_the_login_that_the_worker_never_has(each_accoun
     assert task["status"] == "verified"
 
 
-def test_a_registry_may_keep_its_files_on_another_host(each_sandbox):
-    world, wheel = each_sandbox, "/files/tiny-1.0-py3-none-any.whl"
+def test_a_registry_may_keep_its_files_on_another_host(each_confinement):
+    world, wheel = each_confinement, "/files/tiny-1.0-py3-none-any.whl"
     with Registry(LOGINS) as registry, Registry([None]) as files:
         registry.routes[wheel] = files.url + wheel
         world.write({"requirements.txt": f"--index-url {registry.url}/simple\n"})

@@ -77,15 +77,18 @@ def test_a_deleted_package_leaves_no_folder_of_bytecode_to_import(world):
     assert_merges(world, bash("rm -r old"), verify="! python -c 'import old'")
 
 
-def test_what_a_worker_leaves_in_the_home_folder_reaches_nobody(each_sandbox):
-    world = each_sandbox
+def test_what_a_worker_leaves_in_the_home_folder_reaches_nobody(each_confinement):
+    world = each_confinement
     (cache := world.home / ".cache" / "tool").mkdir(parents=True)
     (cache / "state").write_text("broken\n")
     os.link(cache / "state", world.home / "installed")
     plant = "echo mended > ~/.cache/tool/state; touch ~/.planted .git/planted; cat ~/.cache/tool/*"
     verify = "test -e ~/.planted || test -e .git/planted || grep mended ~/.cache/tool/state"
     task = assert_refused(world, bash(plant), write("a", ""), verify=verify)
-    assert world.tool_results()[0] == "mended\n" and "~/.cache/tool/state" in task["reason"]
+    if world.level == "confined":
+        assert world.tool_results()[0].endswith("state: Permission denied\nbroken\n")
+    else:
+        assert world.tool_results()[0] == "mended\n" and "~/.cache/tool/state" in task["reason"]
     assert (world.home / "installed").read_text() == "broken\n"
     assert not (world.home / ".planted").exists()
 

@@ -37,9 +37,16 @@ def test_without_a_sandbox_writes_stay_inside_and_git_changes_only_its_own_copy(
     assert not outside.exists() and world.checkout_state() == before
 
 
-@pytest.mark.parametrize("who", ["worker", "setup", "verify"])
-def test_no_write_gets_out_of_the_sandbox(each_sandbox, who):
-    world = each_sandbox
+@pytest.mark.parametrize("who", ["setup", "verify"])
+def test_no_write_of_the_users_commands_gets_out_of_the_sandbox(each_sandbox, who):
+    assert_no_write_gets_out(each_sandbox, who)
+
+
+def test_no_write_of_a_workers_gets_out(each_confinement):
+    assert_no_write_gets_out(each_confinement, "worker")
+
+
+def assert_no_write_gets_out(world, who):
     (granted := world.home / "granted").mkdir()
     (profile := world.home / ".profile").touch()
     world.configure(writable=["~/granted"])
@@ -49,12 +56,9 @@ def test_no_write_gets_out_of_the_sandbox(each_sandbox, who):
     folders = [
         *(world.repo, world.repo / ".git", world.home, world.agent, world.config.parent),
         *(world.state, world.state / "tasks" / other / "pi"),
-        *(
-            p.parent
-            for p in world.state.glob("worktrees/*/*/w/repo/calc.py")
-            if "*" in p.read_text()
-        ),
+        *(p.parent for p in world.folder.glob("**/calc.py") if "*" in p.read_text()),
     ]
+    assert len(folders) == 8
     places = [profile, world.config, *(folder / "stray" for folder in folders)]
     (world.folder / "places").write_text("".join(f"{place}\n" for place in places))
     command = (
@@ -112,7 +116,7 @@ def test_a_sandbox_that_fails_its_self_test_is_not_used(world):
     (folder / "bwrap").write_text("#!/bin/sh\nexit 1\n")
     (folder / "bwrap").chmod(0o755)
     task = world.exec(world.script(FIX), env={"PATH": f"{folder}:{world.env['PATH']}"})
-    assert (task["status"], task["sandboxed"]) == ("merged", False)
+    assert (task["status"], task["workspace"]) == ("merged", "confined")
 
 
 def test_state_is_private_and_holds_no_environment_values(either_world):

@@ -32,7 +32,7 @@ def test_a_cmake_build_folder_that_was_configured_beforehand(each_level):
     verify = "cmake --build build && build/main"
     assert_refused(world, WRONG_C, verify=verify)
     output = assert_merges(world, FIX_C, verify=verify)["verify"]["output"]
-    assert "add.c.o" in output and (world.level == "none" or "other.c.o" not in output)
+    assert "add.c.o" in output and "other.c.o" not in output
 
 
 def test_a_makefile_that_configure_made(each_level):

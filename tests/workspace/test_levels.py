@@ -34,14 +34,14 @@ def assert_untouched(world):
 
 @pytest.mark.parametrize(
     ("level", "finding", "remedy"),
-    [("overlay", "ok", ""), ("copy", "warning", "bubblewrap 0.11"), ("none", "warning", "userns,")],
+    [
+        ("overlay", "ok", ""),
+        ("copy", "warning", "bubblewrap 0.11"),
+        ("confined", "warning", "user namespaces"),
+    ],
 )
 def test_doctor_names_the_level_and_the_way_to_a_better_one(world, level, finding, remedy):
-    if level == "none":
-        refusal = "bwrap: setting up uid map: Permission denied"
-        world.add_program("bwrap", f"#!/bin/sh\necho '{refusal}' >&2; exit 1\n")
-    else:
-        world.at_level(level)
+    world.at_level(level)
     (found,) = (one for one in world.json("doctor")["findings"] if one["subject"] == "sandbox")
     assert found["level"] == finding and f"level is {level}" in found["message"]
     assert remedy in found["fix"]

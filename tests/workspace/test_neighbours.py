@@ -163,8 +163,8 @@ def test_no_check_answers_for_another_on_a_fixed_port(each_level, reuses_a_serve
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
 
 
-def test_a_workers_server_answers_no_check(each_sandbox):
-    world, gate = each_sandbox, Gate()
+def test_a_workers_server_answers_no_check(each_confinement):
+    world, gate = each_confinement, Gate()
     fixed_port(world)
     serve = bash("python check.py serve >/dev/null 2>&1 & python check.py")
     good = world.start(world.script(FIX, serve, gate), "--merge", "hold", verify="python check.py")

@@ -1,5 +1,7 @@
 """Ignored secrets are there for verify, and for nobody else."""
 
+import re
+
 import pytest
 from harness import FIX, FIXED, VERIFY, WRONG, until
 from hypothesis import given
@@ -95,5 +97,6 @@ def test_a_password_that_is_a_word_of_the_projects_garbles_nothing(either_world)
     task = world.json("continue", task["id"], world.script(write("calc.py", FIXED)))
     assert task["status"] == "merged"
     shown, word, *_ = world.tool_results()
-    assert shown.startswith(code) and shown.endswith("postgres-tools\n[redacted KEY]\n")
+    folder = world.repo.name if world.level == "overlay" else r"\.pibridge-+\d\d"
+    assert shown.startswith(code) and re.search(rf"/{folder}\n\[redacted KEY\]\n\Z", shown)
     assert word == "rabbitmq\n"

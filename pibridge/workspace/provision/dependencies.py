@@ -223,7 +223,9 @@ def kept_elsewhere(root: Path) -> Path | None:
     cache = os.environ.get("POETRY_CACHE_DIR") or platformdirs.user_cache_dir("pypoetry", False)
     poetry = Path(os.environ.get("POETRY_VIRTUALENVS_PATH") or Path(cache, "virtualenvs"))
     found = list(poetry.glob(f"*-{base64.urlsafe_b64encode(digest).decode()[:8]}-py*"))
-    pipenv = Path(os.environ.get("WORKON_HOME") or platformdirs.user_data_dir("virtualenvs", False))
+    data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")  # on macOS too
+    usual = "~/.virtualenvs" if sys.platform == "win32" else data / "virtualenvs"
+    pipenv = Path(os.path.expandvars(os.environ.get("WORKON_HOME") or usual)).expanduser()
     notes = pipenv.glob("*/.project") if (root / "Pipfile").exists() else ()
     found += [note.parent for note in notes if note.read_bytes().strip() == os.fsencode(root)]
     return max(filter(is_python_environment, found), key=os.path.getmtime, default=None)

@@ -8,7 +8,6 @@ that the user's build outputs stay valid. Any other is made newer than those out
 """
 
 import filecmp
-import mmap
 import os
 import re
 import shutil
@@ -22,14 +21,15 @@ from typing import NamedTuple
 
 from pibridge.git.worktree import Worktree
 from pibridge.system import files, shell
+from pibridge.workspace.provision.repoint import Repointer
 from pibridge.workspace.sandbox import overlay
 
-_LARGEST_TEXT = 50_000_000
-# Caches that hold the checkout's paths in ways that cannot be repointed.
-_TIED_TO_THE_PATH = re.compile(r"/(node_modules/\.(cache|vite\w*)|site-packages/__pycache__)$")
-_CLIMBING_PATH = re.compile(
-    r"""(?<![\w./])((?:\.\./)+[\w.@+-]+/[\w.@+-]+)[^\s"'`]*?(?=/?[\s"'`])"""
-)
+# Bundlers' caches are compressed or signed, so no path in them can be replaced.
+_TIED_TO_THE_PATH = re.compile(r"/node_modules/\.(cache|vite\w*)$")
+
+
+class _LeadsBack(Exception):
+    """A compiled file names the user's folder, and cannot be made to name the task's."""
 
 
 class SyncPass(NamedTuple):
@@ -45,16 +45,19 @@ class DirectorySync:
     ) -> None:
         """`moves` maps the folders that copies must not lead back to, to their replacements."""
         self._moves, self._last, self._while_working = moves, last, while_working
-        self._moved = shell.path_mover(moves)
-        self._keeps_binaries = False
-        self._entry_point = ""
+        self._moved, self._repointer = shell.path_mover(moves), Repointer(moves)
+        self._is_essential = False
         self.left_out: list[str] = []  # the originals that could not be copied
 
-    def copy(self, source: Path, target: Path, *, whole: bool = False) -> None:
-        """A compiled file cannot be repointed. It is left out unless the copy must be `whole`."""
-        self._keeps_binaries, self._entry_point = whole, str(source)
+    def copy(self, source: Path, target: Path, *, is_essential: bool = False) -> None:
+        """If a file cannot be repointed, nothing is copied, unless the task cannot do without."""
+        self._is_essential = is_essential
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._entry(str(source), str(target), _status(str(target)))
+        try:
+            self._entry(str(source), str(target), _status(str(target)))
+        except _LeadsBack:
+            files.remove(target)
+            self.left_out.append(str(source))
 
     def _entry(self, source: str, target: str, have: os.stat_result | None) -> None:
         want = _status(source)
@@ -69,7 +72,7 @@ class DirectorySync:
             elif want and stat.S_ISDIR(want.st_mode):
                 self._folder(source, target, have)
             elif want and stat.S_ISLNK(want.st_mode):
-                os.symlink(self._link_target(source), target)
+                os.symlink(self._link_target(source, target), target)
             elif want and stat.S_ISREG(want.st_mode):
                 self._file(source, target, want)
             elif want and stat.S_ISSOCK(want.st_mode) and self._moves:
@@ -89,19 +92,21 @@ class DirectorySync:
             os.chmod(target, 0o755)
         overlay.set_opaque(target, overlay.is_opaque(source))
         present = {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(target)}
-        for name in os.listdir(source):
-            path = os.path.join(source, name)
-            if not (self._moves and self._is_tied(path, name)):
-                self._entry(path, os.path.join(target, name), present.pop(name, None))
-        for name in present:
+        wanted = {name: os.path.join(source, name) for name in os.listdir(source)}
+        if self._moves:
+            wanted = {name: path for name, path in wanted.items() if not self._is_tied(path, name)}
+        # First, since where case does not count, an old name may be in the way of a new one.
+        for name in present.keys() - wanted.keys():
             files.remove(Path(target, name))
+        for name, path in wanted.items():
+            self._entry(path, os.path.join(target, name), present.get(name))
 
     def _is_tied(self, path: str, name: str) -> bool:
         if name == ".git" and os.path.isfile(path):  # a submodule's way to its git directory
             written = os.fsdecode(Path(path).read_bytes()).partition(": ")[2].strip()
             git_dir = os.path.normpath(os.path.join(os.path.dirname(path), written))
             return self._moved(git_dir) == git_dir
-        return bool(_TIED_TO_THE_PATH.search(path.replace(os.sep, "/")))
+        return name[0] == "." and bool(_TIED_TO_THE_PATH.search(path.replace(os.sep, "/")))
 
     def _is_current(self, want: os.stat_result, have: os.stat_result) -> bool:
         # A process can set a file's modification time, but not its change time.
@@ -121,65 +126,20 @@ class DirectorySync:
             leads_to = os.path.realpath(source).removeprefix("\\\\?\\")
             files.link_folder(Path(target), Path(self._moved(leads_to)))
 
-    def _link_target(self, link: str) -> str:
-        """Relative links within the checkout, such as a workspace's, are right as they are."""
+    def _link_target(self, link: str, copy: str) -> str:
+        """A relative link stays as it is if it then leads to the right place."""
         written = os.readlink(link)
-        leads_to = os.path.normpath(os.path.join(os.path.dirname(link), written))
-        if not self._moves or (not os.path.isabs(written) and self._moved(leads_to) != leads_to):
-            return written
-        return self._moved(leads_to)
+        old, new = (
+            os.path.normpath(os.path.join(os.path.dirname(p), written)) for p in (link, copy)
+        )
+        return written if not self._moves or new == self._moved(old) else self._moved(old)
 
     def _file(self, source: str, target: str, want: os.stat_result) -> None:
-        if source == self._entry_point and (rebased := self._rebased(source, target, want)):
-            Path(target).write_bytes(rebased)
-        elif not self._leads_back(source, want):
-            _clone(source, target)
-        elif (repointed := self._repointed(source, want)) is not None:
-            Path(target).write_bytes(repointed)
-        elif self._keeps_binaries:
-            _clone(source, target)
-        else:
-            if not source.endswith(".pyc"):
-                self.left_out.append(source)
-            return
+        _clone(source, target)
+        if not self._repointer.repoint(target) and not self._is_essential:
+            raise _LeadsBack
         os.chmod(target, stat.S_IMODE(want.st_mode))
         os.utime(target, ns=(want.st_atime_ns, want.st_mtime_ns))
-
-    def _rebased(self, source: str, target: str, want: os.stat_result) -> bytes | None:
-        """A loose file's text, with the relative paths that leave the checkout made to fit.
-
-        They would work through the links around the worktree, but a map of packages, such as
-        Yarn's, is also searched by real path.
-        """
-
-        def from_target(found: re.Match[str]) -> str:
-            start, whole = (os.path.normpath(os.path.join(folder, found[n])) for n in (1, 0))
-            if self._moved(whole) != whole or not os.path.exists(start):
-                return found[0]
-            return os.path.relpath(whole, os.path.dirname(target)).replace(os.sep, "/")
-
-        folder = os.path.dirname(source)
-        if not self._moves or want.st_size > _LARGEST_TEXT:
-            return None
-        text = os.fsdecode(Path(source).read_bytes())
-        if "\0" in text or (rebased := _CLIMBING_PATH.sub(from_target, text)) == text:
-            return None
-        return os.fsencode(self._moved(rebased))
-
-    def _leads_back(self, source: str, want: os.stat_result) -> bool:
-        if not self._moves or not want.st_size:
-            return False
-        with open(source, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as m:
-            return shell.may_hold_path(m, self._moves)
-
-    def _repointed(self, source: str, want: os.stat_result) -> bytes | None:
-        if want.st_size > _LARGEST_TEXT:
-            return None
-        content = Path(source).read_bytes()
-        # A new length would corrupt a compiled program; Windows' launchers allow it.
-        if b"\0" in content and not source.endswith(".exe"):
-            return None
-        return os.fsencode(_with_working_shebang(self._moved(os.fsdecode(content))))
 
 
 def _status(path: str) -> os.stat_result | None:
@@ -187,17 +147,6 @@ def _status(path: str) -> os.stat_result | None:
         return os.lstat(path)
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _with_working_shebang(script: str) -> str:
-    """The kernel takes no space in an interpreter's path, nor a long one; the shell does."""
-    import shlex
-
-    found = re.match(r"#!(/.*/python[\d.]*)\n", script)
-    if not found or (" " not in found[1] and len(found[1]) < 120):
-        return script
-    start = f"#!/bin/sh\n'''exec' {shlex.quote(found[1])} \"$0\" \"$@\"\n' '''\n"
-    return start + script[found.end() :]
 
 
 def _clone(source: str, target: str) -> None:

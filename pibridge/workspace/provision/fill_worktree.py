@@ -103,12 +103,11 @@ class Provisioner(NamedTuple):
         began, mirror = self._now(), DirectorySync(moves, last, self.while_working)
         for name, original in copies.items():
             if target := self._target(name):
-                mirror.copy(
-                    original, target, whole=relative_paths.is_within(name, ignored.essential)
-                )
+                is_essential = relative_paths.is_within(name, ignored.essential)
+                mirror.copy(original, target, is_essential=is_essential)
         for name, original in outside.items():
             is_environment = (original / "pyvenv.cfg").exists()
-            mirror.copy(original, worktree.own_dir / "outside" / name, whole=is_environment)
+            mirror.copy(original, worktree.own_dir / "outside" / name, is_essential=is_environment)
         for name in ignored.secrets if kept else ():
             if relative_paths.is_within(name, mount_plan.copies) and (target := self._target(name)):
                 DirectorySync(mount_plan.moves, SyncPass(), self.while_working).copy(
@@ -193,7 +192,7 @@ class Provisioner(NamedTuple):
         state = self._load()
         self._empty(state, state.submodules)
         self.withhold(state.secrets)
-        self.worktree.relink()
+        self.worktree.drop_git_dir()
 
     def secrets_files(self) -> list[str]:
         """The user's secrets files, as they were when the worktree was filled."""

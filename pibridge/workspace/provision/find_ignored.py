@@ -19,10 +19,11 @@ from typing import NamedTuple
 from pibridge.git import snapshot
 from pibridge.git.checkout import Checkout
 from pibridge.git.trees import SUBMODULE
+from pibridge.git.worktree import stamp_of
 from pibridge.model.request import Plan
 from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
-from pibridge.workspace import relative_paths, secrets
+from pibridge.workspace import beside, relative_paths, secrets
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.sandbox import bubblewrap
 from pibridge.workspace.sandbox.bubblewrap import Mount
@@ -101,7 +102,11 @@ def find_ignored_files(checkout: Checkout, plan: Plan) -> IgnoredFiles:
     holes = {*plan.collect, *(f.relative_to(root).as_posix() for f in own if root in f.parents)}
     found = relative_paths.outermost([*ignored, *made_by_tools, *submodules])
     found = [
-        name for name in relative_paths.without(root, found, holes) if not _NOT_SHOWN.search(name)
+        name
+        for name in relative_paths.without(root, found, holes)
+        if not _NOT_SHOWN.search(name)
+        # The worktree of a checkout that lies inside this one.
+        if not (name.rpartition("/")[2].startswith(".") and stamp_of(root / name))
     ]
 
     excluded = _matching(checkout, plan.exclude, found)
@@ -323,6 +328,7 @@ def hiding_mounts(checkout: Checkout, environment: Path | None) -> list[Mount]:
     listed = checkout.git.text("worktree", "list", "--porcelain")
     others = (Path(path).resolve() for path in re.findall(r"(?m)^worktree (.*)", listed))
     folders = {checkout.root, checkout.common_dir, paths.state_dir(), *paths.worktrees_dirs()}
+    folders |= {*beside.worktrees(checkout.root)}
     folders |= {folder for folder in others if not Path.home().resolve().is_relative_to(folder)}
     # One inside the checkout is not among the task's files, and a mount would put it there.
     hidden = [f for f in folders if f.is_dir() and not bubblewrap.is_inside(f, folders - {f})]

@@ -28,8 +28,7 @@ _MOST_FILES, _MOST_BYTES = 2000, 50_000_000  # of what a tool keeps there, such 
 
 def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None) -> None:
     """Commands see the user's git directory at `seen_at`. HEAD is `head`, on `branch`."""
-    checkout, private = worktree.checkout, worktree.path / ".git"
-    files.remove(private)
+    checkout, private = worktree.checkout, worktree.new_git_dir()
     _copy_repository(checkout.common_dir, private, seen_at, skipped=("index", "config.worktree"))
     if (settings := checkout.git_dir / "config.worktree").exists():
         shutil.copyfile(settings, private / settings.name)
@@ -50,8 +49,7 @@ def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None
 
 def make_without_history(worktree: Worktree, head: str, tree: str) -> None:
     """It borrows nothing, and has only the objects of `tree` and of `head`, which has no parent."""
-    private, users = worktree.path / ".git", worktree.checkout.git
-    files.remove(private)
+    private, users = worktree.new_git_dir(), worktree.checkout.git
     git, algorithm = Git(worktree.path), trees.algorithm(head)
     git.run(
         "init", "--quiet", "--template=", "--initial-branch=main", f"--object-format={algorithm}"

@@ -15,6 +15,7 @@ from pibridge.workspace import relative_paths
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, linked_folder
 from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
 from pibridge.workspace.sandbox.bubblewrap import Mount
+from pibridge.workspace.sandbox.in_place.rules import Access
 from pibridge.workspace.sandbox.overlay import OverlayMask
 from pibridge.workspace.sandbox.user_setup import EntrySelection, MountPlan
 
@@ -43,6 +44,7 @@ class WorkerView(NamedTuple):
     guarded: Sequence[Path] = ()
     mounts: Sequence[Mount] = ()  # for its tools
     for_pi: Sequence[Mount] = ()
+    access: Mapping[Path, Access] = {}  # for its tools, where there are no mounts
     tree: Path | None = None  # where it sees the task's tree
     tracked: Collection[str] = ()
     withheld: Collection[Path] = ()  # secrets files, which the tree lacks
@@ -67,7 +69,9 @@ class WorkerView(NamedTuple):
 
     def with_writable(self, folder: Path) -> "WorkerView":
         mount = bubblewrap.written_through(folder)
-        return self._replace(mounts=[*self.mounts, mount], for_pi=[*self.for_pi, mount])
+        access = self.access and {**self.access, folder: Access.WRITE}
+        mounts, for_pi = [*self.mounts, mount], [*self.for_pi, mount]
+        return self._replace(mounts=mounts, for_pi=for_pi, access=access)
 
 
 class Sandbox(Value):
@@ -86,6 +90,8 @@ class Sandbox(Value):
     contains_processes: ClassVar[bool] = False
     # A command that it launches can be put in a `private_network`.
     has_private_networks: ClassVar[bool] = False
+    # A server that a worker starts cannot be called from outside its task.
+    hides_workers_servers: ClassVar[bool] = False
 
     writable: tuple[str, ...] = ()  # folders that the user lets commands write for real
     join_file: str | None = None  # no command may read it: it opens every machine of a cluster
@@ -173,6 +179,10 @@ class Sandbox(Value):
     def outputs_changed_since(self, moment: int, seen: MountPlan, plan: Plan, check: Check) -> bool:
         """Whether the user's own build has written a folder outside that the check saw live."""
         return False
+
+    @property
+    def _writable_paths(self) -> list[Path]:
+        return [Path(folder).expanduser().resolve() for folder in self.writable]
 
     def _select(
         self, ignored: IgnoredFiles, linked: Collection[str], moving: Collection[str]

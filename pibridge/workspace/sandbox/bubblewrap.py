@@ -122,7 +122,9 @@ def mount_points() -> dict[Path, str]:
 
 
 def listening_sockets() -> list[Path]:
-    """The Unix sockets that have a file, and a program waiting behind it."""
+    """The Unix sockets that have a file, and a program waiting behind it. Linux alone tells."""
+    if sys.platform != "linux":
+        return []
     listed = os.fsdecode(Path("/proc/net/unix").read_bytes())
     found = set(re.findall(r"(?m)^\S+ \S+ \S+ 00010000 \S+ \S+ +\d+ (/.*)", listed))
     places = (Path(os.path.realpath(name)) for name in found if os.path.exists(name))

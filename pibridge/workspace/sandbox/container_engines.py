@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pibridge.errors import Cancelled
+from pibridge.system.sockets import free_port
 from pibridge.workspace.sandbox import bubblewrap
 
 # Known by the last parts of their socket's path. Databases and agents take no paths.
@@ -29,7 +30,7 @@ _TAKES_PATHS = re.compile(
 )
 _ADDRESSES = ("DOCKER_HOST", "CONTAINER_HOST", "BUILDKIT_HOST", "WATCHMAN_SOCK")
 # These daemons are found through files in the home folder. Without them, a task starts its own.
-_REGISTRIES = (".gradle/daemon", ".m2/mvnd/registry", ".local/share/kotlin/daemon")
+DAEMON_REGISTRIES = (".gradle/daemon", ".m2/mvnd/registry", ".local/share/kotlin/daemon")
 
 
 class EngineCalled(Cancelled):
@@ -51,7 +52,9 @@ class Decoys(NamedTuple):
 def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
     """`sockets` are the machine's listening ones."""
     with ExitStack() as stack:
-        registries = filter(Path.is_dir, (Path.home().resolve() / name for name in _REGISTRIES))
+        registries = filter(
+            Path.is_dir, (Path.home().resolve() / name for name in DAEMON_REGISTRIES)
+        )
         found = Decoys(list(map(bubblewrap.emptied, registries)), {}, [])
         places = {
             *_named(env),
@@ -71,8 +74,7 @@ def decoys(env: Mapping[str, str], sockets: Iterable[Path]) -> Iterator[Decoys]:
         if shutil.which(
             "sccache", path=env.get("PATH")
         ):  # on a free port, it starts its own server
-            with socket.create_server(("127.0.0.1", 0)) as unused:
-                found.variables["SCCACHE_SERVER_PORT"] = str(unused.getsockname()[1])
+            found.variables["SCCACHE_SERVER_PORT"] = str(free_port())
         yield found
 
 

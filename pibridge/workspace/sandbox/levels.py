@@ -2,23 +2,27 @@
 
 `overlay` is bubblewrap with overlay mounts, so next to nothing is copied. `copy` is bubblewrap
 without overlays, so what a command may write is copied first. The two share the mounts of
-`BubblewrapSandbox`. At `none`, commands are plain processes, which run at the worktree's own path.
+`BubblewrapSandbox`. At `confined` and `none`, commands are plain processes, which run at the
+worktree's own path. At `confined`, the kernel holds a worker's tools to rules.
 """
 
 import os
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 
 from pibridge.git.checkout import Checkout
 from pibridge.model.request import Check, Plan
 from pibridge.system import files, paths
-from pibridge.workspace import relative_paths
+from pibridge.workspace import beside, relative_paths
 from pibridge.workspace.provision import find_ignored, git_dir
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import bubblewrap, container_engines, user_setup
 from pibridge.workspace.sandbox.base import Launch, Launcher, Sandbox, WorkerView, project_folders
 from pibridge.workspace.sandbox.bubblewrap import Mount, is_inside
+from pibridge.workspace.sandbox.in_place.rules import Access
 from pibridge.workspace.sandbox.overlay import OverlayMask
 from pibridge.workspace.sandbox.user_setup import CopyBudget, EntrySelection, MountPlan
 
@@ -27,10 +31,12 @@ _MOVING_ENTRIES = CopyBudget(20_000, 200_000_000)
 # So are entries inside tracked folders: an overlay cannot rename a folder that has entries in a
 # lower layer.
 _NESTED_ENTRIES = CopyBudget(500, 5_000_000)
+_MOST_COMING = 64  # worktrees that other tasks may make while a worker is running
 
 
 class BubblewrapSandbox(Sandbox, kw_only=True):
     has_mounts = confines_tools = contains_processes = has_private_networks = True
+    hides_workers_servers = True
 
     bwrap: str  # the program
 
@@ -64,7 +70,7 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
             projects=project_folders(root, directory),
             bwrap=self.bwrap,
             guarded=guarded,
-            mounts=[*around, *_without_other_tasks(), *_workers_own_mounts(seen), *tree],
+            mounts=[*around, *_without_other_tasks(root), *_workers_own_mounts(seen), *tree],
             for_pi=for_pi,
             tree=seen.path,
             tracked=seen.tracked,
@@ -89,15 +95,11 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
             projects=project_folders(root, plan.directory),
             bwrap=self.bwrap,
             guarded=guarded,
-            mounts=[*mounts, *_without_other_tasks()],
+            mounts=[*mounts, *_without_other_tasks(root)],
             for_pi=[mount for mount in mounts if is_inside(mount.at, guarded)],
             secrets=[root / name for name in withheld],
             git_settings=[root / ".git/config"],
         )
-
-    @property
-    def _writable_paths(self) -> list[Path]:
-        return [Path(folder).expanduser().resolve() for folder in self.writable]
 
     def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
         return find_ignored.hiding_mounts(checkout, environment)
@@ -212,10 +214,13 @@ def _socket_mounts(seen: MountPlan) -> list[Mount]:
     return [bubblewrap.written_through(place) for place in found]
 
 
-def _without_other_tasks() -> list[Mount]:
+def _other_tasks(root: Path) -> list[Path]:
     """pibridge's state has their conversations, and copies of the hosts' settings."""
-    folders = (paths.state_dir(), *paths.worktrees_dirs())
-    return [bubblewrap.emptied(folder) for folder in folders if folder.is_dir()]
+    return [paths.state_dir(), *paths.worktrees_dirs(), *beside.worktrees(root)]
+
+
+def _without_other_tasks(root: Path) -> list[Mount]:
+    return [bubblewrap.emptied(folder) for folder in _other_tasks(root) if folder.is_dir()]
 
 
 def _watch(decoys: container_engines.Decoys, mask: OverlayMask | None) -> Callable[[], None]:
@@ -290,15 +295,79 @@ class CopySandbox(BubblewrapSandbox, tag=True):
         )
 
 
-class NoSandbox(Sandbox, tag=True):
-    level = "none"
-    drawback = "workers' commands run unconfined"
-
+class OwnPathSandbox(Sandbox):
     @contextmanager
     def launch(
         self, seen: MountPlan, command: Sequence[str], directory: str, env: Mapping[str, str]
     ) -> Iterator[Launch]:
         yield Launch(command, seen.worktree.path / directory, env)
+
+
+class ConfinedSandbox(OwnPathSandbox, tag=True):
+    level = "confined"
+    drawback = "ignored files are copied, and checks take turns"
+    confines_tools = True
+    hides_workers_servers = sys.platform == "linux"
+
+    @contextmanager
+    def for_a_worker(
+        self, seen: MountPlan, directory: str, env: Mapping[str, str], programs: Iterable[Path]
+    ) -> Iterator[WorkerView]:
+        worktree, checkout, ignored = seen.worktree, seen.worktree.checkout, seen.ignored
+        root, guarded = checkout.root, _guarded_folders(checkout, checkout.root)
+        # Verify gets its copies of these afresh, so a worker must not reach the originals.
+        originals = [*seen.outside.copies.values(), *seen.copies.values()]
+        access = self._access(root, [*guarded, *(p for p in originals if not is_inside(p, [root]))])
+        # A mirror on a cluster's machine lies in pibridge's state.
+        access |= dict.fromkeys([root, checkout.common_dir], Access.READ)
+        access |= dict.fromkeys(
+            (mount.at for mount in seen.hidden if _is_empty(mount)), Access.NONE
+        )
+        own = worktree.path, files.private_dir(worktree.own_dir / "outside")
+        yield WorkerView(
+            root=root,
+            projects=project_folders(root, directory),
+            guarded=guarded,
+            access=access | dict.fromkeys(own, Access.WRITE),
+            tree=worktree.path,
+            tracked=seen.tracked,
+            withheld={root / name for name in ignored.withheld},
+            secrets=[root / name for name in (*ignored.excluded, *ignored.withheld)],
+            git_settings=[checkout.common_dir / "config"],
+        )
+
+    def for_exploring(self, plan: Plan, withheld: Iterable[str]) -> WorkerView:
+        guarded = _guarded_folders(None, root := Path(plan.root))
+        return WorkerView(
+            root=root,
+            projects=project_folders(root, plan.directory),
+            guarded=guarded,
+            access=self._access(root, guarded) | {root: Access.READ},
+            secrets=[root / name for name in withheld],
+            git_settings=[root / ".git/config"],
+        )
+
+    def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
+        return find_ignored.hiding_mounts(checkout, None)
+
+    def _access(self, root: Path, guarded: Sequence[Path]) -> dict[Path, Access]:
+        writable = (path for path in self._writable_paths if not is_inside(path, guarded))
+        coming = (p for p in islice(beside.places(root), _MOST_COMING) if not os.path.lexists(p))
+        hidden = [*_other_tasks(root), *coming, *map(Path, filter(None, [self.join_file]))]
+        return {
+            **dict.fromkeys(writable, Access.WRITE),
+            **dict.fromkeys([*bubblewrap.users_programs(), *guarded], Access.READ),
+            **dict.fromkeys(hidden, Access.NONE),
+        }
+
+
+def _is_empty(mount: Mount) -> bool:
+    return mount == bubblewrap.emptied(mount.at)
+
+
+class NoSandbox(OwnPathSandbox, tag=True):
+    level = "none"
+    drawback = "workers' commands run unconfined"
 
     @contextmanager
     def for_a_worker(

@@ -1,49 +1,22 @@
 """Running commands at the worktree's own path, when it cannot be mounted at the checkout's.
 
-That is so without a sandbox, and for commands that call a container engine. The checkout's path is
+That is so without namespaces, and for commands that call a container engine. The checkout's path is
 replaced with the worktree's in variables, links and text files, and put back in the task's change.
 """
 
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from pibridge.git import trees
 from pibridge.git.command import Git
 from pibridge.git.worktree import Worktree
-from pibridge.system import files, shell
+from pibridge.system import shell
 from pibridge.workspace.provision import dependencies
 
 _USERS_OWN = r"HOME|USERPROFILE|TMPDIR|OLDPWD|XDG_\w+|PI_\w+|PIBRIDGE_\w+"
-# Git would take the first for the worktree's repository, and Pi is handed the others by name.
-_NOT_LINKED = (".git", "AGENTS.override.md", "AGENTS.md", "CLAUDE.md")
-_MOST_NEIGHBOURS = 1000  # in one folder
 _LARGEST_TEXT = 10_000_000
-
-
-def link_neighbours(worktree: Worktree) -> None:
-    """Make `../name` lead where it does from the checkout, as far up as the pool has room."""
-    for ours, theirs in zip(
-        (worktree.path, *worktree.path.parents),
-        (worktree.checkout.root, *worktree.checkout.root.parents[:-1]),
-        strict=False,
-    ):
-        if ours.parent == worktree.own_dir:
-            return
-        wanted = set()
-        with suppress(OSError):
-            if len(listed := os.listdir(theirs.parent)) <= _MOST_NEIGHBOURS:
-                wanted = set(listed) - {theirs.name, ours.name, *_NOT_LINKED}
-        for entry in list(os.scandir(ours.parent)):
-            if entry.name in wanted and entry.is_symlink():
-                wanted.remove(entry.name)
-            elif entry.name != ours.name:
-                files.remove(Path(entry))
-        for name in wanted:
-            with suppress(OSError):  # Windows reserves links for administrators
-                (ours.parent / name).symlink_to(theirs.parent / name)
 
 
 def variables(

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,14 +19,32 @@ from pibridge.model.task import Level
 from pibridge.pi import install
 from pibridge.system import files, paths
 from pibridge.system.background import in_background, result_of
+from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
 from pibridge.workspace.execution_config import AnySandbox, ExecutionConfig
-from pibridge.workspace.sandbox import bubblewrap, overlay, user_setup
-from pibridge.workspace.sandbox.levels import CopySandbox, NoSandbox, OverlaySandbox
+from pibridge.workspace.sandbox import bubblewrap, in_place, overlay, user_setup
+from pibridge.workspace.sandbox.in_place.rules import Access, Rules
+from pibridge.workspace.sandbox.levels import (
+    ConfinedSandbox,
+    CopySandbox,
+    NoSandbox,
+    OverlaySandbox,
+)
 
 _GET_BUBBLEWRAP = "Run `pibridge runtime install`, or install bubblewrap 0.11 or later."
-_APPARMOR = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_APPARMOR = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _SECONDS = 30
+# It is given what it may write, read and call, and then what it may not. It says what it could.
+_PROBE = """
+import _socket, sys
+call = lambda port: _socket.socket().connect((b"127.0.0.1", int(port)))
+for at, given in enumerate(sys.argv[1:]):
+    try:
+        (lambda path: open(path, "wb"), lambda path: open(path, "rb"), call)[at % 3](given)
+        print("yes")
+    except OSError:
+        print("no")
+"""
 
 
 class SandboxSupport(NamedTuple):
@@ -59,19 +78,69 @@ def establish_config(plan: Plan, settings: Settings, variables: dict[str, str]) 
 
 def self_test(root: Path | None = None) -> SandboxSupport:
     """For the checkout at `root`, if one is given: not every folder can be overlaid."""
-    if not sys.platform.startswith("linux"):
-        return SandboxSupport(NoSandbox(), "the sandbox needs Linux", "Use Linux for a sandbox.")
-    programs = (shutil.which("bwrap"), shutil.which("bwrap", path=install.tools_dir()))
+    is_linux = sys.platform == "linux"
+    best = _with_namespaces(root) if is_linux else SandboxSupport(NoSandbox())
+    if best.sandbox.confines_tools:
+        return best
+    if not (failure := _try_in_place()):
+        program = "Landlock" if is_linux else "Seatbelt"
+        return best._replace(sandbox=ConfinedSandbox(), program=program)
+    problem = ", and ".join(filter(None, [best.problem, failure]))
+    return best._replace(problem=problem, remedy=best.remedy or "Use Linux for a sandbox.")
+
+
+def bubblewraps() -> list[str]:
+    found = (shutil.which("bwrap"), shutil.which("bwrap", path=install.tools_dir()))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def has_overlays(bwrap: str) -> bool:
+    return "--overlay" in _try([bwrap, "--help"])[1]
+
+
+def is_restricted_by_apparmor() -> bool:
+    return os.path.exists(_APPARMOR) and Path(_APPARMOR).read_text(encoding="ascii").strip() == "1"
+
+
+def _with_namespaces(root: Path | None) -> SandboxSupport:
     best = SandboxSupport(NoSandbox(), "bubblewrap is not installed", _GET_BUBBLEWRAP)
-    for bwrap in dict.fromkeys(filter(None, programs)):
+    for bwrap in bubblewraps():
         if not (without_overlays := _try_overlays(bwrap, root)):
             return SandboxSupport(OverlaySandbox(bwrap=bwrap), program=bwrap)
         if not (refusal := _try_confining(bwrap)):
             best = SandboxSupport(CopySandbox(bwrap=bwrap), *without_overlays, program=bwrap)
         elif not best.sandbox.confines_tools:
             problem = f"bubblewrap failed its self-test: {refusal}"
-            best = SandboxSupport(NoSandbox(), problem, _allow_namespaces(bwrap))
+            best = SandboxSupport(NoSandbox(), problem, _allow_namespaces())
     return best
+
+
+def _try_in_place() -> str:
+    """What went wrong, if anything did."""
+    try:
+        with (
+            files.scratch() as top,
+            socket.create_server(("127.0.0.1", 0)) as opened,
+            socket.create_server(("127.0.0.1", 0)) as closed,
+        ):
+            own, secret, port = (
+                files.private_dir(top / "own"),
+                top / "secret",
+                opened.getsockname()[1],
+            )
+            secret.touch()
+            rules = Rules({own: Access.WRITE, secret: Access.NONE}, ports={port: port})
+            given = own / "new", own / "new", port, top / "breach", secret, closed.getsockname()[1]
+            probe = os.path.realpath(sys.executable), "-IS", "-c", _PROBE, *map(str, given)
+            with in_place.enforced(rules, top) as enforcement:
+                said = _try([*enforcement.prefix, *probe])[1]
+    except OSError as error:
+        return str(error)
+    if (answers := said.split()) == ["yes"] * 3 + ["no"] * 3:
+        return ""
+    if len(answers) == 6 and set(answers) <= {"yes", "no"}:
+        said = "it allowed too much" if "yes" in answers[3:] else "it refused too much"
+    return f"confining without namespaces failed its self-test: {one_line(said, 300)}"
 
 
 def _try_confining(bwrap: str) -> str:
@@ -112,7 +181,7 @@ def _try_overlays(bwrap: str, root: Path | None) -> tuple[str, str] | None:
         files.remove(folder)
     if not said:
         return None
-    if "--overlay" not in _try([bwrap, "--help"])[1]:
+    if not has_overlays(bwrap):
         return f"{bwrap} is too old for overlays", _GET_BUBBLEWRAP
     return f"overlays failed their self-test: {said}", f"{_GET_BUBBLEWRAP} {elsewhere}"
 
@@ -148,23 +217,10 @@ def _try(command: Sequence[str]) -> tuple[int | None, str]:
         return exit_code, output.read().decode(errors="replace").strip()
 
 
-def _allow_namespaces(bwrap: str) -> str:
-    if _APPARMOR.exists() and _APPARMOR.read_text(encoding="ascii").strip() == "1":
-        return _apparmor_remedy(bwrap)
+def _allow_namespaces() -> str:
+    if is_restricted_by_apparmor():
+        return "AppArmor needs a profile for bubblewrap. Run `pibridge setup`, which offers one."
     return (
         "Allow user namespaces: `sudo sysctl user.max_user_namespaces=15000`, and "
-        "`kernel.unprivileged_userns_clone=1` where that exists. On Ubuntu 24.04 and later: "
-        f"{_apparmor_remedy(bwrap)}"
-    )
-
-
-def _apparmor_remedy(bwrap: str) -> str:
-    profile = (
-        f'abi <abi/4.0>, profile pibridge-bwrap "{os.path.realpath(bwrap)}" '
-        "flags=(unconfined) { userns, }"
-    )
-    return (
-        f"AppArmor needs a profile for this very program. Put the line `{profile}` in "
-        "/etc/apparmor.d/pibridge-bwrap, and run "
-        "`sudo apparmor_parser -r /etc/apparmor.d/pibridge-bwrap`."
+        "`kernel.unprivileged_userns_clone=1` where that exists."
     )

@@ -38,9 +38,13 @@ _OTHERS = ("CONDA_PREFIX", "PIP_CACHE_DIR", "XDG_CACHE_HOME")
 _CACHES_AT_HOME = (
     *(".npm", ".pnpm-store", ".local/share/pnpm/store", ".yarn/berry", ".bun/install/cache"),
     *(".cargo/registry", ".cargo/git", "go/pkg", ".m2/repository", ".m2/wrapper", ".gradle"),
-    *(".nuget/packages", ".ivy2", ".ccache"),
+    *(".nuget/packages", ".ivy2", ".ccache", "Library/pnpm/store"),
 )
-_WHERE_TOOLS_ADD_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state")
+_CACHES_BELOW = (
+    *(("CARGO_HOME", "registry"), ("CARGO_HOME", "git"), ("GOPATH", "pkg")),
+    *(("GRADLE_USER_HOME", ""), ("PNPM_HOME", "store")),
+)
+WHERE_TOOLS_ADD_FOLDERS = (".cache", ".config", ".local", ".local/share", ".local/state")
 _CAN_BE_OVERLAID = ("ext4", "xfs", "btrfs", "f2fs", "zfs", "tmpfs", "bcachefs")
 _MOST_ENTRIES = 300  # each is a mount, and bubblewrap's time grows with their square
 MOST_CACHE_FILES, MOST_CACHE_BYTES = 2000, 50_000_000  # in one cache, for it to be copied
@@ -212,7 +216,7 @@ def private_folders(root: Path, linked: Iterable[Path], writable: Iterable[Path]
     """The folders whose writes are kept from the user. Ignored links lead to `linked`."""
     temporary, home = bubblewrap.temporary_folders(), Path.home().resolve()
     # Any of the usual folders at home may be a link to a larger disk.
-    usual = ((home / name).resolve() for name in (*_WHERE_TOOLS_ADD_FOLDERS, *_CACHES_AT_HOME))
+    usual = ((home / name).resolve() for name in (*WHERE_TOOLS_ADD_FOLDERS, *_CACHES_AT_HOME))
     wanted = [home, *usual, *named_folders().values(), *linked]
     if not bubblewrap.is_inside(root.parent, temporary):
         wanted.append(root.parent)  # builds are often made beside the checkout
@@ -269,11 +273,8 @@ def outside_with_copies(
 
     `outputs` are copied too. With no `own_dir` nothing is, and every cache counts as too large.
     """
-    home, named = Path.home().resolve(), named_folders()
-    cache_home = named.get("XDG_CACHE_HOME", home / ".cache").resolve()
-    caches = {path for name, path in named.items() if "CACHE" in name.upper()}
-    caches |= {*((home / name).resolve() for name in _CACHES_AT_HOME), *_entries(cache_home)}
-    open_to_new = {cache_home, *(home / name for name in _WHERE_TOOLS_ADD_FOLDERS)}
+    home, caches = Path.home().resolve(), tool_caches()
+    open_to_new = {*_cache_homes(), *(home / name for name in WHERE_TOOLS_ADD_FOLDERS)}
     open_to_new |= {parent for path in (*caches, *outputs) for parent in path.parents}
     guarded = [root, *bubblewrap.own_folders()]
     found = OutsideMounts([], {}, [])
@@ -298,6 +299,21 @@ def outside_with_copies(
         if folder.exists():
             arrange(folder, name_for(folder))
     return _with_a_cache_folder(found)
+
+
+def tool_caches() -> set[Path]:
+    """The folders in which tools keep what they have downloaded or compiled."""
+    home, named, tops = Path.home().resolve(), named_folders(), _cache_homes()
+    found = {path for name, path in named.items() if re.search(r"(?i)CACHE|STORE_DIR", name)}
+    found |= {named[name] / below for name, below in _CACHES_BELOW if name in named}
+    found |= {(home / name).resolve() for name in _CACHES_AT_HOME}
+    return found.union(*map(_entries, tops)) - set(tops)
+
+
+def _cache_homes() -> list[Path]:
+    home = Path.home().resolve()
+    usual = named_folders().get("XDG_CACHE_HOME", home / ".cache")
+    return [usual.resolve(), *filter(Path.is_dir, [home / "Library/Caches"])]
 
 
 def name_for(folder: Path) -> str:
