@@ -433,3 +433,49 @@ PROJECTS = [
         ignore="/build/",
     ),
 ]
+PIXI_MANIFEST = """\
+[workspace]
+channels = ["conda-forge"]
+platforms = ["linux-64", "linux-aarch64"]
+
+[dependencies]
+python = "3.12.*"
+pytest = "8.3.*"
+
+[activation.env]
+PYTHONPATH = "$PIXI_PROJECT_ROOT/src"
+"""
+
+
+def again(name, suffix, **changes):
+    """One of the projects above, with other tooling."""
+    (project,) = (one for one in PROJECTS if one.name == name)
+    return project._replace(name=f"{name}-{suffix}", activated="", addition=None, **changes)
+
+
+PROJECTS += [
+    again(
+        "cachetools",
+        "pixi",
+        tooling="pixi, with its conda environment in `.pixi`",
+        tools=(Package("conda", "pixi", "0.69.0"),),
+        files={"pixi.toml": PIXI_MANIFEST},
+        setup=["pixi install"],
+        verify="pixi run pytest -q tests/test_lru.py",
+        suite="pixi run pytest -q",
+        ignore=f"{PYTHON_OUTPUTS} .pixi/",
+    ),
+    again(
+        "cssstyle",
+        "yarn",
+        tooling="Yarn Plug'n'Play, with Jest and its peer dependencies",
+        tools=(Package("npm", "@yarnpkg/cli-dist", "4.18.1"),),
+        setup=[
+            only_dev_dependencies("jest=29.7.0"),
+            "npm pkg delete scripts && npm pkg set scripts.test=jest && yarn install",
+        ],
+        verify="yarn test lib/parsers.test.js",
+        suite="yarn test",
+        ignore=".pnp.* .yarn/",
+    ),
+]

@@ -6,8 +6,9 @@ checked by hand in the checkout. In some projects a third task adds a dependency
 registry on loopback. It exits 1 if pibridge merges the bad change, refuses or escalates the good
 one or disturbs the checkout, or if the worker's own commands come out otherwise than the user's.
 
-At the first level, three more tasks follow: a worker skips the test, the fix is made beside an old
-failure in the suite, and another test is broken beside an old failure.
+Four more tasks are run at every level: a worker skips the test, the fix is made beside an old
+failure in the suite, another test is broken beside an old failure, and a first model's wrong fix
+must climb to a second model, which gets it right.
 
 It needs Debian 12, bubblewrap with overlays, micromamba, C and C++ compilers, make, CMake, meson,
 GoogleTest, autoconf, automake and libtool. It downloads the rest.
@@ -21,6 +22,7 @@ import sys
 import tempfile
 import time
 from base64 import b64encode
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,8 +34,8 @@ from sources import PLAIN_PYTHON, QUIET, Depot, Unavailable
 
 from pibridge.demo.scripted_model import bash, edit, write
 
-LEVELS = ["overlay", "copy", "none"]
-SCENARIOS = ["Skips the test", "Fix, old failure", "Regression, old failure"]
+LEVELS = ["overlay", "copy", "confined", "none"]
+SCENARIOS = ["Skips the test", "Fix, old failure", "Regression, old failure", "Wrong, then right"]
 PATIENCE = 600
 TOKEN = "made-up-t0ken-123"
 LOGINS = [f"Bearer {TOKEN}", f"Basic {b64encode(f'me:{TOKEN}'.encode()).decode()}"]
@@ -64,6 +66,7 @@ class Row:
     project: object
     cells: dict = field(default_factory=dict)
     misses: list = field(default_factory=list)
+    scenarios: Counter = field(default_factory=Counter)  # at how many levels each was right
     agreements: list = field(default_factory=list)
     seconds: float = 0.0
 
@@ -161,10 +164,11 @@ class Checkout:
             raise Unavailable(f"`{change.old}` is not in {change.path}")
         return text.replace(change.old, change.new, 1)
 
-    def run_task(self, steps, *flags, verify):
+    def run_task(self, steps, *flags, verify, **by_model):
         world = self.world
         files, git = world.checkout_state()
-        task = world.exec(world.script(*steps), *flags, verify=verify, timeout=PATIENCE)
+        text = world.script(*steps, **by_model)
+        task = world.exec(text, *flags, verify=verify, timeout=PATIENCE)
         settle(world)
         files_now, git_now = world.checkout_state()
         changed = {name for name in files | files_now if files.get(name) != files_now.get(name)}
@@ -225,26 +229,27 @@ def enter_level(world, level, real_bwrap):
     world.env["XDG_STATE_HOME"] = str(world.home / ".local" / f"state-{level}")
     bwrap = world.programs / "bwrap"
     bwrap.unlink()
-    if level == "copy":
-        bwrap.write_text(BWRAP_WITHOUT_OVERLAYS.format(bwrap=shlex.quote(str(real_bwrap))))
+    if level in ("copy", "confined"):
+        old = BWRAP_WITHOUT_OVERLAYS.format(bwrap=shlex.quote(str(real_bwrap)))
+        bwrap.write_text(old if level == "copy" else harness.REFUSED_BUBBLEWRAP)
         bwrap.chmod(0o755)
     else:
         bwrap.symlink_to(real_bwrap)
 
 
-def faults_of_bad(checkout, level, task, changed):
+def faults_of_bad(checkout, task, changed):
     status = task["status"]
-    if status == "merged" or (level != "none" and status != "verify_failed"):
+    if status != "verify_failed":
         yield f"bad change {status}"
-    elif status == "verify_failed" and checkout.line.path not in [f["path"] for f in task["files"]]:
+    elif checkout.line.path not in [f["path"] for f in task["files"]]:
         yield "bad change never made"
     elif changed:
         yield "checkout disturbed"
 
 
-def faults_of_good(checkout, level, task, changed):
+def faults_of_good(checkout, task, changed):
     status, merged = task["status"], task["status"] == "merged"
-    if not merged and (level, status) != ("none", "setup_failed"):
+    if not merged:
         yield f"good change {status}"
     elif len(task["attempts"]) > 1:
         yield "model blamed"
@@ -289,7 +294,7 @@ def try_level(checkout, level, row):
         if not checkout.holds(line.bug):  # the bad change was merged
             checkout.rebuild_bug()
         task, changed = checkout.delegate(piece)
-        found = [*judge(checkout, level, task, changed), *faults_of_level(level, task)]
+        found = [*judge(checkout, task, changed), *faults_of_level(level, task)]
         if own_run(checkout.world)[1] != (piece == line.good):
             found.append("worker's own run wrong")
         note(found, task, changed)
@@ -304,19 +309,23 @@ def try_level(checkout, level, row):
             row.miss(level, what, tail(done.stdout))
 
 
-def try_scenarios(checkout, row):
-    """With the planted bug in the checkout, which is the old failure of the last two."""
+def try_scenarios(checkout, level, row):
+    """With the planted bug in the checkout, which is the old failure of two of them."""
     world, project, line = checkout.world, checkout.project, checkout.line
     with_suite = "--suite", project.suite, "--rework", "0"
 
-    def expect(scenario, status, ran, is_right=lambda task: True):
+    def expect(scenario, status, ran, is_right=lambda task: True, attempts=1):
         task, changed = ran
         allowed = {line.path} if status == "merged" else set()
-        is_wrong = (task["status"], len(task["attempts"])) != (status, 1) or changed - allowed
-        row.cells[scenario] = task["status"]
-        if is_wrong or not is_right(task):
-            row.cells[scenario] = f"**{task['status']}**"
-            row.miss(scenario, f"wanted {status}", f"{describe(task, changed)}\n{task['suite']}")
+        is_wrong = (task["status"], len(task["attempts"])) != (
+            status,
+            attempts,
+        ) or changed - allowed
+        if is_wrong or not is_right(task) or any(faults_of_level(level, task)):
+            details = f"{describe(task, changed)}\n{task['suite']}"
+            row.miss(f"{level}, {scenario}", f"wanted {status}", details)
+        else:
+            row.scenarios[scenario] += 1
 
     skipping = write(project.skip.path, checkout.edited(project.skip))
     expect(SCENARIOS[0], "tests_changed", checkout.run_task([skipping], verify=project.verify))
@@ -325,7 +334,14 @@ def try_scenarios(checkout, row):
     ran = checkout.run_task([breaking], *with_suite, verify="true")
     expect(SCENARIOS[2], "verify_failed", ran, lambda task: all(task["suite"].values()))
 
+    right = [write(line.path, checkout.source_with(line.good))]
+    ran = checkout.run_task(
+        [edit(line.path, line.bug, line.bad)], verify=project.verify, strong=right
+    )
+    expect(SCENARIOS[3], "merged", ran, lambda task: checkout.holds(line.good), attempts=2)
+
     # Now the second bug is the old failure. A check that is the whole suite could not pass.
+    checkout.put(line.bug)
     world.git("checkout", "-q", ".")
     world.commit({project.other.path: checkout.edited(project.other)})
     is_mended = f"grep -qF -- {shlex.quote(line.good)} {line.path}"
@@ -347,9 +363,8 @@ def try_project(project, levels, depot):
                 if stage != levels[0]:
                     checkout.rebuild_bug()
                 enter_level(world, stage, real_bwrap)
-                if stage == levels[0]:
-                    try_scenarios(checkout, row)
-                    checkout.rebuild_bug()
+                try_scenarios(checkout, stage, row)
+                checkout.rebuild_bug()
                 try_level(checkout, stage, row)
                 print(f"{project.name}, {stage}: {row.cells[stage]}", file=sys.stderr)
         except (Unavailable, AssertionError, subprocess.TimeoutExpired) as error:
@@ -363,7 +378,8 @@ def print_table(rows, levels):
     table.append(["---"] * len(table[0]))
     for row in rows:
         project = row.project
-        cells = [row.cells.get(column, "**not run**") for column in (*levels, *SCENARIOS)]
+        cells = [row.cells.get(level, "**not run**") for level in levels]
+        cells += [f"{row.scenarios[scenario]} of {len(levels)}" for scenario in SCENARIOS]
         by_hand = f"{sum(row.agreements)} of {2 * len(levels)}"
         name = f"{project.name} {project.version}"
         table.append([name, project.tooling, *cells, by_hand, f"{row.seconds:.0f}"])

@@ -1,10 +1,12 @@
-"""Print what a task's workspace costs at each level: `python benchmarks/workspaces.py`.
+"""Print what a task's workspace costs at each level: `python benchmarks/workspaces.py [LEVEL...]`.
 
 It needs bubblewrap with overlays, a C compiler, make and Cargo.
 """
 
 import os
 import re
+import sys
+from contextlib import contextmanager
 from statistics import median
 
 import stages
@@ -12,15 +14,16 @@ from rig import harness, peak_of, scratch_world, settle
 
 from pibridge.demo.scripted_model import edit
 from pibridge.system.files import disk_use
+from pibridge.workspace import beside
 
-LEVELS = ("overlay", "copy", "none")
+LEVELS = ("overlay", "copy", "confined", "none")
 IGNORED_FILES, ROUNDS, TASKS = 50_000, 5, 8
 PARTS = {"C": 200, "Rust": 16}
 MAKEFILE = "program: $(patsubst %.c,%.o,$(wildcard *.c))\n\t@$(CC) -o $@ $^\n"
 
 
-def cold_workspace(level):
-    """Seconds from the runner's first command to Pi's start, and the most megabytes of state."""
+@contextmanager
+def beside_ignored_files(level):
     with scratch_world() as world:
         world.at_level(level)
         world.commit({".gitignore": "node_modules/\n"})
@@ -28,11 +31,32 @@ def cold_workspace(level):
         world.write(dict.fromkeys(names, "x" * 3000))
         os.sync()
         stages.install_tracer(world)
+        yield world
+
+
+def warm_workspace(level):
+    """Seconds from the runner's first command to Pi's start. The user has changed one package."""
+    with beside_ignored_files(level) as world:
+        task, seconds = world.script(harness.FIX), []
+        for count in range(1 + ROUNDS):
+            seconds.append(stages.durations(world, task)[stages.WORKSPACE])
+            world.git("checkout", "-q", ".")
+            world.write({"node_modules/p0/f0.js": str(count)})
+    return f"{median(seconds[1:]):.2f} s"
+
+
+def cold_workspace(level):
+    """The same with no worktree yet, and the most megabytes that the state and worktrees take."""
+    with beside_ignored_files(level) as world:
         task, seconds = world.script(harness.FIX), []
         for _ in range(ROUNDS):
             seconds.append(stages.durations(world, task)[stages.WORKSPACE])
             start_cold(world)
-        with peak_of(lambda: disk_use(world.state) / 1e6, 0.1) as peak:
+
+        def megabytes():
+            return sum(map(disk_use, [world.state, *beside.worktrees(world.repo)])) / 1e6
+
+        with peak_of(megabytes, 0.1) as peak:
             assert world.exec(task)["status"] == "merged"
     return f"{median(seconds):.2f} s; {peak[0]:,.1f} MB"
 
@@ -79,9 +103,11 @@ def rebuilt(level, project):
 if __name__ == "__main__":
     rows = {
         f"A cold workspace beside {IGNORED_FILES:,} ignored files": cold_workspace,
+        "A warm one": warm_workspace,
         f"C files that a task compiles, of {PARTS['C'] + 1}": lambda at: rebuilt(at, c_project),
         f"Crates that a task compiles, of {PARTS['Rust']}": lambda at: rebuilt(at, rust_project),
     }
-    print(f"| Measure | {' | '.join(LEVELS)} |\n|---|---|---|---|")
+    levels = sys.argv[1:] or LEVELS
+    print(f"| Measure | {' | '.join(levels)} |\n|---|{'---|' * len(levels)}")
     for measure, cell in rows.items():
-        print(f"| {measure} | {' | '.join([cell(level) for level in LEVELS])} |", flush=True)
+        print(f"| {measure} | {' | '.join([cell(level) for level in levels])} |", flush=True)
