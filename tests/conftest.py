@@ -27,6 +27,12 @@ IS_ALL_THOROUGH = pytest.StashKey[bool]()  # the test has no case in the quick s
 
 def pytest_addoption(parser):
     parser.addoption("--all-real", action="store_true", help="use no stand-in in any test")
+    about = "as on macOS or a stock Ubuntu: tasks run at `confined`, and some tests are skipped"
+    parser.addoption("--without-namespaces", action="store_true", help=about)
+
+
+def pytest_configure(config):
+    World.has_namespaces = not config.getoption("--without-namespaces")
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -106,16 +112,20 @@ def levels(first, *others):
     return [first, *(pytest.param(level, marks=marks[level]) for level in others)]
 
 
+def or_else(level, other):
+    return other if level == "overlay" and not World.has_namespaces else level
+
+
 @pytest.fixture(params=levels("overlay", "none"))
 def either_world(request, world):
     """The same world twice: with the sandbox, and without."""
-    world.at_level(request.param)
+    world.at_level(or_else(request.param, "none"))
     return world
 
 
 @pytest.fixture(params=levels("overlay", "copy", "none"))
 def each_level(request, world):
-    world.at_level(request.param)
+    world.at_level(or_else(request.param, "none"))
     return world
 
 
@@ -128,7 +138,7 @@ def each_sandbox(request, world):
 @pytest.fixture(params=levels("overlay", "copy", "confined"))
 def each_confinement(request, world):
     """For what a worker can reach. Without namespaces, the user's own commands are not confined."""
-    world.at_level(request.param)
+    world.at_level(or_else(request.param, "confined"))
     return world
 
 
@@ -146,8 +156,9 @@ IN_FULL = [pytest.mark.thorough, pytest.mark.all_real]
 def each_account(request, world):
     """With real Pi. Each pair of a level, a kind of Pi and a kind of user occurs once."""
     level, pi, user = request.param.split("-")
-    world.at_level(level)
-    accounts.become(world, user)
+    world.at_level(or_else(level, "confined"))
+    if World.has_namespaces:  # by which it becomes another user
+        accounts.become(world, user)
     if pi == "login":
         accounts.log_in(world)
     yield world

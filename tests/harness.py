@@ -124,6 +124,8 @@ class Gate:
 class World:
     """Models: mock/weak (the default), mock/mid, mock/strong, mock/free and local-mock/tiny."""
 
+    has_namespaces = True  # or the tests that need them are skipped, even in CI
+
     def __init__(self, folder, programs, compile_cache, preloaded=None):
         self.folder, self.programs, self.preloaded = folder, programs, preloaded
         self.home, self.repo = folder / "home", folder / "repo"
@@ -161,6 +163,8 @@ class World:
         write_agent_dir(self.agent, self.providers)
         self.repo.mkdir()
         self.signals.mkdir()
+        if not self.has_namespaces:
+            self.add_program("bwrap", REFUSED_BUBBLEWRAP)
         self.git("init", "-q", "-b", "main", "--template=")
         for name in ("hooks", "info"):
             (self.repo / ".git" / name).mkdir()
@@ -272,6 +276,8 @@ class World:
         self.env["PATH"] += f":{self.folder / 'bin'}"
 
     def require_sandbox(self):
+        if not self.has_namespaces:
+            pytest.skip("needs namespaces")
         bwrap = self.programs / "bwrap"
         if not bwrap.exists() or self.run(bwrap, "--ro-bind", "/", "/", "true").returncode:
             missing("a sandbox")

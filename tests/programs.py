@@ -42,11 +42,11 @@ def provide_pi():
         install_runtime(lambda line: print(line, flush=True))
 
 
-def from_conda_forge(spec):
-    """The `bin` folder of a package, which is fetched once and kept beside the private runtime."""
+def from_conda_forge(spec, prefix=None):
+    """The `bin` folder of a package. With no `prefix`, it is kept beside the private runtime."""
     import rattler
 
-    prefix = files.private_dir(paths.data_dir() / "for-tests" / re.sub(r"\W+", "-", spec))
+    prefix = files.private_dir(prefix or paths.data_dir() / "for-tests" / re.sub(r"\W+", "-", spec))
 
     async def fetch(downloads):
         gateway = rattler.Gateway(cache_dir=downloads)

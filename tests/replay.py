@@ -162,9 +162,11 @@ class Worker:
         return result
 
     def bash(self, command):
-        assert "rules" not in CONFINE, "at `confined`, mark the test `real_pi`"
         relay = CONFINE.get("relay")
         enter = [*relay, "run", CONFINE["socket"], os.getcwd()] if relay else []
+        if "rules" in CONFINE:
+            with open(CONFINE["rules"]) as file:
+                enter = loads(file.read())["strict"]
         env = {name: os.environ[name] for name in CONFINE["shown"]} | CONFINE["variables"]
         with open(name := f"{self.session}.output", "w+b") as output:
             os.unlink(name)

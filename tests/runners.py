@@ -14,6 +14,7 @@ from pibridge.system import files, paths
 from pibridge.system.locks import locked
 
 NODE_PACKAGES = {
+    "@yarnpkg/cli-dist": "4.18.1",
     "jest": "30.5.2",
     "vitest": "3.2.7",
     "mocha": "11.8.0",
@@ -56,7 +57,7 @@ def needs(*programs):
 
 def node_packages(world):
     """They are fetched once, and kept beside the private runtime."""
-    name = "-".join(f"{name}{version}" for name, version in NODE_PACKAGES.items())
+    name = "-".join(f"{name.partition('/')[0]}{version}" for name, version in NODE_PACKAGES.items())
     folder = files.private_dir(paths.data_dir() / "for-tests" / name)
     with locked(folder / "lock", "another download", 1800):
         if not (folder / "ready").exists():

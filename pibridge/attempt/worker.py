@@ -201,7 +201,7 @@ def _take_turn(
         finally:
             processes.end_adopted()
             session.scrub(history, masks.for_the_conversation)
-    ending = turn.ending and _unless_a_disk_is_full(turn.ending, history)
+    ending = turn.ending and _unless_a_disk_is_full(turn.ending, history.parent, place.top)
     turn = turn._replace(
         ending=ending and replace(ending, reason=listener.clean(ending.reason)),
         answer=listener.clean(turn.answer),
@@ -257,11 +257,11 @@ def _needs(
     )
 
 
-def _unless_a_disk_is_full(ending: Outcome, history: Path) -> Outcome:
+def _unless_a_disk_is_full(ending: Outcome, *folders: Path) -> Outcome:
     """Pi reports a write of its own that failed as it does an error from the model's endpoint."""
     if ending.status not in _BLAMED_ON_THE_WORKER:
         return ending
-    if full := files.full_among([history.parent, paths.worktrees_dirs()[0]], ending.reason):
+    if full := files.full_among([*folders, paths.worktrees_dirs()[0]], ending.reason):
         return Outcome(Status.SETUP_FAILED, str(DiskFull(full[0])))
     return ending
 

@@ -1,5 +1,6 @@
 """Copies of the user's settings files without their logins, where none can be mounted in place."""
 
+import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -31,6 +32,16 @@ def write(
         if (text != texts[real] or name in view.withheld) and (place := _in_the_tree(view, name)):
             _write(place, text)
     return written
+
+
+def for_node(copies: Mapping[Path, Path], root: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """The variables that load clean_settings.js, if a file above the project needs it."""
+    above = {str(name): str(copy) for name, copy in copies.items() if name.parent in root.parents}
+    if not any(Path(name).name.startswith((".npmrc", ".yarnrc")) for name in above):
+        return {}
+    script = json.dumps(str(Path(__file__).with_suffix(".js")), ensure_ascii=False)
+    options = f"{env.get('NODE_OPTIONS', '')} --require {script}"
+    return {"NODE_OPTIONS": options.strip(), "PIBRIDGE_SETTINGS": json.dumps(above)}
 
 
 def _in_the_tree(view: WorkerView, path: Path) -> Path | None:

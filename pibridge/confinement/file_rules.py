@@ -5,7 +5,6 @@ that edited a cached package would change what verify runs. A package manager fi
 itself, and a worker must name it: so a command that names a cache can only read them.
 """
 
-import os
 import re
 import sys
 from collections.abc import Collection
@@ -19,11 +18,13 @@ from pibridge.workspace.sandbox.bubblewrap import is_inside
 from pibridge.workspace.sandbox.container_engines import DAEMON_REGISTRIES
 from pibridge.workspace.sandbox.in_place.rules import Access
 
-_DEVICES = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+_ON_LINUX = ("null", "zero", "full", "random", "urandom", "tty", "ptmx", "pts", "shm")
+_DEVICES = [Path("/dev", name) for name in _ON_LINUX] if sys.platform == "linux" else [Path("/dev")]
 _CARGO_LOCKS = (".package-cache", ".package-cache-mutate")
-_ASKS_FOR_A_CACHE = (
-    r"\$\{?\w*(CACHE|GOPATH|GRADLE_USER_HOME)|CARGO_HOME\W+(registry|git)"
-    r"|[(`](go (env|list)|\w+ (cache dir|store path|config get))"
+_OTHER_WAYS_TO_A_CACHE = (
+    r"\$\{?\w*(CACHE|GOPATH|GRADLE_USER_HOME)|CARGO_HOME\W+(registry|git)",
+    r"[(`](go (env|list)|\w+ (cache dir|store path|config get))",
+    r"cache (clean|purge|prune|clear|remove)|store prune|go clean [^;&|]*cache",
 )
 
 
@@ -45,10 +46,11 @@ def naming_pattern(folders: Collection[Path], stand_in_home: Path) -> str:
         others = [re.escape(str(p)) for p in paths if home not in p.parents]
         return "|".join([*[f"({start})({'|'.join(below)})"] * bool(below), *others]) or "(?!)"
 
-    at_home = rf"(~|HOME\W?\W?|{homes})/"
+    at_home, after_cd = rf"(~|HOME\W?\W?|{homes})/", r"""[\s"']"""
     around = {folder.parent for folder in folders if home in folder.parent.parents}
-    named = spelt(folders, at_home + r"""|[\s"']""")  # it may have gone there with `cd`
-    return rf"({named})(?![\w.-])|({spelt(around, at_home)})(/?(?![\w./-]))|{_ASKS_FOR_A_CACHE}"
+    itself = rf"({spelt(folders, f'{at_home}|{after_cd}')})(?![\w.-])"  # ~/.cargo/registry/src/…
+    all_around = rf"({spelt(around, at_home)})/?(?![\w./-])"  # ~/.cargo/*, but not ~/.cargo/bin
+    return "|".join([itself, all_around, *_OTHER_WAYS_TO_A_CACHE])
 
 
 def access(
@@ -66,10 +68,11 @@ def access(
         **dict.fromkeys(kept.private, Access.NONE),
         **dict.fromkeys([home, *kept.needed], Access.READ),
         **dict.fromkeys([*written, *(cargo / name for name in _CARGO_LOCKS)], Access.WRITE),
-        **dict.fromkeys(_of_the_system(), Access.WRITE),
+        **dict.fromkeys(_DEVICES, Access.WRITE),
         **dict.fromkeys(environments, Access.READ),
     }
-    daemons = filter(Path.is_dir, (home / name for name in DAEMON_REGISTRIES))
+    gradles = Path(needs.env.get("GRADLE_USER_HOME") or home / ".gradle", "daemon").resolve()
+    daemons = filter(Path.is_dir, (gradles, *(home / name for name in DAEMON_REGISTRIES)))
     closed = {*hidden, *kept.secrets, *daemons}
     closed = {path for path in closed if not path.is_socket() and not is_inside(path, readable)}
     overruled = closed.union(path for path, may in view.access.items() if may == Access.WRITE)
@@ -82,13 +85,3 @@ def access(
         if nearest and not found[nearest]:
             found.setdefault(path, Access.READ)
     return found
-
-
-def _of_the_system() -> list[Path]:
-    """What any program may expect to write."""
-    if sys.platform != "darwin":
-        return [Path("/dev", name) for name in _DEVICES]
-    # Apple's own tools ask the system for these two folders, whatever TMPDIR says.
-    user_temp_dir, user_cache_dir = 65537, 65538
-    named = filter(None, map(os.confstr, (user_temp_dir, user_cache_dir)))
-    return [Path("/dev"), *(Path(folder).resolve() for folder in named)]

@@ -45,6 +45,7 @@ class InPlaceConfinement(ProxiedConfinement):
         temporary = files.private_dir(own / "tmp")
         self._added |= home.variables(self._env | self._added, view.root)
         self._added |= self._variables(home.path, temporary)
+        self._added |= clean_settings.for_node(settings, view.root, self._env)
 
         rules = Rules(access, [own, *filter(None, [view.tree])], caches)
         listeners, rules = self._network_rules(rules, kept)
@@ -112,6 +113,8 @@ class InPlaceConfinement(ProxiedConfinement):
 
     def _variables(self, home: Path, temporary: Path) -> dict[str, str]:
         java = f'-Duser.home="{home}" -Djava.io.tmpdir="{temporary}"'  # it reads neither variable
+        if sys.platform == "darwin":  # to Seatbelt, Java's ::ffff:127.0.0.1 is not the loopback
+            java += " -Djava.net.preferIPv4Stack=true"
         named = [name for name in ("TMP", "TEMP", "XDG_RUNTIME_DIR") if name in self._env]
         return {
             **environment.without_signing(self._env),

@@ -53,7 +53,9 @@ def find(
     stores = credentials.find(env, view.neighbours, skipped, programs)
     stores = [path for path in stores if not view.is_in_the_tree(path)]
     opened = _open_sockets(needs.reach.sockets, env, everything=not is_offline)
-    secrets = {*stores, *view.secrets, *bubblewrap.listening_sockets()}
+    linked = (path.resolve() for path in view.secrets if path.is_symlink() and path.is_file())
+    linked = (path for path in linked if not path.is_relative_to(view.root))
+    secrets = {*stores, *view.secrets, *linked, *bubblewrap.listening_sockets()}
     secrets -= {*opened, *settings.values()}
     return OffLimits(private, needed.difference(private), programs, secrets, settings, opened)
 

@@ -13,6 +13,7 @@ from pibridge.workspace.sandbox import bubblewrap, user_setup
 from pibridge.workspace.sandbox.in_place.rules import Access
 
 _BESIDE_HOME = [f"XDG_{kind}_HOME" for kind in ("CONFIG", "CACHE", "DATA", "STATE")]
+_BESIDE_HOME += ["GRADLE_USER_HOME"]
 # These tools build everything again if their folder has another path.
 _PINNED = {"CARGO_HOME": ".cargo", "RUSTUP_HOME": ".rustup", "GOPATH": "go"}
 _PNPM_STORES = (".local/share/pnpm/store", "Library/pnpm/store")
@@ -76,9 +77,9 @@ class StandInHome:
     def _mirror(self, real: Path, place: Path, around: tuple[Path, ...] = ()) -> None:
         place.mkdir()
         around += (real.resolve(), *real.resolve().parents)  # a link may lead back to these
-        with suppress(OSError):
-            for entry in list(real.iterdir()):
-                target, new = Path(os.path.realpath(entry)), place / entry.name
+        for entry in real.glob("*"):
+            target, new = Path(os.path.realpath(entry)), place / entry.name
+            with suppress(OSError):
                 if target in self._settings:
                     new.write_bytes(self._settings[target].read_bytes())
                 elif target in self._hidden:

@@ -63,6 +63,10 @@ def of_files(checkout: Checkout, names: Iterable[str]) -> dict[str, trees.Blob]:
     """Some of the checkout's files as a snapshot would have them, without the cost of one."""
     places = ((name, checkout.root / name) for name in names)
     real = [(name, path) for name, path in places if path.parent.resolve() == path.parent]
+    renamed = set(_noted(checkout, CASES_FOLLOWED))
+    real = [
+        (n, p) for n, p in real if n not in renamed or not letter_case.respelt(checkout.root, [n])
+    ]
     with files.scratch() as scratch:
         git = checkout.git.with_index(scratch / "index").using("index.sparse=false")
         present = [name for name, path in real if path.is_symlink() or path.is_file()]

@@ -84,7 +84,10 @@ function pathIn(given) {
 // Pi compiles a package's modules as they are imported, which may be during a tool call.
 const COMPILED = /\/jiti\/[^/]+\.[cm]?js$/;
 
-const accessTo = (path) => access[path] ?? (path === "/" ? "READ" : accessTo(dirname(path)));
+// On macOS a file has many names.
+const spelt = (path) => (process.platform === "darwin" ? path.replace(/^\/System\/Volumes\/Data(?=\/)/, "").toLowerCase() : path);
+const byName = new Map(Object.entries(access ?? {}).map(([path, may]) => [spelt(path), may]));
+const accessTo = (path) => byName.get(spelt(path)) ?? (path === "/" ? "READ" : accessTo(dirname(path)));
 
 // The kernel does not hold Pi's own process to the rules, so this does. `use` is as in `USES`.
 function permitted(path, followsLast, use) {

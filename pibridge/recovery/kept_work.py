@@ -63,11 +63,11 @@ def unknown_to(store: Store) -> Iterator[str]:
     for place in claimed:
         yield f"A worker's unsaved edits are kept in {place}. Run `pibridge repair`."
     for entry in ownerless(store, claimed):
-        place = entry.beside or entry.folder / "w"
+        place = entry.files_of(entry.folder / "w") or entry.claimed or entry.folder
         yield (
             f"A worker's unsaved edits may be kept in {place}, and no task has them. "
             f"Copy what you need, then delete {entry.folder}"
-            f"{f' and {place}' if entry.beside else ''}."
+            f"{f' and {entry.beside}' if entry.beside else ''}."
         )
 
 

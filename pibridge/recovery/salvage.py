@@ -55,7 +55,8 @@ def make_ready(store: Store, task: Task) -> None:
     """Before an ended task goes on: see that the repository has all of its work, or refuse."""
     if not (task.unsaved or task.change or task.merges.count):
         return
-    place = task.unsaved.worktree if task.unsaved else paths.task_patch(task.id)
+    unsaved = task.unsaved and (pool_entries.place_of_edits(task) or task.unsaved.worktree)
+    place = unsaved or paths.task_patch(task.id)
     kept = f" The worker's edits are kept in {place}." if Path(place).exists() else ""
     if not Path(task.plan.root).is_dir():
         there = f", or run `git cherry-pick -n pibridge/{task.id}` where it is now"
@@ -94,6 +95,8 @@ def _saved(task: Task, base: Base) -> Change | None:
     entry = pool_entries.with_edits_of(task)
     if folder := pool_entries.place_of_edits(task):
         overlay.sweep(folder)  # if it has to be kept, it is plain files
+    elif entry and entry.may_hold_edits:
+        raise GitError(f"The worktree {entry.claimed} is gone. Put it back, or discard the task.")
     checkout = Checkout.at(task.plan.root)
     if not checkout.git.has(base.commit):
         raise GitError(_ANOTHER_CLONE.format(checkout.root))

@@ -85,7 +85,9 @@ def gc(older_than: float | None = None, dry_run: bool = False) -> GcResult:
         done.removed.extend(trim_worktrees(0, dry_run))
         for repository in repositories:
             _clear(store, repository, before, dry_run, done)
-        done.removed.extend(_remove_orphans(_checkouts(store.tasks()), dry_run))
+        orphans = _clear_orphans(_checkouts(store.tasks()), dry_run)
+        done.removed.extend(orphans.removed)
+        done.kept.extend(orphans.kept)
         tasks = (unrecorded.get(task.id, task) for task in store.tasks())
         done.kept.extend([*kept_work.of_tasks(tasks), *kept_work.unknown_to(store)])
     return done
@@ -119,11 +121,16 @@ def _drop_tasks(store: Store, ended_before: float, dry_run: bool) -> list[str]:
     return removed
 
 
-def _remove_orphans(checkouts: Iterable[Checkout], dry_run: bool) -> list[str]:
-    found = sorted({place for checkout in checkouts for place in beside.orphans(checkout.root)})
-    for place in [] if dry_run else found:
+def _clear_orphans(checkouts: Iterable[Checkout], dry_run: bool) -> GcResult:
+    found = dict(one for checkout in checkouts for one in beside.orphans(checkout.root))
+    idle = sorted(place for place, was_in_use in found.items() if not was_in_use)
+    for place in [] if dry_run else idle:
         beside.release(place)
-    return [f"worktree {place}" for place in found]
+    advice = "and no task has them. Copy what you need, then delete it."
+    return GcResult(
+        [f"worktree {place}" for place in idle],
+        [f"A worker's unsaved edits may be in {p}, {advice}" for p in sorted(found.keys() - idle)],
+    )
 
 
 def _clear(store: Store, repository: Path, before: float, dry_run: bool, done: GcResult) -> None:
@@ -191,7 +198,7 @@ def _purge_tasks(force: bool, dry_run: bool) -> list[str]:
             removed = drop_tasks(store, tasks, dry_run)
             for entry in pool_entries.every():
                 entry.mark_expendable()
-            removed += trim_worktrees(0, dry_run) + _remove_orphans(checkouts, dry_run)
+            removed += trim_worktrees(0, dry_run) + _clear_orphans(checkouts, dry_run).removed
         for repository in repositories:
             pool.unregister_vanished(repository)
         for checkout in checkouts:

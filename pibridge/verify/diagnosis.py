@@ -33,9 +33,12 @@ _IS_MISSING = re.compile(
     r"(?i)no such file|not found|ENOENT|does not exist|not a directory|no module named|no rule to"
     r"|(cannot|can't|could not|couldn't|unable to|failed to) (find|open|read|load|resolve|access)"
 ).search
+# A bare word counts only in quotes, or before a colon.
+_A_PATH = r"""[^\s:'"`‘’(),]*[/.][^\s:'"`‘’(),]*|[\w-]+(?=[:'"`’])"""  # noqa: RUF001
+# In the words of pip and uv.
 _CANNOT_DOWNLOAD = re.compile(
-    r"(?im)^.*(network (was|is|connectivity is) disabled|\(from versions: none\)|offline mode"
-    r"|failed to (fetch|download)|index lookups were disabled|Retry\(total=0).*$"
+    r"(?m)^.*([Nn]etwork (was|connectivity is) disabled|\(from versions: none\)|Retry\(total=0"
+    r"|index lookups were disabled|Failed to fetch: `https?:).*$"
 )
 _A_TEST_FILE = (
     r"(?i)(?=.*(test|spec|check|\.t$|\.bats$))[\w./-]*\w\.([a-z]{1,4})(?<!\.xml)(?<!\.log)"
@@ -72,6 +75,24 @@ def wrong_command(
     what = f"names {listing(missing)}, which does not exist" if missing else "selects no test"
     reason = f"Verify {what}, and the task is not to write one. {CORRECT_THE_COMMAND}"
     return Outcome(Status.SETUP_FAILED, reason, verdict)
+
+
+def way_back(runner: LocalRunner, passed: CheckResult, tree: str) -> Outcome | None:
+    """For a check that does not see the change. From beside it, `../shop` is the checkout."""
+    worktree = runner.workspace.worktree
+    if not worktree.is_beside:
+        return None
+    name, command = worktree.checkout.root.name, passed.check.command
+    is_typed = ".." in command and re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", command)
+    search = ("grep", "-IlzwF", "-e", f"../{name}", tree, "--", ":!*.md", ":!*.rst")
+    found = worktree.checkout.git.text(*search, accept=(0, 1)).partition("\0")[0].partition(":")[2]
+    if not is_typed and not found:
+        return None
+    reason = (
+        f"Verify does not see the change, and {found or 'it'} names ../{name}, which is your "
+        "checkout and not the task's copy. Use a path that stays inside the repository."
+    )
+    return Outcome(Status.UNVERIFIED, reason, passed)
 
 
 def _named_tests(check: Check) -> list[str]:
@@ -183,24 +204,33 @@ def _compared_with_checkout(
                 "Without the change, verify passes in your checkout and fails in the workspace. "
                 + (_what_is_left_out(left_out) if left_out else _what_can_differ(before))
             )
-    if real or not is_as_base or not (missed := _missed_by_the_base(workspace, before, left_out)):
+    if not is_as_base or (real and check_results.fails_just_as(before, real)):
         return None
-    return f"Verify fails just as it does without the change. {missed}"
+    missed = _missed_by_the_base(workspace, before, left_out)
+    return missed and f"Verify fails just as it does without the change. {missed}"
 
 
 def _missed_by_the_base(workspace: Workspace, base: CheckResult, left_out: list[str]) -> str | None:
     """Where no experiment can tell. None of this output comes from the task's code."""
     said = "\n".join(line for line in base.output.splitlines() if _IS_MISSING(line))
-    if named := [n for n in left_out if re.search(rf"(?<![\w.-]){re.escape(n)}(?![\w-])", said)]:
+    paths = {one.removeprefix("./") for one in re.findall(_A_PATH, said)}
+    if named := [n for n in left_out if any(f"/{n}/" in f"/{path}/" for path in paths)]:
         return _what_is_left_out(named)
     if not workspace.at_own_path:
         return None
-    worktree = workspace.worktree
-    if not worktree.is_beside and ("../" in said or f"{worktree.path.parent}{os.sep}" in said):
+    root, ours = workspace.worktree.checkout.root, workspace.worktree.path
+    # As the user's own run would have meant them.
+    meant = (
+        path.replace(str(ours.parent), str(root.parent), 1)
+        for path in paths
+        if ".." in path or path.startswith(str(ours.parent))
+    )
+    places = (Path(os.path.normpath(root / base.check.directory / path)) for path in meant)
+    around = [place for place in places if not place.is_relative_to(root) and os.path.exists(place)]
+    if around and not workspace.worktree.is_beside:
         return (
-            f"It needs what lies around the checkout, and no worktree can be made in "
-            f"{worktree.checkout.root.parent}. Move the checkout to a folder that you can write, "
-            "under a name of three letters or more."
+            f"It needs {around[0]}, and no worktree could be made beside the checkout. Move the "
+            "checkout to a folder that you can write, or give the command that file's full path."
         )
     if not base.tests.ran and (download := _CANNOT_DOWNLOAD.search(base.output)):
         return (

@@ -169,6 +169,8 @@ class Verifier:
         sight = sensitivity.examine(local, change, passed, before, tests, runs_on_base=runs_on_base)
         if sight.sees_change is False and passed.called_a_service:
             outcome = check_results.only_asks_a_server(passed)
+        elif sight.sees_change is False:
+            outcome = diagnosis.way_back(local, passed, change.tree) or outcome
         return Judgement(outcome, sight)
 
     def _advice_on_setup(self, run: CheckRun) -> list[str]:

@@ -43,6 +43,8 @@ def claim(root: Path, reserved: Collection[Path | None]) -> Path | None:
     """Make an empty folder in the first free place, if the checkout has one."""
     if root.is_relative_to(paths.state_dir()):
         return None  # another machine's checkout, around which nothing of the user's lies
+    if (root / "__init__.py").exists():
+        return None  # Python imports the folder by its name
     for place in places(root):
         if place in reserved:
             continue
@@ -70,10 +72,21 @@ def release(place: Path) -> None:
             _exclude(around, place, is_wanted=False)
 
 
-def orphans(root: Path) -> list[Path]:
-    """The idle worktrees whose pool is gone. One that was in use may hold a worker's edits."""
-    idle = (one for one in worktrees(root) if len(os.listdir(one / ".git")) == 1)
-    return [one for one in idle if (entry := stamp_of(one)) and not os.path.lexists(entry)]
+def orphans(root: Path) -> Iterator[tuple[Path, bool]]:
+    """The worktrees that no pool has, each with whether it may hold a worker's edits."""
+    for place in worktrees(root):
+        with suppress(OSError):
+            entry = stamp_of(place)
+            if entry and place.stat().st_uid == root.stat().st_uid and _is_gone(entry):
+                yield place, len(os.listdir(place / ".git")) > 1
+
+
+def _is_gone(entry: Path) -> bool:
+    try:
+        entry.lstat()
+    except FileNotFoundError:
+        return True
+    return False
 
 
 def _is_kept_out_of_sight(place: Path) -> bool:

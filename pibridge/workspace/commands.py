@@ -118,7 +118,8 @@ def run(
         roots = [old for old, new in seen.moves.items() if new == str(seen.path)]
         script = shell.move_paths_in_script(script, roots, str(seen.path))
     command = shell.shell_command(script, conditions.shell)
-    disks, full = (seen.worktree.own_dir, *temporary_folders(), Path.home()), set[Path]()
+    disks = seen.worktree.own_dir, seen.worktree.path, *temporary_folders(), Path.home()
+    full = set[Path]()
     start = functools.partial(launcher, seen) if launcher else prepared_worktree.launch
     # At its own path it may call a container engine, whose containers are on the real network.
     may_be_private = conditions.sandbox.has_private_networks and not seen.at_own_path

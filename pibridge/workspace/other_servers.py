@@ -32,17 +32,11 @@ class OtherServers:
     def _in_the_way(self) -> int | None:
         """The port of one, if there is any."""
         listening = sockets.listening_ports()
-        if sys.platform == "win32" or not listening <= self._harmless:
+        if sys.platform == "win32" or not listening <= self._harmless:  # Windows lists none
             for process, mark in processes.having(MARK):
-                with suppress(*processes.UNREADABLE):
-                    for one in (
-                        () if mark.startswith(self._mark) else process.net_connections("tcp")
-                    ):
-                        port = (
-                            one.laddr.port if one.status == psutil.CONN_LISTEN and one.laddr else 0
-                        )
-                        if port and self._is_named(port):
-                            return port
+                ports = () if mark.startswith(self._mark) else _ports_of(process)
+                if port := next(filter(self._is_named, ports), None):
+                    return port
         self._harmless = listening
         return None
 
@@ -62,3 +56,10 @@ class OtherServers:
         search = ("grep", "--cached", "-qIwF", str(port))
         is_said = re.search(rf"\b{port}\b", self._said)
         return bool(is_said) or not self._worktree.git.run(*search, accept=(0, 1)).returncode
+
+
+def _ports_of(process: psutil.Process) -> list[int]:
+    with suppress(*processes.UNREADABLE):
+        found = process.net_connections("tcp")
+        return [one.laddr.port for one in found if one.laddr and one.status == psutil.CONN_LISTEN]
+    return []

@@ -82,8 +82,12 @@ def move_beside(worktree: Worktree) -> None:
     entry.note_claim(place)
     Worktree(worktree.checkout, entry.folder, place).new_git_dir()
     mirror, names = DirectorySync({}, SyncPass(), lambda: None), set(os.listdir(old)) - {".git"}
+    files.unlock_folders(old)
     for name in names:
         mirror.copy(old / name, place / name)
+    if mirror.left_out:
+        beside.release(place)
+        return
     entry.mark_moved()
     for name in names:
         files.remove(old / name)

@@ -61,8 +61,8 @@ class PoolEntry(NamedTuple):
             return None
         if stamp := stamp_of(place):  # by name, since PIBRIDGE_HOME may have been moved
             return place if stamp.name == self.folder.name else None
-        # The git directory is made anew for each tree, and a worker may delete it.
-        return place if self.dirty and not (place / ".git/HEAD").exists() else None
+        # The git directory is made anew for each tree, and a worker may replace it.
+        return place if self.dirty and self._has(f"inode-{place.stat().st_ino}") else None
 
     def files_of(self, worktree: Path) -> Path | None:
         """Where the files are now, of a worktree that was at that path."""
@@ -74,6 +74,7 @@ class PoolEntry(NamedTuple):
         return path == self.claimed or path.resolve().is_relative_to(self.folder.resolve())
 
     def note_claim(self, place: Path) -> None:
+        (self.folder / f"inode-{place.stat().st_ino}").touch()
         files.write_atomically(self.folder / "claimed", os.fsencode(place))
 
     def give_up_claim(self) -> None:
@@ -144,7 +145,8 @@ def with_edits_of(task: Task) -> PoolEntry | None:
         return None
     worktree = Path(task.unsaved.worktree)
     found = (entry for entry in every() if entry.is_of(task.id) and entry.holds(worktree))
-    return next((entry for entry in found if entry.files_of(worktree)), None)
+    # A folder beside the checkout may be away with it, and come back.
+    return next((entry for entry in found if entry.claimed or files.is_real_dir(worktree)), None)
 
 
 def place_of_edits(task: Task) -> Path | None:

@@ -71,7 +71,7 @@ def test_a_compiled_file_that_leads_back_to_the_checkout_is_not_tested_through(w
     world.commit({".gitignore": "*.bin\n"})
     world.write({"runner.bin": f"\0{world.repo}"})
     task = world.exec(world.script(FIX), verify=f"cd $(tr -d '\\0' < runner.bin)/ && {VERIFY}")
-    assert ending(task) == UNBLAMED and "lacks these ignored files: runner.bin" in task["reason"]
+    assert ending(task) == ("merged", 1) and task["verify"]["passed_before"] is False
 
 
 def test_a_build_folder_beside_the_checkout_is_not_tested_through(world):
@@ -116,6 +116,10 @@ def test_a_disk_that_fills_during_verify(each_level):
     world.require_sandbox()
     world.state.mkdir(parents=True)
     small_disk = ("--dev-bind", "/", "/", "--size", 30_000_000, "--tmpfs", world.state)
+    if world.level == "none":  # the worktree lies beside the checkout
+        (world.folder / "code").mkdir()
+        world.repo = world.repo.rename(world.folder / "code/repo")
+        small_disk = (*small_disk[:-1], world.repo.parent, "--bind", world.repo, world.repo)
     verify = f"{VERIFY} && head -c 60000000 /dev/zero > big.pyc"
     command = PIBRIDGE, "exec", world.script(FIX), "--verify", verify, "--json"
     task = json.loads(world.run(world.programs / "bwrap", *small_disk, *command).stdout)

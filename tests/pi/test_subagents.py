@@ -23,8 +23,9 @@ def by_children(world):
     return [asked for asked in world.asked if "subagent" not in asked.tools]
 
 
-def test_a_childs_edit_is_verified_and_merged(either_world):
-    world = either_world
+@pytest.mark.parametrize("level", ["overlay", "confined", "none"])
+def test_a_childs_edit_is_verified_and_merged(world, level):
+    world.at_level(level)
     before, secret = contents(world.agent), "hunter2-of-the-child"
     world.configure(worker_variables=["DEPLOY_TOKEN"])
     task = world.script(delegate(world, bash("echo $DEPLOY_TOKEN ${#OTHER_TOKEN}"), FIX))

@@ -88,8 +88,8 @@ def engine(world, kind="unix"):
 def test_a_container_engine_is_given_the_tasks_tree(each_level, kind):
     world = each_level
     world.commit({"calc.py": FIXED, ".gitignore": "deps/\n__pycache__/\n"})
-    world.write({"deps/lib": ""})
-    verify = f'docker "cat deps/lib && {VERIFY}"'
+    world.write({"deps/lib": "", "../sibling": ""})
+    verify = f'docker "cat deps/lib ../sibling && {VERIFY}"'
     with engine(world, kind) as folders:
         assert_refused(world, edit("calc.py", "a + b", "a * b"), verify=verify)
         task = world.exec(world.script(edit("calc.py", "a + b", "b + a")), verify=verify)
@@ -160,6 +160,18 @@ def test_no_check_answers_for_another_on_a_fixed_port(each_level, reuses_a_serve
     else:
         assert world.result(bad)["status"] == "verify_failed"
     world.resume("serving")
+    assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
+
+
+def test_without_a_sandbox_a_check_waits_for_a_workers_server_to_go(world):
+    world.at_level("none")
+    fixed_port(world)
+    gate, serve = Gate(), bash("python check.py serve >/dev/null 2>&1 & python check.py")
+    good = world.start(world.script(FIX, serve, gate), "--merge", "hold", verify="true")
+    gate.wait()
+    bad = world.start(world.script(WRONG), "--rework", "0", verify="python check.py")
+    until(lambda: "a worker listens" in (world.json("result", bad)["activity"] or ""))
+    gate.open()
     assert [task["status"] for task in world.result(good, bad)] == ["verified", "verify_failed"]
 
 

@@ -70,7 +70,7 @@ class DirectorySync:
             if want and files.is_junction(want):
                 self._junction(source, target)
             elif want and stat.S_ISDIR(want.st_mode):
-                self._folder(source, target, have)
+                self._folder(source, target, want, have)
             elif want and stat.S_ISLNK(want.st_mode):
                 os.symlink(self._link_target(source, target), target)
             elif want and stat.S_ISREG(want.st_mode):
@@ -84,12 +84,15 @@ class DirectorySync:
         except PermissionError:
             self.left_out.append(source)
 
-    def _folder(self, source: str, target: str, have: os.stat_result | None) -> None:
+    def _folder(
+        self, source: str, target: str, want: os.stat_result, have: os.stat_result | None
+    ) -> None:
         self._while_working()
+        mode = stat.S_IMODE(want.st_mode) | stat.S_IRWXU  # a private folder stays private
         if not have:
-            os.mkdir(target)
-        elif have.st_mode & stat.S_IRWXU != stat.S_IRWXU:
-            os.chmod(target, 0o755)
+            os.mkdir(target, mode)
+        elif stat.S_IMODE(have.st_mode) != mode:
+            os.chmod(target, mode)
         overlay.set_opaque(target, overlay.is_opaque(source))
         present = {entry.name: entry.stat(follow_symlinks=False) for entry in os.scandir(target)}
         wanted = {name: os.path.join(source, name) for name in os.listdir(source)}

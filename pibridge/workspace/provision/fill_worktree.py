@@ -105,6 +105,8 @@ class Provisioner(NamedTuple):
             if target := self._target(name):
                 is_essential = relative_paths.is_within(name, ignored.essential)
                 mirror.copy(original, target, is_essential=is_essential)
+        if worktree.is_beside:  # where other users can look
+            _copy_modes(worktree, relative_paths.all_parents(copies))
         for name, original in outside.items():
             is_environment = (original / "pyvenv.cfg").exists()
             mirror.copy(original, worktree.own_dir / "outside" / name, is_essential=is_environment)
@@ -286,6 +288,13 @@ def clock(own_dir: Path) -> int:
     """The time by the filesystem's own clock, which runs a little behind the system's."""
     (own_dir / "clock").touch()
     return (own_dir / "clock").stat().st_mtime_ns
+
+
+def _copy_modes(worktree: Worktree, folders: Iterable[str]) -> None:
+    for name in folders:
+        ours, theirs = _reachable(worktree.path, name), worktree.checkout.root / name
+        if ours and files.is_real_dir(ours) and theirs.is_dir():
+            ours.chmod(theirs.stat().st_mode & 0o777 | 0o700)
 
 
 def _in_vanished_folders(worktree: Worktree, entries: Iterable[str]) -> dict[int, list[str]]:

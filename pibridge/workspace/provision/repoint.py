@@ -16,7 +16,7 @@ from pibridge.workspace.provision.dependencies import is_python_environment
 _LARGEST_TEXT = 50_000_000
 _ZIP = b"PK\x03\x04"  # its checksums would not hold, and nothing in it is opened by path
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
-_FEWEST_PARTS = 4  # with the root. A shorter path, such as /src, is also a piece of many others
+_SHORTEST_DISTINCT = 12  # a shorter path, such as /usr/src, is also a piece of many others
 
 
 class Repointer:
@@ -72,7 +72,7 @@ def _in_a_binary(folder: str) -> re.Pattern[bytes]:
     """There, a string often has no end mark, and its length comes right before it. So any byte may
     adjoin the path, except those that make it the path of a neighbour."""
     path = Path(folder)
-    if len(path.parts) < _FEWEST_PARTS:
+    if len(folder) < _SHORTEST_DISTINCT or len(path.parts) < 3:
         return re.compile(os.fsencode(shell.path_pattern([folder])))
     longer = []
     with suppress(OSError):

@@ -4,8 +4,10 @@ That is so without namespaces, and for commands that call a container engine. Th
 replaced with the worktree's in variables, links and text files, and put back in the task's change.
 """
 
+import json
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -38,7 +40,12 @@ def variables(
         for name, value in env.items()
         if not re.fullmatch(_USERS_OWN, name)
     }
-    env = {**env, **changed}
+    # A hard link from their caches would take a worker's edit to all the user's environments.
+    unlinked = {"UV_LINK_MODE": "clone" if sys.platform == "darwin" else "copy"}
+    if (worktree.path / "pnpm-lock.yaml").exists():  # npm warns of a setting that is not its own
+        names = (f"{tool}_config_package_import_method" for tool in ("npm", "pnpm"))
+        unlinked |= dict.fromkeys(names, "clone-or-copy")
+    env = {**env, **changed, **unlinked}
     return {**env, **dependencies.import_redirection(env, worktree.checkout.root, worktree.path)}
 
 
@@ -56,8 +63,12 @@ def repoint_in_tree(git: Git, base: str, tree: str, old: str, new: str) -> str:
 
 
 def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> list[str]:
-    """Replace a folder's path in these links and text files. Return the ones that had it."""
-    found = []
+    """Replace a folder's path in these links and text files. Return the ones that had it.
+
+    A worktree's made-up name is replaced too: npm, for one, writes it into a lockfile.
+    """
+    is_outward = str(top) in old and top.name.startswith(".p")  # a shorter name could be a number
+    found, quoted = [], [f'"{top.name}"'] * is_outward
     for name in names:
         path = top / name
         if path.is_symlink():
@@ -66,9 +77,12 @@ def repoint(top: Path, names: Iterable[str], old: Sequence[str], new: str) -> li
             text = os.fsdecode(path.read_bytes())
         else:
             continue
-        if "\0" in text or not shell.may_hold_path(os.fsencode(text), old):
+        if "\0" in text or not shell.may_hold_path(os.fsencode(text), [*old, *quoted]):
             continue
-        if (moved := shell.move_paths(text, old, new)) != text:
+        moved = shell.move_paths(text, old, new)
+        for made_up in quoted:
+            moved = moved.replace(made_up, json.dumps(Path(new).name, ensure_ascii=False))
+        if moved != text:
             if not path.parent.resolve().is_relative_to(top.resolve()):
                 continue  # git looks through a junction, which may lead to the user's files
             found.append(name)

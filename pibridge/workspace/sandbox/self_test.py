@@ -34,13 +34,15 @@ from pibridge.workspace.sandbox.levels import (
 _GET_BUBBLEWRAP = "Run `pibridge runtime install`, or install bubblewrap 0.11 or later."
 _APPARMOR = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 _SECONDS = 30
-# It is given what it may write, read and call, and then what it may not. It says what it could.
+# Each argument is something to try. It says which of them it could do.
 _PROBE = """
 import _socket, sys
-call = lambda port: _socket.socket().connect((b"127.0.0.1", int(port)))
-for at, given in enumerate(sys.argv[1:]):
+for verb, _, what in (word.partition(" ") for word in sys.argv[1:]):
     try:
-        (lambda path: open(path, "wb"), lambda path: open(path, "rb"), call)[at % 3](given)
+        if verb == "call":
+            _socket.socket().connect((b"127.0.0.1", int(what)))
+        else:
+            open(what, {"write": "wb", "read": "rb"}[verb])
         print("yes")
     except OSError:
         print("no")
@@ -129,9 +131,10 @@ def _try_in_place() -> str:
                 opened.getsockname()[1],
             )
             secret.touch()
-            rules = Rules({own: Access.WRITE, secret: Access.NONE}, ports={port: port})
-            given = own / "new", own / "new", port, top / "breach", secret, closed.getsockname()[1]
-            probe = os.path.realpath(sys.executable), "-IS", "-c", _PROBE, *map(str, given)
+            rules = Rules({own: Access.WRITE, secret: Access.NONE}, [own], ports={port: port})
+            allowed = f"write {own}/new", f"read {own}/new", f"call {port}"
+            denied = f"write {top}/new", f"read {secret}", f"call {closed.getsockname()[1]}"
+            probe = os.path.realpath(sys.executable), "-IS", "-c", _PROBE, *allowed, *denied
             with in_place.enforced(rules, top) as enforcement:
                 said = _try([*enforcement.prefix, *probe])[1]
     except OSError as error:

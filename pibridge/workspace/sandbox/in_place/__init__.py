@@ -2,7 +2,7 @@
 
     rules          what they may do
     landlock       Linux: files
-    system_calls   Linux: connections and signals, which Landlock cannot tell apart well enough
+    system_calls   Linux: connections, signals and modes, which Landlock cannot tell apart
     enter          Linux: the program that puts a command under both
     seatbelt       macOS: all of it
 

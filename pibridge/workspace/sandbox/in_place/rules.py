@@ -27,6 +27,10 @@ class Rules(NamedTuple):
     closed_sockets: Collection[Path] = ()
     own_port: int | None = None  # no other task has it
 
+    def access_to(self, path: Path) -> Access:
+        nearest = (self.files[one] for one in (path, *path.parents) if one in self.files)
+        return next(nearest, Access.READ)
+
     @property
     def strict(self) -> "Rules":
         return self._replace(files={**self.files, **dict.fromkeys(self.caches, Access.READ)})

@@ -21,10 +21,12 @@ _ALWAYS = (
     "(deny signal)",
     "(allow signal (target self) (target same-sandbox))",
     # By these, another program could be made to act for the command.
-    "(deny appleevent-send lsopen)",
+    "(deny appleevent-send lsopen user-preference-write)",
     *(f'(deny mach-lookup (global-name "com.apple.{name}"))' for name in _KEYCHAIN),
     '(deny sysctl-read (sysctl-name-prefix "kern.procargs"))',  # other processes' variables
 )
+# Apple's own tools ask the system for these places, whatever TMPDIR says.
+_FOR_APPLES_TOOLS = r"^/private/var/folders/[^/]+/[^/]+/(C/|T/(xcrun_db|TemporaryItems|tmp\.))"
 _RESOLVER = Path("/private/var/run/mDNSResponder")
 
 
@@ -43,6 +45,7 @@ def profile(rules: Rules, listening: Collection[int]) -> Iterator[str]:
     for path, access in sorted(rules.files.items(), key=lambda rule: len(rule[0].parts)):
         for operation, needed in (("file-read-data", Access.READ), ("file-write*", Access.WRITE)):
             yield f"({'allow' if access >= needed else 'deny'} {operation} {_below(path)})"
+    yield f'(allow file-read-data file-write* (regex #"{_FOR_APPLES_TOOLS}"))'
     if not rules.is_offline:
         yield from (_to_socket("deny", path) for path in rules.closed_sockets)
         return

@@ -1,8 +1,8 @@
-"""Answering the system calls by which confined commands connect, listen and send signals.
+"""Answering the system calls by which confined commands connect, listen, signal and change modes.
 
-Landlock knows a connection by its port alone, and on most kernels knows nothing of a socket's
-file or of signals. So a seccomp filter has these calls wait for us; see seccomp_unotify(2). A
-program that changes a call's arguments meanwhile gets past, which a careless one does not do.
+Landlock knows a connection by its port alone, nothing of modes, and on most kernels nothing of a
+socket's file or of signals. So these calls wait for us; see seccomp_unotify(2). A program that
+changes a call's arguments meanwhile gets past, which a careless one does not do.
 
 The commands also get ports of their own. A server that asks for port 3000 is given a free one,
 and their calls to 3000 are led there. So it never answers for the user's, or for another task's.
@@ -19,7 +19,7 @@ import select
 import socket
 import struct
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +30,7 @@ from pibridge.system import processes, sockets
 from pibridge.system.background import in_background
 from pibridge.workspace.sandbox.bubblewrap import is_inside
 from pibridge.workspace.sandbox.in_place import landlock
-from pibridge.workspace.sandbox.in_place.rules import Enforcement, Rules
+from pibridge.workspace.sandbox.in_place.rules import Access, Enforcement, Rules
 
 assert sys.platform == "linux"
 
@@ -42,17 +42,21 @@ class _Numbers(NamedTuple):
     connect: int
     getsockname: int
     kill: int
+    fchmodat: int
+    chmod: int = -1  # where there is none
+    fchmodat2: int = 452
     pidfd_send_signal: int = 424
     io_uring_setup: int = 425
 
 
 _MACHINES = {
-    "x86_64": _Numbers(0xC000003E, 317, 49, 42, 51, 62),
-    "aarch64": _Numbers(0xC00000B7, 277, 200, 203, 204, 129),
+    "x86_64": _Numbers(0xC000003E, 317, 49, 42, 51, 62, 268, 90),
+    "aarch64": _Numbers(0xC00000B7, 277, 200, 203, 204, 129, 53),
 }
 _RECEIVE, _SEND, _GO_ON = 0xC0502100, 0xC0182101, 1
 _MAIN = "import sys; sys.path.append(sys.argv.pop(1)); import enter; enter.main()"
 _ENTER = (os.path.realpath(sys.executable), "-BIS", "-c", _MAIN, str(Path(__file__).parent))
+_CURRENT_FOLDER, _LONGEST_PATH = -100 & 0xFFFFFFFF, 4096
 _INTERNET, _DNS = (socket.AF_INET, socket.AF_INET6), 53
 
 
@@ -74,12 +78,11 @@ def supervised(rules: Rules, folder: Path) -> Iterator[Enforcement]:
         yield Enforcement(usual, strict, lambda: supervisor.refused, supervisor.is_own)
 
 
-def _filter(numbers: _Numbers) -> bytes:
+def _filter(numbers: _Numbers, watched: Iterable[int]) -> bytes:
     """In classic BPF. io_uring could connect unseen, and its users do without it."""
     load, if_equal, answer = 0x20, 0x15, 0x06
     allow, ask, fail = 0x7FFF0000, 0x7FC00000, 0x00050000 | errno.ENOSYS
-    watched = (numbers.bind, numbers.connect, numbers.getsockname, numbers.kill)
-    verdicts = dict.fromkeys((*watched, numbers.pidfd_send_signal), ask)
+    verdicts = {number: ask for number in watched if number >= 0}
     program = [(load, 0, 0, 4), (if_equal, 1, 0, numbers.architecture), (answer, 0, 0, allow)]
     program.append((load, 0, 0, 0))
     for number, verdict in (verdicts | {numbers.io_uring_setup: fail}).items():
@@ -131,10 +134,20 @@ class _Supervisor:
         self._names: set[bytes] = set()  # of those that have no file
         self._asked_for: dict[int, bytes] = {}  # by inode, where a socket was given another port
         self._addresses_of = functools.cache(_addresses_of)
+        self._answers = {
+            numbers.bind: self._bind,
+            numbers.connect: self._connect,
+            numbers.getsockname: self._getsockname,
+            numbers.kill: self._kill,
+            numbers.pidfd_send_signal: self._signal_by_descriptor,
+            numbers.chmod: self._chmod,
+            numbers.fchmodat: self._fchmodat,
+            numbers.fchmodat2: self._fchmodat,
+        }
 
     def serve(self, doors: Mapping[socket.socket, int], woken: socket.socket) -> None:
         """A command that comes in by a door gets that door's ruleset."""
-        told = self._numbers.seccomp.to_bytes(4) + _filter(self._numbers)
+        told = self._numbers.seccomp.to_bytes(4) + _filter(self._numbers, self._answers)
         waiting, entering, listeners = select.poll(), dict[int, socket.socket](), set[int]()
         for one in (*doors, woken):
             waiting.register(one, select.POLLIN)
@@ -174,18 +187,10 @@ class _Supervisor:
     def _answer(self, listener: int) -> None:
         fcntl.ioctl(listener, _RECEIVE, notice := bytearray(80))
         ticket, pid, number, *arguments = struct.unpack("QI4xi12x6Q", notice)
-        numbers, error = self._numbers, None
-        answer = {
-            numbers.bind: self._bind,
-            numbers.connect: self._connect,
-            numbers.getsockname: self._getsockname,
-            numbers.kill: self._kill,
-            numbers.pidfd_send_signal: self._signal_by_descriptor,
-        }[number]
         try:
-            error = answer(_Call(pid, tuple(arguments)))
+            error = self._answers[number](_Call(pid, tuple(arguments)))
         except (OSError, ValueError, OverflowError, psutil.Error):
-            error = errno.EACCES if number == numbers.connect else None
+            error = errno.EACCES if number == self._numbers.connect else None
         reply = struct.pack("QqiI", ticket, 0, -(error or 0), _GO_ON * (error is None))
         fcntl.ioctl(listener, _SEND, reply)
 
@@ -198,7 +203,8 @@ class _Supervisor:
         self._inodes.add(call.inode)
         port = int.from_bytes(address[2:4])
         # A call that a signal has interrupted comes again, with the port that we gave it.
-        if port not in (0, self._rules.own_port, *self._ports.values()) and call.is_tcp:
+        is_settled = port in (0, self._rules.own_port, *self._ports.values())
+        if not is_settled and call.is_tcp and not self.is_own(port):
             call.set_port(self._ports.setdefault(port, sockets.free_port()))
             self._asked_for[call.inode] = address[: 16 if family == socket.AF_INET else 28]
         return None
@@ -241,11 +247,20 @@ class _Supervisor:
         rules = self._rules
         if name.startswith(b"\0"):
             return name in self._names or not rules.is_offline
-        written = os.fsdecode(name.partition(b"\0")[0]).replace("/proc/self/", f"/proc/{pid}/")
-        path = Path(os.path.realpath(os.path.join(f"/proc/{pid}/cwd", written)))
+        path = _real_path(pid, f"/proc/{pid}/cwd", name)
         if path in rules.open_sockets or is_inside(path, rules.own) or not path.exists():
             return True
         return not rules.is_offline and path not in rules.closed_sockets
+
+    def _chmod(self, call: _Call) -> int | None:
+        return self._fchmodat(call._replace(arguments=(_CURRENT_FOLDER, *call.arguments)))
+
+    def _fchmodat(self, call: _Call) -> int | None:
+        is_from_here = call.arguments[0] & 0xFFFFFFFF == _CURRENT_FOLDER
+        start = f"/proc/{call.pid}/cwd" if is_from_here else call.descriptor
+        path = _real_path(call.pid, start, call.read(call.arguments[1], _LONGEST_PATH))
+        is_refused = self._rules.access_to(path) < Access.WRITE and path.exists()
+        return errno.EPERM if is_refused else None
 
     def _kill(self, call: _Call) -> int | None:
         """A process group is judged by its leader."""
@@ -259,6 +274,12 @@ class _Supervisor:
             r"\d+", os.readlink(call.descriptor)
         )
         return self._kill(call._replace(arguments=(int([*named, 0][0]), call.arguments[1])))
+
+
+def _real_path(pid: int, start: str, name: bytes) -> Path:
+    """Of a name, as that process means it."""
+    written = os.fsdecode(name.partition(b"\0")[0]).replace("/proc/self/", f"/proc/{pid}/")
+    return Path(os.path.realpath(os.path.join(start, written)))
 
 
 def _is_confined_by_us(pid: int) -> bool:
