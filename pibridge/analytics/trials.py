@@ -125,7 +125,7 @@ def prepare(
 
         screener = CommitScreener(Checkout.at(plan.root), plan, conditions, store, say)
         problems, unusable = screener.find(commits, used, is_done)
-    is_sandboxed = conditions.sandbox.has_mounts
+    is_sandboxed = conditions.sandbox.confines_tools
     return Trial(plan, shown, (*models,), (*problems,), (*unusable,), is_sandboxed)
 
 

@@ -36,6 +36,7 @@ class StandInHome:
         inner = (*settings, *written, *(p for p in closed if bubblewrap.is_inside(p, written)))
         # These are folders of links too. Any other is one link.
         self._opened = {around.resolve() for path in inner for around in path.parents}
+        self._opened |= {cache.parent for cache in user_setup.tool_caches()}  # some are yet to come
         self._opened |= {(self._home / n).resolve() for n in user_setup.WHERE_TOOLS_ADD_FOLDERS}
         self._opened -= {path for path, may in access.items() if may == Access.READ}
         self._mirror(self._home, self.path)

@@ -47,9 +47,10 @@ def test_a_worker_has_a_home_of_its_own_and_the_users_files_are_read_only(world)
     world.write(
         {"../home/a/b/c/dev.txt": "canary", world.home / "notes": "mine\n", "../other/lib": "lib\n"}
     )
+    (world.home / ".cargo").mkdir()
     before = world.checkout_state()
     steps = [
-        bash("mkdir ~/.tool ~/.config/tool && cat ~/notes ../other/lib"),
+        bash("mkdir ~/.tool ~/.config/tool ~/.cargo/registry && cat ~/notes ../other/lib"),
         bash("chmod -R 777 ~/notes ../repo; chmod +x calc.py && chmod -x calc.py && echo own"),
         bash("echo x >> ~/notes; rm -r ../other; cd ../repo && rm calc.py; cat .env; git stash"),
         call("read", {"path": str(world.repo / ".env")}),

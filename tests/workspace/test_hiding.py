@@ -37,8 +37,8 @@ def search(world):
 
 
 @pytest.mark.real_pi
-def test_git_the_checkout_and_the_state_give_nothing_away(each_sandbox):
-    world = each_sandbox
+def test_git_the_checkout_and_the_state_give_nothing_away(each_confinement):
+    world = each_confinement
     with_the_answer_everywhere(world)
     world.exec(world.script(search(world)), verify="true")
     assert "dist/part0.py" in world.tool_results()[0] and "the answer, " in world.tool_results()[0]

@@ -320,9 +320,9 @@ class ConfinedSandbox(OwnPathSandbox, tag=True):
         access = self._access(root, [*guarded, *(p for p in originals if not is_inside(p, [root]))])
         # A mirror on a cluster's machine lies in pibridge's state.
         access |= dict.fromkeys([root, checkout.common_dir], Access.READ)
-        access |= dict.fromkeys(
-            (mount.at for mount in seen.hidden if _is_empty(mount)), Access.NONE
-        )
+        hidden = [mount.at for mount in seen.hidden if mount == bubblewrap.emptied(mount.at)]
+        access = {path: may for path, may in access.items() if not is_inside(path, hidden)}
+        access |= dict.fromkeys(hidden, Access.NONE)
         own = worktree.path, files.private_dir(worktree.own_dir / "outside")
         yield WorkerView(
             root=root,
@@ -359,10 +359,6 @@ class ConfinedSandbox(OwnPathSandbox, tag=True):
             **dict.fromkeys([*bubblewrap.users_programs(), *guarded], Access.READ),
             **dict.fromkeys(hidden, Access.NONE),
         }
-
-
-def _is_empty(mount: Mount) -> bool:
-    return mount == bubblewrap.emptied(mount.at)
 
 
 class NoSandbox(OwnPathSandbox, tag=True):
