@@ -22,6 +22,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 ALL_REAL = ("all_real", "hosts")
+AT_EACH_LEVEL = {"either_world", "each_level", "each_confinement"}
 IS_ALL_THOROUGH = pytest.StashKey[bool]()  # the test has no case in the quick set
 
 
@@ -49,6 +50,8 @@ def pytest_collection_modifyitems(items):
         if (cases := item.get_closest_marker("quick_cases")) and not is_marked(item, "thorough"):
             seen[item.function] += 1
             is_surplus = seen[item.function] > cases.args[0]
+        if not World.has_namespaces and not AT_EACH_LEVEL.isdisjoint(item.fixturenames):
+            item.add_marker("real_pi")
         if is_surplus or "equip" in item.fixturenames:
             item.add_marker("thorough")
     quick = {item.function for item in items if not is_marked(item, "thorough", *ALL_REAL)}

@@ -282,6 +282,11 @@ class World:
         if not bwrap.exists() or self.run(bwrap, "--ro-bind", "/", "/", "true").returncode:
             missing("a sandbox")
 
+    def without_landlock(self):
+        if not self.preloaded:
+            pytest.skip("only the forks of Linux can be given another constant")
+        self.set_constant("pibridge.workspace.sandbox.in_place.landlock._OLDEST_VERSION", 99)
+
     def at_level(self, level):
         """From here on, a task that ran at any other level fails the test."""
         self.level = level

@@ -86,7 +86,8 @@ function guardShell(input) {
   const pattern = new RegExp(`(?<![\\w.~-])(?:${choices})(?![\\w~+@-]|\\.\\w)`, flags);
   const moved = input.command.replace(pattern, rootSpelledLike);
   // Beside the checkout only the last name changes, so whatever quoted the rest still does.
-  const isBeside = input.command.match(pattern)?.every((found) => dirname(found) === dirname(root));
+  const parentOf = (path) => path.replace(/[^\\/]*$/, "");
+  const isBeside = input.command.match(pattern)?.every((found) => parentOf(found) === parentOf(root));
   if (moved !== input.command && needsQuotes.test(root) && !isBeside) {
     return `That path is the user's own checkout. Use paths relative to ${root}.`;
   }

@@ -213,7 +213,8 @@ def _compared_with_checkout(
 def _missed_by_the_base(workspace: Workspace, base: CheckResult, left_out: list[str]) -> str | None:
     """Where no experiment can tell. None of this output comes from the task's code."""
     said = "\n".join(line for line in base.output.splitlines() if _IS_MISSING(line))
-    paths = {one.removeprefix("./") for one in re.findall(_A_PATH, said)}
+    typed = (word for words in shell.simple_commands(base.check.command) for word in words)
+    paths = {*re.findall(_A_PATH, said), *(word for word in typed if re.fullmatch(_A_PATH, word))}
     if named := [n for n in left_out if any(f"/{n}/" in f"/{path}/" for path in paths)]:
         return _what_is_left_out(named)
     if not workspace.at_own_path:

@@ -24,7 +24,7 @@ from pibridge.system.text import one_line
 from pibridge.system.waits import Stopwatch
 from pibridge.workspace import real_network
 from pibridge.workspace.execution_config import ExecutionConfig
-from pibridge.workspace.other_servers import OtherServers
+from pibridge.workspace.other_servers import OF_A_CHECK, OtherServers
 from pibridge.workspace.provision import dependencies
 from pibridge.workspace.provision.find_ignored import IgnoredFiles
 from pibridge.workspace.sandbox import own_path, user_setup
@@ -127,7 +127,7 @@ def run(
     is_private = may_be_private and not is_needed and not only_downloads
     others = None
     if not conditions.sandbox.hides_workers_servers and not only_downloads and MARK in env:
-        env = {**env, MARK: f"{env[MARK]}/{os.urandom(4).hex()}"}
+        env = {**env, MARK: env[MARK] + OF_A_CHECK}
         others = OtherServers(seen.worktree, check.command, env)
         others.wait(*observer)
     with (

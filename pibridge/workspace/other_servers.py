@@ -18,13 +18,13 @@ from pibridge.model.run import MARK, PORT
 from pibridge.system import processes, sockets
 from pibridge.workspace.sandbox.private_network import NetworkNeeded
 
+OF_A_CHECK = "/check"  # in the mark of its processes
 _LOOK_SECONDS = 0.25
 
 
 class OtherServers:
     def __init__(self, worktree: Worktree, command: str, env: Mapping[str, str]) -> None:
-        """`env` is the check's, with a mark that no other process has."""
-        self._worktree, self._mark, self._next_look = worktree, env[MARK], 0.0
+        self._worktree, self._next_look = worktree, 0.0
         self._said = "\n".join([command, *(v for name, v in env.items() if name != PORT)])
         self._is_named = functools.cache(self._names)
         self._harmless: set[int] = set()  # the ports that were in use at the last look
@@ -34,7 +34,7 @@ class OtherServers:
         listening = sockets.listening_ports()
         if sys.platform == "win32" or not listening <= self._harmless:  # Windows lists none
             for process, mark in processes.having(MARK):
-                ports = () if mark.startswith(self._mark) else _ports_of(process)
+                ports = () if OF_A_CHECK in mark else _ports_of(process)
                 if port := next(filter(self._is_named, ports), None):
                     return port
         self._harmless = listening

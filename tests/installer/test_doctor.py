@@ -34,6 +34,7 @@ def test_a_damaged_store(world):
 
 
 def test_missing_programs(world):
+    world.without_landlock()
     world.configure(sandbox="require")
     done = world.cli("doctor", env={"PATH": str(world.folder)})
     assert done.returncode == 1

@@ -74,14 +74,15 @@ def test_only_folders_that_pibridge_made_are_removed(in_process, place):
     (world.repo / "home").symlink_to(world.home)
     task_id = world.exec(world.script(WRONG))["id"]
     until(lambda: not world.processes())
-    assert next(world.state.glob("worktrees/*/*/w/repo/link")).is_symlink()
+    worktrees = [*world.state.glob("worktrees/*/*/w/repo"), *world.folder.glob(".p*")]
+    assert any((worktree / "link").is_symlink() for worktree in worktrees)
     before = world.checkout_state()
     with Store() as store:
         path = str(world.repo) if place == "the checkout" else place
         task = store.get(task_id)
         TaskLifecycle(store, task).worker_starts(UnsavedWork(path, task.change.base))
     assert world.cli("gc", "--older-than", "0").returncode == 0
-    assert not list(world.state.glob("worktrees/*/*/w"))
+    assert not list(world.state.glob("worktrees/*/*/w")) and not any(map(os.path.exists, worktrees))
     assert world.checkout_state() == before and world.agent.exists()
     assert os.listdir(world.repo / ".git/worktrees") == ["mine"]
 

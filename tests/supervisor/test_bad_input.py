@@ -84,6 +84,7 @@ def test_a_default_model_that_is_gone_is_not_silently_replaced(world):
 
 
 def test_a_required_sandbox_that_fails_its_self_test(world):
+    world.without_landlock()
     world.configure(sandbox="require")
     env = fake(world, "bwrap", "")
     (world.folder / "fakes/bwrap").write_text("#!/bin/sh\nexit 1\n")

@@ -1,6 +1,7 @@
 """Slots, steering, stopping, continuing, and surviving."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import BUGGY, FIX, FIXED, WRONG, Gate, until
@@ -90,6 +91,7 @@ def test_continue_has_the_conversation_and_the_changes_in_another_worktree(eithe
     old = world.tool_results()[0].strip()
     until(lambda: not world.processes())
     assert "worktree" in world.cli("gc").stdout
+    Path(old).mkdir(exist_ok=True)  # so that the next worktree gets another path
     world.write({"NOTES.md": "edited since\n"})
 
     message = world.script(bash("cat NOTES.md"), edit("calc.py", "a * b", "a + b"))
@@ -224,6 +226,7 @@ def test_what_a_check_leaves_running_is_ended_before_the_task_can_be_merged(worl
 
 @pytest.mark.real_workspace
 def test_each_task_has_its_own_port(world):
+    world.require_sandbox()  # or their checks would take turns
     (ports := world.folder / "ports").mkdir()
     serve = (
         "import os, socket, time; port = os.environ['PIBRIDGE_PORT']\n"

@@ -122,14 +122,15 @@ def test_a_worktree_keeps_its_path_and_copies_only_what_changed(world):
     move_checkout(world, "my code/shop")
     world.commit({".gitignore": "deps/\n"})
     world.write({"deps/same": f"\0{world.repo}/x", "deps/changed": "1"})
-    look = bash(f"cd '{world.repo}' && pwd && stat -c %z deps/same && cat deps/* | tr -d '\\0'")
+    look, copied = bash(f"cd '{world.repo}' && pwd && cat deps/* | tr -d '\\0'"), []
     for content in "12":
         world.write({"deps/changed": content})
         assert world.exec(world.script(look, FIX), "--merge", "hold")["status"] == "verified"
-        until(lambda: not world.processes())
-    first, second = (asked.texts("tool")[0].split("\n") for asked in world.asked if asked.step == 1)
-    assert first[:2] == second[:2] and first[0] == str(world.repo.with_name(".p00"))
-    assert (first[2], second[2]) == (f"1{first[0]}/x", f"2{first[0]}/x")
+        path, seen = world.tool_results()[0].split("\n")
+        assert seen == f"{content}{path}/x" and Path(path).name in hidden_beside(world)
+        copies = world.repo.parent.glob(".p0?/deps/same")
+        copied.append({copy: copy.stat().st_ctime_ns for copy in copies})
+    assert copied[0] and copied[0].items() <= copied[1].items()
 
 
 @pytest.mark.parametrize("command", [("gc",), ("uninstall", "--purge")])

@@ -117,6 +117,12 @@ def test_a_sandbox_that_fails_its_self_test_is_not_used(world):
     (folder / "bwrap").chmod(0o755)
     task = world.exec(world.script(FIX), env={"PATH": f"{folder}:{world.env['PATH']}"})
     assert (task["status"], task["workspace"]) == ("merged", "confined")
+    world.without_landlock()
+    world.env["PATH"] = f"{folder}:{world.env['PATH']}"
+    task = world.exec(world.script(write("more", "")))
+    assert (task["status"], task["sandboxed"]) == ("merged", False)
+    assert "no sandbox" in world.cli("result", task["id"]).stdout
+    assert "Landlock is switched off" in world.cli("doctor").stdout
 
 
 def test_state_is_private_and_holds_no_environment_values(either_world):

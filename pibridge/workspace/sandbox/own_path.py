@@ -42,7 +42,7 @@ def variables(
     }
     # A hard link from their caches would take a worker's edit to all the user's environments.
     unlinked = {"UV_LINK_MODE": "clone" if sys.platform == "darwin" else "copy"}
-    if (worktree.path / "pnpm-lock.yaml").exists():  # npm warns of a setting that is not its own
+    if Path(worktree.path, "pnpm-lock.yaml").exists():  # npm warns of a setting that is not its own
         names = (f"{tool}_config_package_import_method" for tool in ("npm", "pnpm"))
         unlinked |= dict.fromkeys(names, "clone-or-copy")
     env = {**env, **changed, **unlinked}

@@ -121,15 +121,12 @@ def _try_in_place() -> str:
     """What went wrong, if anything did."""
     try:
         with (
-            files.scratch() as top,
+            tempfile.TemporaryDirectory(prefix="pibridge-") as folder,
             socket.create_server(("127.0.0.1", 0)) as opened,
             socket.create_server(("127.0.0.1", 0)) as closed,
         ):
-            own, secret, port = (
-                files.private_dir(top / "own"),
-                top / "secret",
-                opened.getsockname()[1],
-            )
+            top, port = Path(folder).resolve(), opened.getsockname()[1]
+            own, secret = files.private_dir(top / "own"), top / "secret"
             secret.touch()
             rules = Rules({own: Access.WRITE, secret: Access.NONE}, [own], ports={port: port})
             allowed = f"write {own}/new", f"read {own}/new", f"call {port}"
