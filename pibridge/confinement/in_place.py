@@ -19,7 +19,7 @@ from pibridge.confinement.stand_in_home import StandInHome
 from pibridge.errors import SetupError
 from pibridge.model.profile import LOOPBACK, Address
 from pibridge.model.run import PORT
-from pibridge.system import files
+from pibridge.system import files, paths
 from pibridge.workspace.sandbox import in_place
 from pibridge.workspace.sandbox.base import WorkerView
 from pibridge.workspace.sandbox.in_place.rules import Access, Rules
@@ -28,10 +28,8 @@ from pibridge.workspace.sandbox.in_place.rules import Access, Rules
 class InPlaceConfinement(ProxiedConfinement):
     def __init__(self, view: WorkerView, needs: ToolNeeds, stack: ExitStack) -> None:
         super().__init__(view, needs, stack)
-        # Not in our state, whose path is too long for a socket's, and on macOS has a space.
-        made = tempfile.mkdtemp(
-            prefix="pibridge-", dir="/tmp" if sys.platform == "darwin" else None
-        )
+        start = paths.temporary_turns()
+        made = tempfile.mkdtemp(prefix=start.name, dir=start.parent)
         stack.callback(files.remove, own := Path(made).resolve())
         kept = off_limits.find(view, needs, self._setup, with_services=True)
         readable, caches = needs.reach.readable_paths, file_rules.caches(view)

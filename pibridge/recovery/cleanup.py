@@ -125,7 +125,9 @@ def sweep_up(store: Store) -> None:
     state = paths.state_dir()
     known = {*store.ids(), *Groups(store).ids(), *backups.ids(), *backups.ids(PREFIX)}
     locks = (lock for top in paths.worktrees_dirs() for lock in top.glob("*/*.lock"))
+    turns = paths.temporary_turns()
     strays = [
+        *turns.parent.glob(f"{turns.name}*"),
         *(f for f in state.glob("scratch/*") if re.fullmatch(r"[0-9a-f]{12}", f.name)),
         *(f for f in state.glob("tasks/[tg]-??????") if f.name not in known),
         *(f for f in locks if not f.with_suffix("").exists()),

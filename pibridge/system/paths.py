@@ -94,6 +94,14 @@ def turn_dir(task_id: str) -> Path:
     return task_dir(task_id) / "turn"
 
 
+def temporary_turns() -> Path:
+    """How the path starts of a turn's folder that must be short, and have no space."""
+    import tempfile
+
+    top = "/tmp" if sys.platform == "darwin" else tempfile.gettempdir()
+    return Path(top, f"pibridge-{zlib.crc32(os.fsencode(state_dir())):08x}-")
+
+
 def runner_log(task_id: str) -> Path:
     return task_dir(task_id) / "runner.log"
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pibridge.git.snapshot import snapshot
+from pibridge.git.worktree import Worktree
 from pibridge.model.request import Check
 from pibridge.model.results import CORRECT_THE_COMMAND, CheckResult, Outcome
 from pibridge.model.status import Status
@@ -212,22 +213,12 @@ def _compared_with_checkout(
 
 def _missed_by_the_base(workspace: Workspace, base: CheckResult, left_out: list[str]) -> str | None:
     """Where no experiment can tell. None of this output comes from the task's code."""
-    said = "\n".join(line for line in base.output.splitlines() if _IS_MISSING(line))
-    typed = (word for words in shell.simple_commands(base.check.command) for word in words)
-    paths = {*re.findall(_A_PATH, said), *(word for word in typed if re.fullmatch(_A_PATH, word))}
-    if named := [n for n in left_out if any(f"/{n}/" in f"/{path}/" for path in paths)]:
+    root, places = workspace.worktree.checkout.root, _places_missed(workspace.worktree, base)
+    if named := [name for name in left_out if any(p.is_relative_to(root / name) for p in places)]:
         return _what_is_left_out(named)
     if not workspace.at_own_path:
         return None
-    root, ours = workspace.worktree.checkout.root, workspace.worktree.path
-    # As the user's own run would have meant them.
-    meant = (
-        path.replace(str(ours.parent), str(root.parent), 1)
-        for path in paths
-        if ".." in path or path.startswith(str(ours.parent))
-    )
-    places = (Path(os.path.normpath(root / base.check.directory / path)) for path in meant)
-    around = [place for place in places if not place.is_relative_to(root) and os.path.exists(place)]
+    around = [p for p in places if not p.is_relative_to(root) and os.path.exists(p)]
     if around and not workspace.worktree.is_beside:
         return (
             f"It needs {around[0]}, and no worktree could be made beside the checkout. Move the "
@@ -240,6 +231,21 @@ def _missed_by_the_base(workspace: Workspace, base: CheckResult, left_out: list[
             "keep the environment in the checkout."
         )
     return None
+
+
+def _places_missed(worktree: Worktree, failed: CheckResult) -> list[Path]:
+    """In or around the checkout: what the command names, and what its output calls missing."""
+    root, ours, check = worktree.checkout.root, worktree.path.parent, failed.check
+    said = "\n".join(line for line in failed.output.splitlines() if _IS_MISSING(line))
+    typed = (word for words in shell.simple_commands(check.command) for word in words)
+    paths = {*re.findall(_A_PATH, said), *(word for word in typed if re.fullmatch(_A_PATH, word))}
+    places = [
+        path for path in map(Path, sorted(paths)) if not path.anchor or path.is_relative_to(root)
+    ]
+    places += (
+        root.parent / p.relative_to(ours) for p in map(Path, paths) if p.is_relative_to(ours)
+    )
+    return [Path(os.path.normpath(root / check.directory / place)) for place in places]
 
 
 def _needs_to_write(path: str) -> str:

@@ -110,6 +110,19 @@ def test_the_files_of_a_check_that_starts_later_are_not_readable(world):
     assert world.result(other)["status"] == "merged"
 
 
+@pytest.mark.thorough
+def test_the_temporary_folder_that_a_crash_leaves_is_removed_a_day_later(world):
+    gate = Gate()
+    task_id = world.start(world.script(bash("dirname $TMPDIR"), gate))
+    gate.wait()
+    world.kill_all()
+    left = Path(world.tool_results()[0].strip())
+    assert world.status(task_id) == "interrupted" and left.exists()
+    os.utime(left, (0, 0))
+    world.json("gc")
+    assert not left.exists() and world.agent.exists()
+
+
 @on_linux
 @pytest.mark.thorough
 def test_a_worker_ends_its_own_processes_and_none_of_the_users(world):

@@ -51,7 +51,7 @@ def test_a_wrong_first_fix_escalates(world, what):
     else:
         world.write({".pibridge.toml": 'exclude = ["data"]', "data/rows": ""})
     text = world.script(WRONG_C, strong=[edit("add.c", "a * b", "a + b")])
-    task = world.exec(text, verify="echo failed to fetch: data not found; make")
+    task = world.exec(text, verify="echo failed to fetch: data not found in /usr/data/; make")
     assert ending(task) == ("merged", 2), task
     assert ("main.c" in task["verify"]["output"]) == (what != "a build with -g")
 
