@@ -43,7 +43,7 @@ def offer(confirm: Confirm) -> str | None:
 
 
 def offer_removal(confirm: Confirm) -> str | None:
-    if sys.platform != "linux" or not (path := _profile_file()).exists():
+    if not (path := _profile_file()).exists():
         return None
     commands = [["apparmor_parser", "--remove", str(path)], ["rm", str(path)]]
     if not confirm or not confirm(f"Remove the AppArmor profile? That runs {_shown(commands)}."):
@@ -70,7 +70,10 @@ def _is_of_use() -> bool:
 
 def _profile_file() -> Path:
     """Each user has one, since each may have a bubblewrap of their own."""
-    return Path(PROFILES, f"pibridge-bwrap-{os.getuid() if sys.platform != 'win32' else 0}")
+    user = 0
+    if sys.platform != "win32":
+        user = os.getuid()
+    return Path(PROFILES, f"pibridge-bwrap-{user}")
 
 
 def _shown(commands: Sequence[Sequence[str]]) -> str:
