@@ -85,7 +85,8 @@ function pathIn(given) {
 const COMPILED = /\/jiti\/[^/]+\.[cm]?js$/;
 
 // On macOS a file has many names.
-const spelt = (path) => (process.platform === "darwin" ? path.replace(/^\/System\/Volumes\/Data(?=\/)/, "").toLowerCase() : path);
+const spelt = (path) =>
+  process.platform === "darwin" ? path.replace(/^\/System\/Volumes\/Data(?=\/)/, "").toLowerCase() : path;
 const byName = new Map(Object.entries(access ?? {}).map(([path, may]) => [spelt(path), may]));
 const accessTo = (path) => byName.get(spelt(path)) ?? (path === "/" ? "READ" : accessTo(dirname(path)));
 
@@ -127,10 +128,13 @@ const USES = {
   rw: "copyFile cp",
 };
 
-function useOf(name, at, given) {
+function opensToWrite(flags) {
   const { O_WRONLY, O_RDWR, O_CREAT } = fs.constants;
-  const flags = given[1];
-  if (name === "open") return (Number.isInteger(flags) ? flags & (O_WRONLY | O_RDWR | O_CREAT) : /^[rs]*[wa+]/.test(flags)) ? "w" : "r";
+  return Number.isInteger(flags) ? flags & (O_WRONLY | O_RDWR | O_CREAT) : /^[rs]*[wa+]/.test(flags);
+}
+
+function useOf(name, at, given) {
+  if (name === "open") return opensToWrite(given[1]) ? "w" : "r";
   if (name === "mkdir" && existsSync(given[0])) return "l";
   return Object.keys(USES).find((uses) => USES[uses].split(" ").includes(name))?.[at] ?? "w";
 }
