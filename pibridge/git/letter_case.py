@@ -19,7 +19,11 @@ def respelt(top: Path, names: Collection[str]) -> dict[str, str]:
     """
     if not names or not is_ignored_in(top):
         return {}
-    known = {str(path) for name in names for path in PurePosixPath(name).parents}.union(names)
+
+    @functools.cache
+    def known() -> set[str]:
+        """Slow in a large tree, and seldom needed."""
+        return {str(path) for name in names for path in PurePosixPath(name).parents}.union(names)
 
     @functools.cache
     def entries(folder: str) -> dict[str, str]:
@@ -30,11 +34,9 @@ def respelt(top: Path, names: Collection[str]) -> dict[str, str]:
     def on_disk(name: str) -> str:
         folder, slash, leaf = name.rpartition("/")
         found = entries(folder).get(leaf.lower(), leaf)
-        return (
-            (folder and on_disk(folder))
-            + slash
-            + (leaf if folder + slash + found in known else found)
-        )
+        if found != leaf and folder + slash + found in known():
+            found = leaf
+        return (folder and on_disk(folder)) + slash + found
 
     found = {name: on_disk(name) for name in names}
     return {old: new for old, new in found.items() if old != new and os.path.lexists(top / old)}

@@ -112,7 +112,7 @@ class Worktree:
     def new_git_dir(self) -> Path:
         """Replace the one that commands have had with an empty folder."""
         files.remove(folder := self.path / ".git")
-        folder.mkdir(mode=self.checkout.common_dir.stat().st_mode & 0o777 | 0o700)
+        folder.mkdir(mode=files.mode_like(self.checkout.common_dir))
         if self.is_beside:
             (self.path / _STAMP).write_bytes(os.fsencode(self.own_dir))
         return folder

@@ -93,7 +93,7 @@ def _saved(task: Task, base: Base) -> Change | None:
     place, number = task.unsaved, len(task.attempts)
     assert place
     entry = pool_entries.with_edits_of(task)
-    if folder := pool_entries.place_of_edits(task):
+    if folder := entry and entry.files_of(Path(place.worktree)):
         overlay.sweep(folder)  # if it has to be kept, it is plain files
     elif entry and entry.may_hold_edits:
         raise GitError(f"The worktree {entry.claimed} is gone. Put it back, or discard the task.")

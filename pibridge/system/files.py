@@ -33,6 +33,11 @@ def private_dir(path: Path) -> Path:
     return path
 
 
+def mode_like(folder: Path) -> int:
+    """For a copy of the folder: closed to others as that is, and open to its owner."""
+    return folder.stat().st_mode & 0o777 | stat.S_IRWXU
+
+
 def private_opener(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 

@@ -49,7 +49,7 @@ def claim(root: Path, reserved: Collection[Path | None]) -> Path | None:
         if place in reserved:
             continue
         try:
-            place.mkdir(mode=root.stat().st_mode & 0o777 | 0o700)
+            place.mkdir(mode=files.mode_like(root))
         except FileExistsError:
             continue
         except OSError:

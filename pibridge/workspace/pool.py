@@ -74,10 +74,12 @@ def lease(checkout: Checkout, commit: str, *, at_own_path: bool) -> Lease:
 
 def move_beside(worktree: Worktree) -> None:
     """With all that it holds, if the checkout has a place. A crash leaves it whole in one."""
+    if worktree.is_beside:
+        return
     entry, old = PoolEntry(worktree.own_dir), worktree.path
     # A name stays reserved though the user has deleted the folder.
     reserved = {other.claimed for other in pool_entries.every()}
-    if worktree.is_beside or not (place := beside.claim(worktree.checkout.root, reserved)):
+    if not (place := beside.claim(worktree.checkout.root, reserved)):
         return
     entry.note_claim(place)
     Worktree(worktree.checkout, entry.folder, place).new_git_dir()

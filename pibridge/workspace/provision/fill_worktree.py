@@ -294,7 +294,7 @@ def _copy_modes(worktree: Worktree, folders: Iterable[str]) -> None:
     for name in folders:
         ours, theirs = _reachable(worktree.path, name), worktree.checkout.root / name
         if ours and files.is_real_dir(ours) and theirs.is_dir():
-            ours.chmod(theirs.stat().st_mode & 0o777 | 0o700)
+            ours.chmod(files.mode_like(theirs))
 
 
 def _in_vanished_folders(worktree: Worktree, entries: Iterable[str]) -> dict[int, list[str]]:
