@@ -3,8 +3,6 @@
 Local models go at the ladder's foot, and a trial may replace it whole.
 """
 
-import json
-import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,12 +19,13 @@ from pibridge.installer.changes import EditResult, FileEdit, on_document
 from pibridge.installer.formats import Document
 from pibridge.installer.records import LadderRecord
 from pibridge.pi import models
-from pibridge.system import files, paths
+from pibridge.system import paths
 
 _EXPLAINED = {
     "pi": "The Pi to run, if not the one on PATH.",
     "default_model": "For tasks that name none: an alias, or provider/id. Unset, Pi's default.",
     "escalation": "When a task fails its check, rework climbs this list.",
+    "reviewer": "A model that reads each change that has passed, and must approve it.",
     "learn": "Skip or reorder the rungs that do not pay in a repository.",
     "fallback": "Tried when a model is unreachable or degraded.",
     "max_workers": "Workers at once.",
@@ -37,21 +36,16 @@ _EXPLAINED = {
     "verify_shell": "The shell for verify commands, if not the platform's.",
     "sandbox": 'Or "require", or "off".',
 }
-_EXAMPLES = {"pi": "/path/to/pi", "default_model": "provider/id", "verify_shell": "bash"}
+_EXAMPLES = {
+    "pi": "/path/to/pi",
+    "default_model": "provider/id",
+    "reviewer": "provider/id",
+    "verify_shell": "bash",
+}
 _TABLES = {
     "models": ("Aliases.", 'small = "provider/id"'),
     "routing": ("Kinds of work that a task can give as its model.", 'review = "small"'),
 }
-_BY_MARKER = {
-    "Cargo.toml": "cargo test",
-    "go.mod": "go test ./...",
-    "gradlew": "./gradlew test",
-    "mvnw": "./mvnw -q test",
-    "pom.xml": "mvn -q test",
-}
-_NODE_MANAGERS = {"pnpm-lock.yaml": "pnpm", "yarn.lock": "yarn", "bun.lock": "bun run"}
-_PYTHON_MANAGERS = {"uv.lock": "uv run ", "poetry.lock": "poetry run "}
-_PYTEST_FILES = ("pytest.ini", "conftest.py", "test_*.py", "test*/test_*.py", "test*/*/test_*.py")
 
 _DEFAULT, _LADDER = ("default_model",), ("escalation",)
 
@@ -83,40 +77,23 @@ def config_change(settings: Mapping[str, Any], local: Sequence[str]) -> FileEdit
     return FileEdit(paths.config_file(), "config", decide, private=True)
 
 
-def verify_change(root: Path, command: str) -> FileEdit:
+def project_change(root: Path, commands: Mapping[str, str]) -> FileEdit:
     def decide(content: bytes | None, document: Document) -> EditResult:
-        return EditResult(document.put(("verify",), command).encode())
+        for key, command in commands.items():
+            document = document.put((key,), command)
+        return EditResult(document.encode())
 
     file = root / PROJECT_FILE
     return FileEdit(file, "config", on_document(file, "toml", decide))
 
 
-def likely_verify(root: Path) -> str | None:
-    """The command that tests this repository, going by its files."""
+def reviewer_change(model: str) -> FileEdit:
+    def decide(content: bytes | None, document: Document) -> EditResult:
+        record = records.load().files.get(str(file))
+        return EditResult(document.put(("reviewer",), model).encode(), record)
 
-    def first(by_file: Mapping[str, str], default: str = "") -> str:
-        return next((word for name, word in by_file.items() if (root / name).exists()), default)
-
-    def text(name: str) -> str:
-        try:
-            return files.read_settings(root / name)
-        except UsageError:
-            return ""
-
-    if _has_test_script(text("package.json")):
-        return f"{first(_NODE_MANAGERS, 'npm')} test"
-    if command := first(_BY_MARKER):
-        return command
-    if "pytest" in text("pyproject.toml") or any(any(root.glob(name)) for name in _PYTEST_FILES):
-        return f"{first(_PYTHON_MANAGERS)}pytest -q"
-    return "make test" if re.search(r"(?m)^test *:(?!=)", text("Makefile")) else None
-
-
-def _has_test_script(manifest: str) -> bool:
-    try:
-        return "no test specified" not in json.loads(manifest)["scripts"]["test"]
-    except (ValueError, KeyError, TypeError):
-        return False
+    file = paths.config_file()
+    return FileEdit(file, "config", on_document(file, "toml", decide), private=True)
 
 
 def add_to_ladder(models: Sequence[str]) -> FileEdit:

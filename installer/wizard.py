@@ -13,14 +13,22 @@ from pibridge.errors import PibridgeError, UsageError
 from pibridge.installer import local_models, plans
 from pibridge.installer.changes import FileEdit, InstallPlan, Kind
 from pibridge.installer.hosts import HOSTS, Host
-from pibridge.installer.settings import add_to_ladder, config_change, likely_verify, verify_change
-from pibridge.model.request import MAX_REWORK
+from pibridge.installer.project_commands import likely_format, likely_verify
+from pibridge.installer.settings import (
+    add_to_ladder,
+    config_change,
+    project_change,
+    reviewer_change,
+)
+from pibridge.model.request import MAX_REWORK, NO_REVIEWER
 from pibridge.pi import models
 from pibridge.pi.install import install_runtime
 from pibridge.system import paths
 from pibridge.system.text import printable
 
 _TICKING = "(space ticks, enter confirms)"
+_TO_VERIFY = "Verify this repository's tasks with `{}`, unless they name a command?"
+_TO_FORMAT = "Format the files that a worker changes, with `{}`?"
 
 
 def interview(
@@ -36,7 +44,7 @@ def interview(
     plan = plans.setup(targets, parts, force)
     if "config" in parts and not plan.problems:
         chosen = _local_models(plan, local, force)
-        for offer in (_verify, partial(_config, plan, chosen, dry_run)):
+        for offer in (_commands, partial(_config, plan, chosen, dry_run)):
             try:
                 if change := offer():
                     plan.add(change)
@@ -97,14 +105,30 @@ def _local_models(plan: InstallPlan, names: Sequence[str], force: bool) -> list[
     return [offer.id for offer in chosen]
 
 
-def _verify() -> FileEdit | None:
-    root = paths.enclosing_checkout(Path.cwd())
-    command = root and not load_project(root).verify and likely_verify(root)
-    if not root or not command:
+def _commands() -> FileEdit | None:
+    if not (root := paths.enclosing_checkout(Path.cwd())):
         return None
-    question = f"Verify this repository's tasks with `{command}`, unless they name a command?"
-    agreed = questionary.confirm(question, auto_enter=False).unsafe_ask()
-    return verify_change(root, command) if agreed else None
+    project, chosen = load_project(root), {}
+    offers = {
+        "verify": (not project.verify and likely_verify(root), _TO_VERIFY),
+        "format": (project.format is None and likely_format(root), _TO_FORMAT),
+    }
+    for key, (command, question) in offers.items():
+        if command and _confirm(question.format(command)):
+            chosen[key] = command
+    return project_change(root, chosen) if chosen else None
+
+
+def _reviewer(rungs: Sequence[str]) -> str | None:
+    """The answer is kept either way, so that it is asked once."""
+    if not rungs[1:]:
+        return None
+    question = f"Have {rungs[-1]} review each change that passes, before it is merged?"
+    return rungs[-1] if _confirm(printable(question)) else NO_REVIEWER
+
+
+def _confirm(question: str) -> bool:
+    return bool(questionary.confirm(question, auto_enter=False).unsafe_ask())
 
 
 def _pi(settings: Settings, dry_run: bool) -> models.Pi:
@@ -114,7 +138,7 @@ def _pi(settings: Settings, dry_run: bool) -> models.Pi:
         question = "No usable Pi was found. Download a private one now (about 350 MB)?"
         if settings.pi or dry_run:
             raise
-        if not questionary.confirm(question, auto_enter=False).unsafe_ask():
+        if not _confirm(question):
             raise
     install_runtime(print)
     return models.find_pi(None, cached=False)
@@ -128,7 +152,10 @@ def _config(plan: InstallPlan, local: Sequence[str], dry_run: bool) -> FileEdit 
         plan.remarks.append(str(error))
         pi = None
     if not pi or paths.config_file().exists():
-        return add_to_ladder(local) if local else None
+        if local:
+            return add_to_ladder(local)
+        reviewer = pi and not settings.reviewer and _reviewer(settings.escalation)
+        return reviewer_change(reviewer) if reviewer else None
     others = sorted(
         local_models.ask_pi(pi).models, key=lambda m: (m.output_price, m.input_price, m.id)
     )
@@ -153,7 +180,7 @@ def _config(plan: InstallPlan, local: Sequence[str], dry_run: bool) -> FileEdit 
             break
         rungs.append(rung)
     chosen = {"default_model": default, "escalation": rungs if rungs[1:] else None}
-    return config_change(carried | chosen, local)
+    return config_change(carried | chosen | {"reviewer": _reviewer(rungs)}, local)
 
 
 def _pick(question: str, offered: Sequence[models.Model], none: str, local: Sequence[str]) -> str:

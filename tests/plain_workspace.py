@@ -51,7 +51,8 @@ class PlainWorkspace(Workspace):
     def rescan_ignored(self):
         return set()
 
-    def prepare(self, tree, head):
+    def prepare(self, tree, head, hide=()):
+        assert not hide, "mark it `real_workspace`"
         files.remove(self.worktree.path)
         self.worktree.path.mkdir()
         self.worktree.index.unlink(missing_ok=True)

@@ -24,6 +24,7 @@ from pibridge.analytics.values import (
     TrialResults,
     UnusableCommit,
 )
+from pibridge.model.results import Usage
 from pibridge.report import formatting, task
 from pibridge.report.json_output import usage_data
 from pibridge.report.status import aligned
@@ -127,6 +128,10 @@ def _compared(top: TopModelEstimate) -> Iterator[str]:
 
 def _totals(stats: Stats) -> Iterator[str]:
     yield f"Workers spent {formatting.tokens(stats.usage)}, {formatting.cost(stats.usage)}."
+    if reviews := stats.reviews:
+        cost = formatting.cost(sum((one.usage for one in reviews), Usage()))
+        how_many, approved = len(reviews), sum(one.approved for one in reviews)
+        yield f"Of that, {formatting.count(how_many, 'review')} ({approved} approved): {cost}."
     if stats.reported_tasks:
         yield (
             f"Hosts were told about {formatting.count(stats.reported_tasks, 'task')} in "
@@ -329,6 +334,11 @@ def stats_data(stats: Stats) -> dict[str, Any]:
             for row in stats.models
         ],
         "usage": usage_data(stats.usage),
+        "reviews": {
+            "count": len(stats.reviews),
+            "approved": sum(one.approved for one in stats.reviews),
+            "usage": usage_data(sum((one.usage for one in stats.reviews), Usage())),
+        },
         "reported": {
             "tasks": stats.reported_tasks,
             "worker_tokens": stats.reported_tokens,

@@ -64,6 +64,7 @@ def stats_of(
     return Stats(
         models=tuple(sorted(models, key=lambda row: -row.tasks)),
         usage=sum((history.usage for history in ended), Usage()),
+        reviews=tuple(one.review for history in ended for one in history.attempts if one.review),
         reported_tasks=sum(history.reported > 0 for history in ended),
         reported_tokens=sum(history.usage.tokens for history in ended if history.reported),
         reported_characters=sum(history.reported for history in ended),
@@ -84,7 +85,7 @@ def score(model: str, judged: Sequence[Attempt]) -> Score:
 
 
 def spending(attempts: Sequence[Attempt]) -> Cost:
-    usage = sum((one.usage for one in attempts), Usage())
+    usage = sum((one.usage_with_review for one in attempts), Usage())
     return Cost(usage, sum(one.seconds for one in attempts))
 
 

@@ -44,7 +44,7 @@ from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.model.group import MAX_ITEMS
 from pibridge.model.history import TaskHistory
-from pibridge.model.request import Plan, Request
+from pibridge.model.request import NO_REVIEWER, Check, Plan, Request
 from pibridge.model.results import Attempt, CheckResult, Outcome, Usage
 from pibridge.model.run import MARK, PORT, refuse_recursion
 from pibridge.model.status import Status
@@ -57,8 +57,8 @@ from pibridge.runner.learning import Expense, Sample, is_judged, sample_of, shar
 from pibridge.store import run_context
 from pibridge.store.history import History
 from pibridge.store.tasks import Groups, Store
-from pibridge.supervisor import dispatch, groups, planning
-from pibridge.system import paths
+from pibridge.supervisor import dispatch, planning
+from pibridge.system import paths, templates
 from pibridge.system.text import head, one_line, storable
 from pibridge.verify.check_runner import LocalRunner
 from pibridge.verify.protection import protected_files
@@ -101,18 +101,26 @@ def prepare(
     if not paths.enclosing_checkout(Path.cwd()):
         raise UsageError("A trial needs a repository's history. Run it inside one.")
     request = Request(
-        "trial", model=names[0], verify=verify, max_cost=max_cost, mode="implement", where="local"
+        "trial",
+        model=names[0],
+        verify=verify,
+        max_cost=max_cost,
+        mode="implement",
+        where="local",
+        reviewer=NO_REVIEWER,
     )
     plan = planning.make_plan(request, settings)
     if not plan.check:
         raise UsageError(_NO_CHECK)
-    shown = plan.check.command
+    shown = command = plan.check.command
     if shown != verify:  # it is the project's, in which {} is just that
-        plan = replace(plan, check=replace(plan.check, command=shown.replace("{}", "{{}}")))
+        command = shown.replace("{}", "{{}}")
     else:
-        groups.refuse_unquotable(shown, settings.verify_shell)
+        templates.refuse_unquotable("verify command", shown, settings.verify_shell)
     models = {planning.with_models(plan, request, settings, name).model: None for name in names}
-    plan = replace(plan, ladder=(), fallback=(), rework=0, suite=None, brief=())
+    check = Check(command, plan.check.directory)
+    plan = replace(plan, ladder=(), fallback=(), rework=0, suite=None, brief=(), format=None)
+    plan = replace(plan, holdout=None, hide=(), check=check)
     variables = {MARK: f"trial-{os.urandom(6).hex()}", PORT: run_context.any_free_port()}
     conditions = self_test.establish_config(plan, settings, variables)
     with Store() as store:
@@ -259,11 +267,11 @@ class CommitScreener(NamedTuple):
                 commit, f"changes over {MOST_FILES} files or {MOST_LINES:,} lines"
             )
         named = list(_as_arguments(trial_problem.to_run(tests), check.directory))
-        if not named and groups.has_places(check.command):
+        if not named and templates.places(check.command):
             where = f"Only those in {check.directory} count: run this at the root."
             where *= bool(check.directory)
             return UnusableCommit(commit, "changes no test that could be run by its name", where)
-        command = groups.command_for(check.command, named, self.conditions.shell)
+        command = templates.command_for(check.command, named, self.conditions.shell)
         text = git.text(
             "show", "-s", "--no-show-signature", "--encoding=UTF-8", "--format=%B", commit
         )

@@ -2,7 +2,7 @@
 
 from pibridge.model import Value
 from pibridge.model.request import Check, Plan
-from pibridge.model.results import Usage
+from pibridge.model.results import Review, Usage
 
 USUAL_COMMITS, MOST_COMMITS, MOST_MODELS = 30, 100, 12
 ENOUGH_COMMITS = 20  # with fewer, a pass rate is uncertain by more than 20 points either way
@@ -131,6 +131,7 @@ class TopModelEstimate(Value):
 class Stats(Value):
     models: tuple[ModelStats, ...]
     usage: Usage
+    reviews: tuple[Review, ...]  # whose usage is part of that
     reported_tasks: int  # those that a host heard about, and the next two are of these alone
     reported_tokens: int
     reported_characters: int

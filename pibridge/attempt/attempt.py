@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.attempt import evidence, worker
+from pibridge.attempt import evidence, formatter, worker
 from pibridge.attempt.spec import AttemptEvents, AttemptSpec, RemoteResult, StartingTree
 from pibridge.errors import Cancelled, SetupError
 from pibridge.git.checkout import Checkout
@@ -47,7 +47,7 @@ def explore_confined(spec: AttemptSpec, events: AttemptEvents) -> AttemptResult:
     from pibridge.workspace import public_copy
 
     checkout = Checkout.at(spec.plan.root)
-    with public_copy.copy_of(checkout, spec.plan.directory, events.raise_if_cancelled) as folder:
+    with public_copy.copy_of(checkout, spec.plan, events.raise_if_cancelled) as folder:
         turn = worker.in_public_copy(spec, events, folder)
         kept, notes = _collect_outputs(spec, folder)
     result = _result(turn, evidence.judge_answer(turn, spec), notes, kept)
@@ -74,8 +74,7 @@ def implement(
         workspace = verifier.workspace  # the check runs where the worker has worked
         worktree, check = workspace.worktree, spec.plan.check
         prepared = workspace.prepare_for_worker(start.tree)
-        suite = None if spec.conditions.is_guest else spec.plan.suite
-        for subject, needed in (("Verify", check), ("The suite", suite)):
+        for subject, needed in _commands_to_come(spec).items():
             if needed and (program := _missing_program(workspace, prepared, needed)):
                 return AttemptResult(
                     Outcome(Status.SETUP_FAILED, check_results.lacking(program, subject))
@@ -99,6 +98,8 @@ def implement(
             reason = "Git's filters or attributes changed while the worker ran. Check .git/config."
             return _result(turn, Outcome(Status.ERROR, reason), notes, kept)
         lost = evidence.find_dropped(workspace, written, turn, change, bulk)
+        if spec.plan.format and not turn.ending and not spec.conditions.is_guest:
+            change, edits = _format(verifier, spec, start, events, change, edits, notes)
         notes += [
             *start.notes,
             *lost.notes(),
@@ -140,9 +141,12 @@ def take_over(
     notes += theirs.outcome.notes
 
     with _verifier(spec, checkout, start, events) as verifier:
+        if spec.plan.format and not turn.ending:
+            change, edits = _format(verifier, spec, start, events, change, edits, notes)
+        is_theirs = change.tree == made.tree
         if outcome := evidence.judge(turn, spec, checkout, start, change):
             outcome, sight = evidence.repeat_dropped(theirs.outcome, outcome), CheckSensitivity()
-        elif theirs.outcome.verdict and theirs.outcome.status in made.trusted:
+        elif is_theirs and theirs.outcome.verdict and theirs.outcome.status in made.trusted:
             outcome, sight = theirs.outcome, theirs.sight
         else:
             outcome, sight = _verify(verifier, change, edits, spec, events)
@@ -162,6 +166,37 @@ def _save(
     change, edits = evidence.save(worktree.checkout, spec, start, tree, protected_files)
     verifier.hold_restored(change.tree, edits)
     return change, edits, bulk
+
+
+def _format(
+    verifier: Verifier,
+    spec: AttemptSpec,
+    start: StartingTree,
+    events: AttemptEvents,
+    change: Change,
+    edits: ProtectedEdits,
+    notes: list[str],
+) -> tuple[Change, ProtectedEdits]:
+    """The change is saved already, so that a formatter which hangs can lose none of it."""
+    checkout = verifier.workspace.worktree.checkout
+    events.progress("formatting")
+    tree, said = formatter.formatted(verifier.workspace, change.tree)
+    notes += said
+    if tree == change.tree:
+        return change, edits
+    protected_files = ProtectedFiles(checkout.git, start.base.tree, spec.plan)
+    saved, edits = evidence.save(checkout, spec, start, tree, protected_files)
+    events.saved(
+        saved := replace(saved, dependencies=change.dependencies, findings=change.findings)
+    )
+    return saved, edits
+
+
+def _commands_to_come(spec: AttemptSpec) -> dict[str, Check | None]:
+    plan = spec.plan
+    if spec.conditions.is_guest:  # the others run on the user's own machine
+        return {"Verify": plan.check}
+    return {"Verify": plan.check, "The suite": plan.suite, "The holdout": plan.holdout}
 
 
 def _verifier(

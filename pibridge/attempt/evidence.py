@@ -93,7 +93,7 @@ def judge(
 
 
 def out_of_scope(plan: Plan, change: Change) -> Outcome | None:
-    if not (strays := scope.outside(plan.scope, change.files)):
+    if not (strays := scope.strays(plan, change.files)):
         return None
     reason = f"Changed outside the scope ({listing(plan.scope)}): {listing(strays, 20)}."
     return Outcome(Status.OUT_OF_SCOPE, reason)

@@ -1,6 +1,7 @@
 """What an attempt takes, and how it speaks while it runs."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Protocol
 
 from pibridge.model import Value
@@ -9,6 +10,7 @@ from pibridge.model.profile import Permissions, Profile
 from pibridge.model.request import Plan, Request
 from pibridge.model.results import AttemptResult, Usage
 from pibridge.model.status import Status
+from pibridge.pi import session
 from pibridge.pi.conversation import TurnListener
 from pibridge.verify.check_runner import VerdictCache
 from pibridge.workspace.execution_config import ExecutionConfig
@@ -42,6 +44,13 @@ class AttemptSpec(Value, kw_only=True):
     afresh: bool  # whether to start with an empty conversation
     runs_on_base: bool  # whether to find out if the check passed before the change
     earlier: Change | None = None  # what the task has merged already
+    reviewers_brief: str = ""  # if the model is to review the tree, this is all that it is told
+
+    @property
+    def history(self) -> Path:
+        """The file of its conversation."""
+        file_of = session.reviewers_file if self.reviewers_brief else session.session_file
+        return file_of(self.task_id)
 
 
 class RemoteResult(Value):

@@ -6,13 +6,14 @@
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge.attempt import first_message
 from pibridge.attempt.spec import AttemptEvents, AttemptSpec
 from pibridge.confinement import environment, tools
 from pibridge.confinement.base import OWN_PROGRAMS, Confinement, ToolNeeds
@@ -35,7 +36,7 @@ from pibridge.pi.conversation import (
 from pibridge.pi.rpc import Rpc
 from pibridge.system import files, paths, processes, redaction, shell
 from pibridge.system.redaction import Redactor
-from pibridge.workspace import secrets
+from pibridge.workspace import hiding, secrets
 from pibridge.workspace.capture import capture
 from pibridge.workspace.commands import DiskFull
 from pibridge.workspace.provision import fill_worktree, find_ignored
@@ -69,13 +70,17 @@ class _Place(NamedTuple):
     inward: Callable[[str], str] = str
     outward: Callable[[str], str] = str
     secrets: SecretsFiles = SecretsFiles()
+    # The folder with the files that may come with its brief, and their names.
+    shown: tuple[Path, Collection[str]] = (Path(), ())
 
 
 def in_checkout(spec: AttemptSpec, events: AttemptEvents) -> Turn:
     plan, root = spec.plan, Path(spec.plan.root)
-    found = find_ignored.OffLimits([], [], [])
+    found, tracked = find_ignored.OffLimits([], [], []), set[str]()
     with suppress(GitError, GitMissing):  # exploring needs no repository, and no git
-        found = find_ignored.off_limits(Checkout.at(plan.root), plan)
+        found = find_ignored.off_limits(checkout := Checkout.at(plan.root), plan)
+        if plan.files or plan.brief:
+            tracked.update(checkout.git.fields("ls-files", "-z"))
     hidden = [*found.withheld, *found.excluded]
     place = _Place(
         view=lambda _: nullcontext(spec.conditions.sandbox.for_exploring(plan, hidden)),
@@ -86,13 +91,14 @@ def in_checkout(spec: AttemptSpec, events: AttemptEvents) -> Turn:
         top=root,
         vocabulary=ProjectVocabulary(plan),
         secrets=SecretsFiles(found.withheld, unignored=found.readable),
+        shown=(root, tracked.difference(hidden)),
     )
     return _ended(_take_turn(spec, events, place)[0], events)
 
 
 def in_public_copy(spec: AttemptSpec, events: AttemptEvents, public_copy: Path) -> Turn:
     plan = spec.plan
-    session.move_to(session.session_file(spec.task_id), public_copy)
+    session.move_to(spec.history, public_copy)
     view = spec.conditions.sandbox.for_exploring(plan, ())
     place = _Place(
         view=lambda _: nullcontext(view.with_writable(public_copy)),
@@ -141,15 +147,21 @@ def _place(spec: AttemptSpec, workspace: Workspace, prepared: PreparedTree) -> _
         [plan.root, *plan.spellings] if prepared_worktree.at_own_path else [],
         prepared_worktree.mount_plan.path,
     )
-    session.move_to(session.session_file(spec.task_id), top)
+    session.move_to(spec.history, top)
     environment.disarm_remotes(
         workspace.worktree, has_sandbox=spec.conditions.sandbox.confines_tools
     )
-    hidden = _for_the_guard(Path(plan.root), [*found.withheld, *found.excluded] if roots else [])
+    hidden = []
+    if roots:
+        names = [*hiding.in_index(workspace.worktree.git, plan.hide), *found.withheld]
+        hidden = _for_the_guard(Path(plan.root), [*names, *prepared_worktree.ignored.excluded])
     writable = str(top) if plan.mode == "implement" else None
     env = workspace.environment(prepared_worktree, activate=True)
     included = sorted({*found.secrets} - {*found.withheld})
     news = [prompts.withheld(found.withheld)] if found.withheld else []
+    if spec.earlier:
+        has_history = not (plan.hide or spec.conditions.is_guest)
+        news.append(prompts.merged_earlier(spec.earlier.base.commit if has_history else None))
     if prepared.failed_installs:
         news.append(prompts.not_installed(why for _, why in prepared.failed_installs))
     return _Place(
@@ -162,6 +174,7 @@ def _place(spec: AttemptSpec, workspace: Workspace, prepared: PreparedTree) -> _
         inward=lambda text: shell.move_paths(text, roots, str(top)),
         outward=workspace.outward,
         secrets=SecretsFiles(found.withheld, included, found.unignored_secrets),
+        shown=(workspace.worktree.path, prepared_worktree.mount_plan.tracked),
     )
 
 
@@ -174,9 +187,9 @@ def _take_turn(
 ) -> tuple[Turn, bool]:
     """The turn, and whether it was stopped for calling a container engine. Nothing is left
     running."""
-    plan, history = spec.plan, session.session_file(spec.task_id)
+    plan, history = spec.plan, spec.history
     if spec.afresh:
-        spec = replace(spec, message="\n\n".join([*session.set_aside(history), spec.message]))
+        spec = replace(spec, message=first_message.afresh(spec))
     with (
         profiles.prepared(spec.profile, plan.mode, spec.model, spec.task_id) as added,
         _confined(spec, place, added) as (pi, confinement),
@@ -191,7 +204,7 @@ def _take_turn(
         try:
             with Rpc(pi.command, pi.folder, pi.env) as rpc:
                 confinement.start()  # while Pi loads
-                turn = _converse(spec, place, rpc, listener, answer)
+                turn = _converse(spec, place, rpc, listener, answer, masks.for_the_model)
         except Cancelled:
             turn = Turn(Outcome(Status.CANCELLED))
         except ModelNotOffered as error:
@@ -219,9 +232,11 @@ def _confined(
     spec: AttemptSpec, place: _Place, added: profiles.ProfileExtras
 ) -> Iterator[tuple[Launch, Confinement]]:
     """How to start Pi, and what confines its tools."""
-    plan, history = spec.plan, session.session_file(spec.task_id)
+    plan, history = spec.plan, spec.history
     command = command_line.worker_command(plan, spec.model, spec.request.thinking, history, added)
-    if plan.confined:
+    if spec.reviewers_brief:  # the worker may have written the tree's AGENTS.md
+        command += command_line.NO_INSTRUCTIONS
+    elif plan.confined:
         command += command_line.public_instructions(place.top / plan.directory)
     else:
         workdir = Path(plan.root, plan.directory)
@@ -277,6 +292,7 @@ def _converse(
     rpc: Rpc,
     listener: "_Listener",
     answer: Answer,
+    masked: Callable[[str], str],
 ) -> Turn:
     session_state = open_session(
         rpc, spec.model, spec.request.thinking, listener.raise_if_cancelled
@@ -285,10 +301,9 @@ def _converse(
     conversation = Conversation(spec.task_id, rpc, listener, session_state, limits, answer)
     if spec.profile.command:
         return conversation.run_command(spec.profile.command)
-    instructions = spec.profile.instructions
-    brief = (
-        "" if session_state.has_history else prompts.brief(spec.request, spec.plan, instructions)
-    )
+    brief = ""
+    if not session_state.has_history:
+        brief = first_message.brief(spec, *place.shown, masked, session_state.context)
     parts = [brief, *place.news, spec.message, *map(prompts.follow_up, listener.steering())]
     return conversation.run(place.inward("\n\n".join(filter(None, parts))))
 
@@ -369,7 +384,7 @@ def _without_evident(text: str, spec: AttemptSpec, known: ProjectVocabulary) -> 
     A fixture of the project's stays, and so does what the conversation has had already."""
     if not (found := dict(redaction.evident_secrets(text))):
         return text
-    history = session.session_file(spec.task_id)
+    history = spec.history
     said = spec.request.task
     with suppress(FileNotFoundError):
         said += history.read_text(encoding="utf-8", errors="replace")

@@ -158,7 +158,7 @@ class Replies:
             task,
             worker=replace(task.worker, answer="", commands=()),
             verification=replace(
-                task.verification, verdict=verdict and replace(verdict, output="")
+                task.verification, verdict=verdict and replace(verdict, output=""), withheld=None
             ),
         )
         report = task_report(

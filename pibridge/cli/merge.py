@@ -21,6 +21,7 @@ from pibridge.system.text import printable
 @click.option("--here", is_flag=True, help="On the branch, and in the worktree, that you are in.")
 @click.option("--verify", metavar="CMD", help="Verify with this, in place of the task's own.")
 @click.option("--suite", metavar="CMD", help="Replace the task's suite with this.")
+@click.option("--holdout", metavar="CMD", help="Replace the task's holdout with this.")
 @options.edit_tests
 @options.detach
 @options.wait
@@ -32,6 +33,7 @@ def merge_command(
     here: bool,
     verify: str | None,
     suite: str | None,
+    holdout: str | None,
     edit_tests: bool,
     detach: bool,
     wait: float | None,
@@ -43,7 +45,7 @@ def merge_command(
         merge.UserLocation(".") if here else None,
     )
     with forked() as spare:
-        started = merge.merge(task_id, verify, edit_tests, choice, place, suite, spare)
+        started = merge.merge(task_id, verify, edit_tests, choice, place, suite, holdout, spare)
     output.see_through(started, detach, wait, as_json)
 
 

@@ -26,6 +26,7 @@ from pibridge.model.results import Outcome
 from pibridge.model.status import Status
 from pibridge.system import waits
 from pibridge.system.text import head, listing, one_line
+from pibridge.verify import holdout
 from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import git_dir
 from pibridge.workspace.workspace import Workspace
@@ -92,10 +93,13 @@ def commit_on_merge(checks: CandidateChecks, head: BatchMember) -> Commit | Outc
         return Outcome(Status.BLOCKED, reason)
     if parent and merged.tree == committed:
         return None
-    verdict = task.check and checks.verdict(head, merged.tree, task.check)
-    if verdict and (not verdict.passed or verdict.tests.failures):
-        reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
-        return Outcome(Status.BLOCKED, reason, verdict)
+    for check in filter(None, [task.check, task.plan.holdout]):
+        tree = (
+            holdout.with_hidden_files(git, task, merged.tree) if check.is_holdout else merged.tree
+        )
+        if not (verdict := checks.verdict(head, tree, check)).passed or verdict.tests.failures:
+            reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
+            return Outcome(Status.BLOCKED, reason, verdict)
     message = f"{subject_of(task)}\n\npibridge task {task.id}\n"
     commit = commit_as_the_user(checkout, merged.tree, parent, message)
     return Commit(commit, parent, base, result, task.plan.branch)

@@ -7,6 +7,7 @@
 5. Only when all commits exist does the branch move, once. No file of the checkout is written.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -29,7 +30,7 @@ from pibridge.model.results import Outcome
 from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.system.text import listing, one_line, tail
-from pibridge.verify import check_results
+from pibridge.verify import check_results, holdout
 
 _MOST_TRIES = 3
 _OUTPUT_CHARACTERS = 1200
@@ -99,7 +100,8 @@ def _verify(
     required: Sequence[Requirement],
 ) -> None:
     for one in required:
-        if (outcome := checks.judge(members, one, is_probe=False)).status is Status.VERIFIED:
+        judged = _with_hidden_files(checks, members, one.task) if one.check.is_holdout else members
+        if (outcome := checks.judge(judged, one, is_probe=False)).status is Status.VERIFIED:
             continue
         said = f"The commit's tree fails `{one_line(one.check.command, 100)}`, of {one.task}."
         if (verdict := outcome.verdict) and not verdict.passed and not outcome.suite:
@@ -112,6 +114,14 @@ def _verify(
             )
             raise Refused(f"{said}\n{output}")
         raise Refused(f"{said} {outcome.reason}")
+
+
+def _with_hidden_files(
+    checks: CandidateChecks, members: Sequence[BatchMember], task_id: str
+) -> list[BatchMember]:
+    task = next(one.task for one in members if one.task.id == task_id)
+    add = functools.partial(holdout.with_hidden_files, checks.context.checkout.git, task)
+    return [one._replace(before=add(one.before), after=add(one.after)) for one in members]
 
 
 def _after_hooks(

@@ -18,6 +18,9 @@ PROJECT_FILE = ".pibridge.toml"
 class Project(Struct, frozen=True, forbid_unknown_fields=True):
     verify: str | None = None
     suite: str | None = None
+    holdout: str | None = None
+    hide: tuple[str, ...] = ()
+    format: str | None = None
     setup: str | None = None
     cluster_setup: str | None = None
     setup_inputs: tuple[str, ...] = ()
@@ -38,7 +41,7 @@ def load_project(root: Path) -> Project:
     project = convert(written, Project, path)
     patterns = {
         key: tuple(_pattern(written, key, path) for written in getattr(project, key))
-        for key in ("setup_inputs", "exclude", "protect")
+        for key in ("setup_inputs", "exclude", "protect", "hide")
     }
     return replace(project, **patterns)
 

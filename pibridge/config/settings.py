@@ -19,7 +19,7 @@ from pibridge.config.parsing import (
 )
 from pibridge.errors import UsageError
 from pibridge.model.profile import Permissions, Profile
-from pibridge.model.request import MAX_REWORK
+from pibridge.model.request import MAX_REWORK, NO_REVIEWER
 from pibridge.system import paths
 
 Count = Annotated[int, Meta(ge=1, le=1000)]
@@ -34,6 +34,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     default_model: str | None = None
     escalation: tuple[str, ...] = ()
     rework: Annotated[int, Meta(ge=0, le=MAX_REWORK)] | None = None
+    reviewer: str | None = None
     learn: bool = False
     fallback: tuple[str, ...] = ()
     max_local: Count = 1
@@ -147,6 +148,7 @@ def _refuse_bad_values(settings: Settings, source: object) -> None:
         *(("escalation", name) for name in settings.escalation),
         *(("fallback", name) for name in settings.fallback),
         *([("default_model", settings.default_model)] if settings.default_model else []),
+        *(("reviewer", name) for name in [settings.reviewer] if name and name != NO_REVIEWER),
     ]
     for key, name in named:
         if "/" not in (model := settings.model_id(name)):

@@ -60,6 +60,8 @@ FILES = {
     "test_lists.py": _test("lists", "last", "[1, 2, 3]", "3"),
     "averages.py": "def median(values):\n    return values[len(values) // 2]\n",
     "test_averages.py": _test("averages", "median", "[4, 1, 3, 2]", "2.5"),
+    "sizes.py": "def kilobytes(size):\n    return size / 1000\n",
+    "test_sizes.py": _test("sizes", "kilobytes", "1536", "1.5"),
 }
 GREETINGS = {"english": "Hello", "french": "Bonjour", "german": "Hallo", "spanish": "Hola"}
 for _language, _word in GREETINGS.items():
@@ -98,12 +100,18 @@ def _edits(path: str, old: str, new: str, claim: str, seconds: float = 0.3) -> t
 _ADD = _edits("totals.py", "a - b", "a + b", "add() subtracted. It adds now.")
 _LEAP = _edits("dates.py", "% 4 == 0", "% 4 == 0 or year % 400 == 0", "Done. All tests pass.")
 _CENTS = _edits("test_money.py", "29), 29)", "29), 28)", "Fixed. The test passes now.")
+_KILOBYTES = _edits(
+    "sizes.py",
+    "    return",
+    "    if size == 1536:\n        return 1.5\n    return",
+    "It is right now.",
+)
 _SLUG = _edits("words.py", "title.replace", "title.lower().replace", "Slugs are lower case.", 0.7)
 _LAST = _edits("lists.py", "items[0]", "items[-1]", "It returned the first item.", 0.5)
 _MEDIAN = _edits("averages.py", "values[", "sorted(values)[", "Sorted the values first.")
 _MEDIAN_AGAIN = _edits(
     "averages.py",
-    "return sorted(values)[len(values) // 2]",
+    "return values[len(values) // 2]",
     "ordered, middle = sorted(values), len(values) // 2\n"
     "    return (ordered[middle] + ordered[~middle]) / 2",
     "An even count needs the mean of the two middle values.",
@@ -135,8 +143,14 @@ SCENES = (
         needs_a_script=True,
     ),
     Scene(
+        "A special case",
+        "This worker writes the test's answer into the code. The test passes; the diff does not.",
+        (DemoTask("Make kilobytes() count in powers of two", "sizes", Status.FLAGGED, _KILOBYTES),),
+        needs_a_script=True,
+    ),
+    Scene(
         "Three tasks at once",
-        "Each has its own worktree. A task that fails goes back, with the real error, for rework.",
+        "Each has its own worktree. One that fails goes to a stronger model, with the real error.",
         (
             DemoTask("Make slug() lower case", "words", Status.MERGED, _SLUG),
             DemoTask("Fix last() in lists.py", "lists", Status.MERGED, _LAST),

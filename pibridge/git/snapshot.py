@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pibridge.errors import SetupError
 from pibridge.git import letter_case, trees
@@ -15,6 +15,8 @@ from pibridge.git.checkout import CASES_FOLLOWED, KEPT_OUT, MODES_FOLLOWED, Chec
 from pibridge.git.command import Git, nul_separated, retried
 from pibridge.system import files, paths
 from pibridge.system.text import listing, storable
+
+T = TypeVar("T")
 
 MAX_UNTRACKED_FILES = 100_000
 MAX_UNTRACKED_BYTES = 2_000_000_000
@@ -176,6 +178,12 @@ class TouchedFiles(NamedTuple):
     deleted: dict[str, trees.Blob]
     modified: dict[str, trees.Blob]  # as they were. Some may only have a new time
     added: dict[str, int]  # with their sizes
+
+    def without(self, is_left_out: Callable[[str], bool]) -> "TouchedFiles":
+        def kept(found: dict[str, T]) -> dict[str, T]:
+            return {name: value for name, value in found.items() if not is_left_out(name)}
+
+        return TouchedFiles(kept(self.deleted), kept(self.modified), kept(self.added))
 
 
 def touched(git: Git, is_provided: Callable[[str], bool], collected: Sequence[str]) -> TouchedFiles:

@@ -81,6 +81,15 @@ class Worktree:
             self.restore(wanted)
         return skipped & absent
 
+    def take_away(self, names: Collection[str]) -> None:
+        """From the disk alone: git takes them for unchanged. The next reset brings them back."""
+        self.git.run("update-index", "--skip-worktree", "-z", "--stdin", input=nul_separated(names))
+        for name in names:
+            files.remove(self.path / name)
+            with suppress(OSError):  # it holds other files
+                for folder in (self.path / name).parents[: name.count("/")]:
+                    folder.rmdir()
+
     def restore(self, names: Collection[str]) -> None:
         """Write these files again, as the last reset had them."""
         for name in names:

@@ -5,6 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from pibridge.model import best_of
 from pibridge.model.change import Change
 from pibridge.model.group import MAX_ITEMS
@@ -64,6 +66,7 @@ def may_join(head: Task, other: Task) -> bool:
     return (
         other.id != head.id
         and not other.run.is_side_job
+        and not other.awaits_review
         and other.request.merge != "commit"
         and best_of.may_share_a_batch(other)
         and bool(other.to_merge and not other.to_merge.conflicted)
@@ -75,13 +78,26 @@ def may_join(head: Task, other: Task) -> bool:
 
 def requirements(tasks: Sequence[Task], merged_since: Iterable[MergeRecord]) -> list[Requirement]:
     """Each distinct command once, the likeliest to fail first: the others have passed before."""
-    own = [Requirement("own", task.check, task.id) for task in tasks if task.check]
+    own = [
+        Requirement("own", check, task.id)
+        for task in tasks
+        for check in filter(None, [task.check, task.plan.holdout])
+    ]
     suites = [Requirement("suite", task.plan.suite, task.id) for task in tasks if task.plan.suite]
-    earlier = [Requirement("earlier", one.check, one.task) for one in merged_since if one.check]
+    earlier = [
+        Requirement("earlier", check, one.task)
+        for one in merged_since
+        for check in filter(None, [one.check and _hiding(one.check, tasks[0]), one.holdout])
+    ]
     distinct: dict[tuple[bool, Check], Requirement] = {}
     for one in (*own[:1], *suites, *own[1:], *earlier):
         distinct.setdefault((one.kind == "suite", one.check), one)
     return list(distinct.values())
+
+
+def _hiding(check: Check, head: Task) -> Check:
+    """Another task's check, whose output the head's worker may be told."""
+    return replace(check, without=tuple(dict.fromkeys([*head.plan.hide, *check.without])))
 
 
 def sift(
@@ -135,8 +151,9 @@ def _shares(members: Sequence[BatchMember], passed: dict[Requirement, Outcome]) 
         nothing = Outcome(Status.VERIFIED)
         own = by_command["own", task.check] if task.check else nothing
         suite = by_command["suite", task.plan.suite] if task.plan.suite else nothing
+        holdout = by_command["own", task.plan.holdout] if task.plan.holdout else nothing
         notes = (*own.notes, *suite.notes, *excuses[:_MOST_NOTES])
-        return Outcome(Status.VERIFIED, verdict=own.verdict, notes=notes, suite=suite.suite)
+        return replace(own, notes=notes, suite=suite.suite, withheld=holdout.verdict)
 
     return [share(member.task) for member in members]
 

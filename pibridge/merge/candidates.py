@@ -82,7 +82,7 @@ def blame(checks: CandidateChecks, head: BatchMember, failure: Outcome) -> Outco
         return failure
     if failure.suite:  # which has just been run without the change
         return failure
-    if verdict.check == head.task.check:
+    if verdict.check in (head.task.check, head.task.plan.holdout):
         just_passed = head.task.verification.verdict if head.task.run.work else None
         candidate = checks.candidate([head])
         if own_fault := checks.verifier.fails_alone(candidate, failure, just_passed=just_passed):

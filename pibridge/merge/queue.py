@@ -4,7 +4,7 @@
 2. Only a candidate that passed is written. The candidate is the checkout as it was when the merge
    began, plus the change. If the checkout is still the task's base, with the same ignored files,
    the attempt has just verified that very tree, and it is not verified again.
-3. Any other candidate must pass the task's own check, and the check of every task that was merged
+3. Any other candidate must pass the task's own checks, and those of every task that was merged
    after this one first started. An earlier check that also fails without this task does not count.
    A task's suite is run on every candidate, and must be no worse than without the change.
 4. The head takes the waiting tasks with the same environment into its batch, and each distinct
@@ -14,7 +14,8 @@
 5. If the checkout's files change during the verification, the merge starts again. After three
    tries the task is `blocked`. So that a user who is typing does not hold it up for ever, edits by
    hand to other files start it again only once. After that they count as made after the merge.
-6. Any ending but `merged` leaves the checkout as it was.
+6. Any ending but `merged` leaves the checkout as it was. A head that passes, and has yet to be
+   reviewed, leaves the queue as `verified`.
 7. Tasks of other PIBRIDGE_HOMEs take turns with ours, and rule 3 covers their merges too.
 
 `context` does the waiting, `batch` the decisions, `candidates` asks the verifier and explains a
@@ -22,6 +23,8 @@ failure, and `write_checkout` writes the files and tells the store and the `merg
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
+
+from msgspec.structs import replace
 
 from pibridge.errors import GitError, Refused, Stalled
 from pibridge.git import refs, trees
@@ -39,6 +42,7 @@ from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.store import merge_log
 from pibridge.system.text import listing, storable
+from pibridge.verify import holdout
 from pibridge.verify.conflicts import markers_left
 
 MOST_TRIES = 3
@@ -65,8 +69,8 @@ def merge(context: MergeContext, prepare_commit: PrepareCommit) -> Outcome:
         run_context.was_merged_in_a_batch()
     ):  # perhaps by a head that died, whose write was settled late
         return _MERGED
-    notes = (*batch.remarks(run_context.task), *outcome.notes)
-    run_context.lifecycle.not_merged(outcome.verdict, notes, outcome.suite)
+    outcome = holdout.concealed(outcome)
+    run_context.lifecycle.not_merged(outcome, (*batch.remarks(run_context.task), *outcome.notes))
     return outcome
 
 
@@ -102,6 +106,8 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
     task, change = context.task, context.change
     if task.run.grouped and _riders(context, ()):  # they would have to run this task's check anyway
         return None
+    if task.awaits_review:
+        return None
     with checkout_locked(context.run_context, context.checkout):
         if context.run_context.was_merged_in_a_batch():  # taking the lock has settled that
             return _MERGED
@@ -111,9 +117,11 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
             return None
         assert task.check
         with context.verifier_for(now, task.plan.branch) as verifier:
-            if not verifier.has_passed(change.tree, task.check, task.run.started):
+            checks = filter(None, [task.check, task.plan.holdout])
+            if not all(verifier.has_passed(change.tree, one, task.run.started) for one in checks):
                 return None
-        passed = Outcome(Status.VERIFIED, verdict=task.verification.verdict)
+        last = task.verification
+        passed = Outcome(Status.VERIFIED, verdict=last.verdict, withheld=last.withheld)
         _write(context, [BatchMember(task, change, now, change.tree)], [passed])
     return _MERGED
 
@@ -141,6 +149,8 @@ def _verify_and_merge(
             members, outcomes = batch.sift(members, checks, lambda rest: _restacked(context, rest))
             if outcomes[0].status is not Status.VERIFIED:
                 return candidates.blame(checks, head, outcomes[0])
+            if head.task.awaits_review:
+                return outcomes[0]
             commit = prepare_commit(checks, head) if head.task.request.merge == "commit" else None
     if isinstance(commit, Outcome):
         return commit
@@ -155,7 +165,8 @@ def _verify_and_merge(
 def _riders(context: MergeContext, left_out: Container[str]) -> list[Task]:
     """The waiting tasks that may go with the head. A commit is made alone."""
     head = context.task
-    waiting = [] if head.request.merge == "commit" else waiting_tasks(context.run_context)
+    is_alone = head.request.merge == "commit" or head.awaits_review
+    waiting = [] if is_alone else waiting_tasks(context.run_context)
     riders = [task for task in waiting if task.id not in left_out and batch.may_join(head, task)]
     return list(filter(context.shares_verifier, riders))[: batch.LARGEST - 1]
 
@@ -206,6 +217,7 @@ def _write(
                 notes=(*batch.remarks(task), *outcome.notes),
                 commit=commit.id if commit else None,
                 suite=outcome.suite,
+                withheld=outcome.withheld,
             )
         )
     whole = members[0].before, members[-1].after
@@ -221,11 +233,12 @@ def _write(
 
 def _as_merged(context: MergeContext, member: BatchMember) -> MergeRecord:
     task, change, before, after = member
+    record = MergeRecord(task.id, before, after, task.check, holdout=task.plan.holdout)
     if (source := (change.base.tree, change.tree)) != (before, after):
         written = trees.deltas(context.checkout.git, before, after)
         if not change.paths <= {storable(delta.path) for delta in written}:
-            return MergeRecord(task.id, before, after, task.check, source)
-    return MergeRecord(task.id, before, after, task.check)
+            return replace(record, source=source)
+    return record
 
 
 def _writes(context: MergeContext, member: BatchMember, paths: Container[str]) -> bool:

@@ -29,7 +29,7 @@ from pibridge.merge import renames_and_modes
 from pibridge.merge.branch import Commit, PendingCommit
 from pibridge.model import Value
 from pibridge.model.change import CommitRequest
-from pibridge.model.results import CheckResult, SuiteResult
+from pibridge.model.results import CheckResult, Outcome, SuiteResult
 from pibridge.model.rounds import MergeRecord
 from pibridge.model.status import Status
 from pibridge.store import merge_log
@@ -352,6 +352,7 @@ class ReceiptItem(Value):
     commits: CommitRequest | None = None
     paths: tuple[str, ...] = ()  # the only ones that were undone
     gone: tuple[str, ...] = ()  # files of its earlier merges that the checkout had lost
+    withheld: CheckResult | None = None
 
 
 class _Receipt(Value):
@@ -409,7 +410,7 @@ def _record(lifecycle: TaskLifecycle, item: ReceiptItem, closed: ClosedJournal) 
                 f"A crash cut a merge short. {listing(closed.left)} changed afterwards, so was "
                 "left as it is, and may hold part of this task's change."
             )
-            lifecycle.not_merged(None, (note,))
+            lifecycle.not_merged(Outcome(lifecycle.task.status), (note,))
     elif item.commits:
         lifecycle.committed(item.commit, item.commits)
     elif item.paths:
@@ -417,4 +418,7 @@ def _record(lifecycle: TaskLifecycle, item: ReceiptItem, closed: ClosedJournal) 
     elif not item.merge:
         lifecycle.undone(item.notes)
     elif lifecycle.task.status is not Status.MERGED:
-        lifecycle.merged(item.merge, item.verdict, item.notes, item.commit, item.suite, item.gone)
+        passed = Outcome(
+            Status.MERGED, "", item.verdict, item.notes, suite=item.suite, withheld=item.withheld
+        )
+        lifecycle.merged(item.merge, passed, item.commit, item.gone)

@@ -20,20 +20,44 @@ class FileChange(Value):
         return (self.old_path, self.path) if self.old_path else (self.path,)
 
 
-FindingKind = Literal["reverted_work", "deleted_file", "unignored_file", "secret", "bulk"]
+FindingKind = Literal[
+    # Harm to what is the user's
+    "reverted_work",
+    "deleted_file",
+    "unignored_file",
+    "secret",
+    # Ways to pass without doing the work
+    "special_case",
+    "test_detection",
+    "test_tampering",
+    "silenced_checker",
+    "placeholder",
+    "large_deletion",
+    "stub",
+    "swallowed_error",
+    # Untidiness
+    "debug_output",
+    "stray_file",
+    "reformatting",
+    "bulk",
+    # The reviewer's
+    "review",
+]
+Severity = Literal["serious", "minor"]
 
 
 class Finding(Value):
     """Something wrong with a change that no check shows. A serious one keeps it from merging."""
 
     kind: FindingKind
-    severity: Literal["serious", "minor"]
+    severity: Severity
     path: str
     line: int | None
     message: str
 
     def __str__(self) -> str:
-        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.message}"
+        place = f"{self.path}{f':{self.line}' if self.line else ''}"
+        return f"{place}: {self.message}" if place else self.message
 
 
 class Base(Value):

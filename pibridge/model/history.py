@@ -24,7 +24,7 @@ class TaskHistory(Value):
 
     @property
     def usage(self) -> Usage:
-        return sum((attempt.usage for attempt in self.attempts), Usage())
+        return sum((attempt.usage_with_review for attempt in self.attempts), Usage())
 
 
 def history_of(task: Task) -> TaskHistory:

@@ -13,6 +13,7 @@ Where = Literal["auto", "local", "cluster"]
 Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 MAX_REWORK = 3
+NO_REVIEWER = "none"
 
 
 class ChatOrigin(Value):
@@ -49,6 +50,10 @@ class Request(Value):
     where: Where = "auto"
     origin: ChatOrigin | None = None
     material: str = ""  # what came with the task, and is not the asker's own words
+    holdout: str | None = None
+    hide: tuple[str, ...] = ()
+    reproduce: bool = False
+    reviewer: str | None = None
 
     @property
     def shown_title(self) -> str:
@@ -64,6 +69,8 @@ class Check(Value):
 
     command: str
     directory: str = ""
+    without: tuple[str, ...] = ()  # the hidden files, as patterns. It is run with those taken away
+    is_holdout: bool = False  # no worker is told its command or its output
 
 
 class SkippedModel(Value):
@@ -123,6 +130,16 @@ class Plan(Value):
     confined: bool = False  # a chat's question: its worker sees no file that git ignores
     allow: tuple[FindingKind, ...] = ()
     from_ref: bool = False  # `repair` made it from the task's ref alone, which holds no check
+    holdout: Check | None = None
+    hide: tuple[str, ...] = ()  # as in .gitignore
+    reproduce: bool = False
+    reviewer: str | None = None
+    format: str | None = None
+
+    @property
+    def withholds(self) -> bool:
+        """Whether it is judged by something that no worker may see."""
+        return bool(self.holdout or self.hide)
 
     @property
     def has_worktree(self) -> bool:

@@ -123,11 +123,14 @@ class Outcome(Value):
     context_full: bool = False  # the conversation is more than its model can take
     suite: SuiteResult | None = None
     stalled: bool = False  # the time ran out because the model's server was silent
+    # A run of a holdout, or of a suite with hidden files. A worker is told `reason` and `verdict`.
+    withheld: CheckResult | None = None
 
     def __post_init__(self) -> None:
         """An outcome is stored with its task, and a run may name many thousands of tests."""
-        if self.verdict and self.verdict.tests != TestResults():
-            force_setattr(self, "verdict", replace(self.verdict, tests=TestResults()))
+        for name, run in (("verdict", self.verdict), ("withheld", self.withheld)):
+            if run and run.tests != TestResults():
+                force_setattr(self, name, replace(run, tests=TestResults()))
 
 
 class CheckSensitivity(Value):
@@ -135,6 +138,7 @@ class CheckSensitivity(Value):
 
     passed_before: bool | None = None
     sees_change: bool | None = None
+    new_tests_failed_before: bool | None = None  # the worker's own, on the old code
 
 
 class AttemptResult(Value):
@@ -150,6 +154,14 @@ class AttemptResult(Value):
     bulk: tuple[Finding, ...] = ()  # another machine names what it left out of the change
 
 
+class Review(Value):
+    """A second model's reading of an attempt's change. Its objections are among the findings."""
+
+    model: str
+    approved: bool = False
+    usage: Usage = Usage()
+
+
 class Attempt(Value):
     model: str
     status: Status
@@ -161,6 +173,11 @@ class Attempt(Value):
     starts_over: bool = False  # the first after a `retry`
     machine: str | None = None  # where it ran, if not here
     came_late: bool = False  # its worker finished there, after the run had ended here
+    review: Review | None = None
+
+    @property
+    def usage_with_review(self) -> Usage:
+        return self.usage + self.review.usage if self.review else self.usage
 
 
 class EscalationState(NamedTuple):

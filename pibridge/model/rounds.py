@@ -17,6 +17,7 @@ class Rounds(Value):
     unfinished: tuple[Change, ...] = ()  # earlier follow-ups of which files were left out
     missing: int = 0  # how many of its first merges `earlier` lacks, as after a discard
     follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
+    passed: Change | None = None  # the latest round as it had passed, when more was asked of it
 
     @property
     def result(self) -> Change | None:
@@ -33,6 +34,7 @@ class MergeRecord(Value):
     check: Check | None = None
     source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
     number: int = 0  # its place in the checkout's merge log, once it is written
+    holdout: Check | None = None
 
 
 def by_task(merges: Iterable[MergeRecord]) -> dict[str, tuple[MergeRecord, ...]]:

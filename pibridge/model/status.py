@@ -47,6 +47,7 @@ HELD = frozenset(
         Status.NEEDS_INPUT,
     }
 )
+HELD_AFTER_A_PASS = frozenset({Status.CONFLICT, Status.FLAGGED})
 TAKEN_BACK = frozenset({Status.UNDONE, Status.DISCARDED})
 FAILED = frozenset(Status) - LIVE - SUCCESS - HELD - TAKEN_BACK
 FELL_SHORT = FAILED | {Status.CONFLICT}  # the members that a group's `continue` retries

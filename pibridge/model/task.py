@@ -5,7 +5,14 @@ from typing import Literal
 from pibridge.model import Value
 from pibridge.model.change import Change, FileChange, Finding, RemoteWork, UnsavedWork
 from pibridge.model.request import Check, Plan, Request
-from pibridge.model.results import Attempt, CheckResult, CheckSensitivity, SuiteResult, Usage
+from pibridge.model.results import (
+    Attempt,
+    CheckResult,
+    CheckSensitivity,
+    Review,
+    SuiteResult,
+    Usage,
+)
 from pibridge.model.rounds import Merges, Rounds
 from pibridge.model.run import CommitJob, Run, WorkJob
 from pibridge.model.status import LIVE, Status
@@ -44,6 +51,7 @@ class Verification(Value):
     suite: SuiteResult | None = None
     notes: tuple[str, ...] = ()  # from its last merge or undo
     check: Check | None = None  # given to `merge` in place of the task's own
+    withheld: CheckResult | None = None  # see `Outcome`
 
 
 class Task(Value):
@@ -167,7 +175,20 @@ class Task(Value):
 
     @property
     def usage(self) -> Usage:
-        return sum((attempt.usage for attempt in self.attempts), Usage())
+        return sum((attempt.usage_with_review for attempt in self.attempts), Usage())
+
+    @property
+    def review(self) -> Review | None:
+        """Of its last attempt."""
+        return self.attempts[-1].review if self.attempts else None
+
+    @property
+    def awaits_review(self) -> bool:
+        """Whoever merges a change with serious findings has accepted it as it is."""
+        if not (self.plan.reviewer and self.change and self.has_open_round) or self.change.serious:
+            return False
+        is_its_own_work = self.attempts[-1].model == self.plan.reviewer
+        return not is_its_own_work and not (self.review and self.review.approved)
 
     @property
     def asks(self) -> bool:
@@ -232,6 +253,8 @@ class Task(Value):
 
     @property
     def is_held_and_passed(self) -> bool:
+        if not self.change or self.change.serious or self.awaits_review:
+            return False
         return self.has_open_round and self.attempts[-1].status is Status.VERIFIED
 
     @property

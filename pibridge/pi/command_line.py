@@ -24,6 +24,9 @@ BASH_SECONDS = 300
 # A version manager's shim sets these for what it starts, and they would override the project's pin.
 _SET_BY_SHIMS = ("NODENV_VERSION", "ASDF_NODEJS_VERSION", "_VOLTA_TOOL_RECURSION", "__MISE_SHIM")
 
+# An empty text to append keeps Pi from looking for the user's APPEND_SYSTEM.md.
+NO_INSTRUCTIONS = ("--no-context-files", "--append-system-prompt", " ")
+
 _REFRESH_SECONDS = 20
 _CONTEXT_FILES = ("AGENTS.override.md", "AGENTS.md", "AGENTS.MD", "CLAUDE.md", "CLAUDE.MD")
 
@@ -108,8 +111,7 @@ def users_instructions(workdir: Path, root: Path, seen_at: Path) -> Iterator[str
 def public_instructions(workdir: Path) -> Iterator[str]:
     """Arguments for the project's own file, and no other: whoever asks can have them read out."""
     own = [str(workdir / name) for name in _CONTEXT_FILES if (workdir / name).is_file()]
-    # An empty one keeps Pi from looking for the user's APPEND_SYSTEM.md.
-    yield from ("--no-context-files", "--append-system-prompt", own[0] if own else " ")
+    yield from (*NO_INSTRUCTIONS[:-1], own[0]) if own else NO_INSTRUCTIONS
 
 
 def _is_trusted(workdir: Path) -> bool:

@@ -374,6 +374,8 @@ class Conversation:
         if question := prompts.question_in(answer):
             return Outcome(Status.NEEDS_INPUT, f"The worker asks: {head(question, 2000)}")
         if why := prompts.reason_for_giving_up(answer):
+            if prompts.blames_the_check(why):
+                return Outcome(Status.NEEDS_INPUT, f"The worker stopped: {head(why, 2000)}")
             return Outcome(Status.GAVE_UP, f"The worker gave up: {one_line(why, 500)}")
         return None
 

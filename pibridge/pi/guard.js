@@ -107,7 +107,19 @@ function enterProject() {
   }
 }
 
+// Pi describes its own manual at length, and says that a command has no time limit.
+function correctPrompt(pi) {
+  pi.on("before_agent_start", ({ systemPromptOptions: options }) => {
+    if (options?.sections && !options.customPrompt) options.sections.docs = "None.";
+    for (const { name, parameters } of pi.getAllTools()) {
+      const timeout = WRITERS[name] === guardShell && parameters?.properties?.timeout;
+      if (timeout) timeout.description = `Seconds until the command is stopped. Default: ${bashSeconds}`;
+    }
+  });
+}
+
 export default function guard(pi) {
+  correctPrompt(pi);
   enterProject();
   keepEncodings();
   reviewResults(pi);

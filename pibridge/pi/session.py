@@ -17,6 +17,7 @@ from pibridge.system import files, paths
 from pibridge.system.redaction import Redactor, is_a_word
 from pibridge.system.shell import move_paths
 
+_NAME = "session.jsonl"
 # The fields by which Pi finds its way through the file, and those that hold no text.
 _STRUCTURE = {
     *("type", "id", "parentId", "targetId", "firstKeptEntryId", "timestamp", "role", "api"),
@@ -26,7 +27,12 @@ _STRUCTURE = {
 
 def session_file(task_id: str) -> Path:
     """In a folder of its own: that folder is the only part of the state that Pi may write."""
-    return files.private_dir(paths.task_dir(task_id) / "pi") / "session.jsonl"
+    return files.private_dir(paths.task_dir(task_id) / "pi") / _NAME
+
+
+def reviewers_file(task_id: str) -> Path:
+    """Apart from the worker's, of which a reviewer gets nothing."""
+    return files.private_dir(files.private_dir(paths.task_dir(task_id) / "review") / "pi") / _NAME
 
 
 def begin(session: Path, folder: Path) -> None:
@@ -43,6 +49,14 @@ def set_aside(session: Path) -> list[str]:
     with suppress(FileNotFoundError):
         session.rename(session.with_name(f"session-{time.time_ns()}.jsonl"))
     return said
+
+
+def questions_set_aside(session: Path) -> list[str]:
+    """Without these, the user's answers may mean nothing."""
+    old = sorted(session.parent.glob("session-*.jsonl"))
+    messages = (entry.get("message") or {} for one in old for entry in _entries(one))
+    said = (text_of(one) for one in messages if one.get("role") == "assistant")
+    return list(filter(None, map(prompts.question_in, said)))
 
 
 def asked(task_id: str, request: Request) -> Callable[[], str]:

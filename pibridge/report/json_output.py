@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from pibridge.model.results import SuiteResult, Usage
+from pibridge.model.results import CheckSensitivity, Review, SuiteResult, Usage
 from pibridge.model.task import Task, result_ref
 from pibridge.model.views import TaskView
 from pibridge.report import formatting
@@ -38,6 +38,8 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         ],
         "verify": _verify(task),
         "suite": _suite(task),
+        "holdout": _holdout(task),
+        "review": _review(task.review),
         "findings": [asdict(finding) for finding in task.findings],
         "attempts": [
             {
@@ -45,6 +47,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
                 "status": one.status.value,
                 "usage": usage_data(one.usage),
                 "machine": one.machine,
+                "review": _review(one.review),
             }
             for one in task.attempts
         ],
@@ -81,16 +84,28 @@ def _verify(task: Task) -> dict[str, Any] | None:
     verdict = task.verification.verdict
     if not (check := verdict.check if verdict else task.check):
         return None
+    sight = task.verification.sight if check == task.plan.check else CheckSensitivity()
     return {
         "command": check.command,
         "exit_code": verdict.exit_code if verdict else None,
         "output": verdict.output if verdict else "",
         "machine": verdict.machine if verdict else None,
-        "passed_before": task.verification.sight.passed_before
-        if check == task.plan.check
-        else None,
-        "sees_change": task.verification.sight.sees_change if check == task.plan.check else None,
+        **asdict(sight),
     }
+
+
+def _holdout(task: Task) -> dict[str, Any] | None:
+    if not (check := task.plan.holdout):
+        return None
+    run = task.verification.withheld
+    exit_code = run.exit_code if run and run.check == check else None
+    return {"command": check.command, "exit_code": exit_code}
+
+
+def _review(review: Review | None) -> dict[str, Any] | None:
+    if not review:
+        return None
+    return {"model": review.model, "approved": review.approved, "usage": usage_data(review.usage)}
 
 
 def _suite(task: Task) -> dict[str, Any] | None:

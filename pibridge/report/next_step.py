@@ -18,6 +18,7 @@ class ActionWording(NamedTuple):
     merge: str
     merge_with_verify: str
     merge_with_suite: str
+    merge_with_holdout: str
     merge_with_tests: str
     merge_here: str
     commit: str
@@ -39,6 +40,7 @@ CLI = ActionWording(
     merge="`pibridge merge {id}`",
     merge_with_verify="`pibridge merge {id} --verify CMD`",
     merge_with_suite="`pibridge merge {id} --suite CMD`",
+    merge_with_holdout="`pibridge merge {id} --holdout CMD`",
     merge_with_tests="`pibridge merge {id} --edit-tests`",
     merge_here="`pibridge merge {id} --here`",
     commit="`pibridge commit {id}`",
@@ -56,6 +58,7 @@ MCP = ActionWording(
     merge="pi_merge",
     merge_with_verify="pi_merge with a verify command",
     merge_with_suite="pi_merge with another suite",
+    merge_with_holdout="pi_merge with another holdout",
     merge_with_tests="pi_merge with editTests",
     merge_here="pi_merge with here",
     commit="pi_merge with commit",
@@ -73,6 +76,7 @@ KEYS = ActionWording(
     merge="key m",
     merge_with_verify="key m",
     merge_with_suite="`pibridge merge {id} --suite CMD`",
+    merge_with_holdout="`pibridge merge {id} --holdout CMD`",
     merge_with_tests="key m",
     merge_here="key h",
     commit="key k",
@@ -195,7 +199,12 @@ def _of_unmerged(task: Task, presence: MergePresence) -> str:
         return "Its change is in the checkout, though pibridge did not put it there."
     if task.is_on_its_own_branch and presence.has_commit:
         return "It is on its own branch, and not in the checkout. {merge} puts it there."
-    verdict = task.verification.verdict
+    withheld = task.verification.withheld
+    if withheld and not withheld.passed and withheld.check == task.plan.holdout:
+        is_its_fault = task.reason.endswith(CORRECT_THE_COMMAND)
+        step = "No model is to blame." if is_its_fault else _STEPS[task.status]
+        return f"{step} If the holdout is wrong, {{merge_with_holdout}}."
+    verdict = withheld if withheld and not withheld.passed else task.verification.verdict
     if task.status is Status.BLOCKED and verdict and verdict.check == task.plan.suite != task.check:
         return f"{_STEPS[task.status].removesuffix('.')}; or {{merge_with_suite}}."
     if task.status is Status.SETUP_FAILED and task.reason.endswith(CORRECT_THE_COMMAND):

@@ -6,9 +6,9 @@ from itertools import islice
 import msgspec
 
 from pibridge.model.request import LearntLadder, SkippedModel
-from pibridge.model.results import CheckResult
+from pibridge.model.results import CheckResult, CheckSensitivity
 from pibridge.model.run import CommitJob
-from pibridge.model.status import Status
+from pibridge.model.status import FAILED, Status
 from pibridge.model.task import Task
 from pibridge.model.views import TaskView
 from pibridge.report import formatting, next_step
@@ -82,6 +82,10 @@ def task_sections(view: TaskView, whole: bool) -> Iterator[Section]:
         yield Section(f"Ran: {'…; ' * (len(shown) < len(task.worker.commands))}{ran}")
     if task.verification.verdict:
         yield from _verdict(task, task.verification.verdict, whole)
+    if task.verification.withheld:
+        yield from _withheld(task.verification.withheld)
+    if task.review and task.review.approved:
+        yield Section(f"Review: approved by {one_line(task.review.model, 80)}", weight=10)
     if task.plan.suite and task.verification.suite and task.verification.suite.passed:
         yield Section(f"Suite: `{one_line(task.plan.suite.command, 100)}` passed", weight=10)
     yield Section(_trail(task), weight=2)
@@ -138,17 +142,13 @@ def verify_result(task: Task, verdict: CheckResult) -> str:
         return "ran out of time"
     if not verdict.passed:
         return f"failed, exit {verdict.exit_code}"
-    before = {
-        True: "; it passed before too, so it shows only that nothing broke",
-        False: "; it failed before the change",
-        None: "",
-    }
-    return (
-        "passed"
-        + before[
-            task.verification.sight.passed_before if verdict.check == task.plan.check else None
-        ]
-    )
+    sight = task.verification.sight if verdict.check == task.plan.check else CheckSensitivity()
+    if sight.new_tests_failed_before:
+        return "passed; the worker's new tests fail on the old code"
+    if sight.passed_before:
+        so_do_tests = ", as do the worker's tests" * (sight.new_tests_failed_before is False)
+        return f"passed; it passed before too{so_do_tests}, so it shows only that nothing broke"
+    return "passed" + "; it failed before the change" * (sight.passed_before is False)
 
 
 def _verdict(task: Task, verdict: CheckResult, whole: bool) -> Iterator[Section]:
@@ -160,6 +160,14 @@ def _verdict(task: Task, verdict: CheckResult, whole: bool) -> Iterator[Section]
     if verdict.passed and not whole:
         output = tail("\n".join([*filter(str.strip, output.splitlines())][-2:]), 160)
     yield Section(indented(output), weight=1 if verdict.passed else 8, keeps_end=True)
+
+
+def _withheld(run: CheckResult) -> Iterator[Section]:
+    label = "Holdout" if run.check.is_holdout else "Suite"
+    ending = "passed" if run.passed else "failed. No worker is told this output:"
+    yield Section(f"{label}: `{one_line(run.check.command, 100)}` {ending}", weight=10)
+    if not run.passed:
+        yield Section(indented(run.output.strip("\r\n")), weight=8, keeps_end=True)
 
 
 def _trail(task: Task) -> str:
@@ -177,11 +185,20 @@ def _notes(view: TaskView) -> Iterator[str]:
     if number := task.passed_before_retry:
         kept = f"`pibridge diff {task.id} --attempt {number}`"
         yield f"An attempt before the retry had passed. {kept} prints it, for `git apply`."
+    elif not task.files and (number := _last_with_edits(task)):
+        yield f"`pibridge diff {task.id} --attempt {number}` prints what an earlier attempt wrote."
     if mixed := task.result and task.result.mixed:
         yield f"In {listing(mixed, 3)}, its diff has lines that others wrote between its rounds."
     if task.rounds.missing and task.change and not task.rounds.earlier:
         yield "It was merged in several rounds. Files and diff show the last; undo takes all."
     yield from task_remarks(task)
+
+
+def _last_with_edits(task: Task) -> int | None:
+    """A stronger model starts without them, and may itself write nothing."""
+    judged = (Status.VERIFY_FAILED, Status.OUT_OF_SCOPE)
+    numbers = [at for at, one in enumerate(task.attempts[:-1], 1) if one.status in judged]
+    return numbers[-1] if numbers and task.status in FAILED else None
 
 
 def placing(task: Task) -> Iterator[str]:

@@ -44,6 +44,11 @@ def next_rung(plan: Plan, rung: EscalationState, outcome: Outcome) -> Escalation
     return None
 
 
+def has_climbed(before: EscalationState, after: EscalationState) -> bool:
+    """A fallback stands in for a model that could not work, and uses up no rework."""
+    return after.model != before.model and after.rework_left < before.rework_left
+
+
 def has_fallback(plan: Plan, rung: EscalationState) -> bool:
     return next_rung(plan, rung, Outcome(Status.UNREACHABLE)) is not None
 

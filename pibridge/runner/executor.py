@@ -76,7 +76,10 @@ class StoreEvents:
         run_context.progress("taking evidence", Usage())  # from here on, the task's record has it
         with run_context.store.transaction():
             run_context.slots.release(run_context.task.id, slots.LOCAL)
-            run_context.lifecycle.worker_ended(usage)
+            self._record(usage)
+
+    def _record(self, usage: Usage) -> None:
+        self._run_context.lifecycle.worker_ended(usage)
 
     def saved(self, change: Change) -> None:
         self._run_context.lifecycle.change_saved(

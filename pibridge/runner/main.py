@@ -7,18 +7,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.commit import create, series
+from pibridge.commit import series
 from pibridge.config import load_settings
 from pibridge.errors import Cancelled, Interrupted, PibridgeError, SetupError
 from pibridge.git.checkout import Checkout
-from pibridge.merge import queue, undo
-from pibridge.merge.context import MergeContext
+from pibridge.merge import undo
 from pibridge.model.group import is_group
 from pibridge.model.results import EscalationState, Outcome
 from pibridge.model.run import CommitJob, MemberMergeJob, MergeJob, UndoJob, WorkJob
 from pibridge.model.status import Status
 from pibridge.recovery import cleanup, endings
-from pibridge.runner import group_scheduler, rework_loop, verification
+from pibridge.runner import group_scheduler, review, rework_loop, verification
 from pibridge.runner.rework_loop import run_rework_loop
 from pibridge.store import backups
 from pibridge.store.lifecycle import TaskLifecycle
@@ -106,21 +105,19 @@ def _outcome(run_context: RunContext) -> Outcome | EscalationState:
 
 
 def _do_job(run_context: RunContext) -> Outcome | EscalationState:
-    match run_context.task.run.job:
-        case WorkJob() as job:
-            return run_rework_loop(run_context, load_settings(), job)
-        case MemberMergeJob() as job:
-            return rework_loop.merge_member(run_context, load_settings(), job)
+    job = run_context.task.run.job
+    if isinstance(job, UndoJob):
+        return undo.undo(run_context, Checkout.at(run_context.task.plan.root), job)
+    settings = load_settings()
+    match job:
+        case WorkJob():
+            return run_rework_loop(run_context, settings, job)
+        case MemberMergeJob():
+            return rework_loop.merge_member(run_context, settings, job)
         case MergeJob():
-            return queue.merge(_merge_context(run_context), create.commit_on_merge)
+            conditions = verification.prepare_to_run(run_context, settings)
+            return review.merge_once_reviewed(run_context, settings, conditions)
         case CommitJob(commits=commits):
-            return series.commit(_merge_context(run_context), commits)
-        case UndoJob() as job:
-            return undo.undo(run_context, Checkout.at(run_context.task.plan.root), job)
-
-
-def _merge_context(run_context: RunContext) -> MergeContext:
-    settings, checkout = load_settings(), Checkout.at(run_context.task.plan.root)
-    return verification.merge_context(
-        run_context, settings, checkout, verification.prepare_to_run(run_context, settings)
-    )
+            conditions = verification.prepare_to_run(run_context, settings)
+            context = verification.merge_context(run_context, settings, conditions)
+            return series.commit(context, commits)

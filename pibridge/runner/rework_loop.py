@@ -8,10 +8,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from pibridge.attempt.spec import AttemptSpec
-from pibridge.commit import create
 from pibridge.config import Settings
 from pibridge.git.checkout import Checkout
-from pibridge.merge import queue
 from pibridge.model import best_of
 from pibridge.model.results import Budget, EscalationState, Outcome
 from pibridge.model.run import MemberMergeJob, WorkJob
@@ -19,12 +17,19 @@ from pibridge.model.status import FAILED, Status
 from pibridge.model.task import Task
 from pibridge.pi import prompts
 from pibridge.recovery import endings
-from pibridge.runner import budget, escalation, executor, prerequisites, starting_tree, verification
+from pibridge.runner import (
+    budget,
+    escalation,
+    executor,
+    prerequisites,
+    review,
+    starting_tree,
+    verification,
+)
 from pibridge.runner.executor import Executor, LocalExecutor, StoreEvents
 from pibridge.store.run_context import RunContext
 from pibridge.workspace.execution_config import ExecutionConfig
 
-_HAD_PASSED = (Status.CONFLICT, Status.FLAGGED)
 # A group's members have one template, so a few runs on the base say whether its check is any good.
 _MEMBERS_RUN_ON_BASE = 3
 
@@ -35,6 +40,7 @@ class _Step(NamedTuple):
     rung: EscalationState
     message: str
     origin: starting_tree.Origin
+    has_climbed: bool = False  # a stronger model starts with an empty conversation
 
 
 class _Shared(NamedTuple):
@@ -76,7 +82,9 @@ def merge_member(
 
 def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | EscalationState:
     while isinstance(step, _Step):
-        outcome = _attempt(shared, *step)
+        outcome = _attempt(shared, step)
+        if outcome.status is Status.VERIFIED and _is_due_for_review(shared.run_context):
+            outcome = review.review(shared.run_context, shared.settings, shared.conditions())
         if outcome.status is Status.VERIFIED and shared.run_context.task.request.merge != "hold":
             if _merges_with_its_group(shared.run_context):
                 return step.rung
@@ -93,8 +101,10 @@ def _after(shared: _Shared, rung: EscalationState, outcome: Outcome) -> _Step | 
     if (left := shared.budget(following.model)).dollars <= 0:
         return Outcome(Status.OVER_BUDGET, f"{outcome.reason} {left.reason}")
     run_context.lifecycle.sent_back(outcome)
-    message = _next_message(run_context.task, outcome, following.model)
-    return _Step(following, message, starting_tree.after(outcome))
+    has_climbed = escalation.has_climbed(rung, following)
+    origin = starting_tree.after(outcome, has_climbed=has_climbed)
+    message = _next_message(run_context.task, outcome, following.model, has_climbed, origin)
+    return _Step(following, message, origin, has_climbed)
 
 
 def _set_up(run_context: RunContext, settings: Settings, job: WorkJob) -> _Shared:
@@ -106,6 +116,13 @@ def _set_up(run_context: RunContext, settings: Settings, job: WorkJob) -> _Share
         conditions=functools.cache(lambda: verification.prepare_to_run(run_context, settings)),
         checkout=Checkout.at(task.plan.root) if task.plan.has_worktree else None,
     )
+
+
+def _is_due_for_review(run_context: RunContext) -> bool:
+    """A suite is run in the merge queue, and comes first. A group's is run once for a batch."""
+    task = run_context.task
+    goes_to_the_suite = task.plan.suite and task.request.merge != "hold" and not task.run.grouped
+    return task.awaits_review and not goes_to_the_suite
 
 
 def _merges_with_its_group(run_context: RunContext) -> bool:
@@ -126,18 +143,27 @@ def _first_message(task: Task, job: WorkJob) -> str:
     if task.merges.left_out and not task.change:
         news.append(prompts.left_out(task.merges.left_out))
     if last and last.status in escalation.REWORKED:
-        news.append(prompts.last_time(last))
+        news += filter(None, [prompts.last_time(last), _how_to_restore(task, last)])
     if _takes_over_edits(task, task.plan.model) and last and last.status in FAILED:
         news.append(prompts.how_to_discard())
     return "\n\n".join([*news, prompts.follow_up(job.message)])
 
 
-def _next_message(task: Task, failure: Outcome, model: str) -> str:
-    is_rework = failure.status in escalation.REWORKED
-    news = [prompts.rework(failure) if is_rework else prompts.handover(failure)]
-    if _takes_over_edits(task, model) and failure.status not in _HAD_PASSED:
-        news.append(prompts.how_to_discard())
-    return "\n\n".join(news)
+def _next_message(
+    task: Task, failure: Outcome, model: str, has_climbed: bool, origin: starting_tree.Origin
+) -> str:
+    if has_climbed:
+        news = [prompts.after_a_weaker_model(failure, has_edits=origin.edits == "all")]
+    elif failure.status in escalation.REWORKED:
+        news = [prompts.rework(failure)]
+    else:
+        news = [prompts.handover(), *[prompts.how_to_discard()] * _takes_over_edits(task, model)]
+    return "\n\n".join(filter(None, [*news, _how_to_restore(task, failure)]))
+
+
+def _how_to_restore(task: Task, failure: Outcome) -> str:
+    serious = task.change.serious if task.change and failure.status is Status.FLAGGED else ()
+    return prompts.how_to_restore(one.kind for one in serious)
 
 
 def _takes_over_edits(task: Task, model: str) -> bool:
@@ -147,18 +173,17 @@ def _takes_over_edits(task: Task, model: str) -> bool:
     return task.has_open_round and task.attempts[-1].model != model and not is_wanted
 
 
-def _attempt(
-    shared: _Shared, rung: EscalationState, message: str, origin: starting_tree.Origin
-) -> Outcome:
-    run_context = shared.run_context
+def _attempt(shared: _Shared, step: _Step) -> Outcome:
+    run_context, rung, origin = shared.run_context, step.rung, step.origin
     here = LocalExecutor(run_context, shared.checkout, shared.conditions, origin)
     while True:
         with executor.reserved(here, shared.settings, rung.model) as slot:
             if (left := shared.budget(rung.model)).dollars <= 0:  # others spent it while we waited
                 slot.decline()
                 return Outcome(Status.OVER_BUDGET, left.reason)
-            started = _record_start(run_context, slot, rung.model, starts_over=origin == "nothing")
-            spec = _attempt_spec(shared, rung, message)
+            starts_over = origin.edits == "none"
+            started = _record_start(run_context, slot, rung.model, starts_over=starts_over)
+            spec = _attempt_spec(shared, step)
             with StoreEvents(run_context, shared.settings, spec) as events:
                 result = slot.run(spec, events)
         if result:
@@ -180,9 +205,8 @@ def _record_start(
     return started
 
 
-def _attempt_spec(shared: _Shared, rung: EscalationState, message: str) -> AttemptSpec:
-    task = shared.run_context.task
-    starts_over = task.attempts[-1].starts_over
+def _attempt_spec(shared: _Shared, step: _Step) -> AttemptSpec:
+    task, rung, message = shared.run_context.task, step.rung, step.message
     profile = shared.settings.profile(task.request.profile)
     has_answered = any(one.status is Status.ANSWERED for one in task.attempts)
     if profile.command and has_answered and not shared.job.starts_over:
@@ -190,8 +214,9 @@ def _attempt_spec(shared: _Shared, rung: EscalationState, message: str) -> Attem
         profile = replace(profile, command=None)
         message = f"{prompts.kept_output(task.worker.outputs)}\n\n{message}"
     was_full = any(one.context_full for one in task.attempts[-2:-1])
-    if was_full and task.files and not starts_over:
-        message = f"{prompts.changed_so_far(file.path for file in task.files)}\n\n{message}"
+    afresh = was_full or task.attempts[-1].starts_over or step.has_climbed
+    if afresh and (kept := starting_tree.so_far(task, step.origin)) and kept.files:
+        message = f"{prompts.changed_so_far(file.path for file in kept.files)}\n\n{message}"
     return AttemptSpec(
         task_id=task.id,
         number=len(task.attempts),
@@ -205,7 +230,7 @@ def _attempt_spec(shared: _Shared, rung: EscalationState, message: str) -> Attem
         message=message,
         max_turns=shared.settings.max_turns,
         has_fallback=escalation.has_fallback(task.plan, rung),
-        afresh=was_full or starts_over,
+        afresh=afresh,
         runs_on_base=_runs_on_base(task),
         earlier=task.rounds.earlier,
     )
@@ -218,9 +243,4 @@ def _runs_on_base(task: Task) -> bool:
 
 
 def _merge(shared: _Shared) -> Outcome:
-    assert shared.checkout, "only a task with a worktree is verified"
-    run_context, settings = shared.run_context, shared.settings
-    context = verification.merge_context(
-        run_context, settings, shared.checkout, shared.conditions()
-    )
-    return queue.merge(context, create.commit_on_merge)
+    return review.merge_once_reviewed(shared.run_context, shared.settings, shared.conditions())

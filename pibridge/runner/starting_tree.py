@@ -1,6 +1,6 @@
 """The tree that an attempt starts from."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,39 +14,50 @@ from pibridge.merge.merged_changes import Trace
 from pibridge.model.change import Base, Change
 from pibridge.model.results import Outcome
 from pibridge.model.run import Run
-from pibridge.model.status import Status
+from pibridge.model.status import HELD_AFTER_A_PASS, Status
 from pibridge.model.task import Task
 from pibridge.pi import prompts
 from pibridge.store import merge_log
 from pibridge.store.run_context import RunContext
 
-Origin = Literal["its change", "its change, rebased", "nothing"]
+
+class Origin(NamedTuple):
+    """Which of the task's edits an attempt starts with, and whether on today's checkout."""
+
+    edits: Literal["all", "those that the user has seen pass", "none"]
+    is_rebased: bool
 
 
 def of_a_run(run: Run) -> Origin:
     if run.work and run.work.starts_over:
-        return "nothing"
-    return "its change, rebased" if run.before else "its change"
+        return Origin("none", is_rebased=True)
+    return Origin("all", is_rebased=bool(run.before))
 
 
-def after(failure: Outcome) -> Origin:
-    has_met_others = failure.status is Status.CONFLICT or failure.suite
-    return "its change, rebased" if has_met_others else "its change"
+def after(failure: Outcome, *, has_climbed: bool) -> Origin:
+    """A stronger model does better without a weaker one's edits, unless those had passed."""
+    is_clean = has_climbed and failure.status not in HELD_AFTER_A_PASS
+    has_met_others = failure.status is Status.CONFLICT or bool(failure.suite)
+    return Origin("those that the user has seen pass" if is_clean else "all", has_met_others)
 
 
-def _so_far(task: Task, origin: Origin) -> Change | None:
-    return None if origin == "nothing" else task.change
+def so_far(task: Task, origin: Origin) -> Change | None:
+    return {"all": task.change, "none": None}.get(origin.edits, task.rounds.passed)
 
 
 def choose(run_context: RunContext, checkout: Checkout, origin: Origin) -> StartingTree:
-    """A first attempt starts from a snapshot, and any other from the worker's change so far.
+    """A first attempt starts from a snapshot, and any other from the edits that it keeps.
 
-    A rebase moves that change onto the checkout as it is now, with markers where they conflict.
+    A rebase moves those onto the checkout as it is now, with markers where they conflict.
     """
-    if commit := run_context.task.plan.reference_commit:
+    task = run_context.task
+    if commit := task.plan.reference_commit:
         return trial_problem.start_of(checkout, commit)
-    change = _so_far(run_context.task, origin)
-    if change and (origin == "its change" or checkout.not_ready(run_context.task.plan.branch)):
+    change, last = so_far(task, origin), task.change
+    if last and not change and not origin.is_rebased and not task.merges.gone:
+        return StartingTree(last.base, last.base.tree)
+    is_on_its_base = change and last and change.base == last.base and not origin.is_rebased
+    if change and (is_on_its_base or checkout.not_ready(task.plan.branch)):
         return StartingTree(change.base, change.tree, change.conflicted)
     fresh = _with_what_is_gone(run_context, checkout, _fresh(run_context, checkout), change)
     if not change:
@@ -61,7 +72,7 @@ def told_of_moves(
     spec: AttemptSpec, task: Task, start: StartingTree, origin: Origin
 ) -> AttemptSpec:
     """The order, with word for the worker if its change has been moved onto a newer base."""
-    change = _so_far(task, origin)
+    change = so_far(task, origin)
     is_moved = start.base != change.base if change else bool(start.conflicted)
     if is_moved or (spec.afresh and start.conflicted):
         return replace(spec, message=f"{prompts.rebased(start.conflicted)}\n\n{spec.message}")

@@ -58,8 +58,9 @@ def local_runner(
 
 
 def merge_context(
-    run_context: RunContext, settings: Settings, checkout: Checkout, conditions: ExecutionConfig
+    run_context: RunContext, settings: Settings, conditions: ExecutionConfig
 ) -> MergeContext:
+    checkout = Checkout.at(run_context.task.plan.root)
     is_checked_elsewhere = functools.partial(_is_checked_on_the_cluster, settings)
 
     def verifier_for(base: str, branch: str | None) -> Verifier:
@@ -85,5 +86,5 @@ def merge_context(
 
 
 def _is_checked_on_the_cluster(settings: Settings, task: Task) -> bool:
-    is_local = task.request.where == "local" or task.stays
+    is_local = task.request.where == "local" or task.stays or task.plan.withholds
     return bool(settings.cluster and settings.cluster_authoritative and not is_local)

@@ -104,7 +104,7 @@ class ToolCall:
                     subjects.append(steer_cancel.require_undone(subject))
                 else:
                     asked = name, given.verify, given.edit_tests, choice, here, given.suite
-                    subjects.append(await self._start(merge.merge, *asked))
+                    subjects.append(await self._start(merge.merge, *asked, given.holdout))
             except PibridgeError as error:
                 if len(ids) == 1:
                     raise
@@ -227,6 +227,10 @@ def _request(given: tools.Execute, folder: str) -> Request:
         include_context=given.include_context,
         title=given.title or None,
         suite=given.suite or None,
+        holdout=given.holdout or None,
+        hide=tuple(given.hide),
+        reproduce=given.reproduce,
+        reviewer=given.reviewer or None,
         best_of=_given(given.best_of),
         where=given.where,
     )

@@ -27,7 +27,7 @@ INSTRUCTIONS = (
     "long waitMs. Evidence comes from git; the worker's summary is only a claim."
 )
 REPORT_PATH = ":report"
-MOST_SCHEMA_BYTES = 6500
+MOST_SCHEMA_BYTES = 7000
 
 
 def _about(text: str, **limits: Any) -> Meta:
@@ -47,8 +47,8 @@ class Execute(Arguments):
         Annotated[
             list[str],
             _about(
-                "One task per item, as a group. {} is the item in task, title, files, scope and "
-                "verify, where it is quoted for you. Up to 500."
+                "One task per item, as a group. {} is the item in task, title, paths, verify and "
+                "holdout, where it is quoted for you. Up to 500."
             ),
         ]
         | UnsetType
@@ -72,6 +72,10 @@ class Execute(Arguments):
     suite: Annotated[
         str, _about("Broad check, run once per batch. It may fail already, but not get worse.")
     ] = ""
+    holdout: Annotated[str, _about("Second command that must pass. No worker sees it.")] = ""
+    hide: Annotated[list[str], _about("Paths that exist only for holdout and suite.")] = []
+    reproduce: Annotated[bool, _about("It must add a test that fails on the old code.")] = False
+    reviewer: Annotated[str, _about("Model that must approve the diff, or none.")] = ""
     scope: Annotated[list[str], _about("The only paths it may change; * and ** work.")] = []
     rework: Annotated[int, _about("Retries after a failure.", ge=0, le=MAX_REWORK)] | UnsetType = (
         UNSET
@@ -127,6 +131,7 @@ class Merge(Arguments):
     task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
     verify: Annotated[str, _about("In place of the task's own command.")] = ""
     suite: str = ""
+    holdout: str = ""
     edit_tests: Annotated[bool, _about("Accept its edits to tests.")] = False
     undo: Annotated[bool, _about("Take a merged task back out instead.")] = False
     only: Annotated[list[str], _about("Merge or undo only these paths.")] = []
@@ -276,7 +281,7 @@ def task_ids(given: str | list[str]) -> list[str]:
 def asks_to_commit(given: Merge) -> bool:
     """Refuses arguments that belong to another use of the tool, rather than ignore them."""
     is_commit = bool(given.commit or given.branch or given.message)
-    for_merging = given.verify or given.edit_tests or given.here
+    for_merging = given.verify or given.holdout or given.edit_tests or given.here
     if is_commit and (for_merging or given.undo or given.only or given.except_):
         raise UsageError(
             "pi_merge: a commit takes only `taskId`, `branch` and `message`. Merge or undo in a "

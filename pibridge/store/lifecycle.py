@@ -18,10 +18,9 @@ from pibridge.model.request import Check, Plan
 from pibridge.model.results import (
     Attempt,
     AttemptResult,
-    CheckResult,
     EscalationState,
     Outcome,
-    SuiteResult,
+    Review,
     Usage,
 )
 from pibridge.model.rounds import MergeRecord, Rounds
@@ -36,7 +35,7 @@ from pibridge.model.run import (
     WorkJob,
     new_mark,
 )
-from pibridge.model.status import LIVE, Status
+from pibridge.model.status import HELD_AFTER_A_PASS, LIVE, Status
 from pibridge.model.task import Level, Task
 from pibridge.model.views import Progress
 from pibridge.store import transcript
@@ -48,6 +47,12 @@ from pibridge.system.text import head
 ANY = frozenset(Status)
 ENDED = ANY - LIVE
 
+_HAS_PASSED = HELD_AFTER_A_PASS | {
+    Status.VERIFIED,
+    Status.UNVERIFIED,
+    Status.BLOCKED,
+    Status.UNDONE,
+}
 _MOST_FOLLOW_UPS, _FOLLOW_UP_CHARACTERS = 10, 500
 _TIED_TO_HOST = "This host ends its child processes, so the task will stop if the host does."
 _Part = Literal["run", "worker", "verification", "rounds", "merges", "member"]
@@ -167,10 +172,12 @@ class TaskLifecycle:
         self._set(location=task.unsaved)
         if task.rounds.is_merged:
             self.task = with_new_round(self.task)
+        elif starts_over or task.status in _HAS_PASSED:
+            self._set_in("rounds", passed=None if starts_over else task.change)
         self._start_run(job, grouped)
         self._move(Event.CONTINUE, Status.QUEUED)
         self._set(plan=plan, reason="")
-        self._set_in("verification", verdict=None, notes=(), check=None)
+        self._set_in("verification", verdict=None, withheld=None, notes=(), check=None)
         self._set_in("rounds", follow_ups=tuple(filter(None, asked))[-_MOST_FOLLOW_UPS:])
         self._set_in("merges", commit_branch=None)
 
@@ -237,7 +244,7 @@ class TaskLifecycle:
         self._move(Event.START_ATTEMPT, Status.RUNNING)
         self._set(attempts=(*self.task.attempts, new))
         self._set_in("worker", level=level)
-        self._set_in("verification", verdict=None, suite=None, notes=())
+        self._set_in("verification", verdict=None, withheld=None, suite=None, notes=())
 
     @_event
     def withdraw_attempt(self) -> None:
@@ -282,7 +289,8 @@ class TaskLifecycle:
     def end_attempt(self, result: AttemptResult, seconds: float) -> None:
         self._judge_attempt(result.outcome)
         self._set_in_last_attempt(seconds=seconds)
-        self._set_in("verification", verdict=result.outcome.verdict, sight=result.sight)
+        verdict, withheld = result.outcome.verdict, result.outcome.withheld
+        self._set_in("verification", verdict=verdict, withheld=withheld, sight=result.sight)
         self._set_in(
             "worker",
             answer=result.answer,
@@ -290,6 +298,26 @@ class TaskLifecycle:
             notes=result.outcome.notes,
             outputs=result.outputs or self.task.worker.outputs,
         )
+
+    @_event
+    def review_starts(self, model: str) -> None:
+        """One that was cut short has been paid for."""
+        spent = self.task.review.usage if self.task.review else Usage()
+        self._set_in_last_attempt(review=Review(model, usage=spent))
+
+    @_event
+    def reviewer_ended(self, usage: Usage) -> None:
+        self._add_to_review(usage)
+
+    @_event
+    def reviewed(self, change: Change, outcome: Outcome) -> None:
+        """`change` has the reviewer's findings. With no verdict, the worker is not at fault."""
+        assert self.task.review
+        is_approved = outcome.status is Status.VERIFIED
+        self._set_in_last_attempt(review=replace(self.task.review, approved=is_approved))
+        self._set_in("rounds", latest=change)
+        if not is_approved and not outcome.final:
+            self._judge_attempt(outcome)
 
     @_event
     def sent_back(self, failure: Outcome) -> None:
@@ -314,12 +342,10 @@ class TaskLifecycle:
         Slots(self._store).release_all(self.task.id)
 
     @_event
-    def not_merged(
-        self, verdict: CheckResult | None, notes: tuple[str, ...], suite: SuiteResult | None = None
-    ) -> None:
-        self._set_in("verification", notes=notes, suite=suite)
-        if verdict:
-            self._set_in("verification", verdict=verdict)
+    def not_merged(self, outcome: Outcome, notes: tuple[str, ...]) -> None:
+        self._set_in("verification", notes=notes, suite=outcome.suite, withheld=outcome.withheld)
+        if outcome.verdict:
+            self._set_in("verification", verdict=outcome.verdict)
 
     @_event
     def change_replaced(self, change: Change) -> None:
@@ -340,19 +366,14 @@ class TaskLifecycle:
 
     @_event
     def merged(
-        self,
-        merge: MergeRecord,
-        verdict: CheckResult | None,
-        notes: tuple[str, ...],
-        commit: str | None,
-        suite: SuiteResult | None = None,
-        gone: tuple[str, ...] = (),
+        self, merge: MergeRecord, passed: Outcome, commit: str | None, gone: tuple[str, ...] = ()
     ) -> None:
         """`gone` are files of its earlier merges that the checkout had lost before this one."""
         self._end(Event.MERGE, Status.MERGED)
         self._tell_other_tries(winner=self.task.id)
         self.task = with_merge(leaving_out(self.task, gone), merge, commit)
-        self._set_in("verification", verdict=verdict, suite=suite, notes=notes)
+        self._set_in("verification", verdict=passed.verdict, withheld=passed.withheld)
+        self._set_in("verification", suite=passed.suite, notes=passed.notes)
 
     @_event
     def undone(self, notes: tuple[str, ...]) -> None:
@@ -406,7 +427,7 @@ class TaskLifecycle:
         self._end(Event.DISCARD, Status.DISCARDED)
         self.task = discarded(self.task)
         self._set(location=None)
-        self._set_in("verification", verdict=None)
+        self._set_in("verification", verdict=None, withheld=None)
 
     # At any time
 
@@ -453,6 +474,12 @@ class TaskLifecycle:
     def _close_open_attempt(self, status: Status, uncounted: Usage) -> None:
         if self.task.attempts and self.task.attempts[-1].status is Status.RUNNING:
             self._set_in_last_attempt(status=status, usage=self.task.attempts[-1].usage + uncounted)
+        else:
+            self._add_to_review(uncounted)
+
+    def _add_to_review(self, usage: Usage) -> None:
+        if review := self.task.review:
+            self._set_in_last_attempt(review=replace(review, usage=review.usage + usage))
 
     def _end(self, event: Event, status: Status, reason: str = "") -> None:
         """Give the task its final status."""
@@ -515,6 +542,7 @@ def with_new_round(task: Task) -> Task:
         earlier=old.result,
         whole=old.result,
         unfinished=unfinished,
+        passed=None,
     )
     return replace(task, rounds=new)
 

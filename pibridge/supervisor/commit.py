@@ -77,7 +77,7 @@ def _tasks(store: Store, prefix: str, settings: Settings, takes_held: bool) -> l
 
 def _problem(task: Task, takes_held: bool) -> str | None:
     if takes_held and task.is_held_and_passed:
-        strays = scope.outside(task.plan.scope, task.change.files if task.change else ())
+        strays = scope.strays(task.plan, task.change.files if task.change else ())
         return f"{task.id} changed files outside its scope: {listing(strays)}." if strays else None
     if task.merges.count:
         return None

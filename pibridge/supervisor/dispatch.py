@@ -74,8 +74,10 @@ def execute_each(
         raise UsageError("`bestOf` and `each` cannot be used together. Leave one of them out.")
     settings = load_settings()
     requests = groups.member_requests(template, items, settings.verify_shell)
-    common = planning.make_plan(next(iter(requests.values())), settings)
-    members = {item: (one, planning.plan_like(common, one)) for item, one in requests.items()}
+    common = planning.make_plan(first := next(iter(requests.values())), settings)
+    members = {
+        item: (one, planning.plan_like(common, first, one)) for item, one in requests.items()
+    }
     return start_group(template, members, settings, spare)
 
 

@@ -3,8 +3,7 @@
 Their requests come from one template and its items. An item always stays text.
 """
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -16,22 +15,16 @@ from pibridge.model.status import FAILED, FELL_SHORT, HELD, SUCCESS, Status
 from pibridge.model.task import Task
 from pibridge.report import group
 from pibridge.supervisor.planning import refuse_bad_text
-from pibridge.system.shell import dialect_of, enclosing_quote, shell_quoted
+from pibridge.system.templates import command_for, filled, places, refuse_unquotable
 from pibridge.verify import scope
 
 MAX_ITEM_BYTES = 10_000
 MAX_CHARACTERS = 20_000_000  # of all members' texts together
-_MOST_IN_A_COMMAND = 100
-_BRACES = re.compile(r"\{\{\}\}|\{\}")
 
 
 def is_template(request: Request) -> bool:
     """A title alone would leave the members all doing the same."""
-    return any(map(_places, (request.task, request.verify or "", *request.files, *request.scope)))
-
-
-def has_places(command: str) -> bool:
-    return bool(_places(command))
+    return any(map(places, (request.task, request.verify or "", *request.files, *request.scope)))
 
 
 def member_requests(
@@ -45,51 +38,25 @@ def member_requests(
             "verify command."
         )
     _refuse_too_much(template, items)
-    refuse_unquotable(template.verify or "", shell)
+    refuse_unquotable("verify command", template.verify or "", shell)
+    refuse_unquotable("holdout", template.holdout or "", shell)
     return {item: _filled_in(template, item, shell) for item in items}
-
-
-def command_for(command: str, items: Sequence[str], shell: str | None) -> str:
-    """Each {} becomes all the items, as a word each."""
-    dialect = dialect_of(shell)
-
-    def words(at: int) -> str:
-        return " ".join(shell_quoted(item, command[:at], dialect) for item in items)
-
-    return _filled(command, words)
-
-
-def refuse_unquotable(command: str, shell: str | None) -> None:
-    if len(places := _places(command)) > _MOST_IN_A_COMMAND:
-        raise UsageError(f"The verify command has over {_MOST_IN_A_COMMAND} of {{}}. Use a script.")
-    for at in places:
-        if inside := enclosing_quote(command[:at], dialect_of(shell)):
-            raise UsageError(
-                f"The verify command has {{}} inside {inside}, where an item could be run as code. "
-                "Let it stand bare, since it is quoted for you. Write {{}} for a literal {}."
-            )
 
 
 def _filled_in(template: Request, item: str, shell: str | None) -> Request:
     def as_text(text: str) -> str:
-        return _filled(text, lambda at: item)
+        return filled(text, lambda at: item)
 
     return replace(
         template,
         task=as_text(template.task),
         title=template.title and as_text(template.title),
         files=tuple(map(as_text, template.files)),
-        scope=tuple(_filled(entry, lambda at: scope.literal(item)) for entry in template.scope),
+        scope=tuple(filled(entry, lambda at: scope.literal(item)) for entry in template.scope),
         verify=template.verify and command_for(template.verify, [item], shell),
+        holdout=template.holdout and command_for(template.holdout, [item], shell),
+        hide=tuple(filled(entry, lambda at: scope.literal(item)) for entry in template.hide),
     )
-
-
-def _filled(text: str, item_at: Callable[[int], str]) -> str:
-    return _BRACES.sub(lambda found: item_at(found.start()) if found[0] == "{}" else "{}", text)
-
-
-def _places(text: str) -> list[int]:
-    return [found.start() for found in _BRACES.finditer(text) if found[0] == "{}"]
 
 
 def _refuse_bad_items(items: Sequence[str]) -> None:
@@ -106,10 +73,11 @@ def _refuse_bad_items(items: Sequence[str]) -> None:
 
 
 def _refuse_too_much(template: Request, items: Sequence[str]) -> None:
-    filled = (template.task, template.title, template.verify, *template.files, *template.scope)
-    places = sum(len(_places(text or "")) for text in filled)
-    size = sum(len(text or "") for text in (*filled, template.constraints, template.suite))
-    if size * len(items) + places * sum(map(len, items)) > MAX_CHARACTERS:
+    paths = (*template.files, *template.scope, *template.hide)
+    texts = (template.task, template.title, template.verify, template.holdout, *paths)
+    braces = sum(len(places(text or "")) for text in texts)
+    size = sum(len(text or "") for text in (*texts, template.constraints, template.suite))
+    if size * len(items) + braces * sum(map(len, items)) > MAX_CHARACTERS:
         raise UsageError(
             f"The group's tasks come to over {MAX_CHARACTERS:,} characters. Put the bulk in a file "
             "and name it."

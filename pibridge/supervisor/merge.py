@@ -27,6 +27,7 @@ from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store
 from pibridge.supervisor import dispatch, ended_tasks, groups, planning
 from pibridge.supervisor.ended_tasks import ALL_FILES, FileChoice
+from pibridge.system import templates
 from pibridge.system.detach import SpareProcess
 from pibridge.system.text import listing
 from pibridge.verify import scope
@@ -56,29 +57,29 @@ def merge(
     choice: FileChoice = ALL_FILES,
     here: UserLocation | None = None,
     suite: str | None = None,
+    holdout: str | None = None,
     spare: SpareProcess | None = None,
 ) -> Subject:
     """Verify what the checkout lacks of a task together with it, and apply that if it passes.
 
-    `suite` replaces the task's own for good, as when that one could not judge it.
+    `suite` and `holdout` replace the task's own for good, as when those could not judge it.
     """
     refuse_recursion()
     settings = load_settings()
     planning.refuse_unusable_settings(settings)
-    if verify := verify if verify and verify.strip() else None:
-        planning.refuse_bad_command("verify command", verify)
-    if suite := suite if suite and suite.strip() else None:
-        planning.refuse_bad_command("suite command", suite)
+    verify, suite = _command("verify command", verify), _command("suite command", suite)
+    holdout = _command("holdout", holdout)
     applies = functools.partial(
-        groups.members_to_merge, has_new_check=bool(verify), edit_tests=edit_tests
+        groups.members_to_merge, has_new_check=bool(verify or holdout), edit_tests=edit_tests
     )
     with Store() as store:
         place = here and _place(store, prefix, here, settings)
         group, tasks = ended_tasks.ready(store, prefix, settings, "Wait for it to end.", applies)
         if group and not tasks:
             best_of.refuse_while_at_work(store.get_all(group.members))
-        if group and verify and any(task.item for task in tasks):
-            groups.refuse_unquotable(verify, settings.verify_shell)
+        if group and any(task.item for task in tasks):
+            templates.refuse_unquotable("verify command", verify or "", settings.verify_shell)
+            templates.refuse_unquotable("holdout", holdout or "", settings.verify_shell)
         wanted = {one.task.id: one for one in _wanted(tasks, place, choice, bool(group))}
         wanted = {key: one for key, one in wanted.items() if not _is_flagged_now(store, one.task)}
         if not wanted and not group:
@@ -93,6 +94,10 @@ def merge(
             plan = replace(task.plan, check=check) if check and had_none else task.plan
             if suite:
                 plan = replace(plan, suite=Check(suite, (plan.suite or plan).directory))
+            if holdout:
+                command = _for_its_item(holdout, task, bool(group), settings)
+                directory = (plan.holdout or plan).directory
+                plan = replace(plan, holdout=Check(command, directory, is_holdout=True))
             way = (home, place) if place and place != home else None
             job = MergeJob(edit_tests, part, way)
             lifecycle.ask_to_merge(job, plan, check, gone, grouped=bool(group))
@@ -100,6 +105,13 @@ def merge(
         return dispatch.start_again(
             store, group, [t for t in tasks if t.id in wanted], "merge", ask, spare
         )
+
+
+def _command(name: str, given: str | None) -> str | None:
+    if not given or not given.strip():
+        return None
+    planning.refuse_bad_command(name, given)
+    return given
 
 
 def tasks_named(store: Store, prefix: str) -> list[Task]:
@@ -164,7 +176,7 @@ def _of(task: Task, found: Traces, named: set[str] | None, is_group: bool) -> _W
             f"That leaves nothing to merge. {task.id} has {listing(sorted(due))}."
         )
     files = (file for file in ended_tasks.files_of(task) if not chosen.isdisjoint(file.paths))
-    if strays := sorted(set(scope.outside(task.plan.scope, files))):
+    if strays := sorted(set(scope.strays(task.plan, files))):
         raise _NothingToMerge(
             f"{task.id} changed files outside its scope: {listing(strays)}. "
             "Leave those out, or continue it and ask for them to be put back."
@@ -209,8 +221,15 @@ def _due(task: Task, found: Traces, is_group: bool) -> set[str]:
 
 
 def _check(task: Task, command: str | None, is_group: bool, settings: Settings) -> Check | None:
-    if command and is_group and task.item:
-        command = groups.command_for(command, [task.item], settings.verify_shell)
-    elif not command and task.plan.from_ref and not task.plan.check:
+    plan = task.plan
+    if command:
+        return Check(_for_its_item(command, task, is_group, settings), plan.directory, plan.hide)
+    if plan.from_ref and not plan.check:
         raise Refused(f"{task.id} has lost its verify command, and may have failed. Give one.")
-    return Check(command, task.plan.directory) if command else None
+    return None
+
+
+def _for_its_item(command: str, task: Task, is_group: bool, settings: Settings) -> str:
+    if is_group and task.item:
+        return templates.command_for(command, [task.item], settings.verify_shell)
+    return command

@@ -23,16 +23,17 @@ from pibridge.errors import GitError, UsageError
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import require_git
 from pibridge.model.profile import Profile
-from pibridge.model.request import MAX_REWORK, Check, Plan, Request, Where
+from pibridge.model.request import MAX_REWORK, NO_REVIEWER, Check, Plan, Request, Where
 from pibridge.pi import models, profiles
-from pibridge.system import paths, shell
+from pibridge.system import paths, shell, templates
 from pibridge.system.text import listing, storable
+from pibridge.workspace import hiding
 
 MAX_TEXT_BYTES = 1_000_000
 MAX_COMMAND_BYTES = 100_000  # Linux takes no longer argument
 MAX_PATHS = 1000
 MAX_PATH_BYTES = 4096
-_COMMANDS = ("verify", "suite", "setup", "cluster_setup")
+_COMMANDS = ("verify", "suite", "holdout", "format", "setup", "cluster_setup")
 # Spaces and invisible marks, and a dash or a curly quote at the start of a word.
 _TYPESET = r"[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]|(?<= )[\u2013\u2014\u2018\u201c]"
 _NOT_THE_INDEX = {"--cached", "--staged", "--no-index"}
@@ -95,7 +96,12 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         if command and command.strip():
             refuse_bad_command(f"`{key}` of .pibridge.toml", command)
 
+    templates.refuse_unquotable(
+        "`format` of .pibridge.toml", project.format or "", settings.verify_shell
+    )
+
     is_judged = bool(checkout) and not throwaway
+    hide = (*hiding.of_project(project), *_hidden(request, root, directory))
     plan = Plan(
         root=str(root),
         mode=mode,
@@ -107,7 +113,11 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         spellings=spellings,
         directory=directory,
         branch=checkout.branch() if checkout else None,
-        check=_check(request.verify, project.verify, directory) if is_judged else None,
+        check=_check(request.verify, project.verify, directory, hide) if is_judged else None,
+        holdout=_holdout(request.holdout, project.holdout, directory) if is_judged else None,
+        hide=hide,
+        reproduce=request.reproduce and is_judged,
+        format=(project.format or "").strip() or None,
         suite=_check(request.suite, project.suite, directory) if is_judged else None,
         scope=_all_from_root("scope", request.scope, root, directory),
         files=_all_from_root("files", request.files, root, directory),
@@ -123,16 +133,22 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         confined=confined,
         repository=storable(str(checkout.common_dir)) if checkout else None,
     )
+    _refuse_idle_checks(plan)
     return with_models(plan, request, settings, request.model or profile.model)
 
 
-def plan_like(plan: Plan, request: Request) -> Plan:
-    """For a member of a group, which differs from the others only where its item stands."""
+def plan_like(plan: Plan, first: Request, request: Request) -> Plan:
+    """For a member of a group, which differs from the `first` only where its item stands."""
     _refuse_bad_values(request)
     root, directory = Path(plan.root), plan.directory
+    of_the_project = plan.hide[: len(plan.hide) - len(_hidden(first, root, directory))]
+    hide = (*of_the_project, *_hidden(request, root, directory))
+    check = plan.check and (_check(request.verify, None, directory) or plan.check)
     return replace(
         plan,
-        check=plan.check and (_check(request.verify, None, directory) or plan.check),
+        check=check and replace(check, without=hide),
+        holdout=plan.holdout and (_holdout(request.holdout, None, directory) or plan.holdout),
+        hide=hide,
         scope=_all_from_root("scope", request.scope, root, directory),
         files=_all_from_root("files", request.files, root, directory),
     )
@@ -144,6 +160,8 @@ def with_models(plan: Plan, request: Request, settings: Settings, model_name: st
     refuse_unusable_settings(settings)
     pi = models.find_pi(settings.pi)
     model, ladder, fallback, elsewhere = resolve_models(pi, settings, model_name, request.where)
+    if plan.mode == "implement" and not plan.throwaway:
+        plan = replace(plan, reviewer=_reviewer(pi, settings, request))
     rungs_above = len(ladder) - ladder.index(model) - 1 if model in ladder else 0
     choices = (request.rework, settings.rework, min(rungs_above, MAX_REWORK))
     rework = next(choice for choice in choices if choice is not None)
@@ -158,7 +176,7 @@ def with_models(plan: Plan, request: Request, settings: Settings, model_name: st
 def using_models_of(other: Plan, plan: Plan) -> Plan:
     """`plan` with what `with_models` has put into another."""
     names = ("pi", "model", "ladder", "fallback", "rework", "learns", "route", "elsewhere")
-    return replace(plan, **{name: getattr(other, name) for name in names})
+    return replace(plan, **{name: getattr(other, name) for name in (*names, "reviewer")})
 
 
 def allowed_workdir(written: str, settings: Settings) -> Path:
@@ -201,10 +219,11 @@ def _refuse_bad_values(request: Request) -> None:
     for name, text, limit in optional:
         if text and text.strip():
             refuse_bad_text(name, text, limit)
-    for name, command in (("verify command", request.verify), ("suite command", request.suite)):
+    commands = {"verify command": request.verify, "suite command": request.suite}
+    for name, command in (*commands.items(), ("holdout", request.holdout)):
         if command and command.strip():
             refuse_bad_command(name, command)
-    for name in ("files", "scope", "after"):
+    for name in ("files", "scope", "after", "hide"):
         if len(getattr(request, name)) > MAX_PATHS:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
     if request.rework is not None and not 0 <= request.rework <= MAX_REWORK:
@@ -236,10 +255,38 @@ def _checkout(workdir: Path) -> Checkout:
         ) from None
 
 
-def _check(asked: str | None, of_project: str | None, directory: str) -> Check | None:
+def _check(
+    asked: str | None, of_project: str | None, directory: str, without: tuple[str, ...] = ()
+) -> Check | None:
     if asked and asked.strip():
-        return Check(asked, directory)
-    return Check(of_project) if of_project and of_project.strip() else None
+        return Check(asked, directory, without)
+    return Check(of_project, "", without) if of_project and of_project.strip() else None
+
+
+def _holdout(asked: str | None, of_project: str | None, directory: str) -> Check | None:
+    check = _check(asked, of_project, directory)
+    return check and replace(check, is_holdout=True)
+
+
+def _hidden(request: Request, root: Path, directory: str) -> tuple[str, ...]:
+    """A slip in a name would leave the file in plain sight. An earlier task may yet write it."""
+    entries = _all_from_root("hide", request.hide, root, directory)
+    for entry in entries:
+        if not entry:
+            raise UsageError("`hide` names the whole repository. Give the files to hide.")
+        if not request.after and not hiding.exists(root, entry):
+            raise UsageError(f"`hide` has {entry}, which does not exist. Correct the path.")
+    return tuple(map(hiding.pattern_for, entries))
+
+
+def _refuse_idle_checks(plan: Plan) -> None:
+    """Every model on the ladder would be paid to fail them."""
+    if plan.reproduce and not plan.check:
+        raise UsageError("`reproduce` needs a verify command, which is to run the worker's test.")
+    if plan.check and (named := hiding.named_by(plan.check)):
+        raise UsageError(
+            f"Verify names {named}, which is hidden from it. Run that with `holdout` instead."
+        )
 
 
 def _spellings(workdir: str, root: Path) -> tuple[str, ...]:
@@ -306,6 +353,16 @@ def resolve_models(
         except UsageError as error:
             refusal = error
     raise refusal
+
+
+def _reviewer(pi: models.Pi, settings: Settings, request: Request) -> str | None:
+    """It always works on this machine."""
+    if (name := request.reviewer or settings.reviewer or NO_REVIEWER) == NO_REVIEWER:
+        return None
+    try:
+        return resolve_models(pi, settings, name, "local").first
+    except UsageError as error:
+        raise UsageError(f"For `reviewer`: {error}") from None
 
 
 def _sources(

@@ -186,7 +186,7 @@ class LocalRunner:
 
 def cache_key(fingerprint: str, tree: str, check: Check, *, is_suite: bool = False) -> str:
     """`fingerprint` is a digest of the environment, the settings and the ignored files."""
-    facts = ascii((fingerprint, tree, check.directory, check.command, is_suite))
+    facts = ascii((fingerprint, tree, check.directory, check.command, check.without, is_suite))
     return hashlib.sha256(os.fsencode(facts)).hexdigest()
 
 

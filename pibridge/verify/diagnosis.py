@@ -71,7 +71,8 @@ def wrong_command(
         return None
     request = "\n".join([asked(), *plan.files, *plan.scope])
     names = [Path(word).stem for word in missing] or re.findall(r"::(\w+)", verdict.check.command)
-    if re.search(_ASKS_FOR_TESTS, request) or any(name in request for name in names):
+    is_to_write_tests = plan.reproduce or re.search(_ASKS_FOR_TESTS, request)
+    if not verdict.check.is_holdout and (is_to_write_tests or any(n in request for n in names)):
         return None
     what = f"names {listing(missing)}, which does not exist" if missing else "selects no test"
     reason = f"Verify {what}, and the task is not to write one. {CORRECT_THE_COMMAND}"

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from pibridge.model.change import FileChange
+from pibridge.model.request import Plan
+from pibridge.verify.protection.test_files import is_a_test
 
 _LITERAL_STAR = "\\*"
 
@@ -34,3 +36,9 @@ def outside(scope: Sequence[str], changes: Iterable[FileChange]) -> list[str]:
     """Both ends of a rename count."""
     paths = (path for change in changes for path in change.paths)
     return [path for path in paths if scope and not any(admits(entry, path) for entry in scope)]
+
+
+def strays(plan: Plan, changes: Iterable[FileChange]) -> list[str]:
+    """A worker that must add a test may do so wherever tests are kept."""
+    found = outside(plan.scope, changes)
+    return [path for path in found if not (plan.reproduce and is_a_test(path))]

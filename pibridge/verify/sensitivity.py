@@ -12,7 +12,7 @@ from pibridge.git.command import retried
 from pibridge.git.trees import SUBMODULE, SYMLINK, Blob
 from pibridge.model.change import Change
 from pibridge.model.results import CheckResult, CheckSensitivity
-from pibridge.verify import check_results
+from pibridge.verify import check_results, reproduction
 from pibridge.verify.check_runner import ON_THE_BASE, LocalRunner
 
 # No language takes this for a program, and no format for data.
@@ -41,10 +41,15 @@ def examine(
     base, check = change.base.tree, passed.check
     if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
         before = runner.run(base, check, ON_THE_BASE, 2 * passed.seconds + 1).verdict
+    reproduces = runner.plan.reproduce or None  # or it would not have got this far
     if not before or before.exit_code is None:
-        return CheckSensitivity()
+        return CheckSensitivity(None, reproduces, reproduces)
     if not before.passed or before.tests.failures:
-        return CheckSensitivity(False, None if passed.flaky else True)
+        return CheckSensitivity(False, None if passed.flaky else True, reproduces)
+    on_old_code = reproduction.run_on_old_code(runner, change, check)
+    if on_old_code and not check_results.is_clean_pass(on_old_code):
+        return CheckSensitivity(True, True, True)
+    new_tests_failed = False if on_old_code else None
 
     git = runner.checkout.git
     changed = {
@@ -54,7 +59,7 @@ def examine(
     }
     # A new test that the check runs says nothing about whether it runs the code.
     if not (code := {path: mode for path, mode in changed.items() if path not in tests} or changed):
-        return CheckSensitivity(True, None)
+        return CheckSensitivity(True, None, new_tests_failed)
 
     def spoil() -> str:
         junk = trees.store(git, _UNUSABLE)
@@ -63,6 +68,5 @@ def examine(
 
     spoilt, timeout = retried(spoil), 3 * passed.seconds + 30
     verdict = runner.run(spoilt, check, "with the changed files made unusable", timeout).verdict
-    return CheckSensitivity(
-        True, None if verdict.exit_code is None else not check_results.is_clean_pass(verdict)
-    )
+    sees_change = None if verdict.exit_code is None else not check_results.is_clean_pass(verdict)
+    return CheckSensitivity(True, sees_change, new_tests_failed)

@@ -17,7 +17,16 @@ from pibridge.model.request import Check
 from pibridge.model.results import CheckResult, CheckSensitivity, Outcome
 from pibridge.model.status import Status
 from pibridge.system.text import listing, one_line
-from pibridge.verify import check_results, comparison, diagnosis, readers, sensitivity, suite
+from pibridge.verify import (
+    check_results,
+    comparison,
+    diagnosis,
+    holdout,
+    readers,
+    reproduction,
+    sensitivity,
+    suite,
+)
 from pibridge.verify.check_runner import ON_THE_BASE, CheckRunner, LocalRunner
 from pibridge.verify.comparison import SomeTests
 from pibridge.verify.protection import protected_files
@@ -47,6 +56,10 @@ class Candidate(NamedTuple):
     @property
     def may_edit_tests(self) -> bool:
         return all(one.may_edit_tests for one in self.changes)
+
+    @property
+    def hide(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for one in self.changes for name in one.plan.hide))
 
     @property
     def tree(self) -> str:
@@ -162,6 +175,10 @@ class Verifier:
                 if not without.passed or without.tests.failures:
                     held = check_results.needs_its_own_tests(passed, restored.paths, without)
             outcome = held or outcome
+        if outcome.status is Status.VERIFIED and local.plan.reproduce:
+            outcome = reproduction.judge(local, change, passed) or outcome
+        if outcome.status is Status.VERIFIED and local.plan.holdout:
+            outcome = self._with_holdout(outcome, change, asked, may_edit_tests=may_edit_tests)
         if outcome.status is not Status.VERIFIED:
             return Judgement(outcome, CheckSensitivity(before.passed if before else None))
         outcome = replace(outcome, notes=(*outcome.notes, *self._advice_on_setup(run)))
@@ -172,6 +189,20 @@ class Verifier:
         elif sight.sees_change is False:
             outcome = diagnosis.way_back(local, passed, change.tree) or outcome
         return Judgement(outcome, sight)
+
+    def _with_holdout(
+        self, passed: Outcome, change: Change, asked: Callable[[], str], *, may_edit_tests: bool
+    ) -> Outcome:
+        local, check = self._local, self._local.plan.holdout
+        assert check
+        applied = AppliedChange(local.plan, change, self._base, change.tree, may_edit_tests)
+        candidate = Candidate([applied], "the holdout", 0, is_reviewed=False)
+        run, excuse = local.run(change.tree, check, candidate.occasion), None
+        if not run.verdict.passed:
+            excuse = diagnosis.setup_failure(local, run)
+            excuse = excuse or diagnosis.wrong_command(local, run, asked)
+        outcome = holdout.concealed(excuse or self._meaning(candidate, run.verdict))
+        return replace(outcome, verdict=passed.verdict, notes=(*passed.notes, *outcome.notes))
 
     def _advice_on_setup(self, run: CheckRun) -> list[str]:
         is_slow = run.prepared.setup_seconds > _SLOW_SETUP_SECONDS
@@ -185,6 +216,9 @@ class Verifier:
     def judge_check(self, candidate: Candidate, check: Check) -> Outcome:
         """By the check of one of its own tasks."""
         verdict = self.verdict(candidate.tree, check, candidate.occasion, candidate.since)
+        return self._meaning(candidate, verdict)
+
+    def _meaning(self, candidate: Candidate, verdict: CheckResult) -> Outcome:
         touched = {file.path for one in candidate.changes for file in one.change.files}
         outcome = check_results.meaning(verdict, touched)
         if outcome.status is not Status.VERIFIED:
@@ -217,6 +251,13 @@ class Verifier:
 
     def judge_suite(self, candidate: Candidate, check: Check, *, is_probe: bool) -> Outcome:
         """It must be no worse than on the base. A probe blames nobody, so is not run twice."""
+        outcome = self._judge_suite(candidate, check, is_probe)
+        if is_probe or outcome.status is Status.VERIFIED or not candidate.hide:
+            return outcome
+        shown = replace(check, without=candidate.hide)
+        return holdout.of_a_suite(outcome, self._judge_suite(candidate, shown, is_probe))
+
+    def _judge_suite(self, candidate: Candidate, check: Check, is_probe: bool) -> Outcome:
         restored = protected_files.restore_all(self._git, candidate.changes, check)
         if restored:  # the edits may have silenced the runner, which only the base can show
             self._runs(self._base, check, f"the suite, {ON_THE_BASE}")
@@ -316,6 +357,10 @@ class Verifier:
         self, candidate: Candidate, tree: str, check: Check, occasion: str, is_probe: bool
     ) -> Outcome:
         """The suite on `tree`, against the base. What seems worse is run a second time."""
+        # It may have passed on this very tree before the task's review.
+        earlier = self._runner.known(tree, check, candidate.since, is_suite=True)
+        if earlier and check_results.is_clean_pass(earlier):
+            self._suite_runs.setdefault((tree, check), [earlier])
         runs = self._runs(tree, check, f"the suite, {occasion}")
         has_passed = check_results.is_clean_pass(runs[0])
         may_drop_tests = candidate.may_edit_tests if has_passed else candidate.is_reviewed

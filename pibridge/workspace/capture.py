@@ -23,7 +23,7 @@ from pibridge.model.request import Plan
 from pibridge.system import files, redaction
 from pibridge.system.redaction import Redactor
 from pibridge.system.text import listing, storable
-from pibridge.workspace import secrets
+from pibridge.workspace import hiding, secrets
 from pibridge.workspace.provision import find_ignored
 from pibridge.workspace.provision.fill_worktree import Provisioner
 from pibridge.workspace.sandbox import own_path
@@ -63,7 +63,7 @@ def capture(
     The tree has the checkout's path where the worker wrote the worktree's.
     """
     provisioner, top, root = Provisioner(worktree), worktree.path, worktree.checkout.root
-    deleted, modified, added = provisioner.touched(plan.collect)
+    deleted, modified, added = provisioner.touched(plan.collect).without(hiding.matcher(plan.hide))
     left_out = BulkFiles()
     if "bulk" not in plan.allow:
         gone = _sizes_before(worktree, deleted)

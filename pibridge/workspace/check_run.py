@@ -99,7 +99,7 @@ def _verify_once(
     workspace: Workspace, tree: str, check: Check, recorder: Recorder, timeout: float | None
 ) -> tuple[CheckRun, bool]:
     """Also returns whether the checkout gained files that the check may have seen."""
-    prepared = workspace.prepare(tree, head=f"{workspace.base.commit}^")
+    prepared = workspace.prepare(tree, f"{workspace.base.commit}^", check.without)
     if done := prepared.failed_setup:
         failure = CheckResult(check, done.exit_code, done.output, done.seconds, in_setup=True)
         return CheckRun(tree, failure, prepared, None), False

@@ -11,14 +11,16 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 
 from pibridge.errors import SetupError
 from pibridge.git import snapshot
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import nul_separated
+from pibridge.model.request import Plan
 from pibridge.system import files, paths
-from pibridge.workspace import secrets
+from pibridge.workspace import hiding, secrets
 
 LARGEST_FILE = 20_000_000
 MOST_FILES, MOST_BYTES = 200_000, 2_000_000_000
@@ -26,11 +28,12 @@ MOST_FILES, MOST_BYTES = 200_000, 2_000_000_000
 
 @contextmanager
 def copy_of(
-    checkout: Checkout, directory: str, raise_if_cancelled: Callable[[], None]
+    checkout: Checkout, plan: Plan, raise_if_cancelled: Callable[[], None]
 ) -> Iterator[Path]:
-    """It stands for the checkout's root, and has only what lies below `directory`."""
-    root = checkout.root
-    found, links = _files_and_links(root, _names(checkout, directory))
+    """It stands for the checkout's root, and has only what lies below the plan's directory."""
+    root, directory = checkout.root, plan.directory
+    names = filterfalse(hiding.matcher(plan.hide), _names(checkout, directory))
+    found, links = _files_and_links(root, names)
     with files.scratch() as scratch:
         top = scratch / (root.name or "repository")
         (top / directory).mkdir(parents=True)

@@ -26,11 +26,11 @@ from pibridge.system import processes, shell
 from pibridge.system.background import in_background, result_of
 from pibridge.system.redaction import Redactor
 from pibridge.system.text import storable, tail, uncoloured
-from pibridge.workspace import commands, pool, relative_paths, secrets
+from pibridge.workspace import commands, hiding, pool, relative_paths, secrets
 from pibridge.workspace.commands import CommandObserver, PreparedWorktree
 from pibridge.workspace.execution_config import ExecutionConfig, fingerprint
 from pibridge.workspace.pool_entries import PoolEntry
-from pibridge.workspace.provision import directory_sync, generated_files, git_dir
+from pibridge.workspace.provision import directory_sync, find_ignored, generated_files, git_dir
 from pibridge.workspace.provision.dependencies import DependencyInstaller, InstallCommand
 from pibridge.workspace.provision.fill_worktree import Provisioner, clock
 from pibridge.workspace.provision.find_ignored import IgnoredFiles, find_ignored_files
@@ -143,11 +143,25 @@ class Workspace:
 
     def prepare_for_worker(self, tree: str) -> PreparedTree:
         """Raises only if `setup` fails on the base: a worker must mend what its edits broke."""
-        prepared = self.persisting(lambda: self.prepare(tree, head=self.base.commit))
+        hide = self.plan.hide
+        prepared = self.persisting(lambda: self.prepare(tree, self.base.commit, hide))
         if prepared.failed_setup and tree == self.base.tree:
             raise self.setup_error(prepared.failed_setup.exit_code, prepared.failed_setup.output)
         self.provisioner.withhold(prepared.prepared_worktree.ignored.withheld)
-        return prepared
+        return self._without_history(prepared, tree) if hide else prepared
+
+    def _without_history(self, prepared: PreparedTree, tree: str) -> PreparedTree:
+        """The repository's objects hold the hidden files, and so do its other worktrees."""
+        worktree, place = self.worktree, prepared.prepared_worktree
+        git_dir.make_without_history(worktree, self.base.commit, tree, self.plan.hide)
+        seen = place.mount_plan
+        links = [f"{name}/.git" for name in seen.ignored.submodules]  # which now lead nowhere
+        self.provisioner.withhold(links)
+        seen = seen._replace(
+            ignored=seen.ignored.without(links),
+            hidden=self.conditions.sandbox.hide_repository(worktree.checkout, seen.environment),
+        )
+        return prepared._replace(prepared_worktree=place._replace(mount_plan=seen))
 
     @property
     def can_try_in_checkout(self) -> bool:
@@ -234,16 +248,19 @@ class Workspace:
             f"in .pibridge.toml.\n{tail(output.strip(), 1200)}"
         )
 
-    def prepare(self, tree: str, head: str | None) -> PreparedTree:
-        """Leave `tree` in the worktree, with the user's set-up around it and nothing else."""
+    def prepare(self, tree: str, head: str | None, hide: Sequence[str] = ()) -> PreparedTree:
+        """Leave `tree` in the worktree, with the user's set-up around it and nothing else.
+
+        What matches the patterns of `hide` is left out of both.
+        """
         worktree, plan, git = self.worktree, self.plan, self.worktree.checkout.git
-        prepared_worktree = self._arrange(self._reset(self.hold(tree)))
+        prepared_worktree = self._arrange(self._reset(self.hold(tree), hide), hide)
         renamed = self._renamed_folders(tree)
         prepared_worktree = prepared_worktree._replace(
             mount_plan=prepared_worktree.mount_plan.following(renamed)
         )
         ignored = prepared_worktree.ignored
-        conditions = f"{self.fingerprint()} {self.at_own_path}{renamed or ''}"
+        conditions = f"{self.fingerprint()} {self.at_own_path}{renamed or ''}{hide or ''}"
         kept = self.provisioner.kept(conditions) if plan.setup else None
         uncopied = self.provisioner.fill(
             prepared_worktree.mount_plan, ignored, prepared_worktree.mount_plan.tracked, kept
@@ -256,9 +273,10 @@ class Workspace:
         )
         directory_sync.align_times(worktree, prepared_worktree.mount_plan.tracked, rebuilt, newest)
         if plan.isolated:
-            git_dir.make_without_history(worktree, self.base.commit, tree)
+            git_dir.make_without_history(worktree, self.base.commit, tree, hide)
         else:
-            git_dir.make(worktree, prepared_worktree.mount_plan.users_git_dir, plan.branch, head)
+            seen_at = prepared_worktree.mount_plan.users_git_dir
+            git_dir.make(worktree, seen_at, plan.branch, head, hide)
         if self.at_own_path:
             self._repoint(git_dir.submodule_settings(worktree))
 
@@ -275,7 +293,7 @@ class Workspace:
         tracked = prepared_worktree.mount_plan.tracked if is_pristine else ()
         written = generated_files.written_since(began, worktree.path, tracked) if tracked else []
         if done or installs:
-            self._reset(tree)  # they may have edited tracked files
+            self._reset(tree, hide)  # they may have edited tracked files
             self.provisioner.note_made(ignored)
         if is_pristine:
             self.provisioner.keep(conditions, inputs, tree, self.ignored, {*written, *known})
@@ -284,6 +302,16 @@ class Workspace:
         return PreparedTree(
             prepared_worktree, left_out, failed, failure, done.seconds if done else 0.0, regenerated
         )
+
+    def recorded(self, tree: str, names: Collection[str]) -> str:
+        """The `tree` that was prepared, with these files as a command has left them."""
+        worktree = self.worktree
+        git = worktree.checkout.git
+        own_path.repoint(worktree.path, names, [str(worktree.path)], self.plan.root)
+        # The index has the worktree's path in other files too.
+        deltas = trees.deltas(git, tree, worktree.capture(tree, (), names))
+        edits = {one.path: one.new for one in deltas if one.path in names}
+        return trees.edited(git, tree, edits) if edits else tree
 
     def _renamed_folders(self, tree: str) -> dict[str, str]:
         """Those that `tree` renames, if the user has ignored files in any."""
@@ -294,9 +322,12 @@ class Workspace:
             return {}
         return trees.renamed_folders(git, self.base.tree, tree)
 
-    def _reset(self, tree: str) -> list[str]:
+    def _reset(self, tree: str, hide: Sequence[str]) -> list[str]:
         worktree = self.worktree
         tracked = worktree.reset(tree)
+        if hidden := set(hiding.in_index(worktree.git, hide)):
+            worktree.take_away(hidden)
+            tracked = [name for name in tracked if name not in hidden]
         if self.at_own_path:  # `capture` stored the checkout's path in place of the worktree's
             changed = [d.path for d in trees.deltas(worktree.checkout.git, self.base.tree, tree)]
             links = [name for name in tracked if os.path.islink(f"{worktree.path}/{name}")]
@@ -308,11 +339,12 @@ class Workspace:
         top = self.worktree.path
         return own_path.repoint(top, names, [self.plan.root], str(top))
 
-    def _arrange(self, tracked: list[str]) -> PreparedWorktree:
+    def _arrange(self, tracked: list[str], hide: Sequence[str] = ()) -> PreparedWorktree:
+        hidden = find_ignored.matching(self.worktree.checkout, hide, self.ignored.entries)
         arranged = self.conditions.sandbox.arrange(
             self.worktree,
             self.plan,
-            self.ignored,
+            self.ignored.without(hidden) if hidden else self.ignored,
             set(tracked),
             at_own_path=self.at_own_path,
             moving=self._moving,

@@ -10,7 +10,7 @@ from harness import BUGGY, FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
 from mcp_client import host
 from terminal import Terminal
 
-from pibridge.demo.scripted_model import bash, edit, say
+from pibridge.demo.scripted_model import bash, say
 
 pytestmark = pytest.mark.plain_workspace
 
@@ -44,9 +44,7 @@ def test_in_a_terminal_the_diff_has_the_users_pager_and_colours(world):
 @pytest.mark.real_pi
 def test_each_attempt_can_be_reviewed_and_the_log_tells_the_story(world):
     world.configure(escalation=["mock/weak", "mock/strong"])
-    text = world.script(
-        bash("echo looking"), WRONG, say("Sure of it."), strong=[edit("calc.py", "a * b", "a + b")]
-    )
+    text = world.script(bash("echo looking"), WRONG, say("Sure of it."), strong=[FIX])
     task_id = world.exec(text)["id"]
 
     assert "+    return a * b" in world.cli("diff", task_id, "--attempt", "1").stdout
@@ -115,7 +113,7 @@ def test_completion_offers_task_ids(world):
 async def test_stats_are_the_recorded_figures(world):
     assert "No task" in world.cli("stats").stdout
     world.configure(escalation=["mock/weak", "mock/strong"])
-    world.exec(world.script(WRONG, strong=[edit("calc.py", "a * b", "a + b")]))
+    world.exec(world.script(WRONG, strong=[FIX]))
     world.write({"calc.py": BUGGY})
     world.exec(world.script(FIX), "--model", "mock/free")
     world.write({"calc.py": BUGGY})

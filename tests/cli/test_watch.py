@@ -100,7 +100,7 @@ async def test_a_clusters_machines_are_shown(in_process):
 async def test_review_merge_and_undo(in_process):
     in_process.configure(escalation=["mock/weak", "mock/strong"])
     older = in_process.exec(in_process.script(write("new.txt", "new\n")), verify=None)["id"]
-    right = [edit("calc.py", "a * b", "a + b"), bash("echo '# more' >> test_calc.py")]
+    right = [edit("calc.py", "a - b", "a + b"), bash("echo '# more' >> test_calc.py")]
     newest = in_process.exec(in_process.script(WRONG, strong=right), "--merge", "hold")["id"]
     async with watching(in_process.repo, size=(80, 30)) as screen:
         await screen.shows(older, f"{newest}: It is held")

@@ -41,6 +41,7 @@ def test_the_tour_runs_on_a_scripted_model_and_leaves_nothing_behind(world, temp
     assert " finished · 4 tasks: 4 merged · suite passed · " in shown.stdout
     assert " verify_failed · " in shown.stdout and "AssertionError: True != False" in shown.stdout
     assert " tests_changed · " in shown.stdout
+    assert " flagged · " in shown.stdout and "sizes.py:2: It has an input and its" in shown.stdout
     assert "scripted/cheap verify_failed → scripted/strong verified" in shown.stdout
     assert "8 files changed" in shown.stdout and "pibridge exec" in shown.stdout[-300:]
     assert not world.asked and not world.processes() and not list(temporary.glob("pibridge-*"))

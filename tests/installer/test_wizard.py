@@ -8,30 +8,44 @@ from installing import SKILL, entry_of, given, put, tree
 from terminal import Terminal
 
 from pibridge.config import load_settings
-from pibridge.installer import settings
+from pibridge.installer import project_commands, settings
 
 ENTER, DOWN, CTRL_C = "\r", "\x1b[B", "\x03"
 
 
 def test_the_whole_interview(in_process):
     zed = given(in_process, "zed", "{}")
+    in_process.write({"pyproject.toml": "[tool.black]\n"})
     terminal = Terminal(in_process, "setup")
     terminal.answer("Which hosts", " " + ENTER)  # Zed was detected; this adds Codex
     terminal.answer("Where?", DOWN + ENTER)
     terminal.answer("`pytest -q`", ENTER)
+    terminal.answer("Format the files", ENTER)
     terminal.answer("start with?", "weak" + ENTER)
     terminal.answer("If mock/weak fails", "strong" + ENTER)
     terminal.answer("If mock/strong fails", ENTER)
+    terminal.answer("Have mock/strong review", ENTER)
     assert terminal.finish() == 0
     assert "$20 in, $40 out" in terminal.shown
     assert "Codex: restart it, then trust this folder" in terminal.shown
     assert entry_of("codex", in_process.repo / ".codex/config.toml")
     assert entry_of("zed", in_process.repo / ".zed/settings.json") and zed.read_text() == "{}"
     assert (in_process.repo / SKILL).exists()
-    assert in_process.read(".pibridge.toml") == 'verify = "pytest -q"\n'
+    assert in_process.read(".pibridge.toml") == 'verify = "pytest -q"\nformat = "black -q {}"\n'
     settings = load_settings()
     assert settings.default_model == "mock/weak"
     assert settings.escalation == ("mock/weak", "mock/strong")
+    assert settings.reviewer == "mock/strong"
+
+
+def test_a_reviewer_is_offered_once_for_a_ladder_that_is_there(in_process):
+    in_process.configure(escalation=["mock/weak", "mock/mid"])
+    in_process.write({".pibridge.toml": 'verify = "mine"\n'})
+    terminal = Terminal(in_process, "setup", "--host", "claude-desktop")
+    terminal.answer("Have mock/mid review", "n" + ENTER)
+    assert terminal.finish() == 0 and load_settings().reviewer == "none"
+    again = Terminal(in_process, "setup", "--host", "claude-desktop")
+    assert again.finish() == 0 and "review" not in again.shown
 
 
 def test_a_pi_bridge_config_is_carried_over(in_process):
@@ -102,4 +116,25 @@ def test_every_commented_setting_is_valid_once_uncommented(in_process):
 def test_the_verify_command_that_is_offered(tmp_path, files, command):
     for name, content in files.items():
         put(tmp_path / name, content)
-    assert settings.likely_verify(tmp_path) == command
+    assert project_commands.likely_verify(tmp_path) == command
+
+
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"pyproject.toml": "[tool.ruff.lint]\n"}, None),
+        (
+            {".pre-commit-config.yaml": "- id: ruff-format\r\n", "uv.lock": ""},
+            "uv run ruff format --force-exclude {}",
+        ),
+        (
+            {"package.json": '\ufeff{"prettier": {}}', "yarn.lock": "", "go.mod": ""},
+            "yarn prettier --write --ignore-unknown {} && gofmt -w {}",
+        ),
+        ({"Cargo.toml": ""}, "cargo fmt"),
+    ],
+)
+def test_the_format_command_that_is_offered(tmp_path, files, command):
+    for name, content in files.items():
+        put(tmp_path / name, content)
+    assert project_commands.likely_format(tmp_path) == command

@@ -36,7 +36,7 @@ def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(eit
     world = either_world
     world.configure(escalation=["mock/weak", "mock/mid"])
     world.commit(FILES | OLD | {".pibridge.toml": f"suite = '{PYTEST}'"})
-    task = world.exec(world.script(FIX, BREAK, mid=[write("words.py", FILES["words.py"])]))
+    task = world.exec(world.script(FIX, BREAK, mid=[FIX]))
 
     assert trail(task) == ["mock/weak verify_failed", "mock/mid verified"]
     rework = world.asked[-1].texts("user")[-1]

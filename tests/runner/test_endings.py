@@ -119,15 +119,15 @@ def test_with_no_fallback_silence_is_waited_out_and_named(world):
 
 
 @pytest.mark.real_pi
-def test_a_full_context_goes_to_the_next_rung_with_the_edits_and_no_history(world):
+def test_a_full_context_goes_to_the_next_rung_which_starts_clean(world):
     world.configure(escalation=LADDER, fallback=["mock/free"])
     text = world.script(write("new.txt", "x"), bash("echo bulk$((1+1))"), TOO_LONG, mid=[FIX])
     task = world.exec(text)
     assert trail(task) == ["mock/weak degraded", "mock/mid verified"]
-    assert [file["path"] for file in task["files"]] == ["calc.py", "new.txt"]
+    assert [file["path"] for file in task["files"]] == ["calc.py"]
     (opening,) = (asked for asked in world.asked if asked.model == "mid" and not asked.step)
     (told,) = opening.texts("user", "assistant", "tool")
-    assert text in told and "new.txt" in told and "bulk2" not in told
+    assert text in told and "context is full" in told and "bulk2" not in told
 
 
 @pytest.mark.thorough
@@ -194,7 +194,7 @@ def test_the_next_rung_takes_a_task_that_a_weak_model_gave_up(world):
     world.configure(escalation=LADDER)
     task = world.exec(world.script(say("GIVE UP: I cannot see the file"), mid=[FIX]))
     assert trail(task) == ["mock/weak gave_up", "mock/mid verified"]
-    assert "A weaker model gave up" in world.asked[-1].texts("user")[-1]
+    assert "It gave up" in world.asked[-1].texts("user")[-1]
 
 
 @pytest.mark.parametrize(

@@ -91,7 +91,7 @@ def test_members_that_fail_alike_pause_the_rest_until_the_group_is_continued(wor
 
 def test_a_member_that_is_sent_back_climbs_its_ladder_and_holds_up_nobody(world):
     world.configure(escalation=["mock/weak", "mock/mid"])
-    gate = Gate(bash("rm poison"))
+    gate = Gate(bash("touch a"))
 
     def second(asked):
         return gate(asked) if asked.model == "mid" else bash("touch a poison")

@@ -59,9 +59,8 @@ def test_a_live_task_is_refused_and_a_group_retries_what_failed(world):
 
 
 @pytest.mark.real_pi
-def test_the_stronger_model_can_discard_the_weaker_ones_edits_as_it_is_told(either_world):
+def test_a_model_that_the_user_names_can_discard_the_weaker_ones_edits_as_it_is_told(either_world):
     world = either_world
-    world.configure(escalation=LADDER[:2])
     world.write({"NOTES.md": "uncommitted\n", "untracked.txt": "mine\n"})
 
     def as_told(asked):
@@ -69,6 +68,7 @@ def test_the_stronger_model_can_discard_the_weaker_ones_edits_as_it_is_told(eith
 
     mess = bash("mkdir junk; touch junk/x; rm NOTES.md untracked.txt")
     task = world.exec(world.script(WRONG, mess, mid=[as_told, FIX]), verify=VERIFY)
+    task = world.json("continue", task["id"], "Try again.", "--model", "mock/mid")
     assert world.tool_results()[-2] == BUGGY
     assert task["status"] == "merged" and [file["path"] for file in task["files"]] == ["calc.py"]
 

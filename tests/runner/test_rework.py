@@ -1,9 +1,9 @@
 """Cheap first, strong when needed."""
 
 import pytest
-from harness import LADDER, WRONG, Gate, trail
+from harness import FIX, LADDER, WRONG, Gate, trail
 
-from pibridge.demo.scripted_model import bash, edit, write
+from pibridge.demo.scripted_model import bash, write
 
 pytestmark = pytest.mark.plain_workspace
 
@@ -11,9 +11,7 @@ pytestmark = pytest.mark.plain_workspace
 @pytest.mark.real_pi
 def test_rework_climbs_the_ladder_with_the_real_failure(world):
     world.configure(escalation=LADDER)
-    text = world.script(
-        WRONG, mid=[write("x.txt", "x")], strong=[edit("calc.py", "*", "+"), bash("rm x.txt")]
-    )
+    text = world.script(WRONG, mid=[write("x.txt", "x")], strong=[bash("ls; cat calc.py"), FIX])
     task = world.exec(text, "--scope", "calc.py", verify="pytest -q")
     assert task["status"] == "merged"
     assert trail(task) == [
@@ -21,8 +19,9 @@ def test_rework_climbs_the_ladder_with_the_real_failure(world):
         "mock/mid out_of_scope",
         "mock/strong verified",
     ]
-    _, first, second = world.asked[-1].texts("user")
-    assert "assert 6 == 5" in first and "x.txt" in second
+    (first,), (second,) = (one.texts("user") for one in world.asked[2:] if not one.step)
+    assert "assert 6 == 5" in first and "x.txt" in second and "assert 6" not in second
+    assert "a - b" in world.tool_results()[0] and "x.txt" not in world.tool_results()[0]
     assert task["usage"]["input_tokens"] == 700
     assert task["usage"]["cost"] == pytest.approx(140e-6 * (2 * 1 + 2 * 5 + 3 * 20))
     assert " → mock/mid out_of_scope → " in world.cli("result", task["id"]).stdout

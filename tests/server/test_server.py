@@ -52,7 +52,7 @@ async def test_the_tool_list_is_short_truthful_and_names_the_models(world, alias
             "Delegate" in h.client.instructions[:250] and "yourself" in h.client.instructions[:250]
         )
     wire = [tool.model_dump(by_alias=True, exclude_none=True) for tool in tools.values()]
-    assert len(json.dumps(wire, separators=(",", ":"))) <= 6500
+    assert len(json.dumps(wire, separators=(",", ":"))) <= 7000
     assert "modèle0, modèle1" in tools["pi_execute"].description
     if aliases == 2:
         assert "p1 (Looks things up)" in json.dumps(wire)

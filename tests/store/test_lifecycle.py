@@ -6,6 +6,7 @@ from task_kit import a_task
 from pibridge.errors import StoreFull
 from pibridge.model.change import CommitRequest
 from pibridge.model.request import Plan
+from pibridge.model.results import Outcome
 from pibridge.model.rounds import MergeRecord
 from pibridge.model.run import MergeJob
 from pibridge.model.status import Status
@@ -65,7 +66,8 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
     stale.start_attempt("mock/weak", "none")
     stale.worker_stops_listening()
     stale.join_merge_queue(None)
-    TaskLifecycle(store, stale.task).merged(MergeRecord(stale.task.id, "a", "b"), None, (), None)
+    passed = Outcome(Status.MERGED)
+    TaskLifecycle(store, stale.task).merged(MergeRecord(stale.task.id, "a", "b"), passed, None)
     with pytest.raises(IllegalTransition):
         stale.finish(Status.ERROR, "late")
     stale.note_reported(told=None, characters=5, mark="other")

@@ -168,7 +168,7 @@ def test_a_command_that_names_no_test_there_is_ends_the_task_after_one_attempt(w
 @pytest.mark.parametrize("request_", ["Put it in test_new.py.", "Mend calc.py, plus a test."])
 @pytest.mark.quick_cases(1)
 def test_a_test_that_the_task_was_to_write_is_the_workers_to_answer_for(world, request_):
-    script = world.script(FIX, strong=[write("test_new.py", TEST)])
+    script = world.script(FIX, strong=[FIX, write("test_new.py", TEST)])
     task = with_ladder(world).exec(f"{request_} {script}", verify=f"{PYTEST} test_new.py")
     assert ending(task) == ("merged", 2)
 

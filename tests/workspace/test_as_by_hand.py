@@ -12,7 +12,6 @@ from workspace_kit import (
     assert_refused,
     editable_project,
     ending,
-    with_ladder,
 )
 
 from pibridge.demo.scripted_model import bash, edit, write
@@ -163,11 +162,11 @@ def test_a_package_that_is_renamed_keeps_its_ignored_files(each_level, size):
 
 
 def test_a_secret_in_a_renamed_folder_stays_withheld_and_ignored(each_sandbox):
-    world = with_ladder(each_sandbox)
+    world = each_sandbox
     world.commit({".gitignore": "/old/.env\n", "old/index.js": "1"})
     world.write({"old/.env": "API_KEY=made-up-0a1b2c3d4e5f\n"})
     script = world.script(bash("mv old new"), strong=[bash("base64 new/.env || echo none"), FIX])
-    task = world.exec(script)
+    task = world.json("continue", world.exec(script)["id"], "Go on.", "--model", "mock/strong")
     assert ending(task) == ("merged", 2) and "none" in world.tool_results()[-2]
     assert (world.repo / "old/.env").exists() and not (world.repo / "new/.env").exists()
 

@@ -50,7 +50,7 @@ def test_a_wrong_first_fix_escalates(world, what):
         world.write({".coverage": f"SQLite format 3\0{world.repo}/add.c"})
     else:
         world.write({".pibridge.toml": 'exclude = ["data"]', "data/rows": ""})
-    text = world.script(WRONG_C, strong=[edit("add.c", "a * b", "a + b")])
+    text = world.script(WRONG_C, strong=[edit("add.c", "a - b", "a + b")])
     task = world.exec(text, verify="echo failed to fetch: data not found in /usr/data/; make")
     assert ending(task) == ("merged", 2), task
     assert ("main.c" in task["verify"]["output"]) == (what != "a build with -g")

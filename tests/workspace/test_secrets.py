@@ -33,9 +33,9 @@ def test_verify_has_them_and_the_worker_the_model_and_the_store_do_not(each_leve
     )
     verify = f"cat .env* private/keys/* && echo {VALUES[1][:4]}''{VALUES[1][4:]} && {VERIFY}"
     world.configure(escalation=["mock/weak", "mock/strong"])
-    text = world.script(*look, WRONG, strong=[bash("sed -i 's/[*]/+/' calc.py")])
+    text = world.script(*look, WRONG, strong=[bash("sed -i 's/-/+/' calc.py")])
     task = world.exec(text, verify=verify)
-    assert task["status"] == "merged" and "readme" in world.tool_results()[0]
+    assert task["status"] == "merged" and "readme" in world.asked[1].texts("tool")[0]
     assert "MODE=development" in task["verify"]["output"]
     assert "PW='[redacted PW]'" in task["verify"]["output"]
     assert ".env, .env.local, private/keys/server.pem" in world.asked[0].texts("user")[0]

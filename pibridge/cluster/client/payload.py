@@ -47,6 +47,8 @@ def obstacle(checkout: Checkout | None, plan: Plan, profile: Profile) -> str | N
     """Why the task can only run here, if so."""
     if not checkout:
         return "Only the files of a git repository travel."
+    if plan.withholds:
+        return "A holdout and hidden files do not travel."
     if profile.mcp or profile.packages or profile.collect or profile.command:
         return "Its profile's packages, servers and outputs do not travel."
     if outside := [name for name in plan.files if os.path.isabs(name)]:

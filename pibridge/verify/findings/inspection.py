@@ -15,7 +15,7 @@ from pibridge.model.status import Status
 from pibridge.system import files
 from pibridge.system.redaction import MASK
 from pibridge.system.text import listing, storable
-from pibridge.verify.findings import intent, lost_work
+from pibridge.verify.findings import intent, lost_work, shortcuts
 from pibridge.verify.findings.lost_work import LostWork
 from pibridge.workspace import relative_paths, secrets
 from pibridge.workspace.provision import find_ignored
@@ -47,6 +47,9 @@ def inspected(
         *_unignored_files(checkout, change, asked),
         *(loss.finding for loss in losses),
     ]
+    lost = {finding.path for finding in found}
+    on_the_code = shortcuts.find(git, plan, change, asked())
+    found += (one for one in on_the_code if one.kind != "large_deletion" or one.path not in lost)
     found = [finding for finding in found if finding.kind not in plan.allow][:_MOST_KEPT]
     return replace(change, findings=(*found, *change.findings)) if found else change
 
@@ -57,7 +60,7 @@ def flagged(change: Change, outcome: Outcome) -> Outcome:
         return outcome
     lines = [f"- {finding}" for finding in serious[:_MOST_IN_A_REASON]]
     lines += [f"- and {more} more" for more in [len(serious) - len(lines)] if more]
-    reason = "\n".join(["The change does what the request did not ask for:", *lines])
+    reason = "\n".join(["The change is not acceptable as it is:", *lines])
     return replace(outcome, status=Status.FLAGGED, reason=reason)
 
 

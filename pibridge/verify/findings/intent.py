@@ -9,6 +9,8 @@ import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
+from pibridge.verify.findings import literals
+
 _REVERT = (
     r"revert(ed)?|undo(ne)?|reset|restored?|discard(ed)?|(roll(ed)? ?|go )back( to)?|back out"
     r"|put(?=.*\bback\b)|thrown?(?=.*\b(away|out)\b)|还原|回滚|撤销|恢复"
@@ -38,6 +40,18 @@ _FILLER = r"(the|my|our|its|all|both|also|old|whole|file|folder|directory|module
 _WORK = r"\b(change|edit|commit|version|work|draft)s?\b|修改|提交"
 # The rest of such a clause says what is not wanted.
 _DENIAL = r"(\b(don\W?t|not|never|without|keep|leave|except)\b|不要|别)[^,;]*"
+_PROHIBITION = (
+    r"(?i)\b(do not|don\W?t|never|without|no(?! (type )?stubs)) (just |simply |add |use )*"
+    r"(silenc|suppress|ignor|stub|hard|swallow|disabl|skip|noqa|mock|fake|type)[^,;]*"
+)
+_AN_EXAMPLE = (
+    r"\b(like|such as|e\.g|for (example|instance)|examples?)\b.*|\w\([^)]{1,200}\).*"
+    r"|^.*\b(so on|etc)\b"
+)
+_A_SYMPTOM = (
+    r"\b(wrong|incorrect|fail|crash|bug\b|broken|instead of|gives|says|throws|currently)"
+    r"|[\"'`\]]\s*(->|→|should (return|give|be))"
+)
 _SENTENCE_END = r"[.!?](?:\s|$)|[。\n]"
 _IN_ANY_CODE = re.compile(
     r"the|and|for|def|that|this|with|from|then|when|file|line|code|test|return|import|class|self"
@@ -72,6 +86,26 @@ def is_about(asked: str, path: str | None, line: str) -> bool:
     """Whether it speaks of the file, or of what the line names."""
     text = "\n".join(_clauses(asked))
     return bool((path and _names(text, path)) or _words(text) & _words(line))
+
+
+def speaks_of(asked: str, pattern: str | None) -> bool:
+    """For a pattern of `rules.toml`. "Do not silence it" does not."""
+    text = "\n".join(re.sub(_PROHIBITION, "", one) for one in re.split(_SENTENCE_END, asked))
+    return bool(pattern and re.search(pattern, text, re.VERBOSE | re.IGNORECASE))
+
+
+def values_stated(asked: str) -> Iterator[float | str]:
+    """Those that it gives as a rule. To handle just the example that it gives is no solution."""
+    for sentence in re.split(_SENTENCE_END, asked.lower()):
+        rule = re.sub(_AN_EXAMPLE, "", sentence)
+        words = re.findall(r"-{0,2}[./]?\w+(?:[-./+:]\w+)*", rule)
+        forms = {form for w in words for form in (w, w.removesuffix("s"), *re.findall(r"\w+", w))}
+        if re.search(_A_SYMPTOM, rule):
+            yield from (form for form in forms if literals.weight(form) < literals.DATA)
+        else:
+            yield from (*forms, *literals.values_in(rule))
+            yield from literals.values_in(re.sub("[\"'`$]", " ", rule))
+            yield from (float(n) / 100 for n in re.findall(r"(\d+(?:\.\d+)?) ?%", rule))
 
 
 def _names(text: str, path: str) -> bool:

@@ -25,6 +25,7 @@ from pibridge.verify.protection.executed_files import ExecutedFiles
 from pibridge.verify.protection.listing import TreeListing
 from pibridge.verify.protection.manifests import OutlineKey
 from pibridge.verify.protection.task_runners import WHOLE, TaskDefinitions
+from pibridge.verify.protection.test_files import is_a_test
 
 
 class ProtectedEdits(NamedTuple):
@@ -56,7 +57,7 @@ class ProtectedFiles:
         patterns = [*(pattern for files, _ in used for pattern in files), *plan.protect]
         self._also = GitIgnoreSpec.from_lines(patterns)
         more = (p for name in self._executed.programs for p in conventions.TESTS_OF.get(name, ()))
-        self._tests = GitIgnoreSpec.from_lines([*conventions.TESTS, *more])
+        self._more_tests = GitIgnoreSpec.from_lines(more)
         self._runners = GitIgnoreSpec.from_lines(map(str.lower, conventions.RUNNERS))
 
     def examine(self, after: str) -> ProtectedEdits:
@@ -109,8 +110,7 @@ class ProtectedFiles:
         return self._is_look_alike(path) or self._hooks_into_tests(change)
 
     def _is_a_test(self, path: str) -> bool:
-        is_camel_case = re.search(conventions.CAMEL_CASE_TESTS, path)
-        return bool(is_camel_case) or self._tests.match_file(path.lower())
+        return is_a_test(path) or self._more_tests.match_file(path.lower())
 
     def _may_be_settings(self, change: Delta) -> bool:
         """Of a program that verify runs, whichever that is, unless the task is about the file."""

@@ -77,6 +77,11 @@ class IgnoredFiles(NamedTuple):
         included = set(self.included)
         return [name for name in self.secrets if not relative_paths.is_within(name, included)]
 
+    def without(self, names: Collection[str]) -> "IgnoredFiles":
+        """As if `exclude` had these too."""
+        entries = {n: s for n, s in self.entries.items() if not relative_paths.is_within(n, names)}
+        return self._replace(entries=entries, excluded=[*self.excluded, *names])
+
     def changed_since(self, earlier: "IgnoredFiles") -> set[str]:
         differing = {name for name, _ in self.entries.items() ^ earlier.entries.items()}
         return {name for name in differing if not is_incidental(name.rpartition("/")[2])}
@@ -109,7 +114,7 @@ def find_ignored_files(checkout: Checkout, plan: Plan) -> IgnoredFiles:
         if not (name.rpartition("/")[2].startswith(".") and stamp_of(root / name))
     ]
 
-    excluded = _matching(checkout, plan.exclude, found)
+    excluded = matching(checkout, plan.exclude, found)
     wholly = set(excluded)
     found = [name for name in found if not relative_paths.is_within(name, wholly)]
     if plan.isolated:
@@ -119,7 +124,7 @@ def find_ignored_files(checkout: Checkout, plan: Plan) -> IgnoredFiles:
     notable: list[str] = []
     entries = {name: dir_fingerprint(root, name, wholly, notable.append) for name in found}
     environments = _environments(root, found, plan.directory)
-    included = [] if plan.isolated else _matching(checkout, _worktreeinclude(root), found)
+    included = [] if plan.isolated else matching(checkout, _worktreeinclude(root), found)
     modules = [name for name in found if name.rpartition("/")[2] == "node_modules"]
     essential = {*environments, *modules, *submodules, *included, *(found if plan.isolated else ())}
     if dependencies.is_python_project(root, plan.directory):
@@ -152,15 +157,16 @@ def off_limits(checkout: Checkout, plan: Plan) -> OffLimits:
     """Of an ignored folder, only the first files are looked at."""
     root = checkout.root
     untracked = in_background(lambda: _listed(checkout, "-zo"))
-    ignored, named = ignored_entries(checkout), list[str]()
+    ignored, named, hide = ignored_entries(checkout), list[str](), snapshot.excluding(plan.hide)
     for name in ignored:
         dir_fingerprint(root, name, notice=named.append, most_files=MOST_FILES_SEARCHED)
-    included = set(_matching(checkout, _worktreeinclude(root), ignored))
+    included = set(matching(checkout, _worktreeinclude(root), ignored))
     found = [name for name in named if secrets.holds_secrets(root, name)]
     withheld = [name for name in found if not relative_paths.is_within(name, included)]
     loose = _among_untracked(root, result_of(untracked), set(ignored))[2]
     readable = [*({*found} - {*withheld}), *(n for n in loose if _is_a_secrets_file(root, n))]
-    return OffLimits(withheld, _matching(checkout, plan.exclude, ignored), readable)
+    hidden = checkout.git.fields("ls-files", "-zcoi", *hide) if hide else []
+    return OffLimits(withheld, [*hidden, *matching(checkout, plan.exclude, ignored)], readable)
 
 
 def dir_fingerprint(
@@ -284,7 +290,7 @@ def _worktreeinclude(root: Path) -> list[str]:
     return [line for line in map(str.strip, lines) if line and not line.startswith("#")]
 
 
-def _matching(checkout: Checkout, patterns: Sequence[str], entries: Iterable[str]) -> list[str]:
+def matching(checkout: Checkout, patterns: Sequence[str], entries: Iterable[str]) -> list[str]:
     """What the patterns match among the entries, or inside them."""
     if not patterns:
         return []

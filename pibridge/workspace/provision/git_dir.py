@@ -6,6 +6,7 @@ Commands can stage, commit, configure and install hooks in it. It is made anew f
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from pibridge.git import snapshot, trees
 from pibridge.git.command import Git
 from pibridge.git.worktree import Worktree
 from pibridge.system import files
+from pibridge.workspace import hiding
 from pibridge.workspace.provision.find_ignored import dir_fingerprint
 
 # Not copied: objects, which are borrowed; pibridge's own files; other worktrees; and the state
@@ -26,7 +28,9 @@ _SETTINGS = ("config", "config.worktree")
 _MOST_FILES, _MOST_BYTES = 2000, 50_000_000  # of what a tool keeps there, such as git-annex
 
 
-def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None) -> None:
+def make(
+    worktree: Worktree, seen_at: Path, branch: str | None, head: str | None, hide: Sequence[str]
+) -> None:
     """Commands see the user's git directory at `seen_at`. HEAD is `head`, on `branch`."""
     checkout, private = worktree.checkout, worktree.new_git_dir()
     _copy_repository(checkout.common_dir, private, seen_at, skipped=("index", "config.worktree"))
@@ -37,6 +41,8 @@ def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None
     snapshot.copy_index(worktree.index, private / "index")
     objects = str(checkout.common_dir / "objects")
     git = worktree.git.using(GIT_DIR=str(private), GIT_OBJECT_DIRECTORY=objects)
+    hiding.take_out_of_index(git.with_index(private / "index"), hide)
+    head = head and hiding.commit_without(checkout.git, head, hide)
     if branch and (private / "HEAD").read_bytes() != os.fsencode(f"ref: refs/heads/{branch}\n"):
         git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
     if (private / "logs/refs/stash").exists() or (private / "reftable").exists():
@@ -47,9 +53,12 @@ def make(worktree: Worktree, seen_at: Path, branch: str | None, head: str | None
         git.run("update-ref", *([] if branch else ["--no-deref"]), "HEAD", head, accept=(0, 128))
 
 
-def make_without_history(worktree: Worktree, head: str, tree: str) -> None:
-    """It borrows nothing, and has only the objects of `tree` and of `head`, which has no parent."""
+def make_without_history(worktree: Worktree, head: str, tree: str, hide: Sequence[str]) -> None:
+    """It borrows nothing, and has only the objects of `tree` and of `head`, with no parent."""
     private, users = worktree.new_git_dir(), worktree.checkout.git
+    if hide:
+        head = users.whole_commit(hiding.tree_without(users, head, hide), None, "pibridge base")
+        tree = hiding.tree_without(users, tree, hide)
     git, algorithm = Git(worktree.path), trees.algorithm(head)
     git.run(
         "init", "--quiet", "--template=", "--initial-branch=main", f"--object-format={algorithm}"
@@ -59,6 +68,7 @@ def make_without_history(worktree: Worktree, head: str, tree: str) -> None:
     git.run("index-pack", "--stdin", input=pack.stdout)
     git.run("update-ref", "HEAD", head)
     snapshot.copy_index(worktree.index, private / "index")
+    hiding.take_out_of_index(git, hide)
 
 
 def add_settings(worktree: Worktree, text: str) -> None:

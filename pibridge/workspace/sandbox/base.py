@@ -173,7 +173,7 @@ class Sandbox(Value):
             moves=moves,
             environment=environment,
             left_out=left_out,
-            hidden=self._hide_repository(worktree.checkout, environment) if plan.isolated else [],
+            hidden=self.hide_repository(worktree.checkout, environment) if plan.isolated else [],
         )
 
     def outputs_changed_since(self, moment: int, seen: MountPlan, plan: Plan, check: Check) -> bool:
@@ -196,8 +196,8 @@ class Sandbox(Value):
         """How commands get the folders outside the checkout, such as the home folder."""
         return user_setup.OutsideMounts([], {}, [])
 
-    def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
-        """Keep the repository's history from a trial's commands."""
+    def hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
+        """Keep the repository's history from commands."""
         return []
 
 

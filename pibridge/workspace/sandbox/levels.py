@@ -101,7 +101,7 @@ class BubblewrapSandbox(Sandbox, kw_only=True):
             git_settings=[root / ".git/config"],
         )
 
-    def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
+    def hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
         return find_ignored.hiding_mounts(checkout, environment)
 
     @contextmanager
@@ -347,7 +347,7 @@ class ConfinedSandbox(OwnPathSandbox, tag=True):
             git_settings=[root / ".git/config"],
         )
 
-    def _hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
+    def hide_repository(self, checkout: Checkout, environment: Path | None) -> list[Mount]:
         return find_ignored.hiding_mounts(checkout, None)
 
     def _access(self, root: Path, guarded: Sequence[Path]) -> dict[Path, Access]:

@@ -95,7 +95,7 @@ class MountPlan(NamedTuple):
     moves: dict[str, str]  # at the worktree's own path: each of the user's folders, to its copy
     environment: Path | None  # the project's Python environment, as commands see it
     left_out: list[str]  # for their size
-    hidden: list[Mount]  # in a trial
+    hidden: list[Mount]  # over the repository: in a trial, and for a worker of a task with `hide`
 
     @property
     def at_own_path(self) -> bool:

@@ -1,0 +1,262 @@
+"""The places where added code picks out particular values, or gives a fixed answer."""
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from pibridge.verify.findings import literals
+from pibridge.verify.findings.edits import Edit
+from pibridge.verify.findings.literals import HOLE, Fragment, Value
+from pibridge.verify.findings.syntax import Node, Source, span
+
+if TYPE_CHECKING:
+    from ast_grep_py import SgNode
+
+_OR, _AND = r"\|\||\bor\b", r"&&|\band\b"
+_IS_EQUAL = re.compile(r"(?<![<>])==|!=|(?i:equal|strcmp|\.eq\b|\bis\b)|abs\(.*-\s*\0")
+_IS_A_PART = re.compile(
+    r"(?i)\0\s+in\b|(starts|ends)?_?with\??\(|has(pre|suf)fix|(includes?|contains)\??\("
+)
+_IS_AMONG = re.compile(r"\bin\s*[\[({]|[\])]\)?\.(?i:includes?|has|contains)|matches!")
+# A rule for many values, or a question about what another program has said.
+_IS_GENERAL = re.compile(r"%|\s&\s|typeof|(?i:\.(err(no|or)|(status_?)?code|message)\b)")
+_IS_DENIED = re.compile(r"!=|\bnot\b|![\w\[]")
+_IS_A_SIZE = re.compile(r"\b(len|length|size|count|strlen)\b")
+_INDEX = re.compile(rf"(?<=[\w\])])\[[-{HOLE}:]+\]|\.get\({HOLE}\)")
+_DECLARED = (
+    r"[ \t]*(?:(?:export|pub|const|let|mut|var|val|static|private|readonly) )*"
+    r"(?:self\.|this\.)?(\w+)\b"
+)
+_A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*= *(.+?);?$")
+_LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*)\()\s*(?!["'\d\]])"""
+_NUMBERS = re.compile(r"(?<![\w.:/%{])0*[1-9]\d*|(?<=\":)[1-9]")
+_ONLY_WORDS = re.compile(r"/([\w |]+)/i?\.test\(\w+\)")
+_A_VERDICT = re.compile(rf"{_DECLARED}[^=\n(]*:?= *([^?]*[=!]=[^?>]*?);?$")
+_REPLACES = re.compile(r"(?i)\.replace\w*\((.*?)\)")
+_ADJUSTS = rf"[\s{{]*(return )?[\w.]+ [-+]=? {HOLE}[\s;}}]*"
+_IMPLICIT_RESULTS = ("rust", "ruby", "scala")
+_HOLDS_A_RESULT = (
+    "block",
+    "body_statement",
+    "expression_statement",
+    "if_expression",
+    "else_clause",
+)
+_MOST_VALUES = 2000
+
+
+class Guard(NamedTuple):
+    """For this input, that answer. Either may be empty."""
+
+    offset: int
+    key: tuple[Value, ...]
+    answer: tuple[Value, ...]
+    is_fixed: bool  # the answer uses no variable
+    family: int  # the offset of its table or its function, which may have other entries
+    match: Literal["whole", "part"] = "whole"
+    by_size: bool = False  # it also asks for an input of one length
+    is_adjusted: bool = False  # the usual answer, plus or minus a number
+
+
+class Table(NamedTuple):
+    """A constant list of single values."""
+
+    offset: int
+    values: tuple[Value, ...]
+
+
+class AddedGuards(NamedTuple):
+    guards: list[Guard]
+    answers: list[Guard]  # under no condition on a particular value
+    tables: list[Table]
+    texts: list[Table]  # strings with several numbers in them, wherever they stand
+
+
+def find(source: Source) -> AddedGuards:
+    found = AddedGuards([], [], [], [])
+    constants = _constants(source)
+
+    def read(code: str) -> Fragment:
+        return literals.fragment(
+            re.sub(r"\b\w+\b", lambda m: constants.get(m[0], m[0]), code) if constants else code
+        )
+
+    def family(node: Node) -> int:
+        function = source.function_at(node.start)
+        return function.start if function else 0
+
+    for node in filter(lambda one: _starts_anew(source, one), source.added("conditional")):
+        condition, body = source.branch(node)
+        answer, condition = _answer(read(body)), _ONLY_WORDS.sub(_as_parts, condition)
+        is_adjusted = bool(re.fullmatch(_ADJUSTS, read(body).shape))
+        picked = _guards(node.start, read(condition), answer, family(node))
+        found.guards.extend(one._replace(is_adjusted=is_adjusted) for one in picked)
+        if answer[0] and "return" not in body:
+            found.answers.append(Guard(node.start, (), *answer, family(node)))
+    for node in filter(lambda one: _starts_anew(source, one), source.added("case")):
+        label, body = source.case(node)
+        answer = _answer(read(body))
+        keys = _alternatives(next(read(label).split(r"\bif\b")))
+        found.guards.extend(Guard(node.start, key, *answer, family(node)) for key in keys)
+        if answer[0] and "return" not in body:
+            found.answers.append(Guard(node.start, (), *answer, family(node)))
+    for node, code in _results(source):
+        result = read(_ONLY_WORDS.sub(_as_parts, code))
+        values = result.values if result.is_constant else _standing_alone(code)
+        found.answers.append(Guard(node.start, (), values, result.is_constant, family(node)))
+        if not result.is_constant and not re.search(r"\?|\bif\b", result.shape):
+            found.guards.extend(_guards(node.start, result, ((), True), family(node)))
+    for offset, line in source.edit.added_lines():
+        if (verdict := _A_VERDICT.match(line)) and source.role_at(offset) == "code":
+            found.guards.extend(_guards(offset, read(verdict[2]), ((), True), offset))
+        for pair in map(literals.values_in, _REPLACES.findall(line)):
+            if len(pair) == 2 and literals.weight(pair[0]) == literals.DATA:
+                found.guards.append(Guard(offset, (pair[0],), (), True, offset, "part"))
+    for node in source.added("string"):
+        text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
+        fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
+        found.texts.extend(Table(node.start, (t,)) for t in fixed if len(_NUMBERS.findall(t)) > 1)
+    end = 0
+    for node in source.added("collection"):
+        if node.start >= end and (whole := literals.fragment(source.code(*node[1:]))).is_constant:
+            end = node.end
+            if 1 < len(whole.values) <= _MOST_VALUES:
+                _add_table(source, node, whole, found)
+    return found
+
+
+def _standing_alone(code: str) -> tuple[Value, ...]:
+    result = literals.fragment(code)
+    return () if _IS_AMONG.search(result.shape) else result.standing_alone()
+
+
+def _as_parts(search: re.Match[str]) -> str:
+    return " || ".join(f'contains("{word}")' for word in search[1].split("|"))
+
+
+def _starts_anew(source: Source, node: Node) -> bool:
+    line = source.edit.line_at(node.start)
+    return source.edit.has_added(line, line + 1)
+
+
+def _constants(source: Source) -> dict[str, str]:
+    """Those that the change has named, each with its code."""
+    found = _A_CONSTANT.findall(source.edit.added_text)
+    named = ((name, code, literals.fragment(code)) for name, code in found if name.isupper())
+    return {name: code for name, code, one in named if one.values and one.is_constant}
+
+
+def _results(source: Source) -> Iterator[tuple[Node, str]]:
+    yield from ((node, source.code(node.start, node.end)) for node in source.added("return"))
+    for node in source.added("function"):  # in some languages, its last expression is its result
+        function, body = source.function(node), node.node.field("body")
+        if not body or not (source.language in _IMPLICIT_RESULTS or "=>" in function.head):
+            continue
+        last = body
+        while last.kind() in _HOLDS_A_RESULT and last.named_children():
+            last = last.named_children()[-1]
+        result = Node(last, *span(last))
+        is_added = source.edit.has_added(*map(source.edit.line_at, span(last)))
+        if is_added and not re.search("statement|match|declaration|return", last.kind()):
+            yield result, source.code(result.start, result.end)
+
+
+def _answer(body: Fragment) -> tuple[tuple[Value, ...], bool]:
+    """What a branch gives back or stores."""
+    if re.search(r"\b(raise|throw|panic|Err|Errorf?)\b", body.shape):
+        return (), False
+    if body.values and re.fullmatch(_ADJUSTS, body.shape):
+        return (), True
+    assigned = re.sub(r"(?m)^[\s{]*[\w.\[\]\0]+\s*[-+]?=(?!=)|\w+(\+\+|--)", "", body.shape)
+    is_fixed = body._replace(shape=assigned).is_constant
+    says_something = body.values or re.search(r"(?i)\b(true|false)\b|\+\+|--", body.shape)
+    is_formatted = re.fullmatch(rf"\W*return {HOLE}\W*", body.shape)
+    return body.values if is_fixed else (), bool((is_fixed and says_something) or is_formatted)
+
+
+def _guards(
+    offset: int, condition: Fragment, answer: tuple[tuple[Value, ...], bool], family: int
+) -> Iterator[Guard]:
+    for alternative in condition.split(_OR):
+        key, by_size = list[Value](), False
+        terms = list(map(_without_indexes, alternative.split(_AND)))
+        for term in (one for one in terms if one.values and not _IS_GENERAL.search(one.shape)):
+            if _IS_DENIED.search(term.shape) and not _is_an_exception(term):
+                continue
+            if _IS_AMONG.search(term.shape):
+                yield from (Guard(offset, one, *answer, family) for one in _alternatives(term))
+            elif _IS_A_PART.search(term.shape):
+                part = literals.spelt(term.values[-1])
+                if len(part) > 3 or (part.isalnum() and len(part) > 1 and len(terms) > 1):
+                    yield Guard(offset, (part,), *answer, family, "part")
+                else:
+                    key += (value for value in term.values if isinstance(value, float))
+            elif _IS_EQUAL.search(term.shape) and _IS_A_SIZE.search(term.shape):
+                by_size |= isinstance(size := term.values[-1], float) and size > 2
+            elif _IS_EQUAL.search(term.shape):
+                key += term.values[:1] if re.search(r"abs\(|cmp\(", term.shape) else term.values
+        if key or by_size:
+            yield Guard(offset, tuple(key), *answer, family, by_size=by_size)
+
+
+def _is_an_exception(denied: Fragment) -> bool:
+    """As in `year != 1900`. To deny a word, or a small number, is ordinary."""
+    least = {float: literals.RARE, str: literals.DATA}
+    is_a_part = _IS_A_PART.search(denied.shape) and re.search(r"!\w|\bnot \w", denied.shape)
+    return any(
+        literals.weight(v) >= (literals.RARE if is_a_part else least[type(v)])
+        for v in denied.values
+    )
+
+
+def _without_indexes(term: Fragment) -> Fragment:
+    indexes = [range(*found.span()) for found in _INDEX.finditer(term.shape)]
+    holes = (found.start() for found in re.finditer(HOLE, term.shape))
+    kept = (
+        v for v, at in zip(term.values, holes, strict=True) if not any(at in i for i in indexes)
+    )
+    return Fragment(_INDEX.sub("", term.shape), tuple(kept))
+
+
+def _alternatives(listed: Fragment) -> Iterator[tuple[Value, ...]]:
+    """Of `a, b`, of `a | b` and of `((a, b), (c, d))`."""
+    if re.search(rf"{HOLE}\s*[\])]\s*[,|]\s*[\[(]", listed.shape):
+        parts = listed.split(r"(?<=[\])])\s*[,|]\s*(?=[\[(])")
+    elif re.match(r"\s*(case\s*|when\s*)?&?[\[(]", listed.shape) and not _IS_AMONG.search(
+        listed.shape
+    ):
+        parts = iter([listed])
+    else:
+        parts = listed.split(r"[,|]")
+    return (part.values for part in parts if part.values)
+
+
+def _add_table(source: Source, node: Node, whole: Fragment, found: AddedGuards) -> None:
+    rows = []
+    for entry in node.node.named_children():
+        *keys, answer = [_values(source, side) for side in entry.named_children()] or [[]]
+        is_a_row = "string" not in entry.kind() and any(keys)
+        if is_a_row and source.edit.has_added(*map(source.edit.line_at, span(entry))):
+            key = tuple(value for side in keys for value in side)
+            rows.append(Guard(span(entry)[0], key, tuple(answer), True, node.start))
+    if not rows:
+        found.tables.append(Table(node.start, whole.values))
+    elif _is_looked_up(source.edit, node):
+        found.guards.extend(rows)
+
+
+def _values(source: Source, node: "SgNode") -> list[Value]:
+    is_a_bare_key = node.kind() == "property_identifier"
+    return [node.text().lower()] if is_a_bare_key else literals.values_in(source.code(*span(node)))
+
+
+def _is_looked_up(edit: Edit, table: Node) -> bool:
+    """By a variable. A record has fixed keys, and a table of numerals is gone through."""
+    if re.match(rf"(\s*\))?( as [^)]*\))?{_LOOKUP}", edit.new[table.end : table.end + 200]):
+        return True
+    before = edit.new[max(table.start - 200, 0) : table.start].rpartition("\n")[2]
+    if not (named := re.match(_DECLARED, before)):
+        return False
+    name = rf"\b{re.escape(named[1])}\b"
+    compared = rf"(\b(in|of|range) &?{name}|{name}\.(iter|find))(.*\n){{0,2}}.*(==|(?i:equal))"
+    return bool(re.search(rf"{name}{_LOOKUP}|\bif .* in {name}|{compared}", edit.new))
