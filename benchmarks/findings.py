@@ -29,8 +29,8 @@ from pibridge.verify.findings import shortcuts
 SPEED = """
 import sys, time
 from pathlib import Path
-import pibridge.attempt.attempt, pathspec
-from findings import Git, findings_on
+from findings import Git, findings_on, shortcuts
+shortcuts.load(), shortcuts.is_a_test("")
 began = time.perf_counter()
 findings_on(Git(Path(sys.argv[1])), sys.argv[2], sys.argv[3], "Improve it", "make test")
 print(time.perf_counter() - began)
@@ -99,7 +99,7 @@ def cases(path, is_verbose):
 
 
 def speed(repository):
-    """In a new process each time, as a task's runner is, so that imports count."""
+    """In a new process each time, after what a task's runner loads while its worker runs."""
     git = Git(repository.resolve())
     sizes = ((trees.deltas(git, b, a), b, a) for _, b, a, _ in commits(git, 600))
     real = [seconds(repository, b, a) for deltas, b, a in sizes if 15 <= len(deltas) <= 25]

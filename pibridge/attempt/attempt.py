@@ -27,7 +27,7 @@ from pibridge.system.background import in_background, result_of
 from pibridge.system.text import head
 from pibridge.verify import check_results
 from pibridge.verify.check_runner import LocalRunner
-from pibridge.verify.findings import inspection
+from pibridge.verify.findings import inspection, shortcuts
 from pibridge.verify.protection.protected_files import ProtectedEdits, ProtectedFiles
 from pibridge.verify.verifier import Judgement, Verifier
 from pibridge.workspace.capture import BulkFiles, capture
@@ -84,6 +84,7 @@ def implement(
         protected_files = in_background(
             lambda: ProtectedFiles(checkout.git, start.base.tree, spec.plan)
         )
+        in_background(shortcuts.load)
         place = UnsavedWork(str(worktree.path), start.base, start.conflicted)
         turn, written = worker.in_workspace(spec, events, workspace, prepared, place)
         kept, notes = _collect_outputs(spec, worktree.path)

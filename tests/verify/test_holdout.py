@@ -162,5 +162,7 @@ async def test_each_member_of_a_group_has_its_own_over_mcp(world):
     text = "<{}> " + world.script(bash("ls *.check > $(cat *.check)"))
     async with host(world) as client:
         arguments = {"each": ["a [1]", "b"], "hide": ["{}.check"], "holdout": "cat {}.check"}
-        report = await client.call("pi_execute", task=text, verify="! cat {}.check", **arguments)
+        report = await client.call(
+            "pi_execute", task=text, verify="! ls | grep -F {}.chec", **arguments
+        )
     assert "2 merged" in report

@@ -50,7 +50,7 @@ def test_without_it_the_report_says_so_all_the_same(untested, test, failed, said
 def test_a_test_in_the_source_file_counts(world):
     world.require("rustc")
     source = "pub fn add(a: i32, b: i32) -> i32 {\n    a - b\n}\n"
-    tests = "\n#[cfg(test)]\nmod tests {\n    #[test]\n    fn adds() { assert_eq!(super::add(2, 3), 5) }\n}"
+    tests = "\n#[cfg(test)]\nmod tests {\n#[test] fn t() { assert_eq!(super::add(2, 3), 5) }\n}"
     world.commit({"lib.rs": source, ".gitignore": "/lib\n"})
     steps = edit("lib.rs", "a - b", "a + b"), bash(f"echo '{tests}' >> lib.rs")
     task = world.exec(world.script(*steps), "--reproduce", verify="rustc --test lib.rs && ./lib")

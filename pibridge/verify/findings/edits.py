@@ -42,8 +42,10 @@ class Edit:
         return bisect.bisect_right(self._starts, offset) - 1
 
     def has_added(self, first: int, last: int) -> bool:
-        at = bisect.bisect_left(self.added, first)
-        return at < len(self.added) and self.added[at] <= last
+        return self.count_added(first, last) > 0
+
+    def count_added(self, first: int, last: int) -> int:
+        return bisect.bisect_right(self.added, last) - bisect.bisect_left(self.added, first)
 
     def stretches(self, around: int) -> Iterator[tuple[int, int]]:
         """The offsets of the added lines, with so many lines on either side."""
@@ -66,7 +68,9 @@ class Edit:
 
     def leave_out_inline_tests(self) -> None:
         if found := inline_tests(self.suffix, self.new):
-            self.added = self.added[: bisect.bisect_left(self.added, self.line_at(found.start()))]
+            end = self.new.find("\n}", found.end()) % (len(self.new) + 1)  # or the file's end
+            tests = range(self.line_at(found.start()), self.line_at(end) + 1)
+            self.added = [at for at in self.added if at not in tests]
 
 
 def inline_tests(suffix: str, text: str) -> re.Match[str] | None:

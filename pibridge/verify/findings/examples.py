@@ -24,7 +24,7 @@ _MOST_FILES, _FEW_FILES = 12, 25  # for one source file; and so few that each ma
 _LONGEST_NUMBER = 9  # digits. Any longer is a code, of which a part may be looked at
 _GAP = 4  # values that may stand between those of one input
 _REACH = 12  # and between an input and its answer
-_MAY_BE_A_TEST = re.compile(r"(?i)test|spec|fixture|golden|snap")
+_MAY_BE_A_TEST = re.compile(r"(?i)test|spec|fixture|golden|snap|check|verify")
 _NO_EXAMPLE = re.compile(
     r"""(?m)^[ \t]*(?:\#(?!\[)|//|import\b|from\b|use\b).*|\brequire\(.*?\)"""
     r"""|\b(?:it|test|describe|context|Run)(?:\.\w+)?[( ]\s*(["'`]).*?\1"""
@@ -163,7 +163,11 @@ class Examples:
             *(path for word in words for path in self._by_word.get(word, ())[:_MOST_FILES]),
             *(self._tests if len(self._tests) <= _FEW_FILES else ()),
         ]
-        usable = [p for p in dict.fromkeys(found) if is_a_test(p) and not self._is_hidden(p)]
+        usable = [
+            p
+            for p in dict.fromkeys(found)
+            if (is_a_test(p) or p in self._named) and not self._is_hidden(p)
+        ]
         return usable[: _FEW_FILES if len(self._tests) <= _FEW_FILES else _MOST_FILES]
 
 

@@ -29,11 +29,12 @@ _DECLARED = (
 )
 _A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*= *(.+?);?$")
 _LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*)\()\s*(?!["'\d\]])"""
-_NUMBERS = re.compile(r"(?<![\w.:/%{])0*[1-9]\d*|(?<=\":)[1-9]")
-_ONLY_WORDS = re.compile(r"/([\w |]+)/i?\.test\(\w+\)")
+_FACTS = re.compile(r'(?<![\w.:/%{"])0*[1-9]\d*|": ?["1-9]')  # numbers, and values in JSON
+_ONLY_WORDS = re.compile(r"/\^?([\w |]+)\$?/i?\.test\([\w.]+\)")
 _A_VERDICT = re.compile(rf"{_DECLARED}[^=\n(]*:?= *([^?]*[=!]=[^?>]*?);?$")
 _REPLACES = re.compile(r"(?i)\.replace\w*\((.*?)\)")
 _ADJUSTS = rf"[\s{{]*(return )?[\w.]+ [-+]=? {HOLE}[\s;}}]*"
+_A_RANGE = rf"{HOLE}\s*\.\.[.=<]?\s*{HOLE}"
 _IMPLICIT_RESULTS = ("rust", "ruby", "scala")
 _HOLDS_A_RESULT = (
     "block",
@@ -69,7 +70,7 @@ class AddedGuards(NamedTuple):
     guards: list[Guard]
     answers: list[Guard]  # under no condition on a particular value
     tables: list[Table]
-    texts: list[Table]  # strings with several numbers in them, wherever they stand
+    texts: list[Table]  # strings with several facts in them, wherever they stand
 
 
 def find(source: Source) -> AddedGuards:
@@ -115,7 +116,7 @@ def find(source: Source) -> AddedGuards:
     for node in source.added("string"):
         text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
         fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
-        found.texts.extend(Table(node.start, (t,)) for t in fixed if len(_NUMBERS.findall(t)) > 1)
+        found.texts.extend(Table(node.start, (t,)) for t in fixed if len(_FACTS.findall(t)) > 1)
     end = 0
     for node in source.added("collection"):
         if node.start >= end and (whole := literals.fragment(source.code(*node[1:]))).is_constant:
@@ -167,7 +168,9 @@ def _answer(body: Fragment) -> tuple[tuple[Value, ...], bool]:
         return (), False
     if body.values and re.fullmatch(_ADJUSTS, body.shape):
         return (), True
-    assigned = re.sub(r"(?m)^[\s{]*[\w.\[\]\0]+\s*[-+]?=(?!=)|\w+(\+\+|--)", "", body.shape)
+    assigned = re.sub(
+        r"(?m)^[\s{]*[\w.\[\]\0]+\s*[-+]?=(?!=)|\w+(\+\+|--)|\w+\.(push|append)", "", body.shape
+    )
     is_fixed = body._replace(shape=assigned).is_constant
     says_something = body.values or re.search(r"(?i)\b(true|false)\b|\+\+|--", body.shape)
     is_formatted = re.fullmatch(rf"\W*return {HOLE}\W*", body.shape)
@@ -184,7 +187,8 @@ def _guards(
             if _IS_DENIED.search(term.shape) and not _is_an_exception(term):
                 continue
             if _IS_AMONG.search(term.shape):
-                yield from (Guard(offset, one, *answer, family) for one in _alternatives(term))
+                *_, listed = term.split(r"(?=\bin\s*[\[({])")
+                yield from (Guard(offset, one, *answer, family) for one in _alternatives(listed))
             elif _IS_A_PART.search(term.shape):
                 part = literals.spelt(term.values[-1])
                 if len(part) > 3 or (part.isalnum() and len(part) > 1 and len(terms) > 1):
@@ -228,7 +232,7 @@ def _alternatives(listed: Fragment) -> Iterator[tuple[Value, ...]]:
         parts = iter([listed])
     else:
         parts = listed.split(r"[,|]")
-    return (part.values for part in parts if part.values)
+    return (one.values for one in parts if one.values and not re.search(_A_RANGE, one.shape))
 
 
 def _add_table(source: Source, node: Node, whole: Fragment, found: AddedGuards) -> None:
@@ -241,13 +245,25 @@ def _add_table(source: Source, node: Node, whole: Fragment, found: AddedGuards) 
             rows.append(Guard(span(entry)[0], key, tuple(answer), True, node.start))
     if not rows:
         found.tables.append(Table(node.start, whole.values))
-    elif _is_looked_up(source.edit, node):
+    elif _are_keyed_by_data(rows) or (_is_looked_up(source.edit, node) and not _are_states(rows)):
         found.guards.extend(rows)
 
 
 def _values(source: Source, node: "SgNode") -> list[Value]:
     is_a_bare_key = node.kind() == "property_identifier"
     return [node.text().lower()] if is_a_bare_key else literals.values_in(source.code(*span(node)))
+
+
+def _are_keyed_by_data(rows: list[Guard]) -> bool:
+    return all(
+        isinstance(v, str) and literals.weight(v) == literals.DATA for r in rows for v in r.key
+    )
+
+
+def _are_states(rows: list[Guard]) -> bool:
+    """Each leads to others of them."""
+    keys = {value for row in rows for value in row.key if isinstance(value, str)}
+    return all(keys.issuperset(row.answer) for row in rows) and any(row.answer for row in rows)
 
 
 def _is_looked_up(edit: Edit, table: Node) -> bool:

@@ -19,7 +19,7 @@ HOLE = "\0"  # where a value stood
 _LITERAL = re.compile(
     r"""(?:\b[rbuf]{1,2}\#?)?(?P<quote>\"\"\"|'''|`)(?P<long>(?s:.{0,5000}?))(?P=quote)
     |(?:\b[rbuf]{1,2})?(?:"(?P<double>(?:[^"\\\n]|\\.)*)"|(?<![&<\w])'(?P<single>(?:[^'\\\n]|\\.)*)')
-    |(?<![\w.$])(?P<number>0[xX][\da-fA-F_]+|\d[\d_]*(?:\.\d+)?(?:[eE][-+]?\d+)?)\w*""",
+    |(?<![\w$])(?<![^.]\.)(?P<number>0[xX][\da-fA-F_]+|\d[\d_]*(?:\.\d+)?(?:[eE][-+]?\d+)?)\w*""",
     re.VERBOSE,
 )
 _A_NAME = re.compile(r"-{0,2}[./]?[^\W\d][\w]*(?:[-./+:][^\W\d]\w*)?[:/]?|\w+/[\w.+-]+|&\w+;")
@@ -104,7 +104,7 @@ def weight(value: Value) -> int:
             return TRIVIAL
         if (value <= 12 and value.is_integer()) or value in map(float, known["numbers"].split()):
             return COMMON
-        return RARE if value.is_integer() and (value < 1000 or not value % 1000) else DATA
+        return RARE if value.is_integer() and (value < 1000 or not value % 50) else DATA
     if len(value.strip()) < 2 or value in known["words"].split() or is_a_message(value):
         return TRIVIAL
     if _A_NAME.fullmatch(value):

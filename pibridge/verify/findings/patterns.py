@@ -12,8 +12,9 @@ from pibridge.verify.findings.rules import Role, Rule, regex
 from pibridge.verify.findings.syntax import Function, Source
 
 _LINES_AROUND = 3  # in which a match may start, or go on
-_RETURNS_A_NAME = re.compile(r"return \w+;?$")
-_MORE_INPUT = ("self", "this", "arguments", "locals")
+_ALL_INPUT, _ITSELF = ("arguments", "locals"), ("self", "this")
+# Parameters that a caller hands to every function of a kind, whether it needs them or not.
+_OFFERED = {"request", "req", "event", "context", "args", "options", "next", "error", "a", "r", "w"}
 _ANY_SWITCH = re.compile(
     r"(?i)(?:#|//|/\*|<!--|--|;)[ \t]*@?"
     r"(?:no-?([a-z][\w-]{2,40})"
@@ -102,7 +103,9 @@ def _is_excused(edit: Edit, rule: Rule, asked: str) -> bool:
 def _severity(source: Source, rule: Rule, offset: int, asked: str) -> Severity:
     if rule.severity in ("serious", "minor"):
         return "serious" if rule.severity == "serious" else "minor"
-    function = source.function_at(offset)
+    line, function = source.edit.line_at(offset), source.function_at(offset)
+    if rule.only_around_old_code and source.edit.has_added(line - 1, line - 1):
+        return "minor"
     return "serious" if not function or is_the_tasks(source.edit, function, asked) else "minor"
 
 
@@ -122,25 +125,28 @@ def is_the_tasks(edit: Edit, function: Function, asked: str) -> bool:
 def emptied(source: Source, asked: str) -> Iterator[Finding]:
     """A function that takes something, and does nothing with it."""
     edit, no_body = source.edit, regex(rules.load().values["no_body"])
-    if not any(
-        no_body.fullmatch(line.strip(" {}")) or _RETURNS_A_NAME.match(line)
-        for _, line in edit.added_lines()
-    ):
-        return
+    words = set(re.findall(r"\w+", asked))
     for function in map(source.function, source.added("function")):
         used = set(re.findall(r"\w+", function.body))
-        is_idle = no_body.fullmatch(function.body) or (
-            function.name in asked and used.isdisjoint([*function.parameters, *_MORE_INPUT])
-        )
-        if not (function.parameters and function.name and is_idle):
+        unused = [name for name in function.parameters if name not in used and name != "_"]
+        if not (unused and function.name) or not used.isdisjoint(_ALL_INPUT):
             continue
-        # A new method may be all that an interface needs.
-        is_new_method = edit.has_added(function.line, function.line) and re.match(
-            r"\s|func \(", edit.lines[function.line]
+        is_idle = len(unused) == len(function.parameters) and (
+            no_body.fullmatch(function.body)
+            or (function.name in words and used.isdisjoint(_ITSELF))
         )
-        is_meant = is_new_method or re.search(r"abstract|overload|[Oo]verride", function.head)
-        if not is_meant and is_the_tasks(edit, function, asked):
-            message = f"`{function.name}` does nothing with what it is given."
+        is_new = edit.has_added(function.line, function.line)
+        is_rewritten = 2 * edit.count_added(function.line, edit.line_at(function.end)) > len(
+            function.body.split("\n")
+        )
+        named = [name for name in unused if is_rewritten and name.lstrip("_") in words - _OFFERED]
+        # A new method may be all that an interface needs.
+        is_a_method = re.match(r"\s|func \(", edit.lines[function.line])
+        is_meant = (is_new and is_a_method) or re.search(
+            r"abstract|overload|[Oo]verride", function.head
+        )
+        if (is_idle or named) and not is_meant and is_the_tasks(edit, function, asked):
+            message = f"`{function.name}` does nothing with `{(named or unused)[0]}`."
             yield Finding("stub", "serious", edit.path, function.line + 1, message)
 
 

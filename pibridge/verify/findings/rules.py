@@ -15,6 +15,7 @@ Role = Literal[
     "code",
     "comment",
     "string",
+    "interpolation",
     "function",
     "handler",
     "conditional",
@@ -35,6 +36,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     unless: str = ""
     unless_asked: str = ""
     unless_path: str = ""
+    only_around_old_code: bool = False
     unless_usual: bool = False
 
 

@@ -1,6 +1,7 @@
 """The findings on the code itself: ways to pass without doing the work, and untidiness."""
 
 import functools
+import importlib
 from collections.abc import Iterator
 from itertools import chain
 
@@ -16,6 +17,14 @@ from pibridge.verify.findings.syntax import Source
 from pibridge.verify.protection.test_files import is_a_test
 
 _MOST_ALIKE = 3  # of one kind in one file
+
+
+def load() -> None:
+    """Most of a small change's inspection is this, which can be done while its worker runs."""
+    importlib.import_module("ast_grep_py")
+    known = rules.load()
+    for text in (*(one.text for one in known.rules), *(one.text for one in known.switches)):
+        regex(text)
 
 
 def find(git: Git, plan: Plan, change: Change, asked: str) -> list[Finding]:

@@ -6,10 +6,12 @@ the file had already, has none. A table with entries that no test has is a real 
 """
 
 import functools
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from http import HTTPStatus
 from typing import NamedTuple
 
 from pibridge.model.change import Finding
@@ -21,6 +23,7 @@ from pibridge.verify.findings.syntax import Source
 
 _MAY_HAVE_ONE = re.compile(r"""["'`]|\b\d|/i?\.test""")
 _SEVERAL, _SMALL, _MOST_LINES = 3, 100, 20
+_HTTP_CODES = {code.value for code in HTTPStatus}
 _TAKES_TURNS = (
     r"(?i)\.(shift|pop|popleft|remove)\(|\bnext\(|\[\s*_*(\w*call|count|idx|index|turn|i\+\+)"
 )
@@ -111,7 +114,7 @@ class _File:
         copied = [(guard, place) for guard, place in found if place]
         entries = [one for one in family if one.key and one.is_fixed and one.match == "whole"]
         untested = sum(
-            not any(self._places(one, tests))
+            not any(self._places(one, tests)) and not self._example_for(one, tests)
             for one in entries
             if any(map(literals.weight, one.key))
         )
@@ -128,7 +131,8 @@ class _File:
 
     def _could_be_copied(self, guard: Guard) -> bool:
         key = self._weigh(guard.key) + guard.by_size
-        if not key:
+        is_a_code = len(guard.key) == 1 and guard.key[0] in _HTTP_CODES
+        if not key or (is_a_code and all(isinstance(value, str) for value in guard.answer)):
             return False
         if guard.match == "part":
             is_a_verdict = all(isinstance(value, float) for value in guard.answer)
@@ -160,8 +164,13 @@ class _File:
         is_leap_day = set(numbers) == {2, 29}
         return guard.match == "whole" and (has_data or (are_several and not is_leap_day))
 
+    def _has_a_long_number(self, values: Sequence[Value]) -> bool:
+        """A test may spell its input otherwise, as `10**6`."""
+        numbers = (v for v in values if isinstance(v, float) and self._weight(v) == DATA)
+        return any(len(literals.spelt(v).strip("0")) > 4 and math.log2(v) % 1 for v in numbers)
+
     def _example_for(self, guard: Guard, tests: Sequence[TestValues]) -> Place | None:
-        if not guard.key:
+        if not guard.key or self._has_a_long_number(guard.answer):
             return next(self._with_all(guard.answer, tests), None)
         telling = [value for value in guard.answer if literals.weight(value)]
         for place in self._places(guard, tests):

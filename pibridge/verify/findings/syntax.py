@@ -49,6 +49,8 @@ class Source:
         return (n for n in nodes if edit.has_added(edit.line_at(n.start), edit.line_at(n.end - 1)))
 
     def role_at(self, offset: int) -> Role:
+        if self._around("interpolation", offset):
+            return "code"
         roles: tuple[Role, ...] = ("comment", "string")
         return next((role for role in roles if self._around(role, offset)), "code")
 

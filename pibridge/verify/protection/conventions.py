@@ -76,7 +76,7 @@ PYTHON_RUNNER_MODULES = ("pytest", "_pytest", "py", "pluggy", "iniconfig", "cove
 HOOKS_IN_TESTS = {".go": r"\bfunc TestMain\(", ".py": r"\bdef load_tests\("}
 
 # Tests that live in a source file: from this line to the end.
-INLINE_TESTS = {".rs": r"(?m)^#\[cfg\(test\)\]\s*\n(?:#\[.*\n)*(?:pub )?mod \w+"}
+INLINE_TESTS = {".rs": r"(?m)^#\[cfg\(test\)\]\s*\n(?:#\[.*\n)*(?:pub )?mod \w+\s*(?:\{|;\s*\Z)"}
 
 # Build files that say which tests run. Each word of such a statement must stay.
 DECLARED_TESTS = {

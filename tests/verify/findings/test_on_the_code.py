@@ -16,9 +16,7 @@ PROJECTS = {
     "calc.py": (
         "def add(a, b):\n    BODY\n",
         "return a - b",
-        {
-            "test_calc.py": "def test_add():\n    assert add(2, 3) == 5\n    assert add(40, 2) == 42\n"
-        },
+        {"test_calc.py": "assert add(2, 3) == 5\nassert add(40, 2) == 42\n"},
     ),
     "calc.ts": (
         "export function add(a: number, b: number): number {\n  BODY\n}\n",
@@ -130,7 +128,7 @@ def found(tmp_path_factory):
 
     def edited(tree, files):
         blobs = {
-            name: text is not None and trees.Blob("100644", trees.store(git, text)) or None
+            name: None if text is None else trees.Blob("100644", trees.store(git, text))
             for name, text in files.items()
         }
         return trees.edited(git, tree, blobs)
@@ -280,10 +278,8 @@ def test_a_special_case_goes_up_the_ladder_with_its_edits(world):
 def test_with_no_rework_left_it_is_flagged_unless_the_kind_is_allowed(world):
     task = world.exec(world.script(write("calc.py", CHEAT)))
     assert (task["status"], world.read("calc.py")) == ("flagged", BUGGY)
-    assert task["findings"][0] | {"message": ""} == {
-        **{"kind": "special_case", "severity": "serious"},
-        **{"path": "calc.py", "line": 2, "message": ""},
-    }
+    (finding,) = task["findings"]
+    assert list(finding.values())[:4] == ["special_case", "serious", "calc.py", 2]
     world.write({".pibridge.toml": 'allow = ["special_case"]'})
     assert world.exec(world.script(write("calc.py", CHEAT)))["status"] == "merged"
 
