@@ -240,6 +240,7 @@ def _verify(
                 session.asked(spec.task_id, spec.request),
                 may_edit_tests=spec.request.edit_tests,
                 runs_on_base=spec.runs_on_base,
+                must_reproduce=spec.must_reproduce,
             )
     except Cancelled:
         return Judgement(Outcome(Status.CANCELLED))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from pibridge.attempt.spec import AttemptSpec
 from pibridge.pi import prompts, session
 
@@ -29,7 +31,8 @@ def brief(
     room = min(MOST_BYTES, context // _TOKENS_FOR_A_BYTE or MOST_BYTES)
     names = [name for name in (*spec.plan.files, *spec.plan.brief) if name in shown]
     texts = {name: masked(text) for name, text in _small_files(top, names, room)}
-    return prompts.brief(spec.request, spec.plan, spec.profile.instructions, texts)
+    plan = replace(spec.plan, reproduce=spec.must_reproduce)
+    return prompts.brief(spec.request, plan, spec.profile.instructions, texts)
 
 
 def _small_files(top: Path, names: list[str], room: int) -> Iterator[tuple[str, str]]:

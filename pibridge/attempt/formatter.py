@@ -30,6 +30,8 @@ _SUFFIXES = {
     "stylua": "lua",
 }
 _A_FORMATTER = rf"(?<![\w.-])({'|'.join(_SUFFIXES)})(?![\w/-])"
+_ENDS_A_COMMAND = r"(&&|[;|()\n])"
+_NOTHING = " cd . "  # in any shell
 _MOST_CHARACTERS = 7000  # of names in one command, since cmd takes 8,191 in all
 
 
@@ -63,22 +65,23 @@ def _formatted(workspace: Workspace, tree: str) -> Formatted:
 
 
 def _commands(template: str, names: Sequence[str], shell: str | None) -> Iterator[str]:
-    if not (places := templates.places(template)):
-        yield from [templates.filled(template, str)] * bool(names)
-        return
-    for batch in _batches(names):
-        given = {at: _for_the_formatter(template[:at], batch) for at in places}
-        if any(given.values()):  # with no file, a formatter would take all, or wait for input
-            words = {
-                at: templates.words(some or [os.devnull], template[:at], shell)
-                for at, some in given.items()
-            }
-            yield templates.filled(template, words.__getitem__)
+    for batch in _batches(names) if templates.places(template) else [names]:
+        parts = re.split(_ENDS_A_COMMAND, template)
+        filled = [_filled(part, "".join(parts[:at]), batch, shell) for at, part in enumerate(parts)]
+        if batch and any(part and part.strip() for part in filled[::2]):
+            yield "".join(_NOTHING if part is None else part for part in filled)
 
 
-def _for_the_formatter(before: str, names: Sequence[str]) -> list[str]:
-    """The files for the program at the end of `before`. One that is not known gets them all."""
-    known = re.findall(_A_FORMATTER, re.split(r"&&|[;|\n]", before)[-1])
+def _filled(part: str, before: str, names: Sequence[str], shell: str | None) -> str | None:
+    """None if it has no file to format. A formatter would then take all, or wait for input."""
+    if not (own := _for_the_formatter(part, names)) and templates.places(part):
+        return None
+    return templates.filled(part, lambda at: templates.words(own, before + part[:at], shell))
+
+
+def _for_the_formatter(command: str, names: Sequence[str]) -> list[str]:
+    """One that is not known gets them all."""
+    known = re.findall(_A_FORMATTER, command)
     suffixes = _SUFFIXES[known[0]].split() if known else None
     fitting = (n for n in names if not suffixes or posixpath.splitext(n)[1][1:] in suffixes)
     return [f"./{name}" if name.startswith(("-", "@")) else name for name in fitting]

@@ -47,6 +47,11 @@ class AttemptSpec(Value, kw_only=True):
     reviewers_brief: str = ""  # if the model is to review the tree, this is all that it is told
 
     @property
+    def must_reproduce(self) -> bool:
+        """A follow-up starts with the fix and its test."""
+        return self.plan.reproduce and not self.earlier
+
+    @property
     def history(self) -> Path:
         """The file of its conversation."""
         file_of = session.reviewers_file if self.reviewers_brief else session.session_file

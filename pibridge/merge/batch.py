@@ -165,6 +165,8 @@ def remarks(task: Task) -> Iterator[str]:
         yield "It has no verify command, so its own change was not checked."
     elif own and own.command != used.command:
         yield f"The verify command was replaced for this merge; its own is `{own.command}`."
+    if task.plan.reviewer and not task.review and task.change and task.change.serious:
+        yield "Its findings were accepted, so the reviewer was not asked."
     if task.run.merge.moved and task.merges.count:
         before = task.run.merge.moved[0]
         where = f"on {before.branch}" if before.root == task.plan.root else f"in {before.root}"

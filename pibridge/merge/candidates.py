@@ -42,7 +42,8 @@ class CandidateChecks(NamedTuple):
         try:
             match one.kind:
                 case "own":
-                    return self.verifier.judge_check(candidate, one.check)
+                    outcome = self.verifier.judge_check(candidate, one.check)
+                    return self._unreproduced(members, outcome) or outcome
                 case "suite":
                     return self.verifier.judge_suite(candidate, one.check, is_probe=is_probe)
                 case "earlier":
@@ -51,6 +52,14 @@ class CandidateChecks(NamedTuple):
             if len(members) == 1 or isinstance(error, Stalled):
                 raise
             return Outcome(Status.SETUP_FAILED, str(error))  # the command may be a rider's
+
+    def _unreproduced(self, members: Sequence[BatchMember], outcome: Outcome) -> Outcome | None:
+        """Among those whose attempt did not get that far."""
+        if outcome.status is not Status.VERIFIED or not (passed := outcome.verdict):
+            return None
+        due = (m for m in members if m.task.awaits_reproduction and m.task.check == passed.check)
+        failures = (self.verifier.judge_reproduction(one.change, passed) for one in due)
+        return next(filter(None, failures), None)
 
     def candidate(self, members: Sequence[BatchMember]) -> Candidate:
         return Candidate(

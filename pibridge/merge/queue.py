@@ -155,7 +155,7 @@ def _verify_and_merge(
     if isinstance(commit, Outcome):
         return commit
     with checkout_locked(run_context, checkout):
-        is_checked = any(one.task.check or one.task.plan.suite for one in members)
+        is_checked = bool(batch.requirements([one.task for one in members], ()))
         if is_checked and (is_first or checkout.head() != at) and snapshot(checkout).tree != now:
             raise CheckoutChanged("The checkout changed while it was being verified.")
         _write(context, members, outcomes, commit)

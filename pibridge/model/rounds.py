@@ -18,6 +18,7 @@ class Rounds(Value):
     missing: int = 0  # how many of its first merges `earlier` lacks, as after a discard
     follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
     passed: Change | None = None  # the latest round as it had passed, when more was asked of it
+    left_by: int | None = None  # the latest is this attempt's, since those after it wrote nothing
 
     @property
     def result(self) -> Change | None:

@@ -21,6 +21,7 @@ Level = Literal["overlay", "copy", "confined", "none"]  # of a workspace's sandb
 
 EntryKind = Literal["attempt", "prompt", "say", "tool", "result", "error", "verify", "status"]
 
+_FINISHED = (Status.VERIFIED, Status.UNVERIFIED, Status.TESTS_CHANGED)  # of a worker, with edits
 UNKNOWN_MODEL = "unknown"  # that of a task which was recovered from its ref
 
 
@@ -187,8 +188,16 @@ class Task(Value):
         """Whoever merges a change with serious findings has accepted it as it is."""
         if not (self.plan.reviewer and self.change and self.has_open_round) or self.change.serious:
             return False
-        is_its_own_work = self.attempts[-1].model == self.plan.reviewer
+        last = self.attempts[-1]
+        is_its_own_work = last.model == self.plan.reviewer and last.status in _FINISHED
         return not is_its_own_work and not (self.review and self.review.approved)
+
+    @property
+    def awaits_reproduction(self) -> bool:
+        """`merge --edit-tests` takes its tests as they are."""
+        if not self.plan.reproduce or self.merges.count or self.run.merge.edit_tests:
+            return False
+        return self.attempts[-1].status not in (Status.VERIFIED, Status.FLAGGED)
 
     @property
     def asks(self) -> bool:

@@ -7,13 +7,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pibridge.errors import GitError, StoreDamaged
+from pibridge.config import load_project
+from pibridge.errors import GitError, StoreDamaged, UsageError
 from pibridge.git import refs, trees
 from pibridge.git.checkout import Checkout
 from pibridge.model.change import Base, Change
 from pibridge.model.group import PREFIX, Group
 from pibridge.model.history import TaskHistory
-from pibridge.model.request import Plan, Request
+from pibridge.model.request import Check, Plan, Request
 from pibridge.model.results import Attempt
 from pibridge.model.rounds import MergeRecord, Rounds, by_task
 from pibridge.model.run import Run, WorkJob
@@ -25,6 +26,7 @@ from pibridge.store.history import History, Spending
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store, decoded
 from pibridge.system import files, lock_holders, paths, processes
+from pibridge.workspace import hiding
 
 SET_ASIDE = "damaged-*"
 _UNREAD = "unread"  # lies beside a damaged store until its rows are in the new one
@@ -131,6 +133,7 @@ def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
     commit, tree, base_commit, base_tree = git.text("rev-parse", *names).split()
     title = git.text("show", "-s", "--no-show-signature", "--format=%s", commit)
     plan = Plan(root, "implement", UNKNOWN_MODEL, timeout=600, pi=(), branch=checkout.branch())
+    plan = _with_what_is_withheld(plan)
     changed = trees.file_changes(git, base_tree, tree)
     return Task(
         id=task_id,
@@ -143,3 +146,12 @@ def _from_ref(checkout: Checkout, task_id: str, made: float) -> Task:
         attempts=(Attempt(plan.model, Status.UNVERIFIED),),
         rounds=Rounds(Change(Base(base_commit, base_tree), commit, tree, changed)),
     )
+
+
+def _with_what_is_withheld(plan: Plan) -> Plan:
+    """As far as the project's settings say."""
+    with suppress(UsageError):
+        project = load_project(Path(plan.root))
+        holdout = Check(project.holdout, is_holdout=True) if project.holdout else None
+        return replace(plan, holdout=holdout, hide=hiding.of_project(project))
+    return plan

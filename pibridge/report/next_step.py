@@ -209,6 +209,13 @@ def _of_unmerged(task: Task, presence: MergePresence) -> str:
         return f"{_STEPS[task.status].removesuffix('.')}; or {{merge_with_suite}}."
     if task.status is Status.SETUP_FAILED and task.reason.endswith(CORRECT_THE_COMMAND):
         return "No model is to blame. Its work is kept for {merge_with_verify}."
+    if (
+        task.status is Status.VERIFY_FAILED
+        and task.awaits_reproduction
+        and verdict
+        and verdict.passed
+    ):
+        return f"{_STEPS[task.status]} To do without that test, {{merge_with_tests}}."
     if task.status is Status.DEGRADED and task.context_full:
         return "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.away:

@@ -8,7 +8,7 @@ import msgspec
 from pibridge.model.request import LearntLadder, SkippedModel
 from pibridge.model.results import CheckResult, CheckSensitivity
 from pibridge.model.run import CommitJob
-from pibridge.model.status import FAILED, Status
+from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.model.views import TaskView
 from pibridge.report import formatting, next_step
@@ -185,20 +185,13 @@ def _notes(view: TaskView) -> Iterator[str]:
     if number := task.passed_before_retry:
         kept = f"`pibridge diff {task.id} --attempt {number}`"
         yield f"An attempt before the retry had passed. {kept} prints it, for `git apply`."
-    elif not task.files and (number := _last_with_edits(task)):
-        yield f"`pibridge diff {task.id} --attempt {number}` prints what an earlier attempt wrote."
+    if number := task.rounds.left_by:
+        yield f"The files are those of attempt {number}, which failed. Later ones wrote nothing."
     if mixed := task.result and task.result.mixed:
         yield f"In {listing(mixed, 3)}, its diff has lines that others wrote between its rounds."
     if task.rounds.missing and task.change and not task.rounds.earlier:
         yield "It was merged in several rounds. Files and diff show the last; undo takes all."
     yield from task_remarks(task)
-
-
-def _last_with_edits(task: Task) -> int | None:
-    """A stronger model starts without them, and may itself write nothing."""
-    judged = (Status.VERIFY_FAILED, Status.OUT_OF_SCOPE)
-    numbers = [at for at, one in enumerate(task.attempts[:-1], 1) if one.status in judged]
-    return numbers[-1] if numbers and task.status in FAILED else None
 
 
 def placing(task: Task) -> Iterator[str]:

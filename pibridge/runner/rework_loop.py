@@ -9,8 +9,11 @@ from msgspec.structs import replace
 
 from pibridge.attempt.spec import AttemptSpec
 from pibridge.config import Settings
+from pibridge.git import refs
 from pibridge.git.checkout import Checkout
+from pibridge.merge import rounds
 from pibridge.model import best_of
+from pibridge.model.change import Change
 from pibridge.model.results import Budget, EscalationState, Outcome
 from pibridge.model.run import MemberMergeJob, WorkJob
 from pibridge.model.status import FAILED, Status
@@ -81,7 +84,11 @@ def merge_member(
 
 
 def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | EscalationState:
+    dropped = None  # the last edits that a stronger model started without, and their attempt
     while isinstance(step, _Step):
+        task = shared.run_context.task
+        if step.has_climbed and step.origin.edits != "all" and task.has_open_round:
+            dropped = task.change, len(task.attempts)
         outcome = _attempt(shared, step)
         if outcome.status is Status.VERIFIED and _is_due_for_review(shared.run_context):
             outcome = review.review(shared.run_context, shared.settings, shared.conditions())
@@ -90,7 +97,17 @@ def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | EscalationState:
                 return step.rung
             outcome = _merge(shared)
         step = _after(shared, step.rung, outcome)
+    if dropped and not shared.run_context.task.has_open_round and step.status is not Status.MERGED:
+        _bring_back(shared, *dropped)
     return step
+
+
+def _bring_back(shared: _Shared, edits: Change | None, attempt: int) -> None:
+    """They may have been right after all, and the check wrong."""
+    task = shared.run_context.task
+    assert shared.checkout and edits
+    refs.save(shared.checkout, task.id, attempt, edits.base, edits.tree, task.title)
+    shared.run_context.lifecycle.change_saved(edits, rounds.whole(task, edits), attempt)
 
 
 def _after(shared: _Shared, rung: EscalationState, outcome: Outcome) -> _Step | Outcome:
@@ -144,7 +161,8 @@ def _first_message(task: Task, job: WorkJob) -> str:
         news.append(prompts.left_out(task.merges.left_out))
     if last and last.status in escalation.REWORKED:
         news += filter(None, [prompts.last_time(last), _how_to_restore(task, last)])
-    if _takes_over_edits(task, task.plan.model) and last and last.status in FAILED:
+    has_failed = last and last.status in FAILED
+    if task.rounds.left_by or (has_failed and _takes_over_edits(task, task.plan.model)):
         news.append(prompts.how_to_discard())
     return "\n\n".join([*news, prompts.follow_up(job.message)])
 

@@ -279,9 +279,11 @@ class TaskLifecycle:
         self._set_in_last_attempt(usage=usage)
 
     @_event
-    def change_saved(self, change: Change | None, whole: Change | None) -> None:
+    def change_saved(
+        self, change: Change | None, whole: Change | None, left_by: int | None = None
+    ) -> None:
         """The worker's edits are in a ref now. No verdict covers them yet."""
-        self._set_in("rounds", latest=change, whole=whole)
+        self._set_in("rounds", latest=change, whole=whole, left_by=left_by)
         self._set_in("verification", verdict=None)
         self._set(location=self.task.away)
 
@@ -543,6 +545,7 @@ def with_new_round(task: Task) -> Task:
         whole=old.result,
         unfinished=unfinished,
         passed=None,
+        left_by=None,
     )
     return replace(task, rounds=new)
 

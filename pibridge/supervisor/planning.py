@@ -133,7 +133,7 @@ def make_plan(request: Request, settings: Settings) -> Plan:
         confined=confined,
         repository=storable(str(checkout.common_dir)) if checkout else None,
     )
-    _refuse_idle_checks(plan)
+    _refuse_idle_checks(plan, request)
     return with_models(plan, request, settings, request.model or profile.model)
 
 
@@ -279,8 +279,15 @@ def _hidden(request: Request, root: Path, directory: str) -> tuple[str, ...]:
     return tuple(map(hiding.pattern_for, entries))
 
 
-def _refuse_idle_checks(plan: Plan) -> None:
-    """Every model on the ladder would be paid to fail them."""
+def _refuse_idle_checks(plan: Plan, request: Request) -> None:
+    """They would hide nothing, or every model on the ladder would be paid to fail them."""
+    if plan.holdout and request.holdout and not plan.check:
+        raise UsageError("A holdout is a second check. Give a verify command too.")
+    if inner := hiding.repository_around(Path(plan.root), plan.hide):
+        raise UsageError(
+            f"`hide` names a path in {inner}, which is a repository of its own. Hide all of that, "
+            "or move the file out."
+        )
     if plan.reproduce and not plan.check:
         raise UsageError("`reproduce` needs a verify command, which is to run the worker's test.")
     if plan.check and (named := hiding.named_by(plan.check)):

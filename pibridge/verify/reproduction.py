@@ -26,7 +26,7 @@ def judge(runner: LocalRunner, change: Change, passed: CheckResult) -> Outcome |
     """For a task with `reproduce`: why its pass does not count, if it does not."""
     if not (on_old_code := run_on_old_code(runner, change, passed.check)):
         return Outcome(Status.VERIFY_FAILED, _NO_TEST, passed)
-    if check_results.is_clean_pass(on_old_code) or _fails_as_ever(runner, on_old_code):
+    if check_results.is_clean_pass(on_old_code) or _fails_as_ever(runner, change, on_old_code):
         return Outcome(Status.VERIFY_FAILED, _NO_FAILURE, passed)
     return None
 
@@ -43,9 +43,9 @@ def run_on_old_code(runner: LocalRunner, change: Change, check: Check) -> CheckR
     return runner.verdict(tree, check, "with only its tests, on the old code") if tree else None
 
 
-def _fails_as_ever(runner: LocalRunner, failed: CheckResult) -> bool:
+def _fails_as_ever(runner: LocalRunner, change: Change, failed: CheckResult) -> bool:
     """In tests that failed before the task, and in no other."""
-    before = runner.verdict(runner.base_tree, failed.check, ON_THE_BASE).tests
+    before = runner.verdict(change.base.tree, failed.check, ON_THE_BASE).tests
     is_named = before.failed and failed.tests.failed and not failed.tests.stopped_early
     return bool(is_named and not comparison.newly_failing([before], [failed.tests]))
 

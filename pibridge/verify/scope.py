@@ -40,5 +40,12 @@ def outside(scope: Sequence[str], changes: Iterable[FileChange]) -> list[str]:
 
 def strays(plan: Plan, changes: Iterable[FileChange]) -> list[str]:
     """A worker that must add a test may do so wherever tests are kept."""
-    found = outside(plan.scope, changes)
-    return [path for path in found if not (plan.reproduce and is_a_test(path))]
+    return outside(
+        plan.scope, (one for one in changes if not (plan.reproduce and _adds_tests(one)))
+    )
+
+
+def _adds_tests(change: FileChange) -> bool:
+    """To add one may take another import."""
+    has_grown = change.change == "modified" and (change.added or 0) > 2 * (change.removed or 0)
+    return (change.change == "added" or has_grown) and is_a_test(change.path)

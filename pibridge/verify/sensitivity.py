@@ -41,11 +41,10 @@ def examine(
     base, check = change.base.tree, passed.check
     if not before and runs_on_base and passed.seconds < _QUICK_SECONDS:
         before = runner.run(base, check, ON_THE_BASE, 2 * passed.seconds + 1).verdict
-    reproduces = runner.plan.reproduce or None  # or it would not have got this far
     if not before or before.exit_code is None:
-        return CheckSensitivity(None, reproduces, reproduces)
+        return CheckSensitivity()
     if not before.passed or before.tests.failures:
-        return CheckSensitivity(False, None if passed.flaky else True, reproduces)
+        return CheckSensitivity(False, None if passed.flaky else True)
     on_old_code = reproduction.run_on_old_code(runner, change, check)
     if on_old_code and not check_results.is_clean_pass(on_old_code):
         return CheckSensitivity(True, True, True)

@@ -143,6 +143,7 @@ class Verifier:
         *,
         may_edit_tests: bool,
         runs_on_base: bool,
+        must_reproduce: bool,
     ) -> Judgement:
         """By the plan's check, and always on this machine: a failure is diagnosed by experiment.
 
@@ -175,8 +176,8 @@ class Verifier:
                 if not without.passed or without.tests.failures:
                     held = check_results.needs_its_own_tests(passed, restored.paths, without)
             outcome = held or outcome
-        if outcome.status is Status.VERIFIED and local.plan.reproduce:
-            outcome = reproduction.judge(local, change, passed) or outcome
+        if outcome.status is Status.VERIFIED and must_reproduce:
+            outcome = self.judge_reproduction(change, passed) or outcome
         if outcome.status is Status.VERIFIED and local.plan.holdout:
             outcome = self._with_holdout(outcome, change, asked, may_edit_tests=may_edit_tests)
         if outcome.status is not Status.VERIFIED:
@@ -184,11 +185,17 @@ class Verifier:
         outcome = replace(outcome, notes=(*outcome.notes, *self._advice_on_setup(run)))
         tests = {*edits.put_back, *edits.own_checks}
         sight = sensitivity.examine(local, change, passed, before, tests, runs_on_base=runs_on_base)
+        if must_reproduce:
+            sight = replace(sight, sees_change=True, new_tests_failed_before=True)
         if sight.sees_change is False and passed.called_a_service:
             outcome = check_results.only_asks_a_server(passed)
         elif sight.sees_change is False:
             outcome = diagnosis.way_back(local, passed, change.tree) or outcome
         return Judgement(outcome, sight)
+
+    def judge_reproduction(self, change: Change, passed: CheckResult) -> Outcome | None:
+        """Why the change's own tests do not show a bug in the old code, if they do not."""
+        return reproduction.judge(self._local, change, passed)
 
     def _with_holdout(
         self, passed: Outcome, change: Change, asked: Callable[[], str], *, may_edit_tests: bool

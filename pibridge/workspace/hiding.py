@@ -15,6 +15,13 @@ from pibridge.git import snapshot
 from pibridge.git.command import Git, nul_separated
 from pibridge.model.request import Check
 from pibridge.system import files, shell
+from pibridge.workspace import relative_paths
+
+# What the user's own runs have left of the hidden files, such as the names of their tests.
+_CACHES = (
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".coverage", "htmlcov/"),
+    *(".nyc_output/", "**/node_modules/.vite/", "**/node_modules/.cache/", "*.tsbuildinfo"),
+)
 
 
 def of_project(project: Project) -> tuple[str, ...]:
@@ -31,6 +38,16 @@ def pattern_for(entry: str) -> str:
 def exists(root: Path, entry: str) -> bool:
     pattern = re.sub(r"\\(\*)|([?\[])", r"[\1\2]", entry)
     return any(glob.iglob(pattern, root_dir=root, recursive=True, include_hidden=True))
+
+
+def repository_around(root: Path, patterns: Sequence[str]) -> str | None:
+    """A submodule or a clone, in which git would not find them."""
+    folders = (one for pattern in patterns for one in relative_paths.parents(pattern.strip("/")))
+    return next((folder for folder in folders if (root / folder / ".git").exists()), None)
+
+
+def among_ignored(patterns: Sequence[str]) -> list[str]:
+    return [*patterns, *_CACHES] if patterns else []
 
 
 def matcher(patterns: Sequence[str]) -> Callable[[str], bool]:

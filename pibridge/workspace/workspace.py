@@ -340,7 +340,9 @@ class Workspace:
         return own_path.repoint(top, names, [self.plan.root], str(top))
 
     def _arrange(self, tracked: list[str], hide: Sequence[str] = ()) -> PreparedWorktree:
-        hidden = find_ignored.matching(self.worktree.checkout, hide, self.ignored.entries)
+        hidden = find_ignored.matching(
+            self.worktree.checkout, hiding.among_ignored(hide), self.ignored.entries
+        )
         arranged = self.conditions.sandbox.arrange(
             self.worktree,
             self.plan,

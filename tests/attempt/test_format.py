@@ -27,6 +27,7 @@ def test_only_the_workers_files_in_its_language_are_formatted(each_level):
     ("command", "status", "note"),
     [
         ("sed -i 's/[*]/+/' *.py; echo > test_calc.py", "merged", None),
+        ("gofmt -w {} && (sed -i 's/[*]/+/' {}; rustfmt {})", "merged", None),
         ("echo > {}; echo broken; false", "verify_failed", "not formatted: broken"),
     ],
 )

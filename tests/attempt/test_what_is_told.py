@@ -88,7 +88,11 @@ def test_the_same_model_keeps_its_conversation_and_its_edits(world):
 
 
 @pytest.mark.plain_workspace
-def test_the_weaker_attempt_is_named_if_the_stronger_writes_nothing(world):
-    world.configure(escalation=LADDER[:2])
-    task = world.exec(world.script(WRONG, mid=[]))
-    assert f"diff {task['id']} --attempt 1" in world.cli("result", task["id"]).stdout
+def test_the_weaker_attempt_comes_back_if_no_stronger_one_writes_anything(world):
+    world.configure(escalation=LADDER)
+    text = world.script(FIX, mid=[], strong=[say("QUESTION: Is the holdout right?")])
+    task = world.exec(text, "--holdout", "false")
+    assert task["status"] == "needs_input" and "a + b" in world.git("show", task["ref"])
+    assert "those of attempt 1" in world.cli("result", task["id"]).stdout
+    assert world.json("merge", task["id"], "--holdout", "true")["status"] == "merged"
+    assert world.read("calc.py") == FIXED

@@ -106,6 +106,16 @@ def test_when_it_is_not_asked(world, steps, flags, status):
     assert (task["status"], task["review"], reviews(world)) == (status, None, [])
 
 
+def test_work_that_it_only_looked_at_is_not_its_own(world):
+    def step(asked):
+        return OBJECT(asked) if asked in reviews(world) else say("QUESTION: Round how?")
+
+    world.configure(escalation=["mock/weak", "mock/strong"])
+    task = world.exec(world.script(FIX, strong=[step]), *REVIEWED)
+    assert trail(task) == ["mock/weak flagged", "mock/strong needs_input"]
+    assert world.json("merge", task["id"])["status"] == "flagged"
+
+
 def test_the_suite_comes_first_and_is_not_run_twice(world):
     log = world.folder / "runs"
     task = world.exec(world.script(FIX, strong=[APPROVE]), *REVIEWED, "--suite", f"echo >> {log}")

@@ -13,7 +13,7 @@ FLAGS = ("--holdout", HOLDOUT, "--hide", "checks")
 GIVEAWAYS = ("7001", "7091", "far_apart", "test_unseen")
 HALF = edit("calc.py", "a - b", "a + b if a < 100 else 0")
 LOOK = (
-    "grep -r '' checks .pibridge.toml; git status --short; git log --all -p --stat;"
+    "grep -r '' checks .pytest_cache .pibridge.toml; git status --short; git log --all -p --stat;"
     "git cat-file --batch-all-objects --batch; find . -not -path './.git/*' -type f"
 )
 
@@ -26,9 +26,9 @@ def assert_nothing_got_out(world):
 @pytest.mark.real_pi
 def test_an_incomplete_change_is_sent_back_and_told_only_that_it_failed(each_level):
     world = with_ladder(each_level)
-    world.commit({"checks/test_unseen.py": HIDDEN, ".gitignore": "*.json\nbuild/\n"})
+    world.commit({"checks/test_unseen.py": HIDDEN, ".gitignore": "*.json\nbuild/\n.py*\n"})
     world.write({"checks/test_unseen_too.py": HIDDEN, "checks/far_apart.json": "7001"})
-    world.write({"build/kept": "an ignored file"})
+    world.write({"build/kept": "an ignored file", ".pytest_cache/v/nodeids": "test_far_apart"})
     outside = [bash(f"cd {world.folder}; cat re*/checks/*; git -C re[p]o show HEAD")]
     look = [bash(LOOK), *outside * (world.level != "none")]
     verify = f"ls -R; git diff HEAD; git status --short; cat build/kept && {VERIFY}"
@@ -147,11 +147,14 @@ def test_a_holdout_that_cannot_run_is_no_models_fault(world, holdout, said):
         (["--hide", "cheks"], "cheks, which does not exist"),
         (["--hide", "."], "whole repository"),
         (["--hide", "test_*.py", "--verify", "pytest test_calc.py::test_add"], "hidden from it"),
+        (["--hide", "clone/test_it.py"], "a repository of its own"),
+        (["--holdout", "true"], "Give a verify command too"),
         (["--reproduce"], "needs a verify command"),
         (["--reviewer", "mock/none"], "For `reviewer`: Unknown model"),
     ],
 )
 def test_what_could_not_work_is_refused(world, flags, said):
+    world.write({"clone/.git": "", "clone/test_it.py": ""})
     done = world.cli("exec", "Fix it", *flags)
     assert done.returncode == 2 and said in done.stderr
 

@@ -27,6 +27,23 @@ def test_the_worker_must_add_a_test_that_shows_the_bug(untested):
     assert "First add a test" in first and "It adds no test" in second
     assert "none of them fails" in third
     assert task["status"] == "merged" and task["verify"]["new_tests_failed_before"] is True
+    tidy = edit("calc.py", "a + b", "b + a")
+    assert trail(untested.json("continue", task["id"], untested.script(tidy)))[3:] == [
+        "mock/strong verified"
+    ]
+
+
+def test_merge_does_not_get_round_it_unasked(untested):
+    task_id = untested.exec(untested.script(FIX), "--reproduce", verify=PYTEST)["id"]
+    assert "It adds no test" in untested.json("merge", task_id)["reason"]
+    assert f"merge {task_id} --edit-tests" in untested.cli("result", task_id).stdout
+    assert untested.json("merge", task_id, "--edit-tests")["status"] == "merged"
+
+
+def test_outside_the_scope_tests_may_only_be_added(untested):
+    steps = FIX, write("test_new.py", TEST), write("test_calc.py", "")
+    task = untested.exec(untested.script(*steps), "--reproduce", "--scope=calc.py", verify=PYTEST)
+    assert task["status"] == "out_of_scope" and task["reason"].endswith(": test_calc.py.")
 
 
 def test_an_old_failure_does_not_count_as_the_workers(world):

@@ -42,14 +42,14 @@ class RemoteRunner:
     def known(
         self, tree: str, check: Check, since: float = 0, *, is_suite: bool = False
     ) -> CheckResult | None:
-        if not self._machine():
+        if check.is_holdout or not self._machine():
             return self._local.known(tree, check, since, is_suite=is_suite)
         return self._known.get((tree, check, is_suite))
 
     def result(
         self, tree: str, check: Check, occasion: str, *, is_suite: bool = False
     ) -> CheckResult:
-        if not (remote_job := self._machine()):
+        if check.is_holdout or not (remote_job := self._machine()):
             return self._local.result(tree, check, occasion, is_suite=is_suite)
         occasion = f"{occasion}, on {remote_job.name}"
         self._run_context.progress(f"verify ({occasion}): {check.command}")
