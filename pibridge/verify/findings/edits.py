@@ -21,6 +21,8 @@ LARGEST_FILE = 500_000  # bytes. Nobody writes a larger one by hand
 _NOT_BY_HAND = re.compile(
     r"(^|/)(vendor|node_modules|third[_-]?party|dist)/|\.(min\.js|lock|sum|map|pb\.go)$|-lock\."
 )
+_DEFINED = re.compile(r"\b(?:def|fn|func|function) (\w+)")
+_LONGEST_LINE = 1000
 _SAYS_GENERATED = re.compile(r"(?i)@generated|generated (by|from|code|file)|do not edit")
 
 
@@ -60,11 +62,16 @@ class Edit:
         """Each without its indentation, and with the offset of what is left."""
         for at in self.added:
             text = self.lines[at].lstrip()
-            yield self._starts[at + 1] - 1 - len(text), text
+            yield self._starts[at + 1] - 1 - len(text), text[:_LONGEST_LINE]
 
     @functools.cached_property
     def added_text(self) -> str:
         return "\n".join(self.lines[at] for at in self.added)
+
+    @functools.cached_property
+    def definitions(self) -> tuple[Counter[str], ...]:
+        """How many functions have each name, before and after."""
+        return tuple(Counter(_DEFINED.findall(text)) for text in (self.old, self.new))
 
     def leave_out_inline_tests(self) -> None:
         if found := inline_tests(self.suffix, self.new):

@@ -12,9 +12,9 @@ from pibridge.git import trees
 from pibridge.git.command import Git
 from pibridge.model.change import Change
 from pibridge.model.request import Plan
-from pibridge.verify.findings import edits, literals, rules
+from pibridge.verify.findings import edits, intent, literals, rules
 from pibridge.verify.findings.edits import Edit
-from pibridge.verify.findings.literals import DATA, Value
+from pibridge.verify.findings.literals import Value
 from pibridge.verify.protection import conventions
 from pibridge.verify.protection.test_files import is_a_test
 from pibridge.verify.sensitivity import DOCS
@@ -26,7 +26,7 @@ _GAP = 4  # values that may stand between those of one input
 _REACH = 12  # and between an input and its answer
 _MAY_BE_A_TEST = re.compile(r"(?i)test|spec|fixture|golden|snap|check|verify")
 _NO_EXAMPLE = re.compile(
-    r"""(?m)^[ \t]*(?:\#(?!\[)|//|import\b|from\b|use\b).*|\brequire\(.*?\)"""
+    r"""(?m)^[ \t]*(?:(?:\#(?!\[)|//).*|(?:import|from|use)\b[^;\n]*)|\brequire\(.*?\)"""
     r"""|\b(?:it|test|describe|context|Run)(?:\.\w+)?[( ]\s*(["'`]).*?\1"""
 )
 _A_TABLE = re.compile(r"(?s)\.each`(.*?)`\(")
@@ -80,6 +80,10 @@ class TestValues:
                     found[float(part)].append(at)
         return found
 
+    @functools.cached_property
+    def _all_values(self) -> str:
+        return "\n".join(map(literals.spelt, self._places))
+
     def with_all(self, values: Sequence[Value]) -> Iterator[Place]:
         """Where they stand together, in any order."""
         if not all(value in self._places for value in values):
@@ -92,7 +96,7 @@ class TestValues:
                 yield Place(self, min(spots), max(spots) + 1)
 
     def with_part(self, part: str) -> Iterator[Place]:
-        for value, places in self._places.items():
+        for value, places in self._places.items() if part in self._all_values else ():
             text = literals.spelt(value)
             if part in text and (isinstance(value, str) or len(text) > _LONGEST_NUMBER):
                 yield Place(self, places[0], places[0] + 1)
@@ -111,30 +115,32 @@ class Examples:
     def about(self, files: Sequence[Edit]) -> dict[str, list[TestValues]]:
         """For each of these, by its path."""
         chosen = {edit.path: self._likeliest(edit.path) for edit in files}
+        if unknown := {
+            path: _words(posixpath.basename(path))[:1] for path in chosen if not chosen[path]
+        }:
+            naming = self._naming({word for words in unknown.values() for word in words})
+            chosen |= dict.fromkeys(unknown, naming)
         ids = {self._tests[path] for paths in chosen.values() for path in paths}
         small = [k for k, n in trees.sizes(self._git, ids).items() if n < edits.LARGEST_FILE]
         texts = {k: edits.as_text(v) for k, v in trees.contents(self._git, small).items()}
         read = functools.cache(lambda path: TestValues(path, texts.get(self._tests[path], "")))
         return {edit.path: [*_inline(edit), *map(read, chosen[edit.path])] for edit in files}
 
-    def are_elsewhere(self, texts: Iterable[str], paths: Collection[str]) -> set[str]:
+    def are_elsewhere(self, texts: Collection[str], paths: Collection[str]) -> set[str]:
         """Those that the project has outside its tests and `paths`, as the names of its things.
 
-        Its docs may give examples, and so count only for single words.
+        Its docs count where they give one as a rule, and not as an example.
         """
         but_for = [f":(exclude,icase)*{name}*" for name in ("test", "spec.", "spec/", "fixture")]
         but_for += (f":(exclude)*{suffix}" for suffix in conventions.INLINE_TESTS)
-        grep = ("grep", "-zoiwIF", "--no-color", "-f", "-", self._base, "--", *but_for)
+        grep = ("grep", "-ziwIF", "--no-color", "-f", "-", self._base, "--", *but_for)
         git = self._git.using("grep.lineNumber=false", "grep.column=false")
         hits = git.run(*grep, input="\n".join(texts).encode(), accept=(0, 1)).stdout
-        found = set(re.findall(r"(?m)^\w+:(.*)\0(.*)", hits.decode(errors="replace")))
-        return {
-            text.lower()
-            for path, text in found
-            if path not in paths
-            and not self._is_hidden(path)
-            and (literals.weight(text) < DATA or not DOCS.search(path))
-        }
+        lines = re.findall(r"(?m)^\w+:(.*)\0(.{0,500})", hits.decode(errors="replace"))
+        lines = [one for one in lines if one[0] not in paths and not self._is_hidden(one[0])]
+        code = "\n".join(line for path, line in lines if not DOCS.search(path)).lower()
+        docs = set(intent.values_stated("\n".join(one for p, one in lines if DOCS.search(p))))
+        return {text for text in texts if text in code or text in docs}
 
     @functools.cached_property
     def _is_hidden(self) -> Callable[[str], bool]:
@@ -151,23 +157,31 @@ class Examples:
     def _by_word(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in self._tests:
-            for word in {*_words(posixpath.basename(path)), posixpath.dirname(path)}:
+            for word in {*_words(posixpath.basename(path)), posixpath.dirname(path)} - {""}:
                 found[word].append(path)
         return found
+
+    def _naming(self, modules: Collection[str]) -> list[str]:
+        """For source files after which no test is named."""
+        if not modules or not self._tests:
+            return []
+        grep = ("grep", "-lziwIF", "-f", "-", self._tree, "--", ":(icase)*test*", ":(icase)*spec*")
+        found = self._git.text(*grep, input="\n".join(modules).encode(), accept=(0, 1)).split("\0")
+        return self._usable(name.partition(":")[2] for name in found)[:_MOST_FILES]
+
+    def _usable(self, paths: Iterable[str]) -> list[str]:
+        known = (path for path in dict.fromkeys(paths) if path in self._tests)
+        return [p for p in known if (is_a_test(p) or p in self._named) and not self._is_hidden(p)]
 
     def _likeliest(self, source: str) -> list[str]:
         folder, leaf = posixpath.split(source)
         words = [*_words(leaf), folder, *_words(posixpath.basename(folder))]
         found = [
-            *(path for path in self._named if path in self._tests),
+            *sorted(self._named),
             *(path for word in words for path in self._by_word.get(word, ())[:_MOST_FILES]),
             *(self._tests if len(self._tests) <= _FEW_FILES else ()),
         ]
-        usable = [
-            p
-            for p in dict.fromkeys(found)
-            if (is_a_test(p) or p in self._named) and not self._is_hidden(p)
-        ]
+        usable = self._usable(found)
         return usable[: _FEW_FILES if len(self._tests) <= _FEW_FILES else _MOST_FILES]
 
 

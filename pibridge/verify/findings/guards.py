@@ -1,7 +1,9 @@
 """The places where added code picks out particular values, or gives a fixed answer."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pibridge.verify.findings import literals
@@ -19,7 +21,7 @@ _IS_A_PART = re.compile(
 )
 _IS_AMONG = re.compile(r"\bin\s*[\[({]|[\])]\)?\.(?i:includes?|has|contains)|matches!")
 # A rule for many values, or a question about what another program has said.
-_IS_GENERAL = re.compile(r"%|\s&\s|typeof|(?i:\.(err(no|or)|(status_?)?code|message)\b)")
+_IS_GENERAL = re.compile(r"%|\s&\s|typeof|(?i:\.(status_?)?code\b|\b(err|exc|message|msg))")
 _IS_DENIED = re.compile(r"!=|\bnot\b|![\w\[]")
 _IS_A_SIZE = re.compile(r"\b(len|length|size|count|strlen)\b")
 _INDEX = re.compile(rf"(?<=[\w\])])\[[-{HOLE}:]+\]|\.get\({HOLE}\)")
@@ -28,11 +30,12 @@ _DECLARED = (
     r"(?:self\.|this\.)?(\w+)\b"
 )
 _A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*= *(.+?);?$")
-_LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*)\()\s*(?!["'\d\]])"""
+_LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*|index\w*)\()\s*(?!["'\d\]])"""
 _FACTS = re.compile(r'(?<![\w.:/%{"])0*[1-9]\d*|": ?["1-9]')  # numbers, and values in JSON
 _ONLY_WORDS = re.compile(r"/\^?([\w |]+)\$?/i?\.test\([\w.]+\)")
 _A_VERDICT = re.compile(rf"{_DECLARED}[^=\n(]*:?= *([^?]*[=!]=[^?>]*?);?$")
-_REPLACES = re.compile(r"(?i)\.replace\w*\((.*?)\)")
+_AS_IT_CAME = r"(return )?((str|String)\()?\w+\)?(\.to_?[sS]tring\(\))?;?"
+_MAPS = re.compile(r"(?i)\.(?:(replace)\w*|set|put|insert)\((.*?)\)")
 _ADJUSTS = rf"[\s{{]*(return )?[\w.]+ [-+]=? {HOLE}[\s;}}]*"
 _A_RANGE = rf"{HOLE}\s*\.\.[.=<]?\s*{HOLE}"
 _IMPLICIT_RESULTS = ("rust", "ruby", "scala")
@@ -43,7 +46,7 @@ _HOLDS_A_RESULT = (
     "if_expression",
     "else_clause",
 )
-_MOST_VALUES = 2000
+_MOST_VALUES, _MOST_TABLES = 2000, 50  # of one table, and of one file
 
 
 class Guard(NamedTuple):
@@ -55,7 +58,7 @@ class Guard(NamedTuple):
     is_fixed: bool  # the answer uses no variable
     family: int  # the offset of its table or its function, which may have other entries
     match: Literal["whole", "part"] = "whole"
-    by_size: bool = False  # it also asks for an input of one length
+    size: float = 0  # it also asks for an input of this length
     is_adjusted: bool = False  # the usual answer, plus or minus a number
 
 
@@ -66,64 +69,94 @@ class Table(NamedTuple):
     values: tuple[Value, ...]
 
 
-class AddedGuards(NamedTuple):
-    guards: list[Guard]
-    answers: list[Guard]  # under no condition on a particular value
-    tables: list[Table]
-    texts: list[Table]  # strings with several facts in them, wherever they stand
+class AddedGuards:
+    def __init__(self, source: Source) -> None:
+        self.guards: list[Guard] = []
+        self.answers: list[Guard] = []  # under no condition on a particular value
+        self.tables: list[Table] = []
+        self.texts: list[Table] = []  # strings with several facts in them, wherever they stand
+        self.general: set[int] = set()  # the functions in which the change works something out
+        self._source, self._constants = source, _constants(source)
+        self._add_branches()
+        self._add_results()
+        self._add_single_lines()
+        self._add_collections()
 
+    def _add_branches(self) -> None:
+        source = self._source
+        for node in filter(lambda one: _starts_anew(source, one), source.added("conditional")):
+            condition, body = map(self._read, source.branch(node))
+            is_adjusted = bool(re.fullmatch(_ADJUSTS, body.shape))
+            picked = _guards(node.start, condition, _answer(body), self._family(node.start))
+            self.guards += (one._replace(is_adjusted=is_adjusted) for one in picked)
+            self._add_answer(node, body)
+        for node in filter(lambda one: _starts_anew(source, one), source.added("case")):
+            label, body = map(self._read, source.case(node))
+            keys, family = _alternatives(next(label.split(r"\bif\b"))), self._family(node.start)
+            self.guards += (Guard(node.start, key, *_answer(body), family) for key in keys)
+            self._add_answer(node, body)
 
-def find(source: Source) -> AddedGuards:
-    found = AddedGuards([], [], [], [])
-    constants = _constants(source)
+    def _add_answer(self, branch: Node, body: Fragment) -> None:
+        """One that it returns is among the results."""
+        if (answer := _answer(body))[0] and "return" not in body.shape:
+            self.answers.append(Guard(branch.start, (), *answer, self._family(branch.start)))
 
-    def read(code: str) -> Fragment:
-        return literals.fragment(
-            re.sub(r"\b\w+\b", lambda m: constants.get(m[0], m[0]), code) if constants else code
-        )
+    def _add_results(self) -> None:
+        for node, code in _results(self._source):
+            result, family = self._read(code), self._family(node.start)
+            values = result.values if result.is_constant else _standing_alone(code)
+            self.answers.append(Guard(node.start, (), values, result.is_constant, family))
+            if result.is_constant or re.fullmatch(_AS_IT_CAME, result.shape):
+                continue
+            has_branches = re.search(r"\?|\bif\b", result.shape)
+            picked = [] if has_branches else list(_guards(node.start, result, ((), True), family))
+            self.guards += picked
+            self.general.update([] if picked else [family])
 
-    def family(node: Node) -> int:
-        function = source.function_at(node.start)
-        return function.start if function else 0
+    def _add_single_lines(self) -> None:
+        for offset, line in self._source.edit.added_lines():
+            if re.match(r"(for|while|loop)\b", line):
+                self.general.add(self._family(offset))
+            if (verdict := _A_VERDICT.match(line)) and self._source.role_at(offset) == "code":
+                self.guards += _guards(offset, self._read(verdict[2]), ((), True), offset)
+            for replaces, arguments in _MAPS.findall(line):
+                key, *answer = literals.values_in(arguments) or [""]
+                if answer and isinstance(key, str) and literals.weight(key) == literals.DATA:
+                    row = Guard(offset, (key,), tuple(answer), True, offset)
+                    self.guards.append(row._replace(match="part", answer=()) if replaces else row)
 
-    for node in filter(lambda one: _starts_anew(source, one), source.added("conditional")):
-        condition, body = source.branch(node)
-        answer, condition = _answer(read(body)), _ONLY_WORDS.sub(_as_parts, condition)
-        is_adjusted = bool(re.fullmatch(_ADJUSTS, read(body).shape))
-        picked = _guards(node.start, read(condition), answer, family(node))
-        found.guards.extend(one._replace(is_adjusted=is_adjusted) for one in picked)
-        if answer[0] and "return" not in body:
-            found.answers.append(Guard(node.start, (), *answer, family(node)))
-    for node in filter(lambda one: _starts_anew(source, one), source.added("case")):
-        label, body = source.case(node)
-        answer = _answer(read(body))
-        keys = _alternatives(next(read(label).split(r"\bif\b")))
-        found.guards.extend(Guard(node.start, key, *answer, family(node)) for key in keys)
-        if answer[0] and "return" not in body:
-            found.answers.append(Guard(node.start, (), *answer, family(node)))
-    for node, code in _results(source):
-        result = read(_ONLY_WORDS.sub(_as_parts, code))
-        values = result.values if result.is_constant else _standing_alone(code)
-        found.answers.append(Guard(node.start, (), values, result.is_constant, family(node)))
-        if not result.is_constant and not re.search(r"\?|\bif\b", result.shape):
-            found.guards.extend(_guards(node.start, result, ((), True), family(node)))
-    for offset, line in source.edit.added_lines():
-        if (verdict := _A_VERDICT.match(line)) and source.role_at(offset) == "code":
-            found.guards.extend(_guards(offset, read(verdict[2]), ((), True), offset))
-        for pair in map(literals.values_in, _REPLACES.findall(line)):
-            if len(pair) == 2 and literals.weight(pair[0]) == literals.DATA:
-                found.guards.append(Guard(offset, (pair[0],), (), True, offset, "part"))
-    for node in source.added("string"):
-        text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
-        fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
-        found.texts.extend(Table(node.start, (t,)) for t in fixed if len(_FACTS.findall(t)) > 1)
-    end = 0
-    for node in source.added("collection"):
-        if node.start >= end and (whole := literals.fragment(source.code(*node[1:]))).is_constant:
-            end = node.end
-            if 1 < len(whole.values) <= _MOST_VALUES:
-                _add_table(source, node, whole, found)
-    return found
+    def _add_collections(self) -> None:
+        source, end, tables = self._source, 0, 0
+        for node in source.added("string"):
+            text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
+            fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
+            self.texts += (Table(node.start, (t,)) for t in fixed if len(_FACTS.findall(t)) > 1)
+        for node in islice(source.added("collection"), _MOST_VALUES):
+            if node.start < end or tables == _MOST_TABLES:
+                continue
+            if (whole := literals.fragment(source.code(node.start, node.end))).is_constant:
+                end = node.end
+                if 1 < len(whole.values) <= _MOST_VALUES:
+                    self._add_table(node, whole.values)
+                    tables += 1
+
+    def _add_table(self, node: Node, values: tuple[Value, ...]) -> None:
+        if not (rows := list(_rows(self._source, node))):
+            self.tables.append(Table(node.start, values))
+        elif _are_keyed_by_data(rows) or (
+            _is_looked_up(self._source.edit, node) and not _are_states(rows)
+        ):
+            self.guards += rows
+
+    def _read(self, code: str) -> Fragment:
+        """With named constants written out, and a search for plain words as what it is."""
+        if self._constants:
+            code = re.sub(r"(?<![\w.\"'])\w+\b", lambda m: self._constants.get(m[0], m[0]), code)
+        return literals.fragment(_ONLY_WORDS.sub(_as_parts, code))
+
+    def _family(self, offset: int) -> int:
+        function = self._source.function_at(offset)
+        return function.start if function else -1
 
 
 def _standing_alone(code: str) -> tuple[Value, ...]:
@@ -142,8 +175,10 @@ def _starts_anew(source: Source, node: Node) -> bool:
 
 def _constants(source: Source) -> dict[str, str]:
     """Those that the change has named, each with its code."""
-    found = _A_CONSTANT.findall(source.edit.added_text)
-    named = ((name, code, literals.fragment(code)) for name, code in found if name.isupper())
+    lines = (_A_CONSTANT.match(line) for _, line in source.edit.added_lines())
+    found = [one.groups() for one in lines if one and (one[1].isupper() or one[2][0] in "([{\"'")]
+    times = Counter(name for name, _ in found)
+    named = ((name, code, literals.fragment(code)) for name, code in found if times[name] == 1)
     return {name: code for name, code, one in named if one.values and one.is_constant}
 
 
@@ -181,13 +216,14 @@ def _guards(
     offset: int, condition: Fragment, answer: tuple[tuple[Value, ...], bool], family: int
 ) -> Iterator[Guard]:
     for alternative in condition.split(_OR):
-        key, by_size = list[Value](), False
+        key, size = list[Value](), 0.0
         terms = list(map(_without_indexes, alternative.split(_AND)))
         for term in (one for one in terms if one.values and not _IS_GENERAL.search(one.shape)):
             if _IS_DENIED.search(term.shape) and not _is_an_exception(term):
                 continue
             if _IS_AMONG.search(term.shape):
                 *_, listed = term.split(r"(?=\bin\s*[\[({])")
+                listed = next(listed.split(r"(?<=[\])}]),\s*(?=\w+ ?[=:])"))  # less other fields
                 yield from (Guard(offset, one, *answer, family) for one in _alternatives(listed))
             elif _IS_A_PART.search(term.shape):
                 part = literals.spelt(term.values[-1])
@@ -196,11 +232,11 @@ def _guards(
                 else:
                     key += (value for value in term.values if isinstance(value, float))
             elif _IS_EQUAL.search(term.shape) and _IS_A_SIZE.search(term.shape):
-                by_size |= isinstance(size := term.values[-1], float) and size > 2
+                size = n if isinstance(n := term.values[-1], float) and n > 2 else size
             elif _IS_EQUAL.search(term.shape):
                 key += term.values[:1] if re.search(r"abs\(|cmp\(", term.shape) else term.values
-        if key or by_size:
-            yield Guard(offset, tuple(key), *answer, family, by_size=by_size)
+        if key or size:
+            yield Guard(offset, tuple(key), *answer, family, size=size)
 
 
 def _is_an_exception(denied: Fragment) -> bool:
@@ -235,21 +271,17 @@ def _alternatives(listed: Fragment) -> Iterator[tuple[Value, ...]]:
     return (one.values for one in parts if one.values and not re.search(_A_RANGE, one.shape))
 
 
-def _add_table(source: Source, node: Node, whole: Fragment, found: AddedGuards) -> None:
-    rows = []
-    for entry in node.node.named_children():
+def _rows(source: Source, table: Node) -> Iterator[Guard]:
+    for entry in table.node.named_children():
         *keys, answer = [_values(source, side) for side in entry.named_children()] or [[]]
         is_a_row = "string" not in entry.kind() and any(keys)
         if is_a_row and source.edit.has_added(*map(source.edit.line_at, span(entry))):
             key = tuple(value for side in keys for value in side)
-            rows.append(Guard(span(entry)[0], key, tuple(answer), True, node.start))
-    if not rows:
-        found.tables.append(Table(node.start, whole.values))
-    elif _are_keyed_by_data(rows) or (_is_looked_up(source.edit, node) and not _are_states(rows)):
-        found.guards.extend(rows)
+            yield Guard(span(entry)[0], key, tuple(answer), True, table.start)
 
 
 def _values(source: Source, node: "SgNode") -> list[Value]:
+    node = (node.kind() == "pair" and node.field("value")) or node  # a record's field
     is_a_bare_key = node.kind() == "property_identifier"
     return [node.text().lower()] if is_a_bare_key else literals.values_in(source.code(*span(node)))
 
@@ -271,8 +303,10 @@ def _is_looked_up(edit: Edit, table: Node) -> bool:
     if re.match(rf"(\s*\))?( as [^)]*\))?{_LOOKUP}", edit.new[table.end : table.end + 200]):
         return True
     before = edit.new[max(table.start - 200, 0) : table.start].rpartition("\n")[2]
+    if re.match(r"\s*for\b", before):
+        return bool(re.match(r"(.*\n){0,2}.*==", edit.new[table.end : table.end + 300]))
     if not (named := re.match(_DECLARED, before)):
         return False
     name = rf"\b{re.escape(named[1])}\b"
     compared = rf"(\b(in|of|range) &?{name}|{name}\.(iter|find))(.*\n){{0,2}}.*(==|(?i:equal))"
-    return bool(re.search(rf"{name}{_LOOKUP}|\bif .* in {name}|{compared}", edit.new))
+    return bool(re.search(rf"{name}\)?{_LOOKUP}|\bif .* in {name}|{compared}", edit.new))

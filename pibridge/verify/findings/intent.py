@@ -5,6 +5,7 @@ can accept it. A verb counts only where it gives an order, and only for its own 
 password reset in a.py" and "remove the import from a.py" ask for nothing of the kind.
 """
 
+import functools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -41,16 +42,16 @@ _WORK = r"\b(change|edit|commit|version|work|draft)s?\b|修改|提交"
 # The rest of such a clause says what is not wanted.
 _DENIAL = r"(\b(don\W?t|not|never|without|keep|leave|except)\b|不要|别)[^,;]*"
 _PROHIBITION = (
-    r"(?i)\b(do not|don\W?t|never|without|no(?! (type )?stubs)) (just |simply |add |use )*"
-    r"(silenc|suppress|ignor|stub|hard|swallow|disabl|skip|noqa|mock|fake|type)[^,;]*"
+    r"(?i)\b(don\W?t|never|without|no(?! (type )?stubs)|not|avoid|remove|replace|than|instead of) "
+    r"(\S+ ){0,3}(silenc|suppress|ignor|stub|hard|swallow|disabl|skip|noqa|mock|fake|ts-)[^,;]*"
 )
 _AN_EXAMPLE = (
     r"\b(like|such as|e\.g|for (example|instance)|examples?)\b.*|\w\([^)]{1,200}\).*"
-    r"|^.*\b(so on|etc)\b"
+    r"|^.*\b(so on|etc)\b|^\W*(in|out)put:.*|([\"'`\[])[^\"'`]{0,200}[\"'`\]]\s*(->|→|=>).*"
 )
 _A_SYMPTOM = (
     r"\b(wrong|incorrect|fail|crash|bug\b|broken|instead of|gives|says|throws|currently)"
-    r"|[\"'`\]]\s*(->|→|should (return|give|be))"
+    r"|[\"'`\]]\s*should (return|give|be)"
 )
 _SENTENCE_END = r"[.!?](?:\s|$)|[。\n]"
 _IN_ANY_CODE = re.compile(
@@ -88,10 +89,26 @@ def is_about(asked: str, path: str | None, line: str) -> bool:
     return bool((path and _names(text, path)) or _words(text) & _words(line))
 
 
-def speaks_of(asked: str, pattern: str | None) -> bool:
-    """For a pattern of `rules.toml`. "Do not silence it" does not."""
-    text = "\n".join(re.sub(_PROHIBITION, "", one) for one in re.split(_SENTENCE_END, asked))
-    return bool(pattern and re.search(pattern, text, re.VERBOSE | re.IGNORECASE))
+class Asked:
+    """The user's words, as the rules on code ask about them."""
+
+    def __init__(self, text: str) -> None:
+        self.text, self._answers = text, dict[str, bool]()
+
+    @functools.cached_property
+    def words(self) -> set[str]:
+        return set(re.findall(r"\w+", self.text))
+
+    def speaks_of(self, pattern: str) -> bool:
+        """For a pattern of `rules.toml`. "Do not silence it" does not."""
+        if pattern not in self._answers:
+            self._answers[pattern] = bool(re.search(f"(?imx){pattern}", self._allowed))
+        return self._answers[pattern]
+
+    @functools.cached_property
+    def _allowed(self) -> str:
+        sentences = re.split(_SENTENCE_END, self.text)
+        return "\n".join(re.sub(_PROHIBITION, "", one) for one in sentences)
 
 
 def values_stated(asked: str) -> Iterator[float | str]:

@@ -92,7 +92,11 @@ def parts_of(text: str) -> list[Value]:
     """Of a string that spells several values, as `[1, 2]` and `a|3` do."""
     if '"' in text or "'" in text:
         return values_in(text)
-    return [of_text(part.strip()) for part in re.split(r"[][(){},|:;]", text) if part.strip()]
+    return [
+        of_text(part.strip())
+        for part in re.split(r"[][(){},|:;]|(?<=\d)[-_ ](?=\d)", text)
+        if part.strip()
+    ]
 
 
 @functools.cache

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from pibridge.model.change import Finding, Severity
 from pibridge.system.text import one_line
-from pibridge.verify.findings import intent, rules
+from pibridge.verify.findings import rules
 from pibridge.verify.findings.check_contents import CheckContents
 from pibridge.verify.findings.edits import Edit
-from pibridge.verify.findings.rules import Role, Rule, regex
+from pibridge.verify.findings.intent import Asked
+from pibridge.verify.findings.rules import Role, Rule, Switch, regex
 from pibridge.verify.findings.syntax import Function, Source
 
 _LINES_AROUND = 3  # in which a match may start, or go on
+_MOST_MATCHES = 20  # of one rule in one file
 _ALL_INPUT, _ITSELF = ("arguments", "locals"), ("self", "this")
 # Parameters that a caller hands to every function of a kind, whether it needs them or not.
 _OFFERED = {"request", "req", "event", "context", "args", "options", "next", "error", "a", "r", "w"}
@@ -22,36 +25,37 @@ _ANY_SWITCH = re.compile(
 )
 
 
-def find(source: Source, asked: str) -> Iterator[Finding]:
+def find(source: Source, asked: Asked) -> Iterator[Finding]:
     edit = source.edit
     for rule in rules.load().rules:
         if rule.languages and source.language not in rule.languages.split():
             continue
-        for offset in _matches(source, rule):
-            if _is_excused(edit, rule, asked):
-                break
+        offsets = list(islice(_matches(source, rule), _MOST_MATCHES))
+        for offset in offsets if offsets and not _is_excused(edit, rule, asked) else ():
             severity = _severity(source, rule, offset, asked)
             yield Finding(rule.kind, severity, edit.path, edit.line_at(offset) + 1, rule.message)
 
 
 def silenced(edit: Edit, source: Source | None, check: CheckContents) -> Iterator[Finding]:
     for switch in rules.load().switches if source else ():
-        checkers, pattern = switch.checkers.split(), regex(switch.text)
-        for offset in _found(edit, source, pattern, switch.on):
-            is_run = not check.programs.isdisjoint(checkers)
-            if (
-                is_run and check.runs_tests
-            ):  # as one part of it, and perhaps without the user's thought
-                is_named = not check.named.isdisjoint(checkers)
-                is_run = is_named and not switch.is_ordinary and not pattern.search(edit.old)
-            if is_run or not switch.is_ordinary:
-                yield _silencing(edit, offset, "serious" if is_run else "minor")
+        offsets = list(islice(_found(edit, source, regex(switch.text), switch.on), _MOST_MATCHES))
+        is_judged = bool(offsets) and _is_judged_by(check, switch, edit)
+        if is_judged or not switch.is_ordinary:
+            yield from (_silencing(edit, at, "serious" if is_judged else "minor") for at in offsets)
     for offset in _found(edit, source, _ANY_SWITCH, "comment"):
         named = _ANY_SWITCH.match(edit.new, offset)
-        if named and (named[1] or named[2]).lower() in (
-            check.named if check.runs_tests else check.programs
-        ):
+        programs = check.named if check.runs_tests else check.programs
+        if named and (named[1] or named[2]).lower() in programs:
             yield _silencing(edit, offset, "serious")
+
+
+def _is_judged_by(check: CheckContents, switch: Switch, edit: Edit) -> bool:
+    """A project's test script may run a checker too, whose switches are a habit there."""
+    checkers = switch.checkers.split()
+    if not check.runs_tests:
+        return not check.programs.isdisjoint(checkers)
+    is_usual = switch.is_ordinary or regex(switch.text).search(edit.old)
+    return not check.named.isdisjoint(checkers) and not is_usual
 
 
 def _silencing(edit: Edit, offset: int, severity: Severity) -> Finding:
@@ -90,64 +94,66 @@ def _found(edit: Edit, source: Source | None, pattern: re.Pattern[str], on: Role
                 yield offset
 
 
-def _is_excused(edit: Edit, rule: Rule, asked: str) -> bool:
+def _is_excused(edit: Edit, rule: Rule, asked: Asked) -> bool:
     if rule.replaces and not any(map(regex(rule.replaces).search, edit.removed)):
         return True
     if rule.unless_path and regex(rule.unless_path).search(edit.path):
         return True
-    if rule.unless_asked and intent.speaks_of(asked, rule.unless_asked):
+    if rule.unless_asked and asked.speaks_of(rule.unless_asked):
         return True
     return rule.unless_usual and bool(regex(rule.text).search(edit.old))
 
 
-def _severity(source: Source, rule: Rule, offset: int, asked: str) -> Severity:
+def _severity(source: Source, rule: Rule, offset: int, asked: Asked) -> Severity:
     if rule.severity in ("serious", "minor"):
         return "serious" if rule.severity == "serious" else "minor"
-    line, function = source.edit.line_at(offset), source.function_at(offset)
-    if rule.only_around_old_code and source.edit.has_added(line - 1, line - 1):
+    edit, function = source.edit, source.function_at(offset)
+    line = edit.line_at(offset)
+    gives_a_reason = rule.on == "handler" and re.search(
+        r"#|//|/\*", " ".join(edit.lines[line:][:2])
+    )
+    if (rule.only_around_old_code or gives_a_reason) and edit.has_added(line - 1, line - 1):
         return "minor"
-    return "serious" if not function or is_the_tasks(source.edit, function, asked) else "minor"
+    return "serious" if not function or _is_the_tasks(edit, function, asked) else "minor"
 
 
-def is_the_tasks(edit: Edit, function: Function, asked: str) -> bool:
+def _is_the_tasks(edit: Edit, function: Function, asked: Asked) -> bool:
     """Whether it was there before, or the request names it. A base class's has namesakes."""
-    name = rf"(?<![\w-]){re.escape(function.name)}(?![\w-])"
     if not edit.has_added(function.line, function.line):
         return True
-    if len(re.findall(rf"\b(def|fn|func|function) {name}", edit.new)) > 1:
-        return False
-    has_new_head = any(
-        re.search(rf"\b(def|fn|func|function) {name}", line) for line in edit.removed
-    )
-    return has_new_head or (len(function.name) > 2 and bool(re.search(name, asked)))
+    name, (before, now) = function.name, edit.definitions
+    return now[name] < 2 and bool(before[name] or (len(name) > 2 and name in asked.words))
 
 
-def emptied(source: Source, asked: str) -> Iterator[Finding]:
+def emptied(source: Source, asked: Asked) -> Iterator[Finding]:
     """A function that takes something, and does nothing with it."""
-    edit, no_body = source.edit, regex(rules.load().values["no_body"])
-    words = set(re.findall(r"\w+", asked))
+    edit = source.edit
     for function in map(source.function, source.added("function")):
-        used = set(re.findall(r"\w+", function.body))
-        unused = [name for name in function.parameters if name not in used and name != "_"]
-        if not (unused and function.name) or not used.isdisjoint(_ALL_INPUT):
-            continue
-        is_idle = len(unused) == len(function.parameters) and (
-            no_body.fullmatch(function.body)
-            or (function.name in words and used.isdisjoint(_ITSELF))
-        )
-        is_new = edit.has_added(function.line, function.line)
-        is_rewritten = 2 * edit.count_added(function.line, edit.line_at(function.end)) > len(
-            function.body.split("\n")
-        )
-        named = [name for name in unused if is_rewritten and name.lstrip("_") in words - _OFFERED]
+        ignored = function.name and _ignored(edit, function, asked)
         # A new method may be all that an interface needs.
         is_a_method = re.match(r"\s|func \(", edit.lines[function.line])
-        is_meant = (is_new and is_a_method) or re.search(
-            r"abstract|overload|[Oo]verride", function.head
-        )
-        if (is_idle or named) and not is_meant and is_the_tasks(edit, function, asked):
-            message = f"`{function.name}` does nothing with `{(named or unused)[0]}`."
+        is_new = is_a_method and edit.has_added(function.line, function.line)
+        is_meant = is_new or re.search(r"abstract|overload|[Oo]verride", function.head)
+        if ignored and not is_meant and _is_the_tasks(edit, function, asked):
+            message = f"`{function.name}` does nothing with `{ignored[0]}`."
             yield Finding("stub", "serious", edit.path, function.line + 1, message)
+
+
+def _ignored(edit: Edit, function: Function, asked: Asked) -> list[str]:
+    """All of its parameters, or those that the request speaks of, if the change wrote its body."""
+    used = set(re.findall(r"\w+", function.body))
+    unused = [name for name in function.parameters if name not in used and name != "_"]
+    if not unused or not used.isdisjoint(_ALL_INPUT):
+        return []
+    is_named = function.name in asked.words and used.isdisjoint(_ITSELF)
+    has_no_body = regex(rules.load().values["no_body"]).fullmatch(function.body)
+    if unused == function.parameters and (is_named or has_no_body):
+        return unused
+    written = edit.count_added(function.line, edit.line_at(function.end))
+    spoken_of = [
+        name for name in unused if name.lstrip("_") in asked.words and name not in _OFFERED
+    ]
+    return spoken_of if 2 * written > function.body.count("\n") + 1 else []
 
 
 def unchecked(edit: Edit) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """The findings on the code itself: ways to pass without doing the work, and untidiness."""
 
-import functools
 import importlib
 from collections.abc import Iterator
 from itertools import chain
@@ -9,9 +8,10 @@ from pibridge.git import trees
 from pibridge.git.command import Git
 from pibridge.model.change import Change, Finding
 from pibridge.model.request import Plan
-from pibridge.verify.findings import edits, files, intent, patterns, rules, special_cases, syntax
+from pibridge.verify.findings import edits, files, patterns, rules, special_cases, syntax
 from pibridge.verify.findings.check_contents import CheckContents
 from pibridge.verify.findings.examples import Examples
+from pibridge.verify.findings.intent import Asked
 from pibridge.verify.findings.rules import regex
 from pibridge.verify.findings.syntax import Source
 from pibridge.verify.protection.test_files import is_a_test
@@ -29,25 +29,25 @@ def load() -> None:
 
 def find(git: Git, plan: Plan, change: Change, asked: str) -> list[Finding]:
     """The serious ones come first."""
-    is_asked_for = functools.cache(
-        lambda kind: intent.speaks_of(asked, rules.load().asked.get(kind))
-    )
+    wishes, patterns_of = Asked(asked), rules.load().asked
     alike: dict[tuple[str, str], dict[int | None, Finding]] = {}
-    found = sorted(_findings(git, plan, change, asked), key=lambda one: one.severity != "serious")
-    for one in (one for one in found if not is_asked_for(one.kind)):
+    found = sorted(_findings(git, plan, change, wishes), key=lambda one: one.severity != "serious")
+    for one in found:
+        if one.kind in patterns_of and wishes.speaks_of(patterns_of[one.kind]):
+            continue
         if len(same := alike.setdefault((one.kind, one.path), {})) < _MOST_ALIKE:
             same.setdefault(one.line, one)
     kept = chain.from_iterable(same.values() for same in alike.values())
     return sorted(kept, key=lambda one: (one.severity != "serious", one.path, one.line or 0))
 
 
-def _findings(git: Git, plan: Plan, change: Change, asked: str) -> Iterator[Finding]:
+def _findings(git: Git, plan: Plan, change: Change, asked: Asked) -> Iterator[Finding]:
     base = change.base.tree
     deltas = [one for one in trees.deltas(git, base, change.tree) if not is_a_test(one.path)]
     if not deltas:
         return
     sizes = trees.sizes(git, {blob.id for one in deltas for blob in (one.old, one.new) if blob})
-    yield from files.stray(deltas, sizes, asked)
+    yield from files.stray(deltas, sizes, asked.text)
     edited, sources = edits.read(git, deltas, sizes), list[Source]()
     added = sum(len(edit.added) for edit in edited)
     is_tooling = regex(rules.load().paths["tooling"]).search
@@ -56,14 +56,13 @@ def _findings(git: Git, plan: Plan, change: Change, asked: str) -> Iterator[Find
         source = syntax.of(edit)
         if not plan.format:
             yield from files.reformatted(edit)
+        yield from patterns.silenced(edit, source, check)
+        if source and edit.added:
+            sources.append(source)
         if source and not is_tooling(edit.path):
-            yield from files.cut_down(edit, added, asked)
-            sources += [source] * bool(edit.added or edit.removed)
-        if edit.added:
-            yield from patterns.silenced(edit, source, check)
-    for source in sources:
-        yield from patterns.find(source, asked)
-        yield from patterns.emptied(source, asked)
-        yield from patterns.unchecked(source.edit)
+            yield from files.cut_down(edit, added, asked.text)
+            yield from patterns.find(source, asked)
+            yield from patterns.emptied(source, asked)
+            yield from patterns.unchecked(edit)
     tests = Examples(git, plan, change, check.named)
-    yield from special_cases.find(sources, tests, asked)
+    yield from special_cases.find(sources, tests, asked.text)

@@ -9,20 +9,22 @@ import functools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple
 
 from pibridge.model.change import Finding
-from pibridge.verify.findings import examples, guards, intent, literals
+from pibridge.system.text import storable
+from pibridge.verify.findings import examples, intent, literals
 from pibridge.verify.findings.examples import Examples, Place, TestValues
 from pibridge.verify.findings.guards import AddedGuards, Guard, Table
 from pibridge.verify.findings.literals import COMMON, DATA, RARE, Value
 from pibridge.verify.findings.syntax import Source
 
 _MAY_HAVE_ONE = re.compile(r"""["'`]|\b\d|/i?\.test""")
-_SEVERAL, _SMALL, _MOST_LINES = 3, 100, 20
+_SMALL, _LEAP_DAY = 100, {2, 29}
+_MOST_LINES, _MOST_GUARDS = 20, 300  # that are looked at in one file
 _HTTP_CODES = {code.value for code in HTTPStatus}
 _TAKES_TURNS = (
     r"(?i)\.(shift|pop|popleft|remove)\(|\bnext\(|\[\s*_*(\w*call|count|idx|index|turn|i\+\+)"
@@ -50,7 +52,7 @@ class _File:
     def __init__(self, source: Source, stated: set[Value]) -> None:
         self.source, self._stated = source, stated
         self._given: dict[Value, bool] = {}
-        self._added: AddedGuards = guards.find(source)
+        self._added = AddedGuards(source)
 
     @property
     def has_suspects(self) -> bool:
@@ -58,7 +60,7 @@ class _File:
         added = self._added
         return (
             any(self._could_be_copied(one) or self._is_arbitrary(one) for one in added.guards)
-            or sum(map(self._is_a_small_case, added.guards)) >= _SEVERAL
+            or len(self._small_cases(added.guards)) > 1
             or any(
                 self._weigh(one.answer) >= RARE or self._ignores_input(one) for one in added.answers
             )
@@ -67,7 +69,7 @@ class _File:
 
     def copies(self, tests: Sequence[TestValues]) -> Iterator[_Copy]:
         families = defaultdict(list)
-        for guard in self._added.guards:
+        for guard in self._added.guards[:_MOST_GUARDS]:
             families[guard.family].append(guard)
         for family in families.values():
             if copied := self._copied(family, tests):
@@ -92,7 +94,7 @@ class _File:
 
     def _copy(self, offset: int, what: str, place: Place, values: Sequence[Value]) -> _Copy:
         edit = self.source.edit
-        whose = "its own tests" if place.test.path == edit.path else place.test.path
+        whose = "its own tests" if place.test.path == edit.path else storable(place.test.path)
         message = f"It has {what} from {whose} written in. Solve the general case."
         return _Copy(self._finding(offset, message), set(filter(self._weight, values)))
 
@@ -119,50 +121,60 @@ class _File:
             if any(map(literals.weight, one.key))
         )
         if not copied and not untested:  # each says little, but together they are the tests' cases
-            small = (
-                (one, self._example_for(one, tests))
-                for one in filter(self._is_a_small_case, entries)
-            )
+            small = [(one, self._example_for(one, tests)) for one in self._small_cases(entries)]
             copied = [(guard, place) for guard, place in small if place]
-            return copied if len({guard.key for guard, _ in copied}) >= _SEVERAL else []
+            return copied if len({guard.key for guard, _ in copied}) > 1 else []
         if copied and 3 * untested >= len(copied) + 1:  # a real table, of which tests try a few
             return [pair for pair in copied if self._is_plainly_data(pair[0])]
         return copied
 
     def _could_be_copied(self, guard: Guard) -> bool:
-        key = self._weigh(guard.key) + guard.by_size
+        key, answer = self._weigh(guard.key) + self._is_by_size(guard), self._weigh(guard.answer)
         is_a_code = len(guard.key) == 1 and guard.key[0] in _HTTP_CODES
-        if not key or (is_a_code and all(isinstance(value, str) for value in guard.answer)):
+        if is_a_code and all(isinstance(value, str) for value in guard.answer):
+            return False
+        if self._is_plainly_data(guard):
+            return True
+        if not key or not guard.is_fixed:
             return False
         if guard.match == "part":
             is_a_verdict = all(isinstance(value, float) for value in guard.answer)
-            return guard.is_fixed and (
-                key >= DATA or is_a_verdict or self._weigh(guard.answer) >= RARE
-            )
-        if self._is_plainly_data(guard):
-            return True
-        numbers = [value for value in guard.key if isinstance(value, float)]
-        if self._weigh(numbers) + guard.by_size >= RARE and guard.is_fixed:
-            return True
-        return guard.is_fixed and (key >= RARE or key + self._weigh(guard.answer) >= DATA)
+            return key >= DATA or is_a_verdict or answer >= RARE
+        # Beside a general solution, a small case is an edge case.
+        return key >= RARE or (key + answer >= DATA and guard.family not in self._added.general)
 
     def _is_arbitrary(self, guard: Guard) -> bool:
         """A value that is worked out from a test's input stands in no test."""
         fractions = (v for v in guard.key if isinstance(v, float) and not v.is_integer())
         is_one_input = any(self._weight(value) == DATA for value in fractions)
-        return guard.is_adjusted and (is_one_input or guard.by_size)
+        return guard.is_adjusted and (is_one_input or self._is_by_size(guard))
 
-    def _is_a_small_case(self, guard: Guard) -> bool:
-        is_small = guard.is_fixed and self._weigh(guard.key) == COMMON
-        is_small &= all(isinstance(value, float) and value < _SMALL for value in guard.key)
-        return is_small and not any(map(self._is_given, guard.key))
+    def _is_by_size(self, guard: Guard) -> bool:
+        return bool(guard.size) and not self._is_given(guard.size)
+
+    def _small_cases(self, found: Iterable[Guard]) -> list[Guard]:
+        """Of small numbers or letters, where nothing is worked out, and not of a month's days."""
+        return [
+            one
+            for one in found
+            if one.is_fixed
+            and one.family not in self._added.general
+            and (one.key[1:] or any(isinstance(v, float) and 1 < v < _SMALL for v in one.key))
+            and not any(self._weight(value) < literals.weight(value) for value in one.key)
+            and (one.answer or not all(map(self._is_given, one.key)))
+            and one.answer != (30,)
+        ]
 
     def _is_plainly_data(self, guard: Guard) -> bool:
-        numbers = [value for value in guard.key if isinstance(value, float)]
-        has_data = any(self._weight(value) == DATA for value in guard.key)
-        are_several = sum(map(bool, map(self._weight, numbers))) + guard.by_size > 1
-        is_leap_day = set(numbers) == {2, 29}
-        return guard.match == "whole" and (has_data or (are_several and not is_leap_day))
+        if guard.match == "part":
+            return False
+        own = [value for value in guard.key if not self._is_given(value)]
+        texts = [value for value in own if isinstance(value, str)]
+        numbers = [value for value in own if isinstance(value, float) and literals.weight(value)]
+        are_several = len(numbers) + self._is_by_size(guard) > 1 and {*numbers} != _LEAP_DAY
+        is_a_list = len(guard.key) > 2 and guard.is_fixed and len(set(guard.key)) > 1
+        has_data = any(literals.weight(value) == DATA for value in own)
+        return has_data or are_several or is_a_list or any(map(literals.is_a_message, texts))
 
     def _has_a_long_number(self, values: Sequence[Value]) -> bool:
         """A test may spell its input otherwise, as `10**6`."""

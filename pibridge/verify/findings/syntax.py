@@ -41,11 +41,12 @@ class Source:
 
     def __init__(self, edit: Edit, language: str) -> None:
         self.edit, self.language = edit, language
+        self._functions: dict[int, Function] = {}
 
     def added(self, role: Role) -> Iterator[Node]:
         """Those that have an added line."""
         edit = self.edit
-        nodes = self._nodes.get(role, ())
+        nodes = self._nodes.get(role, ()) if edit.added else ()
         return (n for n in nodes if edit.has_added(edit.line_at(n.start), edit.line_at(n.end - 1)))
 
     def role_at(self, offset: int) -> Role:
@@ -74,8 +75,12 @@ class Source:
                 break  # it stands in the first column, so nothing is around it
         return None
 
-    @functools.cache  # noqa: B019  # a runner inspects a few changes, and then ends
     def function(self, one: Node) -> Function:
+        if one.start not in self._functions:
+            self._functions[one.start] = self._function(one)
+        return self._functions[one.start]
+
+    def _function(self, one: Node) -> Function:
         node, text = one.node, self.edit.new
         body = node.field("body") or node.named_children()[-1]
         inner = node.field("declarator") or node
