@@ -7,8 +7,11 @@ import re
 from pibridge.git.command import Git
 from pibridge.model.request import Plan
 from pibridge.verify import readers
+from pibridge.verify.protection import conventions
 from pibridge.verify.protection.executed_files import ExecutedFiles
 from pibridge.verify.protection.listing import TreeListing
+
+_TESTING = ("test", "tests", "tox", "nox", *conventions.TEST_RUNNERS)
 
 
 class CheckContents:
@@ -29,8 +32,11 @@ class CheckContents:
 
     @functools.cached_property
     def runs_tests(self) -> bool:
-        """Whether verify does."""
-        return bool(self._executed and readers.called(self._executed[0].calls))
+        """Whether verify does, or says so."""
+        if not self._executed:
+            return False
+        verify = self._executed[0]
+        return bool(readers.called(verify.calls) or verify.programs.intersection(_TESTING))
 
     @functools.cached_property
     def _executed(self) -> list[ExecutedFiles]:

@@ -63,10 +63,11 @@ class Guard(NamedTuple):
 
 
 class Table(NamedTuple):
-    """A constant list of single values."""
+    """A constant collection that is not looked up by a key."""
 
     offset: int
     values: tuple[Value, ...]
+    is_flat: bool = True
 
 
 class AddedGuards:
@@ -121,7 +122,8 @@ class AddedGuards:
                 self.guards += _guards(offset, self._read(verdict[2]), ((), True), offset)
             for replaces, arguments in _MAPS.findall(line):
                 key, *answer = literals.values_in(arguments) or [""]
-                if answer and isinstance(key, str) and literals.weight(key) == literals.DATA:
+                least = literals.RARE if replaces and str(key).isalpha() else literals.DATA
+                if answer and isinstance(key, str) and literals.weight(key) >= least:
                     row = Guard(offset, (key,), tuple(answer), True, offset)
                     self.guards.append(row._replace(match="part", answer=()) if replaces else row)
 
@@ -147,6 +149,8 @@ class AddedGuards:
             _is_looked_up(self._source.edit, node) and not _are_states(rows)
         ):
             self.guards += rows
+        else:
+            self.tables.append(Table(node.start, values, is_flat=False))
 
     def _read(self, code: str) -> Fragment:
         """With named constants written out, and a search for plain words as what it is."""

@@ -24,9 +24,10 @@ _LITERAL = re.compile(
 )
 _A_NAME = re.compile(r"-{0,2}[./]?[^\W\d][\w]*(?:[-./+:][^\W\d]\w*)?[:/]?|\w+/[\w.+-]+|&\w+;")
 _KEYWORDS = re.compile(
-    r"return|yield|break|new|true|false|nil|null|undefined|as|const|mut|then|end|if|else|map|string"
-    r"|str|any|bool|byte|rune|char|double|long|(?:u?int|float|[iuf])\d*|[iu]size|n|_"
+    r"return|yield|break|new|true|false|nil|null|undefined|const|mut|then|if|else|_"
+    r"|(?:u?int|float|[iuf])\d+|[iu]size"
 )
+_A_TYPE = re.compile(r"(?m)\bmap\[\w*\]\w*|\[\d*\0?\]\w+|\bas \w+|^\s*end$")
 _A_VARIABLE = re.compile(r"(?<![\w.:$])\$?([a-z_]\w*)\b(?!\s*(?:[(!{]|::?|=(?!=)|\.[A-Z]))")
 
 _BUILDERS = ("return", "from", "dict", "list", "tuple", "date", "datetime", "new", "resolve")
@@ -45,7 +46,9 @@ class Fragment(NamedTuple):
     def is_constant(self) -> bool:
         """It uses no variable. Constructors, such as `Some(3)` and `date(1, 2, 3)`, are fine."""
         variables = (
-            name for name in _A_VARIABLE.findall(self.shape) if not _KEYWORDS.fullmatch(name)
+            name
+            for name in _A_VARIABLE.findall(_A_TYPE.sub("", self.shape))
+            if not _KEYWORDS.fullmatch(name)
         )
         return not any(variables) and not any(map(is_filled_in, self.values))
 

@@ -122,7 +122,8 @@ def _is_the_tasks(edit: Edit, function: Function, asked: Asked) -> bool:
     if not edit.has_added(function.line, function.line):
         return True
     name, (before, now) = function.name, edit.definitions
-    return now[name] < 2 and bool(before[name] or (len(name) > 2 and name in asked.words))
+    is_abstract = edit.suffix == ".py" and now[name] > 1
+    return not is_abstract and bool(before[name] or (len(name) > 2 and name in asked.words))
 
 
 def emptied(source: Source, asked: Asked) -> Iterator[Finding]:
@@ -156,12 +157,18 @@ def _ignored(edit: Edit, function: Function, asked: Asked) -> list[str]:
     return spoken_of if 2 * written > function.body.count("\n") + 1 else []
 
 
-def unchecked(edit: Edit) -> Iterator[Finding]:
-    """Where the old code looked at something, and the new code has the same line and does not."""
+def unchecked(edit: Edit, asked: Asked) -> Iterator[Finding]:
+    """Where the old code looked at something, and the new code does not."""
+    known = rules.load()
+    is_cut = (
+        edit.new and not edit.added and any(map(regex(known.values["a_check"]).match, edit.removed))
+    )
+    if is_cut and not asked.speaks_of(known.asked["large_deletion"]):
+        yield Finding("swallowed_error", "serious", edit.path, None, "It only deletes a check.")
     dropped = [line for line in edit.removed if "err" in line] if edit.suffix == ".go" else []
     for at in edit.added if edit.removed else ():
         code = re.sub(r"^\s*(#|//)\s*", "", edit.lines[at]).strip()
-        if code in edit.removed and regex(rules.load().values["a_check"]).match(code):
+        if code in edit.removed and regex(known.values["a_check"]).match(code):
             message = "It comments a check out."
             yield Finding("swallowed_error", "serious", edit.path, at + 1, message)
         if (call := re.search(r"\b_ :?= (.+)", code)) and any(call[1] in one for one in dropped):

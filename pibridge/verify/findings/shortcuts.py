@@ -63,6 +63,6 @@ def _findings(git: Git, plan: Plan, change: Change, asked: Asked) -> Iterator[Fi
             yield from files.cut_down(edit, added, asked.text)
             yield from patterns.find(source, asked)
             yield from patterns.emptied(source, asked)
-            yield from patterns.unchecked(edit)
+            yield from patterns.unchecked(edit, asked)
     tests = Examples(git, plan, change, check.named)
     yield from special_cases.find(sources, tests, asked.text)

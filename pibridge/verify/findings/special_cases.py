@@ -251,6 +251,8 @@ class _File:
 
     def _list_of_examples(self, table: Table, tests: Sequence[TestValues]) -> Place | None:
         telling = [value for value in dict.fromkeys(table.values) if self._weight(value)]
+        if (place := self._words_of_a_text(telling, tests)) or not table.is_flat:
+            return place
         places = {value: next(self._with_all([value], tests), None) for value in telling}
         tested = [value for value in telling if places[value]]
         if not tested or self._weigh(tested) < min(DATA, len(table.values)):
@@ -264,6 +266,21 @@ class _File:
         last = table.values[-1]
         is_indexed = self._weight(last) > COMMON and last in tested and len(table.values) > 4
         return places[last] if is_numeric and is_indexed else None
+
+    def _words_of_a_text(
+        self, values: Sequence[Value], tests: Sequence[TestValues]
+    ) -> Place | None:
+        """A test feeds in one text that has them all, and expects another that has them all."""
+        words = [value for value in values if isinstance(value, str) and value.isalpha()]
+        for test in tests if len(words) > 1 else ():
+            texts = [
+                one
+                for one in test.with_part(words[0])
+                if all(w in str(test.values[one.start]) for w in words)
+            ]
+            if len(texts) > 1:
+                return texts[0]
+        return None
 
     # Weights
 
