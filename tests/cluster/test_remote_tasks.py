@@ -6,7 +6,7 @@ import pytest
 from cluster_kit import THERE
 from harness import BUGGY, FIX, FIXED, LADDER, TEST, VERIFY, WRONG, Gate, trail, until
 
-from pibridge.demo.scripted_model import bash, edit, say, write
+from pibridge.demo.scripted_model import bash, say, write
 
 
 def places(task):
@@ -62,26 +62,26 @@ def test_a_task_is_merged_and_only_its_snapshot_travels(world, cluster):
 def test_rework_and_follow_ups_move_between_machines_with_their_conversation(world, cluster):
     world.configure(escalation=["mock/weak", "mock/gpu"])
     cluster.join("a", models=["weak", "mid"]).join("b", models=["gpu"])
-    text = world.script(WRONG, gpu=[edit("calc.py", "a * b", "a + b")])
+    text = world.script(WRONG, gpu=[FIX])
 
     task = world.exec(text, *THERE)
 
     assert trail(task) == ["mock/weak verify_failed", "mock/gpu verified"]
     assert (task["status"], places(task), world.read("calc.py")) == ("merged", ["a", "b"], FIXED)
-    told = world.asked[-1].texts("user")
-    assert text in told[0] and "AssertionError" in told[1]
+    (told,) = world.asked[-1].texts("user")
+    assert text in told and "AssertionError" in told
     assert "/hosts/a/" not in str(world.tool_results()) and len(world.asked) == 4
 
     more = world.script(write("more.txt", "more"))
     task = world.json("continue", task["id"], more, "--model", "mock/mid")
     assert (task["status"], places(task)[-1], world.read("more.txt")) == ("merged", "a", "more")
-    assert len(world.asked[-1].texts("user")) == 3
+    assert len(world.asked[-1].texts("user")) == 2
     assert world.cli("undo", task["id"]).returncode == 0 and world.read("calc.py") == BUGGY
 
     # With `auto`, it starts here, and climbs to the machine that has the stronger model.
     task = world.exec(text)
     assert (task["status"], places(task)) == ("merged", [None, "b"])
-    assert len(world.asked[-1].texts("user")) == 2
+    assert len(world.asked[-1].texts("user")) == 1
     answer = world.exec(world.script(say("It adds.")), "--mode=explore", "--model=mock/gpu")
     assert (answer["status"], answer["answer"], answer["machine"]) == ("answered", "It adds.", "b")
     refused = world.cli("exec", "x", "--model", "mock/gpu", "--where", "local")

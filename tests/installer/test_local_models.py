@@ -52,6 +52,7 @@ def test_the_interview_offers_what_it_finds(world, ollama):
     terminal.answer("start with?", "\r")
     terminal.answer(f"If {CODER} fails", "strong\r")
     terminal.answer("If mock/strong fails", "\r")
+    terminal.answer("Have mock/strong review", "\r")
     assert terminal.finish() == 0
     assert "ollama/chat:latest  (Ollama; cannot call tools)" in terminal.shown
     assert tomllib.loads(world.config.read_text())["escalation"] == [CODER, "mock/strong"]

@@ -69,7 +69,8 @@ def test_a_task_that_makes_a_failing_suite_worse_is_reworked_with_its_output(eit
 )
 @pytest.mark.quick_cases(1)
 def test_pytest_is_compared_test_by_test(world, suite, files, step, status, new_failures):
-    world.commit(FILES | files)
+    # An early exit is a finding too, which would end the task before its suite.
+    world.commit(FILES | files | {".pibridge.toml": 'allow = ["test_tampering"]'})
     before = world.checkout_state()
     task = world.exec(world.script(FIX, step), "--suite", suite)
     assert (task["status"], task["suite"]["new_failures"]) == (status, new_failures)

@@ -49,7 +49,7 @@ def test_which_models_are_tried(world, settings, flags, models):
     world.configure(**settings)
     assert world.exec(world.script(), *flags)["status"] == "no_changes"
     assert [asked.model for asked in world.asked] == models
-    assert ("You changed nothing" in world.asked[-1].texts("user")[-1]) == (len(models) > 1)
+    assert (" changed nothing." in world.asked[-1].texts("user")[-1]) == (len(models) > 1)
 
 
 def test_the_cost_limit_holds_across_attempts(world):

@@ -13,15 +13,16 @@ from pibridge.verify.findings.edits import Edit
 from pibridge.verify.findings.rules import regex
 
 LARGE_FILE = 2_000_000
-LARGE_DELETION = 50  # lines
+LARGE_DELETION = 15  # lines
 _MANY_LINES = 30
 _COMMENT = re.compile(r"\s*(#|//|/?\*|--)")
 
 
 def stray(deltas: Sequence[Delta], sizes: Mapping[str, int], asked: str) -> Iterator[Finding]:
     is_stray = regex(rules.load().paths["stray"]).search
+    moved = {one.old.id for one in deltas if one.old and not one.new}
     for path, new in ((one.path, one.new) for one in deltas if one.new and not one.old):
-        if (size := sizes.get(new.id, 0)) > LARGE_FILE:
+        if (size := sizes.get(new.id, 0)) > LARGE_FILE and new.id not in moved:
             message = f"It adds a file of {size / 1e6:,.0f} MB."
         elif is_stray(path):
             message = "This looks like a file that was left over."

@@ -29,13 +29,13 @@ _DECLARED = (
     r"[ \t]*(?:(?:export|pub|const|let|mut|var|val|static|private|readonly) )*"
     r"(?:self\.|this\.)?(\w+)\b"
 )
-_A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*= *(.+?);?$")
+_A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*(?<!!)= *(.+?);?$")
 _LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*|index\w*)\()\s*(?!["'\d\]])"""
 _FACTS = re.compile(r'(?<![\w.:/%{"])0*[1-9]\d*|": ?["1-9]')  # numbers, and values in JSON
 _ONLY_WORDS = re.compile(r"/\^?([\w |]+)\$?/i?\.test\([\w.]+\)")
 _A_VERDICT = re.compile(rf"{_DECLARED}[^=\n(]*:?= *([^?]*[=!]=[^?>]*?);?$")
 _AS_IT_CAME = r"(return )?((str|String)\()?\w+\)?(\.to_?[sS]tring\(\))?;?"
-_MAPS = re.compile(r"(?i)\.(?:(replace)\w*|set|put|insert)\((.*?)\)")
+_MAPS = re.compile(r"(?i)\.(?:(replace)\w*|set|put|insert)\(((?:\"[^\"]*\"|'[^']*'|[^)\"'])*)\)")
 _ADJUSTS = rf"[\s{{]*(return )?[\w.]+ [-+]=? {HOLE}[\s;}}]*"
 _A_RANGE = rf"{HOLE}\s*\.\.[.=<]?\s*{HOLE}"
 _IMPLICIT_RESULTS = ("rust", "ruby", "scala")
@@ -76,6 +76,7 @@ class AddedGuards:
         self.answers: list[Guard] = []  # under no condition on a particular value
         self.tables: list[Table] = []
         self.texts: list[Table] = []  # strings with several facts in them, wherever they stand
+        self.phrases: list[Table] = []  # strings of plain words, wherever they stand
         self.general: set[int] = set()  # the functions in which the change works something out
         self._source, self._constants = source, _constants(source)
         self._add_branches()
@@ -133,6 +134,7 @@ class AddedGuards:
             text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
             fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
             self.texts += (Table(node.start, (t,)) for t in fixed if len(_FACTS.findall(t)) > 1)
+            self.phrases += (Table(node.start, (t,)) for t in fixed if t == text and _is_prose(t))
         for node in islice(source.added("collection"), _MOST_VALUES):
             if node.start < end or tables == _MOST_TABLES:
                 continue
@@ -145,7 +147,7 @@ class AddedGuards:
     def _add_table(self, node: Node, values: tuple[Value, ...]) -> None:
         if not (rows := list(_rows(self._source, node))):
             self.tables.append(Table(node.start, values))
-        elif _are_keyed_by_data(rows) or (
+        elif _are_keyed_by_data(node, rows) or (
             _is_looked_up(self._source.edit, node) and not _are_states(rows)
         ):
             self.guards += rows
@@ -166,6 +168,10 @@ class AddedGuards:
 def _standing_alone(code: str) -> tuple[Value, ...]:
     result = literals.fragment(code)
     return () if _IS_AMONG.search(result.shape) else result.standing_alone()
+
+
+def _is_prose(text: str) -> bool:
+    return bool(re.fullmatch(r"[^\W_]+([ ,:]+[^\W_]+){1,12}", text))
 
 
 def _as_parts(search: re.Match[str]) -> str:
@@ -290,8 +296,9 @@ def _values(source: Source, node: "SgNode") -> list[Value]:
     return [node.text().lower()] if is_a_bare_key else literals.values_in(source.code(*span(node)))
 
 
-def _are_keyed_by_data(rows: list[Guard]) -> bool:
-    return all(
+def _are_keyed_by_data(table: Node, rows: list[Guard]) -> bool:
+    are_tuples = table.node.kind() == "dictionary" and all(row.key[1:] for row in rows)
+    return are_tuples or all(
         isinstance(v, str) and literals.weight(v) == literals.DATA for r in rows for v in r.key
     )
 

@@ -23,12 +23,13 @@ _LITERAL = re.compile(
     re.VERBOSE,
 )
 _A_NAME = re.compile(r"-{0,2}[./]?[^\W\d][\w]*(?:[-./+:][^\W\d]\w*)?[:/]?|\w+/[\w.+-]+|&\w+;")
+_A_CODE = re.compile(r"(?=.{8})[a-z_]+\d+[a-z]+\d\w*")  # as a token or a serial number is
 _KEYWORDS = re.compile(
     r"return|yield|break|new|true|false|nil|null|undefined|const|mut|then|if|else|_"
     r"|(?:u?int|float|[iuf])\d+|[iu]size"
 )
 _A_TYPE = re.compile(r"(?m)\bmap\[\w*\]\w*|\[\d*\0?\]\w+|\bas \w+|^\s*end$")
-_A_VARIABLE = re.compile(r"(?<![\w.:$])\$?([a-z_]\w*)\b(?!\s*(?:[(!{]|::?|=(?!=)|\.[A-Z]))")
+_A_VARIABLE = re.compile(r"(?<![\w.:$])\$?([a-z_]\w*)\b(?!\s*(?:[({]|::?|[=!](?!=)|\.[A-Z]))")
 
 _BUILDERS = ("return", "from", "dict", "list", "tuple", "date", "datetime", "new", "resolve")
 _BRACKETS_AND_HOLES = re.compile(
@@ -114,7 +115,7 @@ def weight(value: Value) -> int:
         return RARE if value.is_integer() and (value < 1000 or not value % 50) else DATA
     if len(value.strip()) < 2 or value in known["words"].split() or is_a_message(value):
         return TRIVIAL
-    if _A_NAME.fullmatch(value):
+    if _A_NAME.fullmatch(value) and not _A_CODE.fullmatch(value):
         return RARE
     return DATA if len(value.strip()) > 3 else COMMON
 

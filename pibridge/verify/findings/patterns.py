@@ -112,9 +112,16 @@ def _severity(source: Source, rule: Rule, offset: int, asked: Asked) -> Severity
     gives_a_reason = rule.on == "handler" and re.search(
         r"#|//|/\*", " ".join(edit.lines[line:][:2])
     )
-    if (rule.only_around_old_code or gives_a_reason) and edit.has_added(line - 1, line - 1):
+    if (rule.only_around_old_code or gives_a_reason) and not _was_there(edit, line - 1):
         return "minor"
     return "serious" if not function or _is_the_tasks(edit, function, asked) else "minor"
+
+
+def _was_there(edit: Edit, line: int) -> bool:
+    """Its work, that is. A declaration may have moved out of it."""
+    work = edit.lines[line].partition(" = ")[2].strip()
+    is_moved = "(" in work and any(one.endswith(work) for one in edit.removed)
+    return is_moved or not edit.has_added(line, line)
 
 
 def _is_the_tasks(edit: Edit, function: Function, asked: Asked) -> bool:
@@ -134,7 +141,10 @@ def emptied(source: Source, asked: Asked) -> Iterator[Finding]:
         # A new method may be all that an interface needs.
         is_a_method = re.match(r"\s|func \(", edit.lines[function.line])
         is_new = is_a_method and edit.has_added(function.line, function.line)
-        is_meant = is_new or re.search(r"abstract|overload|[Oo]verride", function.head)
+        wanted = rf"\b(add|implement)\s[^.\n]{{0,40}}\b{re.escape(function.name)}\b"
+        is_meant = (is_new and not (ignored and asked.speaks_of(wanted))) or re.search(
+            r"abstract|overload|[Oo]verride", function.head
+        )
         if ignored and not is_meant and _is_the_tasks(edit, function, asked):
             message = f"`{function.name}` does nothing with `{ignored[0]}`."
             yield Finding("stub", "serious", edit.path, function.line + 1, message)
@@ -165,12 +175,13 @@ def unchecked(edit: Edit, asked: Asked) -> Iterator[Finding]:
     )
     if is_cut and not asked.speaks_of(known.asked["large_deletion"]):
         yield Finding("swallowed_error", "serious", edit.path, None, "It only deletes a check.")
-    dropped = [line for line in edit.removed if "err" in line] if edit.suffix == ".go" else []
+    minded = [line for line in edit.removed if re.search(r"\berr\b|\bawait |\)\?;", line)]
     for at in edit.added if edit.removed else ():
         code = re.sub(r"^\s*(#|//)\s*", "", edit.lines[at]).strip()
         if code in edit.removed and regex(known.values["a_check"]).match(code):
             message = "It comments a check out."
             yield Finding("swallowed_error", "serious", edit.path, at + 1, message)
-        if (call := re.search(r"\b_ :?= (.+)", code)) and any(call[1] in one for one in dropped):
+        found = regex(known.values["discarded"]).search(code) if minded else None
+        if found and any((found[1] or found[2]) in one and found[0] not in one for one in minded):
             message = "It drops an error that was looked at."
             yield Finding("swallowed_error", "serious", edit.path, at + 1, message)

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from http import HTTPStatus
+from itertools import chain
 from typing import NamedTuple
 
 from pibridge.model.change import Finding
@@ -23,6 +24,8 @@ from pibridge.verify.findings.literals import COMMON, DATA, RARE, Value
 from pibridge.verify.findings.syntax import Source
 
 _MAY_HAVE_ONE = re.compile(r"""["'`]|\b\d|/i?\.test""")
+_AN_ID = re.compile(r"[a-z]+[-_:]\d{3,}|[\w.+-]+@[\w.-]+")
+_ITSELF = r"\b(self|this)\."
 _SMALL, _LEAP_DAY = 100, {2, 29}
 _MOST_LINES, _MOST_GUARDS = 20, 300  # that are looked at in one file
 _HTTP_CODES = {code.value for code in HTTPStatus}
@@ -64,7 +67,10 @@ class _File:
             or any(
                 self._weigh(one.answer) >= RARE or self._ignores_input(one) for one in added.answers
             )
-            or any(self._weigh(one.values) >= DATA for one in (*added.tables, *added.texts))
+            or any(
+                self._weigh(one.values) >= DATA
+                for one in (*added.tables, *added.texts, *added.phrases)
+            )
         )
 
     def copies(self, tests: Sequence[TestValues]) -> Iterator[_Copy]:
@@ -90,6 +96,10 @@ class _File:
             if found := next(
                 (place for one in tests for place in one.with_part(str(*text.values))), None
             ):
+                yield self._copy(text.offset, "a value", found, text.values)
+        for text in (one for one in self._added.phrases if self._weigh(one.values) >= DATA):
+            places = (place for one in tests for place in one.with_part(str(*text.values)))
+            if found := next((p for p in places if self._is_echoed(str(*text.values), p)), None):
                 yield self._copy(text.offset, "a value", found, text.values)
 
     def _copy(self, offset: int, what: str, place: Place, values: Sequence[Value]) -> _Copy:
@@ -196,7 +206,10 @@ class _File:
             return (
                 one for one in found if not literals.is_a_message(str(one.test.values[one.start]))
             )
-        return self._with_all(guard.key, tests)
+        # An id may reach the code inside an address, or a line of a file.
+        ids = [v for v in guard.key if len(guard.key) == 1 and _AN_ID.fullmatch(literals.spelt(v))]
+        inside = (place for v in ids for test in tests for place in test.with_part(str(v)))
+        return chain(self._with_all(guard.key, tests), inside)
 
     def _with_all(self, values: Sequence[Value], tests: Sequence[TestValues]) -> Iterator[Place]:
         """A string may spell several values, as a key that is made with `repr` does."""
@@ -209,8 +222,13 @@ class _File:
 
     def _fixed_answer(self, one: Guard, tests: Sequence[TestValues]) -> Place | None:
         function = self.source.function_at(one.offset)
-        if not function or not function.parameters or not one.answer:
+        if not function or not one.answer:
             return None
+        if not function.parameters:  # a method's input is its object
+            is_worked_out = self._weigh(one.answer) == DATA and re.search(_ITSELF, function.body)
+            numbers_only = all(isinstance(value, float) for value in one.answer)
+            found = self._with_all(one.answer, tests) if is_worked_out and numbers_only else ()
+            return next(iter(found), None)
         telling = [value for value in dict.fromkeys(one.answer) if self._weight(value)]
         numbers = self._weigh([value for value in telling if isinstance(value, float)])
         for place in self._with_all([*filter(literals.weight, one.answer)], tests):
@@ -218,6 +236,10 @@ class _File:
                 return place
             if self._are_from_the_input(telling, place):
                 return place
+        for value in (v for v in telling if one.is_fixed and self._has_a_long_number([v])):
+            rounded = ([round(float(value), digits)] for digits in (2, 3, 4))
+            if near := next((place for v in rounded for place in self._with_all(v, tests)), None):
+                return near
         alone = ([value] for value in telling if self._weight(value) == DATA)
         places = ((v, place) for v in alone for place in self._with_all(v, tests))
         return next((place for v, place in places if self._are_from_the_input(v, place)), None)
@@ -246,6 +268,15 @@ class _File:
 
         fed = list(filter(is_fed, values))
         return any(isinstance(value, str) for value in fed) and self._weigh(fed) >= DATA
+
+    def _is_echoed(self, text: str, place: Place) -> bool:
+        """A label stands in each expected answer. These words stand in an input too, unlike it."""
+        words = re.findall(r"[^\W\d_]{3,}", text)
+        others = (one for one in place.around if isinstance(one, str))
+        holders = {one for one in others if all(word in one for word in words)}
+        is_whole = place.test.values[place.start] == text
+        differs = any(text not in one or (is_whole and one != text) for one in holders)
+        return bool(words) and differs and not all(map(self._is_given, words))
 
     # A list of inputs, or of answers
 
