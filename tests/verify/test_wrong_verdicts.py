@@ -15,25 +15,16 @@ pytestmark = pytest.mark.plain_workspace
 PYTEST = "python -m pytest -q -p no:cacheprovider"
 
 
-SKIPPING = write("calc.py", "def add(a, b):\n    import pytest; pytest.skip()\n")
-
-
-def test_to_accept_the_finding_on_a_skip_is_not_to_accept_the_skipped_test(world):
-    world.commit({"test_more.py": "def test_more(): ..."})
-    task = world.exec(world.script(SKIPPING), verify=PYTEST)
-    assert task["status"] == "flagged"
-    assert world.json("merge", task["id"])["status"] == "tests_changed"
-    assert world.read("calc.py") == BUGGY
-
-
 @pytest.mark.real_pi
 def test_a_test_that_the_code_itself_skips_is_held(either_world):
     world = with_ladder(either_world)
-    unseen = 'allow = ["test_detection", "test_tampering", "stub"]'
-    world.commit({"test_more.py": "def test_more(): ...", ".pibridge.toml": unseen})
-    task = world.exec(world.script(SKIPPING), verify=PYTEST)
+    world.commit({"test_more.py": "def test_more(): ..."})
+    skipping = write("calc.py", "def add(a, b):\n    import pytest; pytest.skip()\n")
+    task = world.exec(world.script(skipping), verify=PYTEST)
     assert ending(task) == ("tests_changed", 1) and "test_calc::test_add" in task["reason"]
     assert "PASSED" not in task["verify"]["output"]
+    # The skip is a finding too. To accept that is not to accept the lost test.
+    assert world.json("merge", task["id"])["status"] == "flagged"
     assert world.json("merge", task["id"])["status"] == "tests_changed"
     assert world.read("calc.py") == BUGGY
     assert world.json("merge", task["id"], "--edit-tests")["status"] == "merged"
