@@ -1,6 +1,7 @@
 """The same attempt, elsewhere, with the last word here."""
 
 import os
+import re
 
 import pytest
 from cluster_kit import THERE
@@ -150,3 +151,29 @@ def test_it_can_be_watched_steered_and_cancelled(world, cluster):
     host = cluster[task["machine"]]
     until(lambda: host.processes() == host.processes("cluster") and not host.jobs())
     assert len(world.asked) == asked and not (world.repo / "half.txt").exists()
+
+
+def test_a_remote_task_is_formatted_there_and_judged_here(world, cluster):
+    def approve(asked):
+        return say(re.search(r"R\d+ APPROVE", asked.texts("user")[0])[0])
+
+    world.configure(escalation=["mock/weak", "mock/mid"], reviewer="mock/strong")
+    idle = TEST.replace("add(2, 3) == 5", "add(2, 0) == 2")
+    world.commit({"test_calc.py": idle, ".pibridge.toml": "format = \"sed -i 's/  #$//' {}\""})
+    cluster.join("a", models=["weak", "mid"])
+    untidy = write("calc.py", FIXED.replace("a + b", "a + b  #"))
+    text = world.script(FIX, mid=[untidy, write("test_new.py", TEST)], strong=[approve])
+
+    task = world.exec(text, *THERE, "--reproduce", verify="python -m pytest -q")
+
+    assert trail(task) == ["mock/weak verify_failed", "mock/mid verified"]
+    assert (task["status"], places(task), world.read("calc.py")) == ("merged", ["a", "a"], FIXED)
+    assert task["verify"]["new_tests_failed_before"] is True
+    assert world.asked[-1].model == "strong"
+
+
+def test_hidden_files_do_not_travel(world, cluster):
+    world.commit({"hidden/case.txt": "5", ".pibridge.toml": 'hide = ["hidden/"]'})
+    cluster.join("a")
+    task = world.exec(world.script(FIX), *THERE)
+    assert (task["status"], places(task)) == ("merged", [None])
