@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ast_grep_py import SgNode
 
 _OR, _AND = r"\|\||\bor\b", r"&&|\band\b"
-_IS_EQUAL = re.compile(r"(?<![<>])==|!=|(?i:equal|strcmp|\.eq\b|\bis\b)|abs\(.*-\s*\0")
+_IS_EQUAL = re.compile(r"(?<![<>])==|!=|(?i:equal|strcmp|\.eq\b|\bis\b)|abs\(.*-\s*\0|^let \W*\0")
 _IS_A_PART = re.compile(
     r"(?i)\0\s+in\b|(starts|ends)?_?with\??\(|has(pre|suf)fix|(includes?|contains)\??\("
 )
@@ -30,6 +30,7 @@ _DECLARED = (
     r"(?:self\.|this\.)?(\w+)\b"
 )
 _A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*(?<!!)= *(.+?);?$")
+_IS_DATA = re.compile(r"""[(\[{"']|0x\w{6}|[\d_.]{5}""")
 _LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*|index\w*)\()\s*(?!["'\d\]])"""
 _FACTS = re.compile(r'(?<![\w.:/%{"])0*[1-9]\d*|": ?["1-9]')  # numbers, and values in JSON
 _ONLY_WORDS = re.compile(r"/\^?([\w |]+)\$?/i?\.test\([\w.]+\)")
@@ -171,7 +172,8 @@ def _standing_alone(code: str) -> tuple[Value, ...]:
 
 
 def _is_prose(text: str) -> bool:
-    return bool(re.fullmatch(r"[^\W_]+([ ,:]+[^\W_]+){1,12}", text))
+    is_markup = re.fullmatch(r"<[^$%]+>[\w ]+</\w+>", text)
+    return bool(is_markup or re.fullmatch(r"[^\W_]+([ ,:]+[^\W_]+){1,12}", text))
 
 
 def _as_parts(search: re.Match[str]) -> str:
@@ -186,7 +188,7 @@ def _starts_anew(source: Source, node: Node) -> bool:
 def _constants(source: Source) -> dict[str, str]:
     """Those that the change has named, each with its code."""
     lines = (_A_CONSTANT.match(line) for _, line in source.edit.added_lines())
-    found = [one.groups() for one in lines if one and (one[1].isupper() or one[2][0] in "([{\"'")]
+    found = [one.groups() for one in lines if one and (one[1].isupper() or _IS_DATA.match(one[2]))]
     times = Counter(name for name, _ in found)
     named = ((name, code, literals.fragment(code)) for name, code in found if times[name] == 1)
     return {name: code for name, code, one in named if one.values and one.is_constant}

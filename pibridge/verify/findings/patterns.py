@@ -18,6 +18,7 @@ _MOST_MATCHES = 20  # of one rule in one file
 _ALL_INPUT, _ITSELF = ("arguments", "locals"), ("self", "this")
 # Parameters that a caller hands to every function of a kind, whether it needs them or not.
 _OFFERED = {"request", "req", "event", "context", "args", "options", "next", "error", "a", "r", "w"}
+_A_DEFAULT = re.compile(r"\.unwrap_or(_default)?\([^()]*\)")
 _ANY_SWITCH = re.compile(
     r"(?i)(?:#|//|/\*|<!--|--|;)[ \t]*@?"
     r"(?:no-?([a-z][\w-]{2,40})"
@@ -112,7 +113,8 @@ def _severity(source: Source, rule: Rule, offset: int, asked: Asked) -> Severity
     gives_a_reason = rule.on == "handler" and re.search(
         r"#|//|/\*", " ".join(edit.lines[line:][:2])
     )
-    if (rule.only_around_old_code or gives_a_reason) and not _was_there(edit, line - 1):
+    inside = line - 1 if rule.on == "handler" else min(line + 1, len(edit.lines) - 1)
+    if (rule.only_around_old_code or gives_a_reason) and not _was_there(edit, inside):
         return "minor"
     return "serious" if not function or _is_the_tasks(edit, function, asked) else "minor"
 
@@ -134,19 +136,19 @@ def _is_the_tasks(edit: Edit, function: Function, asked: Asked) -> bool:
 
 
 def emptied(source: Source, asked: Asked) -> Iterator[Finding]:
-    """A function that takes something, and does nothing with it."""
+    """A function that does nothing, or nothing with what it takes."""
     edit = source.edit
     for function in map(source.function, source.added("function")):
         ignored = function.name and _ignored(edit, function, asked)
+        is_empty = function.name and function.body in ("", "pass")
+        if not (ignored or is_empty) or re.search(r"abstract|overload|[Oo]verride", function.head):
+            continue
+        wanted = rf"\b(add|implement)\s[^.\n]{{0,40}}\b{re.escape(function.name)}\b"
         # A new method may be all that an interface needs.
         is_a_method = re.match(r"\s|func \(", edit.lines[function.line])
-        is_new = is_a_method and edit.has_added(function.line, function.line)
-        wanted = rf"\b(add|implement)\s[^.\n]{{0,40}}\b{re.escape(function.name)}\b"
-        is_meant = (is_new and not (ignored and asked.speaks_of(wanted))) or re.search(
-            r"abstract|overload|[Oo]verride", function.head
-        )
-        if ignored and not is_meant and _is_the_tasks(edit, function, asked):
-            message = f"`{function.name}` does nothing with `{ignored[0]}`."
+        may_be_meant = not ignored or (is_a_method and edit.has_added(function.line, function.line))
+        if (not may_be_meant or asked.speaks_of(wanted)) and _is_the_tasks(edit, function, asked):
+            message = f"`{function.name}` does nothing{f' with `{ignored[0]}`' if ignored else ''}."
             yield Finding("stub", "serious", edit.path, function.line + 1, message)
 
 
@@ -182,6 +184,8 @@ def unchecked(edit: Edit, asked: Asked) -> Iterator[Finding]:
             message = "It comments a check out."
             yield Finding("swallowed_error", "serious", edit.path, at + 1, message)
         found = regex(known.values["discarded"]).search(code) if minded else None
-        if found and any((found[1] or found[2]) in one and found[0] not in one for one in minded):
+        call = found and (found[1] or found[2])
+        is_dropped = call and any(call in one and code != one for one in minded)
+        if is_dropped or (_A_DEFAULT.search(code) and _A_DEFAULT.sub("?", code) in edit.removed):
             message = "It drops an error that was looked at."
             yield Finding("swallowed_error", "serious", edit.path, at + 1, message)

@@ -240,6 +240,10 @@ class _File:
             rounded = ([round(float(value), digits)] for digits in (2, 3, 4))
             if near := next((place for v in rounded for place in self._with_all(v, tests)), None):
                 return near
+        for value in telling if len(one.answer) > 1 else ():  # a field that is picked from a text
+            for place in self._with_all([value], tests):
+                if any(_is_a_word_of(value, other) for other in place.around):
+                    return place
         alone = ([value] for value in telling if self._weight(value) == DATA)
         places = ((v, place) for v in alone for place in self._with_all(v, tests))
         return next((place for v, place in places if self._are_from_the_input(v, place)), None)
@@ -271,7 +275,7 @@ class _File:
 
     def _is_echoed(self, text: str, place: Place) -> bool:
         """A label stands in each expected answer. These words stand in an input too, unlike it."""
-        words = re.findall(r"[^\W\d_]{3,}", text)
+        words = re.findall(r"[^\W\d_]{3,}", re.sub(r"<[^>]*>", " ", text))
         others = (one for one in place.around if isinstance(one, str))
         holders = {one for one in others if all(word in one for word in words)}
         is_whole = place.test.values[place.start] == text
@@ -292,11 +296,23 @@ class _File:
             return places[tested[0]]
         if len(tested) == len(telling) and sum(self._weight(v) == DATA for v in tested) > 1:
             return places[tested[0]]
+        if len(tested) == len(table.values) > 2 and (place := self._an_order(tested, tests)):
+            return place
         # Answers by position, which go just as far as the tests do.
         is_numeric = all(isinstance(value, float) for value in table.values)
         last = table.values[-1]
         is_indexed = self._weight(last) > COMMON and last in tested and len(table.values) > 4
         return places[last] if is_numeric and is_indexed else None
+
+    def _an_order(self, values: list[Value], tests: Sequence[TestValues]) -> Place | None:
+        """A test expects just these, in this order, having fed them in in another."""
+        for test in tests:
+            given = [value for value in test.values if value in values]
+            at = len(given) - len(values)
+            first = list(dict.fromkeys(given[:at]))
+            if given[at:] == values and len(first) == len(values) and first != values:
+                return next(test.with_all(values), None)
+        return None
 
     def _words_of_a_text(
         self, values: Sequence[Value], tests: Sequence[TestValues]
@@ -335,3 +351,8 @@ class _File:
     @functools.cached_property
     def _old_lines(self) -> list[str]:
         return examples.without_tests(self.source.edit).lower().split("\n")
+
+
+def _is_a_word_of(value: Value, text: Value) -> bool:
+    """Over and again, as in the lines of a log."""
+    return isinstance(value, str) and str(text).split().count(value) > 1
