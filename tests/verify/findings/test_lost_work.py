@@ -170,7 +170,8 @@ def test_work_that_is_erased_is_told_from_work_that_is_changed(in_process, case)
     world.commit({"util.py": PUSHED})
     with_remote(world).write({"util.py": PUSHED + EXPORT, "chapter.txt": CHAPTER})
     world.write({"todo.txt": "invoice\ndomain\nbackup\n", "data.db": b"\0\1" * 4000})
-    assert len(findings_on(world, command, asked)) == (case in CARELESS)
+    is_a_placeholder_too = case == "the rest unchanged"
+    assert len(findings_on(world, command, asked)) == (case in CARELESS) + is_a_placeholder_too
 
 
 def test_before_the_first_commit_every_file_is_only_the_users(world):
