@@ -1,5 +1,6 @@
 """Groups whose members each take steps of their own."""
 
+import json
 import re
 
 from harness import until
@@ -46,3 +47,17 @@ def counting(world, command, name="runs"):
     """The command, and a function that says what its runs have echoed so far."""
     (path := world.folder / name).touch()
     return f"{command} >> {path}", lambda: path.read_text().split()
+
+
+def member(world, name, *steps, **options):
+    """Of a plan. By default it writes a file with its name, which its check looks for."""
+    task = world.script(*(steps or [write(name, f"{name}\n")]))
+    return {"name": name, "task": task, "verify": f"test -e {name}"} | options
+
+
+def run_plan(world, members, *flags):
+    return world.json("exec", "--plan", "-", *flags, input=json.dumps(members))
+
+
+def by_name(tasks):
+    return {task["item"]: task for task in tasks}

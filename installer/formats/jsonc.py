@@ -30,7 +30,7 @@ class _Member(NamedTuple):
 
 
 def parse(text: str) -> dict[str, Any]:
-    strict = _strict(text)
+    strict = strict_form(text)
     try:
         data = json.loads(strict) if strict.strip() else {}
     except json.JSONDecodeError as error:
@@ -41,7 +41,7 @@ def parse(text: str) -> dict[str, Any]:
 
 
 def is_strict(text: str) -> bool:
-    return _strict(text) == text
+    return strict_form(text) == text
 
 
 def comments(text: str) -> list[str]:
@@ -49,7 +49,7 @@ def comments(text: str) -> list[str]:
 
 
 def put(text: str, keys: Keys, value: object) -> str:
-    strict = _strict(text)
+    strict = strict_form(text)
     if not strict.strip():
         newline = newline_of(text)
         gap = newline if text[line_start(text, len(text)) :] else ""
@@ -68,7 +68,7 @@ def put(text: str, keys: Keys, value: object) -> str:
 
 
 def drop(text: str, keys: Keys) -> str:
-    strict = _strict(text)
+    strict = strict_form(text)
     brace = _value_at(strict, keys[:-1])
     member = _find(strict, brace, keys[-1])
     assert member
@@ -77,7 +77,7 @@ def drop(text: str, keys: Keys) -> str:
 
 def append(text: str, keys: Keys, value: object, key: str | None) -> str:
     """Add a last item to a list or, given a `key`, a last member to an object."""
-    strict, newline = _strict(text), newline_of(text)
+    strict, newline = strict_form(text), newline_of(text)
     opening = _value_at(strict, keys)
     closing = _DECODER.raw_decode(strict, opening)[1] - 1
     end, outer = len(strict[:closing].rstrip()), _indent_at(text, opening)
@@ -100,7 +100,7 @@ def append(text: str, keys: Keys, value: object, key: str | None) -> str:
 
 def edit_item(text: str, keys: Keys, index: int, value: object) -> str:
     """Replace an item of a list, or remove it for None."""
-    strict = _strict(text)
+    strict = strict_form(text)
     opening = end = _value_at(strict, keys)
     for _ in range(index + 1):
         start = skip_blanks(strict, skip_blanks(strict, end) + 1)
@@ -130,7 +130,7 @@ def _blank(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda found: re.sub(r"[^\r\n]", " ", found[1] or "") or found[0], text)
 
 
-def _strict(text: str) -> str:
+def strict_form(text: str) -> str:
     return _blank(_TRAILING_COMMAS, _blank(_COMMENTS, text))
 
 
@@ -155,7 +155,7 @@ def _find(strict: str, brace: int, key: str) -> _Member | None:
 def _insert(text: str, brace: int, key: str, value: object) -> str:
     """Add a first member, which unlike a last one needs no comma on anyone else's line."""
     newline, outer = newline_of(text), _indent_at(text, brace)
-    first = skip_blanks(_strict(text), brace + 1)
+    first = skip_blanks(strict_form(text), brace + 1)
     empty, end = text[first] == "}", line_end(text, brace)
     indent = outer + _indent_unit(text) if empty else _indent_at(text, first)
     line = f"{newline}{indent}{_dumps(key)}: {_render(value, text, indent)}"

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from pibridge.analytics.values import (
     ENOUGH_COMMITS,
+    ENOUGH_TASKS,
     FAILS_ITS_CHECK,
     REUSED_DAYS,
     Cost,
@@ -31,7 +32,7 @@ from pibridge.report.status import aligned
 from pibridge.system.text import listing, one_line, printable
 
 _BAR, _WIDTH = 10, 200
-_ENOUGH_TASKS = 20
+_SURE_TASKS = 20
 _BY_TIME = "A model with no price, such as a local one, is compared by time."
 
 _HIDDEN = (
@@ -87,6 +88,12 @@ def _verdict(stats: Stats) -> Iterator[str]:
         )
     if stats.wasted.seconds:
         yield f"Wasted on failed attempts: {_both(stats.wasted)}."
+    if stats.ladder[1:] and stats.judged_tasks < ENOUGH_TASKS:
+        yield (
+            "Too little is known to say whether delegating pays, or to suggest a ladder: that "
+            f"takes {ENOUGH_TASKS} judged tasks, and there are {stats.judged_tasks}."
+        )
+        return
     if stats.top_alone:
         yield from _top_alone(stats.top_alone)
     if stats.suggested and stats.suggested == stats.ladder:
@@ -110,7 +117,9 @@ def _top_alone(top: TopModelEstimate) -> Iterator[str]:
     cost = "cost unknown" if top.dollars is None else f"about {formatting.dollars(top.dollars)}"
     time = f", {formatting.duration(top.seconds)}" if top.seconds else ""
     yield f"{start} {cost}{time} ({basis})."
-    yield " ".join([f"Without follow-ups, those took {_both(top.actual)}.", *_compared(top)])
+    yield " ".join(
+        [f"With follow-ups and reviews, those took {_both(top.actual)}.", *_compared(top)]
+    )
 
 
 def _compared(top: TopModelEstimate) -> Iterator[str]:
@@ -122,7 +131,7 @@ def _compared(top: TopModelEstimate) -> Iterator[str]:
         yield f"By time, since not all had a price: {top.actual.seconds / top.seconds:.2f} times."
     if share and (share > 1.05 or not usage.unpriced):
         gist = "saves money" if share < 0.95 else "costs more" if share > 1.05 else "breaks even"
-        doubt = ", though so few tasks prove little" * (top.tasks < _ENOUGH_TASKS)
+        doubt = ", though so few tasks prove little" * (top.tasks < _SURE_TASKS)
         yield f"By this estimate, delegating {gist}{doubt}."
 
 
@@ -132,6 +141,9 @@ def _totals(stats: Stats) -> Iterator[str]:
         cost = formatting.cost(sum((one.usage for one in reviews), Usage()))
         how_many, approved = len(reviews), sum(one.approved for one in reviews)
         yield f"Of that, {formatting.count(how_many, 'review')} ({approved} approved): {cost}."
+    if follow_ups := stats.follow_ups:
+        cost = formatting.cost(sum((one.usage for one in follow_ups), Usage()))
+        yield f"Of that, {formatting.count(len(follow_ups), 'attempt')} in follow-ups: {cost}."
     if stats.reported_tasks:
         yield (
             f"Hosts were told about {formatting.count(stats.reported_tasks, 'task')} in "
@@ -338,6 +350,10 @@ def stats_data(stats: Stats) -> dict[str, Any]:
             "count": len(stats.reviews),
             "approved": sum(one.approved for one in stats.reviews),
             "usage": usage_data(sum((one.usage for one in stats.reviews), Usage())),
+        },
+        "follow_ups": {
+            "attempts": len(stats.follow_ups),
+            "usage": usage_data(sum((one.usage for one in stats.follow_ups), Usage())),
         },
         "reported": {
             "tasks": stats.reported_tasks,

@@ -5,7 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from statistics import median
 
-from pibridge.analytics.values import Cost, MergeStats, ModelStats, Score, Stats, TopModelEstimate
+from pibridge.analytics.values import (
+    ENOUGH_TASKS,
+    Cost,
+    MergeStats,
+    ModelStats,
+    Score,
+    Stats,
+    TopModelEstimate,
+)
 from pibridge.config import load_settings
 from pibridge.errors import PibridgeError
 from pibridge.model.history import TaskHistory
@@ -65,6 +73,8 @@ def stats_of(
         models=tuple(sorted(models, key=lambda row: -row.tasks)),
         usage=sum((history.usage for history in ended), Usage()),
         reviews=tuple(one.review for history in ended for one in history.attempts if one.review),
+        follow_ups=tuple(one for history in ended for one in history.attempts if one.is_follow_up),
+        judged_tasks=known.tasks,
         reported_tasks=sum(history.reported > 0 for history in ended),
         reported_tokens=sum(history.usage.tokens for history in ended if history.reported),
         reported_characters=sum(history.reported for history in ended),
@@ -72,7 +82,7 @@ def stats_of(
         rungs=tuple(score(model, [one for one in judged if one.model == model]) for model in used),
         wasted=spending([one for one in judged if one.status not in PASSED]),
         ladder=ladder,
-        suggested=learning.cheapest(ladder, known),
+        suggested=learning.cheapest(ladder, known) if known.tasks >= ENOUGH_TASKS else None,
         top_alone=_top_alone(ladder[-1], checked, known, prices) if ladder[1:] and judged else None,
     )
 
@@ -117,14 +127,14 @@ def _has_escalated(history: TaskHistory) -> bool:
 def _top_alone(
     top: str, histories: Sequence[TaskHistory], known: Experience, prices: Callable[[], Prices]
 ) -> TopModelEstimate:
-    """One attempt for each task. Follow-ups are left out on both sides."""
+    """One attempt for each task, against all that the tasks took, with follow-ups and reviews."""
     by_task: dict[object, list[Attempt]] = {}
     for number, history in enumerate(histories):
-        by_task.setdefault(history.try_of or number, []).extend(_up_to_a_pass(history.attempts))
+        by_task.setdefault(history.try_of or number, []).extend(history.attempts)
     made = [own for own in by_task.values() if any(map(is_judged, own))]
-    lasts = [[*filter(is_judged, own)][-1] for own in made]
+    lasts = [_deciding(own) for own in made]
     actual = spending([one for own in made for one in own])
-    if (tally := known.tallies.get(top)) and tally.is_a_yardstick:
+    if (tally := known.tallies.get(top)) and tally.is_known:
         dollars, seconds = tally.expense
         total = dollars and dollars * len(lasts)
         return TopModelEstimate(top, len(lasts), total, seconds * len(lasts), tally.tried, actual)
@@ -133,9 +143,10 @@ def _top_alone(
     return TopModelEstimate(top, len(lasts), at_its_price or None, None, 0, actual)
 
 
-def _up_to_a_pass(attempts: Sequence[Attempt]) -> Sequence[Attempt]:
-    passes = (at for at, one in enumerate(attempts, 1) if one.status in PASSED)
-    return attempts[: next(passes, len(attempts))]
+def _deciding(attempts: Sequence[Attempt]) -> Attempt:
+    """The first that passed, or else the last that was judged."""
+    judged = [*filter(is_judged, attempts)]
+    return next((one for one in judged if one.status in PASSED), judged[-1])
 
 
 def _repriced(attempt: Attempt, model: str, prices: Prices) -> float:

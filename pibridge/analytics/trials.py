@@ -42,6 +42,7 @@ from pibridge.config import load_settings
 from pibridge.errors import GitError, SetupError, UsageError
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
+from pibridge.model.change import DOCS
 from pibridge.model.group import MAX_ITEMS
 from pibridge.model.history import TaskHistory
 from pibridge.model.request import NO_REVIEWER, Check, Plan, Request
@@ -62,7 +63,6 @@ from pibridge.system import paths, templates
 from pibridge.system.text import head, one_line, storable
 from pibridge.verify.check_runner import LocalRunner
 from pibridge.verify.protection import protected_files
-from pibridge.verify.sensitivity import DOCS
 from pibridge.verify.verifier import Verifier
 from pibridge.workspace import workspace
 from pibridge.workspace.execution_config import ExecutionConfig
@@ -174,7 +174,7 @@ def stop_starting(group_id: str) -> None:
         endings.end_parked(store, waiting, Outcome(Status.CANCELLED, "The trial was interrupted."))
 
 
-def _attempt(template: Request, plan: Plan, problem: Problem, model: str) -> tuple[Request, Plan]:
+def _attempt(template: Request, plan: Plan, problem: Problem, model: str) -> dispatch.NewMember:
     request = replace(
         template,
         task=prompts.from_a_commit(problem.message, problem.tests),
@@ -182,7 +182,8 @@ def _attempt(template: Request, plan: Plan, problem: Problem, model: str) -> tup
         model=model,
         verify=problem.check.command,
     )
-    return request, replace(plan, model=model, check=problem.check, trial=problem.commit)
+    own = replace(plan, model=model, check=problem.check, trial=problem.commit)
+    return dispatch.NewMember(request, own)
 
 
 def _pasts(store: Store, plan: Plan) -> list[TaskHistory]:

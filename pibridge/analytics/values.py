@@ -2,10 +2,11 @@
 
 from pibridge.model import Value
 from pibridge.model.request import Check, Plan
-from pibridge.model.results import Review, Usage
+from pibridge.model.results import Attempt, Review, Usage
 
 USUAL_COMMITS, MOST_COMMITS, MOST_MODELS = 30, 100, 12
 ENOUGH_COMMITS = 20  # with fewer, a pass rate is uncertain by more than 20 points either way
+ENOUGH_TASKS = 10  # judged ones, before `stats` compares or advises
 REUSED_DAYS = 7
 FAILS_ITS_CHECK = "fails its own check"
 
@@ -132,6 +133,8 @@ class Stats(Value):
     models: tuple[ModelStats, ...]
     usage: Usage
     reviews: tuple[Review, ...]  # whose usage is part of that
+    follow_ups: tuple[Attempt, ...]  # and so is theirs
+    judged_tasks: int
     reported_tasks: int  # those that a host heard about, and the next two are of these alone
     reported_tokens: int
     reported_characters: int

@@ -16,7 +16,7 @@ from pibridge.attempt.spec import AttemptEvents, AttemptSpec, RemoteResult, Star
 from pibridge.errors import Cancelled, SetupError
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import retried
-from pibridge.model.change import Change, UnsavedWork
+from pibridge.model.change import Change, Finding, UnsavedWork
 from pibridge.model.request import Check
 from pibridge.model.results import AttemptResult, CheckSensitivity, Outcome
 from pibridge.model.status import Status
@@ -156,6 +156,27 @@ def take_over(
             )
         outcome = _inspect(outcome, verifier, checkout, change, spec, events)
     return replace(_result(turn, outcome, notes), sight=sight)
+
+
+def recheck(
+    spec: AttemptSpec,
+    checkout: Checkout,
+    start: StartingTree,
+    events: AttemptEvents,
+    findings: Sequence[Finding],
+) -> AttemptResult:
+    """Judge the starting tree as if a worker had just left it. `findings` are the earlier ones."""
+    if start.tree != start.base.tree:
+        bulk = tuple(one for one in findings if one.kind == "bulk")
+        made = RemoteResult(start.tree, AttemptResult(Outcome(Status.VERIFYING), bulk=bulk))
+        return take_over(spec, checkout, start, events, made)
+    # All its work is merged, and so is part of the base.
+    if not spec.plan.check:
+        return AttemptResult(Outcome(Status.VERIFIED))
+    nothing = Change(start.base, start.base.commit, start.tree)
+    edits = ProtectedFiles(checkout.git, start.tree, spec.plan).examine(start.tree)
+    with _verifier(spec, checkout, start, events) as verifier:
+        return AttemptResult(_verify(verifier, nothing, edits, spec, events).outcome)
 
 
 def _save(

@@ -385,7 +385,7 @@ def _without_evident(text: str, spec: AttemptSpec, known: ProjectVocabulary) -> 
     if not (found := dict(redaction.evident_secrets(text))):
         return text
     history = spec.history
-    said = spec.request.task
+    said = spec.request.task + spec.request.background
     with suppress(FileNotFoundError):
         said += history.read_text(encoding="utf-8", errors="replace")
     unknown = known.without(value for value in found if value not in said)

@@ -196,9 +196,9 @@ class Replies:
         )
 
     def diff(self, view: TaskView) -> list[MessagePart]:
-        first, patch = f"The change of {view.id}:", diff.patch(view)
+        first, patch = f"The change of {view.id}:", diff.patch([view])
         if len(patch.encode()) > chat_requests.LARGEST_FILE:
-            return self.saying(f"{first} too large to send.", diff.patch(view, stat=True))
+            return self.saying(f"{first} too large to send.", diff.patch([view], stat=True))
         if not patch:
             return self.saying(f"{first} none.")
         if len(patch) <= INLINE_DIFF:

@@ -64,25 +64,34 @@ class _Text(click.ParamType[str]):
         return read.decode("utf-8-sig", "surrogateescape")
 
 
-def lines_of(path: str) -> list[str]:
-    """Those that are not blank, of a file or, for `-`, of standard input."""
-    name = "Standard input" if path == "-" else path[:300]
+def name_of(path: str) -> str:
+    return "Standard input" if path == "-" else path[:300]
+
+
+def text_of(path: str, what: str) -> str:
+    """Of a file or, for `-`, of standard input."""
+    name = name_of(path)
     if path == "-" and click.get_current_context().meta.get(_HAS_READ_INPUT):
         raise UsageError(
-            "Standard input cannot hold both the task and the list. Put one in a file."
+            f"Standard input cannot hold both the task and the {what}. Put one in a file."
         )
     try:
         with click.open_file(path, encoding="utf-8-sig") as file:
             text: str = file.read(_LONGEST_LIST + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read the list {name}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read the {what} {name}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UsageError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     if len(text) > _LONGEST_LIST:
-        raise UsageError(f"{name} is over {_LONGEST_LIST:,} characters. Give a shorter list.")
+        raise UsageError(f"{name} is over {_LONGEST_LIST:,} characters. Give a shorter {what}.")
     if "\0" in text:
-        raise UsageError(f"{name} holds NUL bytes. Save it as UTF-8, with one item on each line.")
-    return [item for line in text.split("\n") if (item := line.strip())]
+        raise UsageError(f"{name} holds NUL bytes. Save it as UTF-8 text.")
+    return text
+
+
+def lines_of(path: str) -> list[str]:
+    """Those that are not blank."""
+    return [item for line in text_of(path, "list").split("\n") if (item := line.strip())]
 
 
 class DispatchCommand(click.Command):

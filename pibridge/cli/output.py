@@ -20,7 +20,7 @@ from pibridge.model.views import GroupView, Subject, tasks_of
 from pibridge.report import formatting, group, json_output, next_step, status
 from pibridge.report.formatting import colour_of
 from pibridge.report.status import status_reply
-from pibridge.supervisor import queries
+from pibridge.supervisor import diff, queries
 from pibridge.system import paths, waits
 from pibridge.system.text import listing, one_line, printable
 
@@ -81,10 +81,11 @@ def show_tasks(
         show_json(listed if as_list or isinstance(subjects[0], GroupView) else listed[0])
         return
     is_poll, texts = is_poll and any(subject.live for subject in subjects), {}
-    for subject in status.news(subjects, "cli") if is_poll else subjects:
+    for subject in diff.with_short_diffs(status.news(subjects, "cli") if is_poll else subjects):
         has_answers = any(view.task.status is Status.ANSWERED for view in subject.members)
         limit = sys.maxsize if isinstance(subject, GroupView) else None
-        limit = limit if has_answers else _REPORT_CHARACTERS
+        diffs = sum(len(view.diff) for view in subject.members)
+        limit = limit if has_answers else _REPORT_CHARACTERS + diffs
         report = status.subject_report(
             subject, next_step.CLI, now, limit, "cli" if is_poll else None
         )
@@ -102,6 +103,8 @@ def see_through(started: Subject, detach: bool, wait: float | None, as_json: boo
         return
     subjects = wait_for([started.id], wait, quiet=as_json)
     show_tasks(queries.with_presence(subjects, just_merged=bool(started.chosen)), as_json)
+    if started.released and not as_json and exit_status(subjects, started.chosen) == 0:
+        show(next_step.after_releasing(started.released, next_step.CLI))
     sys.exit(exit_status(subjects, started.chosen))
 
 

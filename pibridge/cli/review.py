@@ -9,7 +9,7 @@ import click
 
 from pibridge.cli import options, output
 from pibridge.model.task import TranscriptEntry
-from pibridge.model.views import GroupView
+from pibridge.model.views import GroupView, tasks_of
 from pibridge.report import details, json_output
 from pibridge.supervisor import diff, queries
 
@@ -27,30 +27,29 @@ _STYLES: dict[details.Tone, dict[str, Any]] = {
 
 @click.command("diff")
 @options.task_id
-@click.argument("paths", metavar="[PATH]...", nargs=-1, type=click.Path())
+@click.argument("more", metavar="[ID]... [PATH]...", nargs=-1, type=click.Path())
 @click.option("--stat", is_flag=True, help="Only list the files, with their numbers of lines.")
+@click.option("--last", is_flag=True, help="Only what the last follow-up changed.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="As attempt N left it.")
 @options.as_json
 def diff_command(
-    task_id: str, paths: tuple[str, ...], stat: bool, attempt: int | None, as_json: bool
+    task_id: str, more: tuple[str, ...], stat: bool, last: bool, attempt: int | None, as_json: bool
 ) -> None:
-    """Show a task's change, or a group's. Piped, it is a patch for `git apply`."""
-    (subject,) = queries.look([task_id])
-    within = diff.from_here(subject.members[0].task, paths)
+    """Show the changes of tasks or groups. Piped, it is a patch for `git apply`."""
+    subjects = queries.look([task_id])
+    ids, paths = diff.split_ids(more, first := subjects[0].members[0].task)
+    subjects = queries.look([task_id, *ids]) if ids else subjects
+    part = diff.Part(diff.from_here(first, paths), attempt, last)
     if not as_json:
-        status = diff.show(subject, within, attempt, stat, sys.stdout.isatty())
+        status = diff.show(subjects, part, stat, sys.stdout.isatty())
         sys.exit(status > 0)  # below 0, the reader only stopped reading
-    is_group = isinstance(subject, GroupView)
+    is_list = bool(ids) or isinstance(subjects[0], GroupView)
     listed = [
         json_output.task_data(view, time.time())
-        | {
-            "diff": diff.patch(view, within, attempt, stat)
-            if view.task.result or not is_group
-            else ""
-        }
-        for view in subject.members
+        | {"diff": diff.patch([view], part, stat) if view.task.result or not is_list else ""}
+        for view in tasks_of(subjects)
     ]
-    output.show_json(listed if is_group else listed[0])
+    output.show_json(listed if is_list else listed[0])
 
 
 @click.command("log")

@@ -48,11 +48,11 @@ def status_command(
 
 
 def _rows(found: list[Subject], wanted: set[str], attention: bool) -> list[Subject]:
-    """For `attention`, a group is followed by its members, but for those that never started."""
+    """For `attention`, a group is followed by its members, but for those that are paused."""
     rows: list[Subject] = []
     for subject in found:
         members = [view for view in subject.members if view.id in wanted]
         rows += [subject] if members or (attention and subject.is_stopped) else []
         if attention and isinstance(subject, GroupView):
-            rows += [view for view in members if view.task.attempts]
+            rows += [view for view in members if view.task.attempts or view.task.blocked_by]
     return rows

@@ -15,7 +15,7 @@ from pibridge.supervisor import dispatch, follow_up, queries, steer_cancel
 
 
 @click.command("exec", cls=DispatchCommand)
-@click.argument("task", type=TEXT)
+@click.argument("task", type=TEXT, required=False)
 @click.option(
     "--dir", "workdir", default=".", type=PATH, metavar="DIR", help="Where to work. Default: here."
 )
@@ -30,6 +30,12 @@ from pibridge.supervisor import dispatch, follow_up, queries, steer_cancel
     type=PATH,
     metavar="FILE",
     help="The items, one on a line. `-` is standard input.",
+)
+@click.option(
+    "--plan",
+    type=PATH,
+    metavar="FILE",
+    help="Different tasks as one group, in JSON or TOML. TASK is then their background.",
 )
 @click.option(
     "--best-of", type=int, metavar="N", help="2 to 5 tries at once. The first to pass is merged."
@@ -83,7 +89,9 @@ from pibridge.supervisor import dispatch, follow_up, queries, steer_cancel
 @options.wait
 @options.as_json
 def exec_command(
+    task: str | None,
     timeout: float | None,
+    plan: str | None,
     each: tuple[str, ...],
     each_from: str | None,
     detach: bool,
@@ -92,10 +100,18 @@ def exec_command(
     **fields: Any,
 ) -> None:
     """Hand TASK to a worker, verify its change and merge it. `-` reads TASK from standard input."""
-    request = Request(timeout_ms=None if timeout is None else round(timeout * 1000), **fields)
+    if task is None and plan is None:
+        raise click.UsageError("Missing argument 'TASK'.")
+    timeout_ms = None if timeout is None else round(timeout * 1000)
+    request, tasks = Request(task or "", timeout_ms=timeout_ms, **fields), None
+    if plan is not None:
+        from pibridge.cli import plan_file
+
+        tasks = plan_file.read(plan)
     items = [*each, *(options.lines_of(each_from) if each_from is not None else ())]
     with forked() as spare:
-        started = dispatch.start(request, items if items or each_from is not None else None, spare)
+        has_items = items or each_from is not None
+        started = dispatch.start(request, items if has_items else None, tasks, spare)
     output.see_through(started, detach, wait, as_json)
 
 
@@ -112,17 +128,27 @@ def result_command(ids: tuple[str, ...], wait: float | None, as_json: bool) -> N
 
 @click.command("continue", cls=DispatchCommand)
 @options.task_id
-@click.argument("message", type=TEXT)
+@click.argument("message", type=TEXT, default="")
 @click.option("--model", metavar="MODEL", help="Default: the task's last model.")
+@click.option("--verify", metavar="CMD", help="In place of its check. Alone, it is run first.")
+@click.option("--scope", multiple=True, type=PATH, help="In place of its scope.")
 @options.detach
 @options.wait
 @options.as_json
 def continue_command(
-    task_id: str, message: str, model: str | None, detach: bool, wait: float | None, as_json: bool
+    task_id: str,
+    message: str,
+    model: str | None,
+    verify: str | None,
+    scope: tuple[str, ...],
+    detach: bool,
+    wait: float | None,
+    as_json: bool,
 ) -> None:
     """Follow up an ended task, or a group's failed and paused members."""
     with forked() as spare:
-        started = follow_up.resume(task_id, message, model, spare)
+        correction = follow_up.Correction(verify, scope)
+        started = follow_up.resume(task_id, message, model, correction, spare)
     output.see_through(started, detach, wait, as_json)
 
 
@@ -137,7 +163,7 @@ def retry_command(
 ) -> None:
     """Start an ended task again, from a clean tree and an empty conversation."""
     with forked() as spare:
-        started = follow_up.retry(task_id, "", model, spare)
+        started = follow_up.retry(task_id, "", model, spare=spare)
     output.see_through(started, detach, wait, as_json)
 
 

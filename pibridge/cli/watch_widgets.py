@@ -292,7 +292,7 @@ def _diff(subject: Subject) -> list[Line]:
     if not any(view.task.files for view in subject.members):
         return [("", "No changes are recorded.", "quiet")]
     try:
-        return list(details.diff_lines(subject, diff.patch(subject)))
+        return list(details.diff_lines(subject, diff.patch([subject])))
     except PibridgeError as error:
         return [("", one_line(str(error), 400), "bad")]
 

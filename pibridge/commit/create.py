@@ -93,7 +93,7 @@ def commit_on_merge(checks: CandidateChecks, head: BatchMember) -> Commit | Outc
         return Outcome(Status.BLOCKED, reason)
     if parent and merged.tree == committed:
         return None
-    for check in filter(None, [task.check, task.plan.holdout]):
+    for check in task.checks:
         tree = (
             holdout.with_hidden_files(git, task, merged.tree) if check.is_holdout else merged.tree
         )

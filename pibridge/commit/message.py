@@ -14,8 +14,8 @@ _STARTS_A_PATCH = r"(?m)^(?=---|diff -|Index: )"  # to `git am`, which would cut
 
 
 def subject_of(task: Task) -> str:
-    """A group's members may share their title."""
-    item = one_line(task.item, 60)
+    """The members of a template may share their title."""
+    item = "" if task.in_a_plan else one_line(task.item, 60)
     return printable(task.title if item in task.title else f"{task.title} ({item})")
 
 

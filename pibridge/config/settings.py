@@ -48,6 +48,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True):
     timeout: str | int = "10m"
     verify_timeout: str | int = "10m"
     verify_shell: str | None = None
+    on_event: str | None = None
     sandbox: Literal["auto", "require", "off"] = "auto"
     writable: tuple[str, ...] = ()
     network: tuple[str, ...] = ()

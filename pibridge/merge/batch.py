@@ -78,11 +78,7 @@ def may_join(head: Task, other: Task) -> bool:
 
 def requirements(tasks: Sequence[Task], merged_since: Iterable[MergeRecord]) -> list[Requirement]:
     """Each distinct command once, the likeliest to fail first: the others have passed before."""
-    own = [
-        Requirement("own", check, task.id)
-        for task in tasks
-        for check in filter(None, [task.check, task.plan.holdout])
-    ]
+    own = [Requirement("own", check, task.id) for task in tasks for check in task.checks]
     suites = [Requirement("suite", task.plan.suite, task.id) for task in tasks if task.plan.suite]
     earlier = [
         Requirement("earlier", check, one.task)

@@ -117,8 +117,8 @@ def _merge_if_unchanged(context: MergeContext) -> Outcome | None:
             return None
         assert task.check
         with context.verifier_for(now, task.plan.branch) as verifier:
-            checks = filter(None, [task.check, task.plan.holdout])
-            if not all(verifier.has_passed(change.tree, one, task.run.started) for one in checks):
+            since_start = task.run.started
+            if not all(verifier.has_passed(change.tree, one, since_start) for one in task.checks):
                 return None
         last = task.verification
         passed = Outcome(Status.VERIFIED, verdict=last.verdict, withheld=last.withheld)

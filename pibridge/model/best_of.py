@@ -65,13 +65,11 @@ def deciding(members: Sequence[Task], may_succeed: Callable[[Task], bool]) -> li
     return [task for task in tries(members) if may_succeed(task)] or list(members)
 
 
-def awaited(
-    not_done: Sequence[Task], is_one_done: bool, may_succeed: Callable[[Task], bool]
-) -> list[Task]:
+def awaited(not_done: Sequence[Task], is_one_done: bool) -> list[Task]:
     """The members that a task must still wait for, if it is to run after their group."""
     if is_one_done and tries(not_done):
         return []
-    return [merged] if (merged := winner(not_done)) else deciding(not_done, may_succeed)
+    return [merged] if (merged := winner(not_done)) else list(not_done)
 
 
 def reason_for_cancelling(task: Task) -> str:

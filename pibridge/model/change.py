@@ -1,8 +1,16 @@
 """The values that describe a task's change, and what is to be done with it."""
 
+import re
 from typing import Literal
 
 from pibridge.model import Value
+
+# The paths of prose and pictures.
+DOCS = re.compile(
+    r"(?i)\.(mdx?|markdown|rst|adoc|asciidoc|org|png|jpe?g|gif|svg)$|(^|/)\.git(ignore|attributes)$"
+    r"|(^|/)(readme|licen[cs]e|copying|notice|change(s|log)|history|news|authors|notes|todo"
+    r"|contribut(ing|ors)|codeowners)([-_]\w+)?(\.txt)?$|(^|/)docs?/.*\.(txt|html)$"
+)
 
 
 class FileChange(Value):

@@ -1,4 +1,4 @@
-"""A group: tasks that were made from one template, and are dispatched and reported as one."""
+"""A group: tasks from one template or one plan, which are dispatched and reported as one."""
 
 from typing import Literal
 

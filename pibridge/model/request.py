@@ -54,6 +54,7 @@ class Request(Value):
     hide: tuple[str, ...] = ()
     reproduce: bool = False
     reviewer: str | None = None
+    background: str = ""  # what every member of its plan is told
 
     @property
     def shown_title(self) -> str:
@@ -135,6 +136,10 @@ class Plan(Value):
     reproduce: bool = False
     reviewer: str | None = None
     format: str | None = None
+
+    def check_of(self, command: str) -> Check:
+        """For a verify command that is given later."""
+        return Check(command, self.directory, self.hide)
 
     @property
     def withholds(self) -> bool:

@@ -174,6 +174,8 @@ class Attempt(Value):
     machine: str | None = None  # where it ran, if not here
     came_late: bool = False  # its worker finished there, after the run had ended here
     review: Review | None = None
+    is_follow_up: bool = False  # someone had to ask for it
+    is_excused: bool = False  # its check or its scope was corrected later
 
     @property
     def usage_with_review(self) -> Usage:

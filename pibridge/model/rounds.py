@@ -19,6 +19,8 @@ class Rounds(Value):
     follow_ups: tuple[str, ...] = ()  # the start of what the last few asked for
     passed: Change | None = None  # the latest round as it had passed, when more was asked of it
     left_by: int | None = None  # the latest is this attempt's, since those after it wrote nothing
+    # The base's tree and the change's, as the last follow-up found them, if that was not merged.
+    before_follow_up: tuple[str, str] | None = None
 
     @property
     def result(self) -> Change | None:

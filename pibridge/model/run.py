@@ -7,6 +7,7 @@ from pibridge.errors import UsageError
 from pibridge.model import Value
 from pibridge.model.change import CommitRequest, MergeTarget, PartialChange
 from pibridge.model.results import EscalationState, Outcome
+from pibridge.model.rounds import Merges, Rounds
 from pibridge.model.status import Status
 
 Reader = Literal["cli", "mcp"]
@@ -27,6 +28,14 @@ class WorkJob(Value, tag="work"):
     spent_before: float = 0.0  # by the task's earlier runs, which the cost limit does not count
     stays: str = ""  # why it does not go to the cluster
     gave_up_on: str = ""  # a machine from which the attempt before it was never fetched
+    blocked_by: str | None = None  # the task that must be mended or merged before it can start
+    is_corrected: bool = False  # it has a new check or scope, of which its worker knows nothing
+    as_merged: tuple[Rounds, Merges] | None = None  # to go back to, if it passes the new check
+
+    @property
+    def checks_first(self) -> bool:
+        """With nothing else asked for, what is there may well pass the new check."""
+        return self.is_corrected and not self.message and not self.starts_over
 
 
 class MemberMergeJob(Value, tag="member_merge"):

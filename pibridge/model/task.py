@@ -32,6 +32,8 @@ class Membership(Value):
     item: str
     place: int  # in the group's list, from 0
     lost_to: str | None = None  # the other try at the same task that is merged
+    in_a_plan: bool = False  # its task is its own, and its item is its name
+    max_cost: float | None = None  # its own limit in a plan, beside that of the group
 
 
 class WorkerReport(Value):
@@ -113,6 +115,17 @@ class Task(Value):
         return self.verification.check or self.plan.check
 
     @property
+    def checks(self) -> list[Check]:
+        """All that must pass, but for the suite."""
+        return [check for check in (self.check, self.plan.holdout) if check]
+
+    @property
+    def blocked_by(self) -> str | None:
+        """The task that it waits for without a process, until someone mends or merges that."""
+        work = self.run.work
+        return work.blocked_by if work and self.status is Status.BLOCKED else None
+
+    @property
     def may_edit_tests(self) -> bool:
         return self.request.edit_tests or self.run.merge.edit_tests
 
@@ -138,6 +151,15 @@ class Task(Value):
         return self.member.item if self.member and self.request.best_of is None else ""
 
     @property
+    def in_a_plan(self) -> bool:
+        return bool(self.member and self.member.in_a_plan)
+
+    @property
+    def name(self) -> str:
+        """For a message: its id, and a member's item."""
+        return f"{self.id} ({self.member.item})" if self.in_a_plan and self.member else self.id
+
+    @property
     def lost_to(self) -> str | None:
         return self.member.lost_to if self.member else None
 
@@ -153,7 +175,7 @@ class Task(Value):
 
     @property
     def is_paused(self) -> bool:
-        never_ran = isinstance(self.run.job, WorkJob) and not self.run.pid
+        never_ran = isinstance(self.run.job, WorkJob) and not self.run.pid and not self.blocked_by
         return self.status is Status.BLOCKED and self.run.grouped and never_ran
 
     # Its attempts

@@ -46,6 +46,9 @@ class TaskView(Value):
     kept_in: str | None = None  # where its edits are, if they are in no ref
     is_stopped: bool = False  # its runner, as by SIGSTOP
     presence: MergePresence | None = None  # looked up only for a report
+    diff: str = ""  # the same, and only if it is short
+    has_long_diff: bool = False  # so that a reader who is shown others does not miss it
+    released: tuple[str, ...] = ()  # the blocked tasks and groups that a request has let go on
 
     @property
     def id(self) -> str:
@@ -84,6 +87,7 @@ class GroupView(Value):
     members: tuple[TaskView, ...]
     activity: str = ""  # what keeps its members from starting
     is_stopped: bool = False  # its own runner
+    released: tuple[str, ...] = ()  # see `TaskView`
 
     @property
     def id(self) -> str:

@@ -34,6 +34,7 @@ def brief(request: Request, plan: Plan, instructions: str, texts: Mapping[str, s
 
     sections = {
         "Task": with_material(request.task, request.material),
+        "Background: the larger job, of which others do the rest": request.background,
         "Instructions": instructions,
         "Constraints": request.constraints,
         "Files to start from": paths(plan.files),
@@ -144,6 +145,12 @@ def follow_ups_in(sent: str) -> str:
     """They come last in a message."""
     found = re.search(f"(?m)^{_FOLLOW_UP}", sent)
     return sent[found.start() :] if found else ""
+
+
+def corrected(plan: Plan) -> str:
+    scope = listing((_from_workdir(name, plan) for name in plan.scope), 100)
+    facts = [_check(plan), scope and f"Change nothing outside these paths: {scope}"]
+    return "\n".join(["# The check or the scope has been corrected", *filter(None, facts)])
 
 
 def handover() -> str:

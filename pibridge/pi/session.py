@@ -61,7 +61,7 @@ def questions_set_aside(session: Path) -> list[str]:
 
 def asked(task_id: str, request: Request) -> Callable[[], str]:
     """All that the user has asked of the task. It is read only if it is needed."""
-    first = [request.task, request.constraints or ""]
+    first = [request.task, request.background, request.constraints or ""]
     return functools.cache(lambda: "\n".join([*first, *_follow_ups(session_file(task_id))]))
 
 

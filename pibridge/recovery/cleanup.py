@@ -52,7 +52,8 @@ def tidy(store: Store, settings: Settings) -> None:
 
 def surplus_tasks(store: Store) -> list[Task]:
     old = store.ended_before_newest(KEPT_TASKS)
-    return [task for task in old if not task.unmerged and not kept_work.must_stay(task)]
+    done_with = (task for task in old if not task.unmerged and not task.blocked_by)
+    return [task for task in done_with if not kept_work.must_stay(task)]
 
 
 def drop_tasks(store: Store, doomed: Iterable[Task], dry_run: bool) -> list[str]:
@@ -61,7 +62,9 @@ def drop_tasks(store: Store, doomed: Iterable[Task], dry_run: bool) -> list[str]
     if any(task.plan.has_worktree for task in doomed):
         require_git()
     with store.transaction():  # so that none is continued or merged as it goes
-        awaited = {task_id for task in store.live_tasks() for task_id in task.request.after}
+        gone = {task.id for task in doomed}
+        waiting = [*store.live_tasks(), *(t for t in store.blocked_tasks() if t.id not in gone)]
+        awaited = {task_id for task in waiting for task_id in task.request.after}
         doomed = [t for t in doomed if t.id not in awaited and store.get(t.id).run == t.run]
         groups = _whole_groups(store, doomed) - awaited
         doomed = [task for task in doomed if not task.group or task.group in groups]

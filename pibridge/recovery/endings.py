@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from pibridge import notification
 from pibridge.errors import GitError, PibridgeError, StoreFull
 from pibridge.model import best_of
 from pibridge.model.group import Group
@@ -64,6 +65,7 @@ def reap(store: Store, tasks: Iterable[Task]) -> dict[str, Task]:
                     try:
                         _end_git_commands(task)
                         conclude(store, task, outcome)
+                        notification.send(store)
                     except StoreFull as error:
                         unrecorded[task.id] = _as_it_stands(task, outcome, error)
         elif seen.merges.unsettled:
@@ -97,6 +99,7 @@ def _reap_parked(store: Store, group_id: str) -> dict[str, Task]:
         end_parked(store, lost, _GROUP_DIED)
     except StoreFull as error:
         return {task.id: _as_it_stands(task, _GROUP_DIED, error) for task in lost}
+    notification.send(store)
     return {}
 
 

@@ -20,6 +20,7 @@ from pibridge.report.task import (
     BLIND,
     FAILURE_CHARACTERS,
     REPLY_CHARACTERS,
+    diff_section,
     is_blind,
     task_headline,
     task_remarks,
@@ -104,7 +105,7 @@ def group_report(
         parts = [Section(task_headline(winner, now), weight=20), *task_sections(winner, not limit)]
     else:
         parts = [*_attention(shown, bool(limit))]
-        parts += () if view.live else _results(view, bool(limit))
+        parts += () if view.live else [*_results(view, bool(limit)), *_diffs(view, wording)]
     if not limit:
         lines = (f"{_name(one.task)}: {one.task.status}" for one in view.members)
         parts.append(Section("Members:\n" + indented("\n".join(lines))))
@@ -119,7 +120,7 @@ def _attention(views: Sequence[TaskView], is_short: bool) -> Iterator[Section]:
     if stopped := [view.task for view in views if view.is_stopped]:
         yield Section(f"Its runner is stopped: {_names(stopped)}", weight=20)
     folds = _folded((view.task for view in views if not view.live), _way_of_ending)
-    folds.sort(key=lambda fold: (not fold[0].asks, not fold[0].is_paused))
+    folds.sort(key=lambda fold: (not fold[0].asks, not fold[0].is_paused, bool(fold[0].blocked_by)))
     shown = folds[: _MOST_FOLDS if is_short else None]
     for fold in shown:
         yield from _fold(fold, max(_OUTPUT_LINES // len(shown), 3))
@@ -130,7 +131,7 @@ def _attention(views: Sequence[TaskView], is_short: bool) -> Iterator[Section]:
 
 
 def _way_of_ending(task: Task) -> Hashable:
-    return question_of(task) if task.asks else failure_signature(task)
+    return question_of(task) if task.asks else task.blocked_by or failure_signature(task)
 
 
 def _fold(alike: Sequence[Task], lines: int) -> Iterator[Section]:
@@ -180,6 +181,17 @@ def _results(view: GroupView, is_short: bool) -> Iterator[Section]:
     for fold in _folded(answered, lambda task: task.worker.answer.strip()):
         answer = indented(fold[0].worker.answer.strip())
         yield Section(f"Answer of {_names(fold)} (the worker's own claim):\n{answer}")
+
+
+def _diffs(view: GroupView, wording: ActionWording) -> Iterator[Section]:
+    """The members of a template are told apart by their files."""
+    if view.members and not view.members[0].task.in_a_plan:
+        yield diff_section("Diff", "\n".join(one.diff for one in view.members if one.diff))
+    else:
+        yield from (diff_section(f"Diff of {_name(one.task)}", one.diff) for one in view.members)
+    if long := [one.task for one in view.members if one.has_long_diff]:
+        how = wording.about(view.id)["diff"]
+        yield Section(f"Too long to show here: {_names(long)}. Read those with {how}.", weight=20)
 
 
 def _presences(view: GroupView) -> Iterator[Section]:

@@ -21,6 +21,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "title": task.title,
         "group": task.group,
         "item": task.member.item if task.member else None,
+        "after": task.request.after,
         "repo": task.plan.root,
         "ref": result_ref(task.id) if task.result else None,
         "kept_in": view.kept_in,

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pibridge.model.change import DOCS
 from pibridge.model.results import CORRECT_THE_COMMAND
 from pibridge.model.status import FELL_SHORT, Status
 from pibridge.model.task import Task
@@ -24,14 +25,19 @@ class ActionWording(NamedTuple):
     commit: str
     resume: str
     resume_with_model: str
+    resume_with_verify: str
+    resume_with_scope: str
     start_over: str
     undo: str
     cancel: str
     discard: str
     rest: str
 
-    def about(self, name: str) -> dict[str, str]:
-        return {action: spelling.format(id=name) for action, spelling in self._asdict().items()}
+    def about(self, name: str, *, has_diff: bool = False) -> dict[str, str]:
+        """`has_diff` says that the report shows the change."""
+        words = {action: spelling.format(id=name) for action, spelling in self._asdict().items()}
+        read = "Read the diff above" if has_diff else f"Review it with {words['diff']}"
+        return words | {"read": read}
 
 
 CLI = ActionWording(
@@ -46,6 +52,8 @@ CLI = ActionWording(
     commit="`pibridge commit {id}`",
     resume="`pibridge continue {id} MESSAGE`",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
+    resume_with_verify="`pibridge continue {id} --verify CMD`",
+    resume_with_scope="`pibridge continue {id} --scope PATH`",
     start_over="`pibridge retry {id}`",
     undo="`pibridge undo {id}`",
     cancel="`pibridge cancel {id}`",
@@ -64,6 +72,8 @@ MCP = ActionWording(
     commit="pi_merge with commit",
     resume="pi_continue",
     resume_with_model="pi_continue with another model",
+    resume_with_verify="pi_continue with verify",
+    resume_with_scope="pi_continue with scope",
     start_over="pi_continue with fresh",
     undo="pi_merge with undo",
     cancel="pi_cancel",
@@ -82,6 +92,8 @@ KEYS = ActionWording(
     commit="key k",
     resume="key c",
     resume_with_model="`pibridge continue {id} MESSAGE --model M`",
+    resume_with_verify=CLI.resume_with_verify,
+    resume_with_scope=CLI.resume_with_scope,
     start_over="`pibridge retry {id}`",
     undo="key u",
     cancel="key x",
@@ -90,15 +102,14 @@ KEYS = ActionWording(
 )
 
 _STEPS = {
-    Status.VERIFIED: "It is held, as asked. Review it with {diff}, then {merge}.",
+    Status.VERIFIED: "It is held, as asked. {read}, then {merge}.",
     Status.ANSWERED: "Check what matters in the answer; ask more with {resume}.",
-    Status.UNVERIFIED: "Nothing was merged. Review it with {diff}, then {merge_with_verify}.",
+    Status.UNVERIFIED: "Nothing was merged. {read}, then {merge_with_verify}.",
     Status.TESTS_CHANGED: (
-        "Nothing was merged. Read it with {diff}. If the tests are right, {merge_with_tests}; "
-        "if not, {resume}."
+        "Nothing was merged. {read}. If the tests are right, {merge_with_tests}; if not, {resume}."
     ),
     Status.FLAGGED: (
-        "Nothing was merged. Read the change with {diff}. To have it put right, {resume}; to "
+        "Nothing was merged. {read}. To have it put right, {resume}; to "
         "accept it as it is, {merge}."
     ),
     Status.CONFLICT: "Nothing was merged. {resume} has the worker resolve it on today's checkout.",
@@ -106,10 +117,10 @@ _STEPS = {
     Status.NEEDS_INPUT: "Its work so far is kept. Answer with {resume}.",
     Status.VERIFY_FAILED: (
         "Nothing was merged. Give a hint with {resume}, or {resume_with_model}; or start over "
-        "with {start_over}."
+        "with {start_over}. If the check is wrong, {resume_with_verify}."
     ),
     Status.OUT_OF_SCOPE: (
-        "Nothing was merged. Have those put back with {resume}, or start anew with a wider scope."
+        "Nothing was merged. Have those put back with {resume}, or widen it: {resume_with_scope}."
     ),
     Status.NO_CHANGES: "Say more exactly what to edit with {resume}, or {resume_with_model}.",
     Status.DEGRADED: "This model cannot use tools here. Try {resume_with_model}.",
@@ -127,7 +138,7 @@ _STEPS = {
     Status.DISCARDED: "Nothing is left to do.",
 }
 _OF_MERGED = {
-    "uncommitted": "{it} is in the checkout. Review it with {diff}; then {commit}, or {undo}.",
+    "uncommitted": "{it} is in the checkout. {read}; then {commit}, or {undo}.",
     "edited": "{it} was merged, and its lines have been edited since. {diff} shows it as it was.",
     "committed": "{it} is committed on this branch.",
     "partly_gone": "{it} is partly gone from the checkout: {gone}. {merge} brings that back.",
@@ -140,15 +151,25 @@ _STILL_THERE = "What it merged earlier is still in the checkout; {undo} takes th
 _GROUP_STEPS = {
     Status.NEEDS_INPUT: "Answer with {answer} on that member's id.",
     Status.VERIFIED: "Review what is held with {diff}, then {merge}.",
-    Status.UNVERIFIED: "Nothing checked those. Review them with {diff}, then {merge_with_verify}.",
+    Status.UNVERIFIED: (
+        "Nothing checked those. Read them with {diff}, then {merge}: with a verify command only "
+        "if a real one can judge them."
+    ),
     Status.TESTS_CHANGED: "If the edits to tests are right, {merge_with_tests}.",
     Status.FLAGGED: "Correct what is flagged with {answer}, or accept it with {accept}, by its id.",
     Status.BLOCKED: "No model is to blame for what is blocked. Once that is settled, {merge}.",
 }
 _PAUSED = (
-    "Correct the brief with {resume} on the group, which resumes it. If a command or the scope is "
-    "wrong, {discard} and start anew."
+    "Correct the brief with {resume} on the group, which resumes it; or the check, with "
+    "{resume_with_verify}; or the scope, with {resume_with_scope}."
 )
+_UNCHECKED_DOCS = "Nothing was merged, since no command judges prose. {read}, then {merge}."
+_UNCHECKED = (
+    "Nothing was merged. {read}. If a real command can judge it, {merge_with_verify}; if none "
+    "can, {merge}."
+)
+_WAITS = "It starts by itself once {needed} is mended and merged. To drop it, {cancel}."
+_ALL_WAIT = "They start by themselves once that is mended and merged. To drop them, {cancel}."
 _STOPPED = "It cannot go on until its runner does. End it with {cancel}."
 _CUT_SHORT = (Status.CANCELLED, Status.INTERRUPTED)
 
@@ -157,10 +178,18 @@ def after_steering(task: Task) -> str:
     return f"{task.id} will read that once its current tool has ended."
 
 
+def after_releasing(names: Sequence[str], wording: ActionWording) -> str:
+    return (
+        f"What waited for it goes on. Wait for that with {wording.wait.format(id=' '.join(names))}."
+    )
+
+
 def next_step(view: TaskView, wording: ActionWording) -> str:
-    task, words = view.task, wording.about(view.id)
+    task, words = view.task, wording.about(view.id, has_diff=bool(view.diff))
     if view.is_stopped:
         return _STOPPED.format(**words)
+    if task.blocked_by:
+        return _WAITS.format(needed=task.blocked_by, **words)
     if task.live:
         return f"It goes on by itself. Wait for it with {words['wait']}."
     if task.plan.only_measures:
@@ -216,6 +245,8 @@ def _of_unmerged(task: Task, presence: MergePresence) -> str:
         and verdict.passed
     ):
         return f"{_STEPS[task.status]} To do without that test, {{merge_with_tests}}."
+    if task.status is Status.UNVERIFIED and not task.check:
+        return _UNCHECKED_DOCS if all(DOCS.search(one.path) for one in task.files) else _UNCHECKED
     if task.status is Status.DEGRADED and task.context_full:
         return "Split the task, or give the model a larger context; or {resume_with_model}."
     if task.away:
@@ -242,13 +273,15 @@ def next_step_for_group(view: GroupView, shown: Sequence[TaskView], wording: Act
     if not view.live and (step := _of_tries(view, wording)):
         return step
     tasks = [one.task for one in shown]
-    statuses = {task.status for task in tasks if not task.is_paused}
+    statuses = {task.status for task in tasks if not task.is_paused and not task.blocked_by}
     said = [step for status, step in _GROUP_STEPS.items() if status in statuses]
     if any(task.is_paused for task in tasks):
         said.append(_PAUSED)
     elif statuses & FELL_SHORT:
         said.append("Correct all that failed with {resume} on the group, or one by its own id.")
         said += ["That may cost the limit again."] * (Status.OVER_BUDGET in statuses)
+    if any(task.blocked_by for task in tasks):
+        said.append("Those that wait then go on by themselves." if said else _ALL_WAIT)
     wanted = (one.task for one in view.members if not one.task.plan.only_measures)
     cut_short = [] if view.tries else [task for task in wanted if task.status in _CUT_SHORT]
     finished = [task for task in cut_short if task.worker_finished]

@@ -22,6 +22,7 @@ _ENDED_FOR_HOSTS = 15
 _SHORTEST_REPORT = 500
 _MOST_NAMED = 12
 _LONGEST_LINE = 500
+_DIFF_HEADING, _MOST_NEWS = 90, 5
 
 
 class StatusRow(NamedTuple):
@@ -77,7 +78,7 @@ def status_for_host(subjects: Sequence[Subject], now: float) -> str:
 
     def is_open(subject: Subject) -> bool:
         tasks = (view.task for view in subject.members)
-        return any(task.live or task.unmerged or task.asks or task.is_paused for task in tasks)
+        return any(t.live or t.unmerged or t.asks or t.is_paused or t.blocked_by for t in tasks)
 
     ranked = sorted(subjects, key=lambda one: (one.live, is_open(one), one.created), reverse=True)
     wanted = sum(map(is_open, subjects)) + _ENDED_FOR_HOSTS
@@ -121,9 +122,10 @@ def subject_report(
 
 
 def report_limit(subject: Subject) -> int:
+    diffs = sum(len(view.diff) + _DIFF_HEADING for view in subject.members if view.diff)
     if isinstance(subject, GroupView):
-        return group_report_limit(subject)
-    return task_report_limit(subject.task)
+        return min(group_report_limit(subject) + diffs, REPLY_CHARACTERS)
+    return min(task_report_limit(subject.task) + diffs, REPLY_CHARACTERS)
 
 
 def status_reply(subject: Subject) -> str:
@@ -149,8 +151,7 @@ def joint_report(
         ]
     advice = "Too many for full reports: ask about fewer at a time for details."
     width = (room - len(advice) - 2) // len(subjects) - 2
-    lines = (f"{one.id} {status_reply(one)} {_gist(one)}" for one in subjects)
-    return [*(one_line(line, min(width, 200)) for line in lines), advice]
+    return [*(one_line_on(one, min(width, 200)) for one in subjects), advice]
 
 
 def news(subjects: Sequence[Subject], reader: Reader) -> list[Subject]:
@@ -181,7 +182,20 @@ def no_news(subjects: Sequence[Subject], wording: ActionWording, now: float) -> 
     return one_line(line, _LONGEST_LINE - len(wait)) + wait
 
 
-def _gist(subject: Subject) -> str:
+def also_ended(subjects: Sequence[Subject]) -> str:
+    """Only ids and statuses, so none of it is a worker's words."""
+
+    def ending(one: Subject) -> str:
+        counts = f" ({group.status_counts(one)})" if isinstance(one, GroupView) else ""
+        return f"{one.id} {status_reply(one)}{counts}"
+
+    line = f"Also ended: {listing(map(ending, subjects), _MOST_NEWS)}."
+    return head(line, task.NEWS_CHARACTERS) if subjects else ""
+
+
+def one_line_on(subject: Subject, width: int) -> str:
     if isinstance(subject, GroupView):
-        return group.status_counts(subject)
-    return subject.task.shown_reason or subject.task.title
+        gist = group.status_counts(subject)
+    else:
+        gist = subject.task.shown_reason or subject.task.title
+    return one_line(f"{subject.id} {status_reply(subject)} {gist}", width)

@@ -16,8 +16,9 @@ from pibridge.report.formatting import Section, fitted, indented
 from pibridge.report.next_step import ActionWording
 from pibridge.system.text import listing, one_line, tail
 
-# The most that a host is sent.
-SUCCESS_CHARACTERS, FAILURE_CHARACTERS, REPLY_CHARACTERS = 800, 3000, 10_000
+# The most that a host is sent. A short diff comes on top of the first two.
+SUCCESS_CHARACTERS, FAILURE_CHARACTERS, NEWS_CHARACTERS = 800, 3000, 250
+REPLY_CHARACTERS = 10_000 - NEWS_CHARACTERS - 1  # a line on what else has ended may follow
 _MOST_FINDINGS = 10
 BLIND = (
     "Warning: verify does not test this change. It still passes with the changed files made "
@@ -101,6 +102,12 @@ def task_sections(view: TaskView, whole: bool) -> Iterator[Section]:
         )
         is_long = len(answer.splitlines()) > 1
         yield Section(f"{label}:\n{indented(answer)}" if is_long else f"{label}: {answer}")
+    yield diff_section("Diff", view.diff)
+
+
+def diff_section(heading: str, diff: str) -> Section:
+    """Git starts each line of the worker's with a mark, so none can pass for one of ours."""
+    return Section(diff and f"{heading}:\n{diff}", weight=1000)
 
 
 def words_of(task: Task) -> str:

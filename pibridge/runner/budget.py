@@ -24,10 +24,13 @@ def of_the_day(store: Store, settings: Settings, model: str) -> Budget:
 
 
 def _of_the_task(store: Store, settings: Settings, task: Task) -> Budget:
-    asked = task.request.max_cost
+    asked, own = task.request.max_cost, task.member and task.member.max_cost
+    of_all = _UNLIMITED
     if asked and task.run.grouped and (group := Groups(store).get(task.group)):
         cost = group_spending(store.get_all(group.members)) - group.spent_before
-        return Budget(asked - cost, f"The group has cost its limit of ${asked:g}.")
-    limit, source = asked or settings.max_cost, "" if asked else " (`max_cost`)"
+        of_all = Budget(asked - cost, f"The group has cost its limit of ${asked:g}.")
+        if not own:
+            return of_all
+    limit, source = own or asked or settings.max_cost, "" if own or asked else " (`max_cost`)"
     cost = group_spending([task]) - (task.run.work.spent_before if task.run.work else 0)
-    return Budget(limit - cost, f"The task has cost its limit of ${limit:g}{source}.")
+    return min(of_all, Budget(limit - cost, f"The task has cost its limit of ${limit:g}{source}."))

@@ -1,6 +1,7 @@
 """A group's runner: it gives members a process when they can use one, and does no work itself.
 
-It decides when to start another member, to merge those that have passed, or to pause.
+It decides when to start another member, to merge those that have passed, or to pause. A member of a
+plan starts only once those that it needs are merged.
 
 A member that has not started, or that has passed and waits for others, is parked: a row in the
 store. Members inherit this process's environment, which is that of whoever last asked something of
@@ -17,8 +18,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge import notification
 from pibridge.config import Settings, load_settings
-from pibridge.errors import Cancelled, Stalled, StoreFull
+from pibridge.errors import Stalled, StoreFull
 from pibridge.model import best_of
 from pibridge.model.group import Group
 from pibridge.model.results import Outcome
@@ -29,7 +31,8 @@ from pibridge.recovery import cleanup, endings
 from pibridge.report.group import failure_signature
 from pibridge.runner import budget, escalation, prerequisites
 from pibridge.runner.fork import forked
-from pibridge.store import slots, transcript
+from pibridge.store import dependencies, slots, transcript
+from pibridge.store.dependencies import Dependencies
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.slots import Slots
 from pibridge.store.tasks import Groups, Store
@@ -59,11 +62,12 @@ def run(group_id: str, mark: str) -> None:
                 if task.is_parked:  # the last runner's next member need not be ours
                     Slots(store).release_all(task.id)
         settings = load_settings()
-        patience = max(members[0].plan.timeout, waits.BRIEF_SECONDS)
+        patience = max(*(task.plan.timeout for task in members), waits.BRIEF_SECONDS)
         waiter = waits.waiter()._replace(patience=patience, outwaits_runners=True)
         with waits.on_behalf_of(waiter):
             _Runner(group, members, settings).see_through()
     with Store() as store:
+        notification.send(store)
         cleanup.tidy(store, settings)
 
 
@@ -71,7 +75,8 @@ class _Runner:
     def __init__(self, group: Group, members: Iterable[Task], settings: Settings) -> None:
         self._group, self._settings = group, settings
         self._members = {task.id: task for task in members}
-        self._earlier: prerequisites.EarlierTasks | None = None
+        self._awaited: dict[str, Task] = {}  # by id: those that members wait for
+        self._in_line: str | None = None  # the member that has asked for a slot
         self._children: dict[int, float] = {}  # by process id: when each was started
         self._others: list[int | None] = []  # the runners outside the group that it waits for
         self._stopped: set[str] = set()
@@ -102,7 +107,7 @@ class _Runner:
     def _next(self, store: Store) -> Task | None:
         """The member that gets a process now, if any."""
         self._reap(store)
-        unstarted = self._parked(Status.QUEUED)
+        unstarted = self._ready(store)
         may_start = bool(unstarted) and self._may_start(store, unstarted)
         head = self._head(store, unstarted, may_start)
         places = self._places_away((unstarted or [*self._members.values()])[0])
@@ -111,7 +116,7 @@ class _Runner:
             return head
         if has_room and may_start:
             escalation.apply_learnt_ladder(store, lifecycle := TaskLifecycle(store, unstarted[0]))
-            self._members[lifecycle.task.id] = lifecycle.task
+            self._members[lifecycle.task.id], self._in_line = lifecycle.task, lifecycle.task.id
             if self._has_a_slot(store, lifecycle.task):
                 return lifecycle.task
         elif unstarted:  # a ticket that is not used would hold up those behind it
@@ -120,22 +125,28 @@ class _Runner:
         self._wait.go_on()
         return None
 
-    def _may_start(self, store: Store, unstarted: list[Task]) -> bool:
-        """Ends them instead, if they are never to start."""
+    def _ready(self, store: Store) -> list[Task]:
+        """The unstarted members that wait for no other task. Blocks those that wait in vain."""
+        unstarted = self._parked(Status.QUEUED)
+        look = Dependencies(store, self._members.values())
+        awaited = {task.id: one for task in unstarted if (one := look.awaited(task))}
+        if not all(map(dependencies.is_coming, awaited.values())):
+            with suppress(StoreFull):  # we will be back
+                dependencies.block(store, (task for task in unstarted if task.id in awaited))
+        needed = {name for task in unstarted for name in task.request.after}
+        self._awaited = {one.id: one for one in awaited.values()}
+        self._awaited |= {task.id: task for task in self._live() if task.id in needed}
+        others = (one.id for one in awaited.values() if one.group != self._group.id)
+        self._say(next((f"waiting for {name}" for name in others), ""))
+        ready = (task for task in unstarted if task.id not in awaited)
+        return sorted(ready, key=lambda task: task.id != self._in_line)
+
+    def _may_start(self, store: Store, ready: list[Task]) -> bool:
+        """Ends all that are unstarted instead, if they are never to start."""
+        unstarted, following = self._parked(Status.QUEUED), ready[0]
         if lost := list(filter(store.is_cancelled, best_of.tries(unstarted))):
             return self._end(store, lost, Outcome(Status.CANCELLED))
-        self._earlier = self._earlier or prerequisites.EarlierTasks(unstarted[-1])
         started = len(self._live()) - len(unstarted)
-        try:
-            awaited = self._earlier.awaited(store)
-        except Cancelled as failed:
-            return self._end(store, unstarted, Outcome(Status.CANCELLED, str(failed)))
-        self._say(f"waiting for {awaited.id}" if awaited else "")
-        if awaited:
-            self._others = [prerequisites.runner_of(store, awaited)]
-            self._wait = self._wait if awaited.live else self._new_wait()  # a person takes time
-            return False
-        following = unstarted[0]
         if (left := budget.left(store, self._settings, following, following.model)).dollars <= 0:
             return self._end(store, unstarted, Outcome(Status.OVER_BUDGET, left.reason))
         if reason := reason_to_pause(self._doubt, started):
@@ -184,6 +195,8 @@ class _Runner:
         # The first to pass goes ahead, so that a template that fails in the queue is found out.
         if unstarted and (self._doubt or share_a_file(passed, [*self._members.values()])):
             return True
+        if any(task.id in self._awaited for task in passed):  # another member waits for it
+            return True
         at_work = [t for t in self._live() if not t.is_parked and t.id not in self._stopped]
         since = min(task.change.base.first.last_merge if task.change else 0 for task in passed)
         merges = (one for task in self._members.values() for one in task.merges.records)
@@ -211,8 +224,9 @@ class _Runner:
         self._members = {key: task for key, task in self._members.items() if key in statuses}
         moved = [key for key, task in self._members.items() if task.status is not statuses[key]]
         running = [task.id for task in self._members.values() if task.live and not task.is_parked]
-        self._members |= {task.id: task for task in store.get_all([*moved, *running, also])}
-        if self._doubt and any(not self._members[key].live for key in moved):
+        fresh = store.get_all([*moved, *running, also])
+        self._members |= {task.id: task for task in fresh}
+        if self._doubt and any(not task.live for task in fresh):
             since = self._group.resumed
             self._doubt = common_failure(
                 [t for t in self._members.values() if (t.run.ended or 0) >= since]
@@ -225,8 +239,9 @@ class _Runner:
         if (now := time.monotonic()) >= self._next_reap:
             self._next_reap = now + _REAP_SECONDS
             running = [task for task in self._live() if not task.is_parked]
-            first = self._parked(Status.QUEUED)[:1]
+            first = [task for task in self._parked(Status.QUEUED) if task.id == self._in_line]
             ahead = store.get_all({key for task in first for key in Slots(store).ahead_of(task.id)})
+            ahead = [*ahead, *self._awaited.values()]
             ahead = [task for task in ahead if task.id not in self._members or not task.run.grouped]
             endings.reap(store, [*running, *ahead])
             self._others = [prerequisites.runner_of(store, task) for task in ahead]

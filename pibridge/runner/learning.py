@@ -83,6 +83,11 @@ class Tally(NamedTuple):
         """A model that mostly breaks off looks cheap, and would push out those that do the work."""
         return 0 < self.tried <= 2 * self.whole
 
+    @property
+    def is_known(self) -> bool:
+        """Well enough to tell the user what it costs, or that others should give way to it."""
+        return self.is_a_yardstick and self.tried >= LEAST_TRIED
+
     def with_one(self, sample: Sample, failed: Sequence[float]) -> "Tally":
         """`failed` are the pass rates of the models that had failed the task."""
         (dollars, seconds), reach = sample.expense, _reach(failed)
@@ -158,7 +163,9 @@ def cheapest(written: Ladder, known: Experience) -> Ladder | None:
     """None while too little is known to say."""
     costs = _expected_costs(written, known)
     is_known = any(known.tallies.get(model, Tally()).tried >= LEAST_TRIED for model in written[:-1])
-    return min(costs, key=costs.__getitem__, default=written) if is_known else None
+    best = min(costs, key=costs.__getitem__, default=written)
+    is_safe = best == written or known.tallies[_measured(written, known)[-1]].is_known
+    return best if is_known and is_safe else None
 
 
 def _is_due(known: Experience, model: str, loss: float) -> bool:
@@ -226,6 +233,8 @@ def _skip(model: str, written: Ladder, known: Experience) -> SkippedModel:
 
 def is_judged(attempt: Attempt) -> bool:
     """Not if the set-up failed, the user stopped it, or its server did not let the model speak."""
+    if attempt.is_excused:
+        return False
     has_spoken = bool(attempt.usage.tokens or attempt.usage.incomplete) and not attempt.stalled
     return attempt.status in PASSED | _WRONG or (attempt.status in _BROKEN_OFF and has_spoken)
 

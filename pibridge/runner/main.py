@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pibridge import notification
 from pibridge.commit import series
 from pibridge.config import load_settings
 from pibridge.errors import Cancelled, Interrupted, PibridgeError, SetupError
@@ -64,6 +65,7 @@ def _run(task_id: str, mark: str) -> None:
                     from pibridge.cluster.client import cancel
 
                     cancel.start(last)
+        notification.send(store)
         background.wait_for_all()
         if not lifecycle.task.run.grouped:  # the group's runner does it once for all
             cleanup.tidy(store, load_settings())

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from pibridge.attempt import attempt
 from pibridge.attempt.spec import AttemptSpec
 from pibridge.config import Settings
 from pibridge.git import refs
 from pibridge.git.checkout import Checkout
+from pibridge.git.command import retried
 from pibridge.merge import rounds
 from pibridge.model import best_of
 from pibridge.model.change import Change
@@ -33,7 +35,7 @@ from pibridge.runner.executor import Executor, LocalExecutor, StoreEvents
 from pibridge.store.run_context import RunContext
 from pibridge.workspace.execution_config import ExecutionConfig
 
-# A group's members have one template, so a few runs on the base say whether its check is any good.
+# If members have one template, a few runs on the base say whether its check is any good.
 _MEMBERS_RUN_ON_BASE = 3
 
 
@@ -63,15 +65,17 @@ def run_rework_loop(
     run_context: RunContext, settings: Settings, job: WorkJob
 ) -> Outcome | EscalationState:
     """How the task ends. A member that is to be parked returns its rung, to go on from later."""
-    prerequisites.wait_for_earlier_tasks(run_context)
+    if not prerequisites.wait_for_earlier_tasks(run_context):
+        return Outcome(Status.BLOCKED)
     escalation.apply_learnt_ladder(run_context.store, run_context.lifecycle)
-    task = run_context.task
-    first = _Step(
-        escalation.first_rung(task.plan),
-        _first_message(task, job),
-        starting_tree.of_a_run(task.run),
-    )
-    return _loop(_set_up(run_context, settings, job), first)
+    shared, task, last = _set_up(run_context, settings, job), run_context.task, job.last_ending
+    first = _Step(escalation.first_rung(task.plan), "", starting_tree.of_a_run(task.run))
+    if job.checks_first and (checked := _recheck(shared, first)):
+        if not (last := _reviewed_and_merged(shared, checked)):
+            return first.rung
+        if last.status not in escalation.REWORKED or last.final:
+            return last
+    return _loop(shared, first._replace(message=_first_message(run_context.task, job, last)))
 
 
 def merge_member(
@@ -89,17 +93,38 @@ def _loop(shared: _Shared, step: _Step | Outcome) -> Outcome | EscalationState:
         task = shared.run_context.task
         if step.has_climbed and step.origin.edits != "all" and task.has_open_round:
             dropped = task.change, len(task.attempts)
-        outcome = _attempt(shared, step)
-        if outcome.status is Status.VERIFIED and _is_due_for_review(shared.run_context):
-            outcome = review.review(shared.run_context, shared.settings, shared.conditions())
-        if outcome.status is Status.VERIFIED and shared.run_context.task.request.merge != "hold":
-            if _merges_with_its_group(shared.run_context):
-                return step.rung
-            outcome = _merge(shared)
+        if not (outcome := _reviewed_and_merged(shared, _attempt(shared, step))):
+            return step.rung
         step = _after(shared, step.rung, outcome)
     if dropped and not shared.run_context.task.has_open_round and step.status is not Status.MERGED:
         _bring_back(shared, *dropped)
     return step
+
+
+def _reviewed_and_merged(shared: _Shared, outcome: Outcome) -> Outcome | None:
+    """What becomes of a change that has passed. None if it is to wait for its group."""
+    run_context = shared.run_context
+    if outcome.status is Status.VERIFIED and _is_due_for_review(run_context):
+        outcome = review.review(run_context, shared.settings, shared.conditions())
+    if outcome.status is not Status.VERIFIED or run_context.task.request.merge == "hold":
+        return outcome
+    return None if _merges_with_its_group(run_context) else _merge(shared)
+
+
+def _recheck(shared: _Shared, step: _Step) -> Outcome | None:
+    """Hold what is there to the corrected check. None if it takes a worker to get that far."""
+    run_context, checkout, task = shared.run_context, shared.checkout, shared.run_context.task
+    if not checkout or not (task.has_open_round or shared.job.as_merged):
+        return None
+    start = retried(lambda: starting_tree.choose(run_context, checkout, step.origin))
+    if start.conflicted or (task.has_open_round and start.tree == start.base.tree):
+        return None
+    run_context.lifecycle.recheck_starts()
+    spec = _attempt_spec(shared, step)
+    with StoreEvents(run_context, shared.settings, spec) as events:
+        result = attempt.recheck(spec, checkout, start, events, task.findings)
+    run_context.lifecycle.rechecked(result)
+    return result.outcome if run_context.task.live else Outcome(Status.MERGED)
 
 
 def _bring_back(shared: _Shared, edits: Change | None, attempt: int) -> None:
@@ -151,12 +176,14 @@ def _merges_with_its_group(run_context: RunContext) -> bool:
     return bool(may_wait and task.group and endings.has_runner(run_context.store, task.group))
 
 
-def _first_message(task: Task, job: WorkJob) -> str:
+def _first_message(task: Task, job: WorkJob, last: Outcome | None) -> str:
     """Empty for a new task. For one that is continued: how it ended, and what is wanted now."""
-    if not job.message or job.starts_over:
-        return job.message and prompts.follow_up(job.message)
-    last = job.last_ending
+    asked = [prompts.follow_up(job.message)] if job.message else []
+    if job.starts_over or not (asked or (job.is_corrected and task.attempts)):
+        return "".join(asked)
     news = [prompts.discarded()] if task.run.before is Status.DISCARDED else []
+    if job.is_corrected and task.attempts:
+        news.append(prompts.corrected(task.plan))
     if task.merges.left_out and not task.change:
         news.append(prompts.left_out(task.merges.left_out))
     if last and last.status in escalation.REWORKED:
@@ -164,7 +191,7 @@ def _first_message(task: Task, job: WorkJob) -> str:
     has_failed = last and last.status in FAILED
     if task.rounds.left_by or (has_failed and _takes_over_edits(task, task.plan.model)):
         news.append(prompts.how_to_discard())
-    return "\n\n".join([*news, prompts.follow_up(job.message)])
+    return "\n\n".join([*news, *asked])
 
 
 def _next_message(
@@ -257,7 +284,9 @@ def _attempt_spec(shared: _Shared, step: _Step) -> AttemptSpec:
 def _runs_on_base(task: Task) -> bool:
     if task.plan.fails_on_base:
         return False
-    return not (task.run.grouped and task.member) or task.member.place < _MEMBERS_RUN_ON_BASE
+    if not (task.run.grouped and task.member) or task.in_a_plan:
+        return True
+    return task.member.place < _MEMBERS_RUN_ON_BASE
 
 
 def _merge(shared: _Shared) -> Outcome:

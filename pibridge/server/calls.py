@@ -18,6 +18,7 @@ from pibridge.report import formatting, group, next_step, status
 from pibridge.report.status import status_reply
 from pibridge.report.task import REPLY_CHARACTERS
 from pibridge.server import tools, workdir
+from pibridge.server.host_memory import HostMemory
 from pibridge.server.waiting_calls import CallWatcher, in_thread
 from pibridge.supervisor import diff, dispatch, follow_up, groups, queries, steer_cancel
 from pibridge.supervisor.ended_tasks import FileChoice
@@ -46,10 +47,14 @@ class ToolCall:
         notify: Callable[[float, str], Awaitable[None]],
         ask_for_roots: workdir.AskForRoots,
         watch: CallWatcher,
+        memory: HostMemory,
     ) -> None:
         self._started, self._max_wait, self._notify = time.monotonic(), max_wait, notify
-        self._ask_for_roots, self._watch = ask_for_roots, watch
+        self._ask_for_roots, self._watch, self._memory = ask_for_roots, watch, memory
         self._next_progress = self._started + _PROGRESS_SECONDS
+
+    async def with_news(self, reply: str) -> str:
+        return "\n".join(filter(None, [reply, await in_thread(self._memory.news)]))
 
     async def answer(self, arguments: tools.Arguments) -> str:
         match arguments:
@@ -63,25 +68,30 @@ class ToolCall:
             case tools.Result(ids, wait_ms):
                 seconds = min(wait_ms, self._max_wait * 1000) / 1000
                 subjects = await in_thread(queries.look, tools.task_ids(ids))
-                return await in_thread(_reply, await self._wait(subjects, seconds), True, False)
+                return await self._reply(await self._wait(subjects, seconds), is_poll=True)
             case tools.ListTasks(given):
-                return await in_thread(
-                    _listing, await workdir.choose_workdir(given, self._ask_for_roots)
-                )
+                folder = await workdir.choose_workdir(given, self._ask_for_roots)
+                return await in_thread(_listing, folder, self._memory)
             case tools.Steer(task_id, message):
                 return next_step.after_steering(
                     await in_thread(steer_cancel.steer, task_id, message)
                 )
-            case tools.Continue(task_id, message, model, fresh):
+            case tools.Continue(task_id, message, model, fresh, verify, scope):
                 action = follow_up.retry if fresh else follow_up.resume
-                subjects = await self._see_through(action, task_id, message, model or None)
+                asked = task_id, message, model or None, follow_up.Correction(verify, scope)
+                subjects = await self._see_through(action, *asked)
             case tools.Cancel(task_id, discard):
                 subjects = await self._see_through(steer_cancel.cancel, task_id, discard)
-            case tools.Diff(task_id, path, offset):
-                return await in_thread(_page, task_id, path, offset)
+            case tools.Diff():
+                return await in_thread(_page, arguments, self._memory)
             case tools.Merge():
                 return await self._take(arguments)
-        return await in_thread(_reply, subjects, False, not isinstance(arguments, tools.Cancel))
+        return await self._reply(subjects, just_merged=not isinstance(arguments, tools.Cancel))
+
+    async def _reply(
+        self, subjects: list[Subject], *, is_poll: bool = False, just_merged: bool = False
+    ) -> str:
+        return await in_thread(_reply, subjects, is_poll, just_merged, self._memory)
 
     async def _take(self, given: tools.Merge) -> str:
         """One id that is refused does not keep the others from being merged or undone."""
@@ -112,7 +122,7 @@ class ToolCall:
         if not subjects:
             raise Refused(head("\n".join(refusals), REPLY_CHARACTERS))
         subjects = await self._wait(await in_thread(_looked_at_again, subjects))
-        reply = await in_thread(_reply, subjects, False, not given.undo)
+        reply = await self._reply(subjects, just_merged=not given.undo)
         if more := len(refusals[_MOST_REFUSALS:]):
             refusals[_MOST_REFUSALS:] = [f"{more} more were refused."]
         return head("\n\n".join([*refusals, reply]), REPLY_CHARACTERS)
@@ -122,7 +132,7 @@ class ToolCall:
 
         lead = await self._start(commit.commit, ids, message, branch)
         if lead and (lead := (await self._follow(lead))[0]).live:
-            return await in_thread(_reply, [lead], False, False)
+            return await self._reply([lead])
         return commits_report(steer_cancel.commits_made(lead), _MOST_COMMITS)
 
     async def _see_through(self, action: Callable[..., Subject], *given: object) -> list[Subject]:
@@ -170,27 +180,41 @@ def _execute(given: tools.Execute, folder: str) -> Subject:
     request, items = _request(given, folder), _given(given.each)
     # Some models fill in every argument. An empty list is meant only if there is a place for items.
     is_meant = items or (groups.is_template(request) and not request.best_of)
+    if given.tasks:
+        return dispatch.start(request, items or None, given.tasks)
+    if not given.task:
+        raise UsageError("pi_execute: `task` is empty, and it is required. Give it a value.")
     return dispatch.start(request, items if is_meant else None)
 
 
-def _reply(subjects: list[Subject], is_poll: bool, just_merged: bool) -> str:
+def _reply(subjects: list[Subject], is_poll: bool, just_merged: bool, memory: HostMemory) -> str:
+    is_asked_for = is_poll and len(tasks_of(subjects)) == 1  # so it gets its diff once more
     now, is_poll = time.time(), is_poll and any(subject.live for subject in subjects)
     news = status.news(subjects, "mcp") if is_poll else subjects
     news = queries.with_presence(news, just_merged=just_merged)
+    news = diff.with_short_diffs(news, () if is_asked_for else memory.diffs)
     texts = status.joint_report(news, next_step.MCP, now, "mcp" if is_poll else None)
     sizes = {subject.id: len(text) for subject, text in zip(news, texts, strict=False)}
     if rest := [subject for subject in subjects if subject.id not in sizes]:
         texts.append(status.no_news(rest, next_step.MCP, now))
         sizes[rest[0].id] = len(texts[-1])
     queries.note_reported(subjects, "mcp", sizes)
-    return "\n\n".join(texts)
+    memory.told_of(subjects)
+    reply = "\n\n".join(texts)
+    views = (view for subject in news for view in subject.members)
+    memory.diffs.update(diff.key(view.task) for view in views if view.diff and view.diff in reply)
+    return reply
 
 
 def _looked_at_again(subjects: list[Subject]) -> list[Subject]:
-    """The tasks outwait a busy store, and the host must still learn their ids."""
+    """With those that a request has let go on, which saves the host a call to wait for them.
+
+    The tasks outwait a busy store, and the host must still learn their ids.
+    """
+    ids = [*(one.id for one in subjects), *(name for one in subjects for name in one.released)]
     try:
         with waits.on_behalf_of(waits.WaitPolicy(store_patience=_STORE_SECONDS)):
-            return queries.look([subject.id for subject in subjects])
+            return queries.look(ids[: queries.MAX_IDS])
     except StoreBusy as error:
         return [_saying(one, str(error)) if one.live else one for one in subjects]
 
@@ -236,8 +260,8 @@ def _request(given: tools.Execute, folder: str) -> Request:
     )
 
 
-def _listing(folder: str | None) -> str:
-    subjects = queries.listing(folder and queries.root_of(folder))
+def _listing(folder: str | None, memory: HostMemory) -> str:
+    memory.told_of(subjects := queries.listing(folder and queries.root_of(folder)))
     if folder:
         listed = status.status_for_host(subjects, time.time())
     elif subjects:
@@ -249,21 +273,21 @@ def _listing(folder: str | None) -> str:
     return "\n".join([listed, *status.spent_today(queries.spent_today()), *kept])
 
 
-def _page(name: str, path: str, offset: int) -> str:
-    (subject,) = queries.look([name])
-    tasks = [view.task for view in subject.members]
+def _page(given: tools.Diff, memory: HostMemory) -> str:
+    subjects, path, offset = queries.look(tools.task_ids(given.task_id)), given.path, given.offset
+    tasks = [view.task for view in tasks_of(subjects)]
     if path == tools.REPORT_PATH or not (path or any(task.result for task in tasks)):
-        text = status.subject_report(
-            queries.with_presence([subject])[0], next_step.MCP, time.time(), None
-        )
+        memory.told_of(subjects := queries.with_presence(subjects))
+        now = time.time()
+        text = "\n\n".join(status.subject_report(one, next_step.MCP, now, None) for one in subjects)
     else:
-        text = diff.patch(subject, [path] if path else [])
-        text = text or diff.patch(subject, [os.path.join(tasks[0].plan.directory, path)])
-        text = text or "There is no change there."
+        readings = [[path], [os.path.join(tasks[0].plan.directory, path)]] if path else [[]]
+        patches = (diff.patch(subjects, diff.Part(one, last=given.last)) for one in readings)
+        text = next(filter(None, patches), "There is no change there.")
     if offset >= len(text):
         raise UsageError(f"The offset is past the end: there are {len(text)} characters.")
     page = text[offset : offset + _PAGE]
     if (end := offset + len(page)) < len(text):
         page += f"\n[{len(text) - end:,} more characters: call pi_diff again with offset {end}]"
-    queries.note_reported([subject], None, {subject.id: len(page)})
+    queries.note_reported(subjects[:1], None, {subjects[0].id: len(page)})
     return page

@@ -8,6 +8,7 @@ import codecs
 import json
 import os
 import sys
+import time
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -30,6 +31,7 @@ from pibridge.server.workdir import ClientRoots, RootsNeeded
 from pibridge.system.text import head, printable, storable
 
 if TYPE_CHECKING:
+    from pibridge.server.host_memory import HostMemory
     from pibridge.server.waiting_calls import CallWatcher
 
 
@@ -46,7 +48,13 @@ def serve(max_wait: float) -> None:
 
 
 def _server(max_wait: float, group: TaskGroup) -> Server[Any]:
-    roots = ClientRoots()
+    roots, started = ClientRoots(), time.time()
+
+    @cache
+    def memory() -> "HostMemory":
+        from pibridge.server.host_memory import HostMemory
+
+        return HostMemory(started)
 
     @cache
     def shared_watch() -> "CallWatcher":
@@ -62,16 +70,16 @@ def _server(max_wait: float, group: TaskGroup) -> Server[Any]:
         async def notify(seconds: float, message: str) -> None:
             await context.session.report_progress(seconds, message=message)
 
+        ask_for_roots = partial(roots.ask, context, params)
+        call = calls.ToolCall(max_wait, notify, ask_for_roots, shared_watch(), memory())
         try:
             arguments = tools.parse_arguments(params.name, params.arguments or {})
-            call = calls.ToolCall(
-                max_wait, notify, partial(roots.ask, context, params), shared_watch()
-            )
-            return _result(await call.answer(arguments))
+            return _result(await call.with_news(await call.answer(arguments)))
         except RootsNeeded as question:
             return question.reply
         except (PibridgeError, OSError) as error:
-            return _result(head(printable(str(error)), _LONGEST_ERROR), is_error=True)
+            refusal = head(printable(str(error)), _LONGEST_ERROR)
+            return _result(await call.with_news(refusal), is_error=True)
         except Exception as error:
             traceback.print_exc()
             return _result(head(f"A bug in pibridge: {error!r}", _LONGEST_ERROR), is_error=True)

@@ -22,9 +22,10 @@ INSTRUCTIONS = (
     "Delegate to cheaper models when a task is bounded, a command can check it, and briefing takes "
     "less than doing it, above all when several can run at once. Only work that passed the command "
     "is merged. Do tiny or subtle edits yourself. "
-    "Give each task its own scope and a verify command that fails now. For one change in many "
-    "places, make one call with each. Dispatch all with async, then wait with pi_result and a "
-    "long waitMs. Evidence comes from git; the worker's summary is only a claim."
+    "Give each task its own scope and a verify command that fails now. Make one call: with each "
+    "for one change in many places, with tasks for different ones. If it runs out of time, wait "
+    "with pi_result and a long waitMs. Evidence comes from git; the worker's summary is only a "
+    "claim."
 )
 REPORT_PATH = ":report"
 MOST_SCHEMA_BYTES = 7000
@@ -34,44 +35,55 @@ def _about(text: str, **limits: Any) -> Meta:
     return Meta(description=text, **limits)
 
 
+# Some providers take no object without properties. `supervisor.plans` reads a member.
+_TEXT = {"type": "string"}
+_TEXTS = {"type": "array", "items": _TEXT}
+_MEMBER = {
+    "type": "object",
+    "properties": {"name": _TEXT, "task": _TEXT, "verify": _TEXT, "scope": _TEXTS, "after": _TEXTS},
+}
+
+
 class Arguments(Struct, forbid_unknown_fields=True, rename="camel"):
     pass
 
 
 class Execute(Arguments):
-    task: Annotated[str, _about("What to do. The worker sees none of your conversation.")]
-    workdir: Annotated[
-        str, _about("Absolute path. Default: the server's directory, unless ~ or /.")
-    ] = ""
+    task: Annotated[str, _about("What to do. The worker sees none of your conversation.")] = ""
+    workdir: Annotated[str, _about("Absolute path. Default: the server's.")] = ""
     each: (
         Annotated[
             list[str],
             _about(
-                "One task per item, as a group. {} is the item in task, title, paths, verify and "
-                "holdout, where it is quoted for you. Up to 500."
+                "A task per item, as a group. {} is the item in task, title, paths and commands, "
+                "quoted for you."
             ),
         ]
         | UnsetType
     ) = UNSET
+    tasks: Annotated[
+        list[Any],
+        _about(
+            "Different tasks as a group, each with any of these options; after may hold names. "
+            "The call gives background and defaults.",
+            extra_json_schema={"items": _MEMBER},
+        ),
+    ] = []
     best_of: (
         Annotated[
             int,
-            _about("2 to 5 tries at once; the first to pass merges.", ge=MIN_TRIES, le=MAX_TRIES),
+            _about("Tries at once; the first to pass merges.", ge=MIN_TRIES, le=MAX_TRIES),
         ]
         | UnsetType
     ) = UNSET
     title: Annotated[str, _about("For lists and commit subjects.")] = ""
     mode: Annotated[Mode, _about("explore is read-only, and gives an answer.")] | UnsetType = UNSET
-    model: Annotated[str, _about("A configured name, or provider/id.")] = ""
+    model: str = ""
     thinking: Thinking | UnsetType = UNSET
-    files: Annotated[list[str], _about("Paths to start from.")] = []
+    files: Annotated[list[str], _about("To read first.")] = []
     constraints: str = ""
-    verify: Annotated[
-        str, _about("Shell command that must exit 0. Without one, nothing merges.")
-    ] = ""
-    suite: Annotated[
-        str, _about("Broad check, run once per batch. It may fail already, but not get worse.")
-    ] = ""
+    verify: Annotated[str, _about("Shell command that must exit 0 to merge.")] = ""
+    suite: Annotated[str, _about("Broad check. It may fail, but not get worse.")] = ""
     holdout: Annotated[str, _about("Second command that must pass. No worker sees it.")] = ""
     hide: Annotated[list[str], _about("Paths that exist only for holdout and suite.")] = []
     reproduce: Annotated[bool, _about("It must add a test that fails on the old code.")] = False
@@ -80,12 +92,12 @@ class Execute(Arguments):
     rework: Annotated[int, _about("Retries after a failure.", ge=0, le=MAX_REWORK)] | UnsetType = (
         UNSET
     )
-    escalate: Annotated[bool, _about("Rework on the next stronger model.")] = True
+    escalate: Annotated[bool, _about("Rework on a stronger model.")] = True
     merge: Annotated[MergeMode, _about("apply leaves uncommitted edits.")] = "apply"
-    edit_tests: Annotated[bool, _about("The task is meant to change existing tests.")] = False
-    after: Annotated[list[str], _about("Ids of tasks or groups that must be merged first.")] = []
-    profile: Annotated[str, _about("Extra tools for the worker.")] = ""
-    where: Annotated[Where, _about("auto: here first, then on the cluster if any.")] = "auto"
+    edit_tests: Annotated[bool, _about("It may change existing tests.")] = False
+    after: Annotated[list[str], _about("Ids that must be merged first.")] = []
+    profile: Annotated[str, _about("Extra tools:")] = ""
+    where: Annotated[Where, _about("auto: here, then the cluster.")] = "auto"
     max_cost: (
         Annotated[float, _about("USD, for a group in all. Default: 5 a task.")] | UnsetType
     ) = UNSET
@@ -96,8 +108,8 @@ class Execute(Arguments):
 
 class Result(Arguments):
     # Declared a string, as in the other tools, so that a host that validates lets one id through.
-    task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
-    wait_ms: Annotated[int, _about("How long to wait for all of them to end.", ge=0)] = 0
+    task_id: str | list[str]
+    wait_ms: Annotated[int, Meta(ge=0)] = 0
 
 
 class ListTasks(Arguments):
@@ -114,29 +126,32 @@ class Continue(Arguments):
     message: str = ""
     model: str = ""
     fresh: Annotated[bool, _about("Start over, without either. Needs no message.")] = False
+    verify: Annotated[str, _about("Corrects its check. Needs no message.")] = ""
+    scope: list[str] = []
 
 
 class Cancel(Arguments):
     task_id: str
-    discard: Annotated[bool, _about("Also drop its changes.")] = False
+    discard: bool = False
 
 
 class Diff(Arguments):
-    task_id: str
-    path: Annotated[str, _about(f"One file or folder, or {REPORT_PATH} for the whole report.")] = ""
-    offset: Annotated[int, _about("In characters.", ge=0)] = 0
+    task_id: str | list[str]
+    path: Annotated[str, _about(f"Or {REPORT_PATH}, for the whole report.")] = ""
+    offset: Annotated[int, Meta(ge=0)] = 0
+    last: Annotated[bool, _about("Only the last follow-up.")] = False
 
 
 class Merge(Arguments):
-    task_id: Annotated[str | list[str], _about("One id, or several with commas between.")]
+    task_id: str | list[str]
     verify: Annotated[str, _about("In place of the task's own command.")] = ""
     suite: str = ""
     holdout: str = ""
     edit_tests: Annotated[bool, _about("Accept its edits to tests.")] = False
-    undo: Annotated[bool, _about("Take a merged task back out instead.")] = False
+    undo: Annotated[bool, _about("Take it back out instead.")] = False
     only: Annotated[list[str], _about("Merge or undo only these paths.")] = []
     except_: list[str] = field(default=[], name="except")
-    here: Annotated[bool, _about("Merge on the branch or worktree now in use.")] = False
+    here: Annotated[bool, _about("On the branch now in use.")] = False
     commit: Annotated[bool, _about("Commit merged tasks instead, one commit each.")] = False
     branch: Annotated[str, _about("Commit to this new branch. Takes held tasks too.")] = ""
     message: Annotated[str, _about("For one commit of them all.")] = ""
@@ -153,31 +168,30 @@ _WRITES = {"readOnlyHint": False, "destructiveHint": True}
 
 TOOLS = {
     "pi_execute": Tool(
-        "Hand one bounded task to a cheaper model. It works in its own git worktree, on a snapshot "
-        "of the checkout; its change is merged only if verify passes. If the call runs out of time "
-        "the task goes on.",
+        "Hand bounded tasks to cheaper models. Each works on a snapshot of the checkout, and is "
+        "merged only if verify passes. If the call runs out of time, they go on.",
         Execute,
         _WRITES,
     ),
     "pi_result": Tool(
-        "Report on tasks or groups, after waiting up to waitMs for them. A group's id also works "
-        "in pi_continue, pi_cancel, pi_diff and pi_merge.",
+        "Report on tasks or groups, after waiting up to waitMs for all to end. Here, in pi_diff "
+        "and in pi_merge, taskId takes several, with commas.",
         Result,
         _READS,
     ),
-    "pi_status": Tool("List the tasks of a repository, from every host.", ListTasks, _READS),
+    "pi_status": Tool("List a repository's tasks.", ListTasks, _READS),
     "pi_steer": Tool("Correct a running task.", Steer, _WRITES | {"destructiveHint": False}),
     "pi_continue": Tool(
-        "Follow up an ended task, or answer its question. It keeps its conversation and changes.",
+        "Follow up a task, or a group's failures. It keeps its conversation and changes.",
         Continue,
         _WRITES,
     ),
     "pi_cancel": Tool(
-        "Stop a task. Its changes are kept unless discarded.",
+        "Stop a task or group. Changes are kept unless discarded.",
         Cancel,
         _WRITES | {"idempotentHint": True, "openWorldHint": False},
     ),
-    "pi_diff": Tool("Show a task's change as a diff, a page at a time.", Diff, _READS),
+    "pi_diff": Tool("Show changes, a page at a time.", Diff, _READS),
     "pi_merge": Tool(
         "Verify ended tasks with the checkout and merge them; or undo, or commit.", Merge, _WRITES
     ),
@@ -275,7 +289,7 @@ def parse_arguments(name: str, given: dict[str, Any]) -> Arguments:
 def task_ids(given: str | list[str]) -> list[str]:
     """The ids in a list, or in a text that separates them with commas or spaces."""
     entries = _list_in(given) if isinstance(given, str) else given
-    return " ".join(filter(None, entries)).replace(",", " ").split()
+    return " ".join(map(str, filter(None, entries))).replace(",", " ").split()
 
 
 def asks_to_commit(given: Merge) -> bool:
@@ -302,9 +316,9 @@ def _reshaped(value: object, declared_type: str) -> object:
     return entries[0] if len(entries) == 1 and declared_type == "string" else entries
 
 
-def _list_in(text: str) -> list[str | None]:
+def _list_in(text: str) -> list[Any]:
     try:  # models often send a list as its JSON text
-        return msgspec.json.decode(text, type=list[str | None])
+        return msgspec.json.decode(text, type=list[str | dict[str, Any] | None])
     except msgspec.DecodeError:
         return [text]
 

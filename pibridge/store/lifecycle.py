@@ -38,7 +38,7 @@ from pibridge.model.run import (
 from pibridge.model.status import HELD_AFTER_A_PASS, LIVE, Status
 from pibridge.model.task import Level, Task
 from pibridge.model.views import Progress
-from pibridge.store import transcript
+from pibridge.store import events, transcript
 from pibridge.store.history import Spending
 from pibridge.store.slots import Slots
 from pibridge.store.tasks import Groups, Store
@@ -62,6 +62,8 @@ _Arguments = ParamSpec("_Arguments")
 class Event(Enum):
     CONTINUE = auto()
     ASK_TO_MERGE = auto()
+    RECHECK = auto()
+    CONFIRM = auto()
     WAIT_FOR_WORKER = auto()
     START_ATTEMPT = auto()
     WITHDRAW_ATTEMPT = auto()
@@ -70,6 +72,7 @@ class Event(Enum):
     FINISH = auto()
     RETURN = auto()
     FLAG = auto()
+    STOP_WAITING = auto()
     DISCARD = auto()
     MERGE = auto()
     UNDO = auto()
@@ -89,6 +92,9 @@ TRANSITIONS = {
     # Someone asks for a new run of an ended task.
     Event.CONTINUE: Transition(ENDED, _QUEUED),
     Event.ASK_TO_MERGE: Transition(ENDED, _MERGING),  # or to undo. A commit changes no status
+    # What is there is held to a corrected check, with no worker. What was merged may pass it.
+    Event.RECHECK: Transition(_QUEUED, _VERIFYING),
+    Event.CONFIRM: Transition(_VERIFYING, _MERGED),
     # The rework loop. It goes round again after a failed verify, or after a failed merge.
     Event.WAIT_FOR_WORKER: Transition(_VERIFYING | _MERGING, _QUEUED),
     Event.START_ATTEMPT: Transition(_QUEUED | _VERIFYING | _MERGING, _RUNNING),
@@ -99,6 +105,7 @@ TRANSITIONS = {
     Event.FINISH: Transition(LIVE, ENDED - _MERGED - _UNDONE - _DISCARDED),
     Event.RETURN: Transition(_MERGING, ENDED),
     Event.FLAG: Transition(ENDED - _MERGED - _UNDONE - _DISCARDED, {Status.FLAGGED}),
+    Event.STOP_WAITING: Transition({Status.BLOCKED}, {Status.CANCELLED}),
     Event.DISCARD: Transition(ANY - _MERGED, _DISCARDED),
     # The checkout was written. After a crash the store may hear of that late, and must accept it.
     Event.MERGE: Transition(ANY - _MERGED, _MERGED),
@@ -129,9 +136,11 @@ def _event(
         lifecycle: "TaskLifecycle", /, *values: _Arguments.args, **named: _Arguments.kwargs
     ) -> None:
         with lifecycle._store.transaction():
-            lifecycle.task = lifecycle._store.get(lifecycle.task.id)
+            lifecycle.task = before = lifecycle._store.get(lifecycle.task.id)
             method(lifecycle, *values, **named)
             lifecycle._store.write_task(lifecycle.task)
+            if before.live and not lifecycle.task.live:
+                events.note_ending(lifecycle._store, lifecycle.task)
 
     return event
 
@@ -156,7 +165,14 @@ class TaskLifecycle:
 
     @_event
     def ask_to_continue(
-        self, message: str, plan: Plan, *, starts_over: bool = False, grouped: bool = False
+        self,
+        message: str,
+        plan: Plan,
+        after: tuple[str, ...],
+        *,
+        starts_over: bool = False,
+        is_corrected: bool = False,
+        grouped: bool = False,
     ) -> None:
         """What was merged is part of the checkout, so a follow-up of that is a new round."""
         task = self.task
@@ -168,8 +184,15 @@ class TaskLifecycle:
             starts_over=starts_over,
             spent_before=task.usage.cost,
             gave_up_on=task.away.machine if task.away else "",
+            is_corrected=is_corrected,
         )
-        self._set(location=task.unsaved)
+        if job.checks_first and task.rounds.is_merged:
+            job = replace(job, as_merged=(task.rounds, task.merges))
+        if (plan.check, plan.scope) != (task.plan.check, task.plan.scope):
+            self._excuse_attempts()
+        self._set(location=task.unsaved, request=replace(task.request, after=after))
+        seen = task.change if task.has_open_round and not starts_over else None
+        self._set_in("rounds", before_follow_up=seen and (seen.base.tree, seen.tree))
         if task.rounds.is_merged:
             self.task = with_new_round(self.task)
         elif starts_over or task.status in _HAS_PASSED:
@@ -192,6 +215,8 @@ class TaskLifecycle:
         grouped: bool = False,
     ) -> None:
         """`check` takes the place of the task's own."""
+        if self.task.plan.holdout not in (None, plan.holdout):
+            self._excuse_attempts()
         self._start_run(job, grouped)
         self._move(Event.ASK_TO_MERGE, Status.MERGING)
         self._set(plan=plan, reason="")
@@ -206,6 +231,14 @@ class TaskLifecycle:
     @_event
     def ask_to_commit(self, commits: CommitRequest) -> None:
         self._start_run(CommitJob(commits), grouped=False)
+
+    @_event
+    def unblock(self) -> None:
+        """A task that it waits for is at work again."""
+        run = self.task.run
+        self._start_run(replace(run.job, blocked_by=None), run.grouped)
+        self._move(Event.CONTINUE, Status.QUEUED)
+        self._set(reason="")
 
     @_event
     def route_chosen(self, plan: Plan) -> None:
@@ -225,6 +258,25 @@ class TaskLifecycle:
         """From here on the lock shows that the runner is alive, and no longer its process id."""
         self._set_in("run", launched=None)
 
+    # A corrected check, on what is there
+
+    @_event
+    def recheck_starts(self) -> None:
+        self._move(Event.RECHECK, Status.VERIFYING)
+
+    @_event
+    def rechecked(self, result: AttemptResult) -> None:
+        """With no open round, it was the checkout that was checked, and no attempt's change."""
+        outcome, work = result.outcome, self.task.run.work
+        self._set_in("verification", verdict=outcome.verdict, withheld=outcome.withheld)
+        self._set_in("verification", sight=result.sight, suite=None)
+        if self.task.has_open_round:
+            self._judge_attempt(outcome)
+            self._set_in("worker", notes=outcome.notes)
+        elif work and work.as_merged and outcome.status is Status.VERIFIED:
+            self._set(rounds=work.as_merged[0], merges=work.as_merged[1])
+            self._end(Event.CONFIRM, Status.MERGED)
+
     # An attempt
 
     @_event
@@ -241,6 +293,8 @@ class TaskLifecycle:
         self, model: str, level: Level, starts_over: bool = False, machine: str | None = None
     ) -> None:
         new = Attempt(model, Status.RUNNING, starts_over=starts_over, machine=machine)
+        if (work := self.task.run.work) and work.last_ending and self.task.attempts:
+            new = replace(new, is_follow_up=True)
         self._move(Event.START_ATTEMPT, Status.RUNNING)
         self._set(attempts=(*self.task.attempts, new))
         self._set_in("worker", level=level)
@@ -373,6 +427,8 @@ class TaskLifecycle:
         """`gone` are files of its earlier merges that the checkout had lost before this one."""
         self._end(Event.MERGE, Status.MERGED)
         self._tell_other_tries(winner=self.task.id)
+        if self.task.check != self.task.plan.check:
+            self._excuse_attempts()
         self.task = with_merge(leaving_out(self.task, gone), merge, commit)
         self._set_in("verification", verdict=passed.verdict, withheld=passed.withheld)
         self._set_in("verification", suite=passed.suite, notes=passed.notes)
@@ -408,6 +464,18 @@ class TaskLifecycle:
         self._end(Event.FINISH, status, reason)
         if (moved := self.task.run.merge.moved) and not self.task.merges.unsettled:
             self._set(plan=self.task.plan.at(moved[0]))
+
+    @_event
+    def block_on(self, needed: Task) -> None:
+        """One that is blocked itself stands for the task that someone must see to."""
+        self._set_in_work(blocked_by=needed.blocked_by or needed.id)
+        own = f"It waits for {needed.name}, which is {needed.status}."
+        self._end(Event.FINISH, Status.BLOCKED, needed.reason if needed.blocked_by else own)
+
+    @_event
+    def stop_waiting(self) -> None:
+        self._move(Event.STOP_WAITING, Status.CANCELLED)
+        self._set(reason="")
 
     @_event
     def refuse(self, reason: str) -> None:
@@ -472,6 +540,9 @@ class TaskLifecycle:
             context_full=outcome.context_full,
             stalled=outcome.stalled,
         )
+
+    def _excuse_attempts(self) -> None:
+        self._set(attempts=tuple(replace(one, is_excused=True) for one in self.task.attempts))
 
     def _close_open_attempt(self, status: Status, uncounted: Usage) -> None:
         if self.task.attempts and self.task.attempts[-1].status is Status.RUNNING:

@@ -28,7 +28,7 @@ _IS_LIVE = "ended_at IS NULL"
 _IS_AMONG = "id IN (SELECT value FROM json_each(?))"
 T = TypeVar("T")
 # A `steer` is `sent` once Pi has it, and leaves the inbox only when the model has it too.
-MessageKind = Literal["steer", "sent", "cancel", "discard"]
+MessageKind = Literal["steer", "sent", "cancel", "discard", "event"]
 
 
 def id_prefix(written: str) -> str:
@@ -136,6 +136,13 @@ class Store(Database):
 
     def unfinished_tasks(self) -> list[Task]:
         return self._select(f"{_IS_LIVE} OR instr(record, ?)", b'"unsettled":')
+
+    def ended_since(self, moment: float) -> list[Task]:
+        return self._select("ended_at >= ?", moment)
+
+    def blocked_tasks(self) -> list[Task]:
+        """Those that wait for another task without a process, each after those that it needs."""
+        return self._select("status = 'blocked' AND instr(record, ?)", b'"blocked_by":')
 
     def unsaved_places(self) -> list[Path]:
         """A stored path may lead through a link to the state folder."""

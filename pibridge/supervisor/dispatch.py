@@ -8,6 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -23,19 +24,33 @@ from pibridge.model.task import Membership, Task
 from pibridge.model.views import GroupView, Subject, TaskView
 from pibridge.pi import images
 from pibridge.recovery import endings
-from pibridge.store import slots
+from pibridge.store import dependencies, slots
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.slots import WORKERS, Slots
 from pibridge.store.tasks import Groups, Store, group_spending
-from pibridge.supervisor import groups, planning
+from pibridge.supervisor import groups, planning, plans
 from pibridge.system import files, paths
 from pibridge.system.detach import SpareProcess, start_runner
 
 
+class NewMember(NamedTuple):
+    request: Request
+    plan: Plan
+    in_a_plan: bool = False
+    max_cost: float | None = None  # see `Membership`
+
+
 def start(
-    request: Request, items: Sequence[str] | None, spare: SpareProcess | None = None
+    request: Request,
+    items: Sequence[str] | None,
+    tasks: Sequence[object] | None = None,
+    spare: SpareProcess | None = None,
 ) -> Subject:
-    """Whichever the request asks for: one task, one for each item, or several tries."""
+    """Whichever the request asks for: one task, one for each item, a plan, or several tries."""
+    if tasks is not None:
+        if items is not None or request.best_of is not None:
+            raise UsageError("A plan cannot be used with `each` or `bestOf`. Leave one out.")
+        return _execute_plan(request, tasks, spare)
     if items is not None:
         return execute_each(request, items, spare)
     return execute(request, spare) if request.best_of is None else _execute_best_of(request, spare)
@@ -76,9 +91,25 @@ def execute_each(
     requests = groups.member_requests(template, items, settings.verify_shell)
     common = planning.make_plan(first := next(iter(requests.values())), settings)
     members = {
-        item: (one, planning.plan_like(common, first, one)) for item, one in requests.items()
+        item: NewMember(one, planning.plan_like(common, first, one))
+        for item, one in requests.items()
     }
     return start_group(template, members, settings, spare)
+
+
+def _execute_plan(call: Request, tasks: Sequence[object], spare: SpareProcess | None) -> GroupView:
+    """Different tasks as one group."""
+    refuse_recursion()
+    settings, members = load_settings(), dict[str, NewMember]()
+    for name, (request, own_limit) in plans.members_of(call, tasks).items():
+        with plans.about(repr(name)):
+            planning.refuse_bad_limit(own_limit)
+            plan = planning.make_plan(request, settings)
+            if members and plan.root != (root := next(iter(members.values())).plan.root):
+                raise UsageError(f"`workdir` is not in {root}. Make a plan for each repository.")
+        members[name] = NewMember(request, plan, in_a_plan=True, max_cost=own_limit)
+    named = call if call.task.strip() else replace(call, task=", ".join(members))
+    return start_group(named, members, settings, spare)
 
 
 def _execute_best_of(request: Request, spare: SpareProcess | None) -> GroupView:
@@ -86,21 +117,22 @@ def _execute_best_of(request: Request, spare: SpareProcess | None) -> GroupView:
     refuse_recursion()
     settings = load_settings()
     items = best_of.items(request)
-    tries = dict.fromkeys(items, (request, planning.make_plan(request, settings)))
+    tries = dict.fromkeys(items, NewMember(request, planning.make_plan(request, settings)))
     return start_group(request, tries, settings, spare)
 
 
 def start_group(
     template: Request,
-    members: Mapping[str, tuple[Request, Plan]],
+    members: Mapping[str, NewMember],
     settings: Settings,
     spare: SpareProcess | None,
 ) -> GroupView:
-    """`members` are by item. All of them are stored, or none."""
-    _, common = next(iter(members.values()))
+    """`members` are by item, each after those that it needs. All of them are stored, or none."""
+    common = next(iter(members.values())).plan
     with Store() as store:
         template = _settled(store, template, common)
-        facts = msgspec.json.encode([template, list(members), common.branch])
+        own = {name: (m.request, m.max_cost) for name, m in members.items() if m.in_a_plan}
+        facts = msgspec.json.encode([template, own or list(members), common.branch])
         digest = hashlib.sha256(facts).hexdigest()
         endings.reap(store, store.unfinished_tasks())
         with store.transaction():
@@ -108,21 +140,27 @@ def start_group(
             if same := _live_group(store, live, digest):
                 return as_stored(store, same)
             refuse_a_long_queue(store, live, settings)
-            group_id, ids, now = new_id(store, PREFIX), [], time.time()
-            for place, (item, (request, plan)) in enumerate(members.items()):
-                request = replace(request, workdir=template.workdir, after=template.after)
-                task = _new_task(store, request, plan, Membership(group_id, item, place))
-                ids.append(TaskLifecycle.create(store, task).task.id)
+            group_id, ids, now = new_id(store, PREFIX), dict[str, str](), time.time()
+            for place, (item, (request, plan, in_a_plan, max_cost)) in enumerate(members.items()):
+                if in_a_plan:
+                    with plans.about(repr(item), "after"):
+                        after = tuple(ids.get(name, name) for name in request.after)
+                        request = _settled(store, replace(request, after=after), plan)
+                else:
+                    request = replace(request, workdir=template.workdir, after=template.after)
+                member = Membership(group_id, item, place, None, in_a_plan, max_cost)
+                task = TaskLifecycle.create(store, _new_task(store, request, plan, member)).task
+                ids[item] = task.id
                 files.private_dir(paths.task_dir(task.id))
             group = Group(
                 id=group_id,
                 title=template.shown_title,
                 root=common.root,
-                members=tuple(ids),
+                members=tuple(ids.values()),
                 digest=digest,
                 created=now,
                 run=GroupRun("work", new_mark(group_id)),
-                chosen=tuple(ids),
+                chosen=tuple(ids.values()),
                 resumed=now,
             )
             return launch_group(store, group, spare)
@@ -189,13 +227,49 @@ def start_again(
         seconds = as_stored(store, group).elapsed(now) if group else 0.0
         for task in seen:
             ask(lifecycle := unchanged(store, task))
+        released = _release(store) if job in ("work", "merge") else {}
+        own = released.pop(group.id, None) if group else None
+        for other in filter(None, released.values()):
+            launch_group(store, other, None)
         if not group:
-            return launch(lifecycle, spare)
+            return replace(launch(lifecycle, spare), released=tuple(released))
         if job == "work":  # which may cost as much again
             group = replace(group, spent_before=group_spending(store.get_all(group.members)))
         run, chosen = GroupRun(job, new_mark(group.id)), tuple(task.id for task in seen)
+        chosen = tuple(dict.fromkeys([*chosen, *(own.chosen if own else ())]))
         renewed = replace(group, run=run, chosen=chosen, resumed=now, seconds=seconds)
-        return launch_group(store, renewed, spare)
+        return replace(launch_group(store, renewed, spare), released=tuple(released))
+
+
+def _release(store: Store) -> dict[str, Group | None]:
+    """Let the blocked tasks go on whose dependencies are at work again.
+
+    Returns them by id: a task, which has its runner now, or a group, which is yet to be given one.
+    """
+    released: dict[str, Group | None] = {}
+    for task in store.blocked_tasks():
+        if not dependencies.may_go_on(store, task):
+            continue
+        lifecycle = TaskLifecycle(store, task)
+        if task.run.grouped and task.group:
+            group = released.get(task.group) or _taken_up(store, task.group)
+            released[task.group] = replace(group, chosen=(*group.chosen, task.id))
+            lifecycle.unblock()
+        else:
+            lifecycle.unblock()
+            released[launch(lifecycle, None).id] = None
+    return released
+
+
+def _taken_up(store: Store, group_id: str) -> Group:
+    """With a new run, which takes over whatever the last one is still doing."""
+    group = Groups(store).get(group_id)
+    assert group
+    view, now = as_stored(store, group), time.time()
+    busy = {one.id for one in view.members if one.live and one.task.run.grouped}
+    run = GroupRun(group.run.job if busy else "work", new_mark(group_id))
+    chosen = tuple(filter(busy.__contains__, group.chosen))
+    return replace(group, run=run, chosen=chosen, resumed=now, seconds=view.elapsed(now))
 
 
 def unchanged(store: Store, seen: Task) -> TaskLifecycle:

@@ -3,7 +3,7 @@
 Their requests come from one template and its items. An item always stays text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
@@ -52,10 +52,10 @@ def _filled_in(template: Request, item: str, shell: str | None) -> Request:
         task=as_text(template.task),
         title=template.title and as_text(template.title),
         files=tuple(map(as_text, template.files)),
-        scope=tuple(filled(entry, lambda at: scope.literal(item)) for entry in template.scope),
+        scope=scope_for(template.scope, item),
         verify=template.verify and command_for(template.verify, [item], shell),
         holdout=template.holdout and command_for(template.holdout, [item], shell),
-        hide=tuple(filled(entry, lambda at: scope.literal(item)) for entry in template.hide),
+        hide=scope_for(template.hide, item),
     )
 
 
@@ -95,13 +95,29 @@ def members_to_continue(members: Sequence[Task]) -> list[Task]:
     failed = [task for task in members if task.status in FELL_SHORT]
     asking = [task for task in members if task.asks]
     is_one = len(set(map(group.question_of, asking))) == 1 and any(task.run.told for task in asking)
-    return [*(task for task in members if task.is_paused), *(failed or asking * is_one)]
+    chosen = [*(task for task in members if task.is_paused), *(failed or asking * is_one)]
+    return chosen or _blocked_from_outside(members)
 
 
 def members_to_retry(members: Sequence[Task]) -> list[Task]:
     fell_short = (task for task in members if task.status in FELL_SHORT and not task.lost_to)
     paused = (task for task in members if task.is_paused)
-    return [*paused, *(task for task in fell_short if not task.rounds.is_merged)]
+    chosen = [*paused, *(task for task in fell_short if not task.rounds.is_merged)]
+    return chosen or _blocked_from_outside(members)
+
+
+def _blocked_from_outside(members: Sequence[Task]) -> list[Task]:
+    ids = {task.id for task in members}
+    return [task for task in members if task.blocked_by and task.blocked_by not in ids]
+
+
+def command_for_its_item(command: str, task: Task, shell: str | None) -> str:
+    """For a command that is given later, to a whole group."""
+    return command_for(command, [task.item], shell) if task.item else command
+
+
+def scope_for(entries: Iterable[str], item: str) -> tuple[str, ...]:
+    return tuple(filled(entry, lambda at: scope.literal(item)) for entry in entries)
 
 
 def members_to_merge(members: Sequence[Task], has_new_check: bool, edit_tests: bool) -> list[Task]:

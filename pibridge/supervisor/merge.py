@@ -223,13 +223,13 @@ def _due(task: Task, found: Traces, is_group: bool) -> set[str]:
 def _check(task: Task, command: str | None, is_group: bool, settings: Settings) -> Check | None:
     plan = task.plan
     if command:
-        return Check(_for_its_item(command, task, is_group, settings), plan.directory, plan.hide)
+        return plan.check_of(_for_its_item(command, task, is_group, settings))
     if plan.from_ref and not plan.check:
         raise Refused(f"{task.id} has lost its verify command, and may have failed. Give one.")
     return None
 
 
 def _for_its_item(command: str, task: Task, is_group: bool, settings: Settings) -> str:
-    if is_group and task.item:
-        return templates.command_for(command, [task.item], settings.verify_shell)
-    return command
+    return (
+        groups.command_for_its_item(command, task, settings.verify_shell) if is_group else command
+    )

@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -154,6 +154,19 @@ def plan_like(plan: Plan, first: Request, request: Request) -> Plan:
     )
 
 
+def corrected(plan: Plan, verify: str | None, scope: Sequence[str]) -> Plan:
+    """With another check, another scope, or both."""
+    if plan.mode == "explore" or plan.throwaway:
+        raise UsageError("This kind of task merges nothing, so it has no check and no scope.")
+    if len(scope) > MAX_PATHS:
+        raise UsageError(f"`scope` has more than {MAX_PATHS:,} entries. Give fewer.")
+    if verify and verify.strip():
+        refuse_bad_command("verify command", verify)
+        _refuse_hidden_from_verify(plan := replace(plan, check=plan.check_of(verify)))
+    paths = _all_from_root("scope", scope, Path(plan.root), plan.directory)
+    return replace(plan, scope=paths or plan.scope)
+
+
 def with_models(plan: Plan, request: Request, settings: Settings, model_name: str | None) -> Plan:
     """`plan` with the Pi and the models that will do the work, all checked to be at hand."""
     _refuse_unready_profile(request.profile, settings.profile(request.profile))
@@ -214,6 +227,7 @@ def _refuse_bad_values(request: Request) -> None:
     refuse_bad_text("task", request.task)
     optional = (
         ("text of constraints", request.constraints, MAX_TEXT_BYTES),
+        ("background", request.background, MAX_TEXT_BYTES),
         ("title", request.title, MAX_PATH_BYTES),
     )
     for name, text, limit in optional:
@@ -227,14 +241,18 @@ def _refuse_bad_values(request: Request) -> None:
         if len(getattr(request, name)) > MAX_PATHS:
             raise UsageError(f"`{name}` has more than {MAX_PATHS:,} entries. Give fewer.")
     if request.rework is not None and not 0 <= request.rework <= MAX_REWORK:
-        raise UsageError(f"Rework is {request.rework}. Give 0 to {MAX_REWORK}.")
-    if request.max_cost is not None and not 0 < request.max_cost < math.inf:
+        raise UsageError(f"`rework` is {request.rework}. Give 0 to {MAX_REWORK}.")
+    refuse_bad_limit(request.max_cost)
+    if request.timeout_ms is not None and request.timeout_ms <= 0:
+        raise UsageError("The timeout (`timeoutMs`) must be more than 0. Give more, or none.")
+
+
+def refuse_bad_limit(dollars: float | None) -> None:
+    if dollars is not None and not 0 < dollars < math.inf:
         raise UsageError(
-            f"The cost limit is {request.max_cost:g}. "
+            f"The cost limit (`maxCost`) is {dollars:g}. "
             "Give more than 0 dollars, or leave it out for `max_cost` of config.toml."
         )
-    if request.timeout_ms is not None and request.timeout_ms <= 0:
-        raise UsageError("The timeout must be more than 0. Give more, or leave it out.")
 
 
 def _refuse_unready_profile(name: str | None, profile: Profile) -> None:
@@ -290,6 +308,10 @@ def _refuse_idle_checks(plan: Plan, request: Request) -> None:
         )
     if plan.reproduce and not plan.check:
         raise UsageError("`reproduce` needs a verify command, which is to run the worker's test.")
+    _refuse_hidden_from_verify(plan)
+
+
+def _refuse_hidden_from_verify(plan: Plan) -> None:
     if plan.check and (named := hiding.named_by(plan.check)):
         raise UsageError(
             f"Verify names {named}, which is hidden from it. Run that with `holdout` instead."

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,6 +65,26 @@ def listing(root: str | None) -> list[Subject]:
         folded = {group.id: _group_view(group, by_id) for group in groups}
     subjects = (folded.get(view.task.group or "", view) for view in views)
     return list({subject.id: subject for subject in subjects}.values())
+
+
+def ended_since(moment: float, roots: Container[str], known: Container[str]) -> list[Subject]:
+    """But for the runs whose marks are `known`. A group ends with the last of its members."""
+    with Store() as store:
+        tasks = [
+            task
+            for task in store.ended_since(moment)
+            if task.plan.root in roots and task.run.mark not in known and not task.run.is_side_job
+        ]
+        group_ids = dict.fromkeys(task.group for task in tasks if task.run.grouped)
+        groups = (one for one in map(Groups(store).get, group_ids) if one)
+        return [
+            *(TaskView(task) for task in tasks if not task.run.grouped),
+            *(
+                GroupView(group, tuple(map(TaskView, store.get_all(group.members))))
+                for group in groups
+                if not store.live_among(group.members)
+            ),
+        ]
 
 
 def spent_today() -> DailySpending:

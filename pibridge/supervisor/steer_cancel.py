@@ -12,6 +12,7 @@ from pibridge.model.task import Task
 from pibridge.model.views import GroupView, Subject
 from pibridge.recovery import endings
 from pibridge.store import backups
+from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store, id_prefix
 from pibridge.supervisor import planning, queries
 from pibridge.system import waits
@@ -28,7 +29,7 @@ def steer(prefix: str, message: str) -> Task:
         task_id = endings.current(store, prefix).id
         with store.transaction():  # the runner stops listening in a transaction too
             task = store.get(task_id)
-            if task.status not in STEERABLE:
+            if task.status not in STEERABLE and not task.blocked_by:
                 wait = "Wait for the end, then continue" if task.live else "Continue"
                 raise Refused(
                     f"{task.id} is {task.status}, so no worker is listening. "
@@ -71,7 +72,7 @@ def _ask_to_stop(prefix: str, discard: bool) -> str:
             endings.current_all(store, group.members) if group else [endings.current(store, prefix)]
         )
         queries.with_what_is_away(store, seen, stop=True)
-        if ids := [task.id for task in seen if task.live or discard]:
+        if ids := [task.id for task in seen if task.live or task.blocked_by or discard]:
             with store.transaction():
                 tasks = store.get_all(ids)
                 for task in tasks:
@@ -91,6 +92,8 @@ def _tell(store: Store, task: Task, discard: bool, is_named: bool) -> None:
         store.send(task.id, "discard" if discard else "cancel")
     elif discard:
         endings.discard(store, task)
+    elif task.blocked_by:
+        TaskLifecycle(store, task).stop_waiting()
 
 
 def _stop_without_the_store(prefix: str, discard: bool, trouble: StoreError) -> str:

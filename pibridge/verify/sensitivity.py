@@ -4,24 +4,18 @@ The experiment is to make the changed files unusable. A check that uses them the
 once, and one that still passes does not test them.
 """
 
-import re
 from collections.abc import Collection
 
 from pibridge.git import trees
 from pibridge.git.command import retried
 from pibridge.git.trees import SUBMODULE, SYMLINK, Blob
-from pibridge.model.change import Change
+from pibridge.model.change import DOCS, Change
 from pibridge.model.results import CheckResult, CheckSensitivity
 from pibridge.verify import check_results, reproduction
 from pibridge.verify.check_runner import ON_THE_BASE, LocalRunner
 
 # No language takes this for a program, and no format for data.
 _UNUSABLE = ")]}: \"' <<{[( pibridge made this file unusable, to see if verify notices\n"
-DOCS = re.compile(
-    r"(?i)\.(mdx?|markdown|rst|adoc|asciidoc|org|png|jpe?g|gif|svg)$|(^|/)\.git(ignore|attributes)$"
-    r"|(^|/)(readme|licen[cs]e|copying|notice|change(s|log)|history|news|authors|notes|todo"
-    r"|contribut(ing|ors)|codeowners)([-_]\w+)?(\.txt)?$|(^|/)docs?/.*\.(txt|html)$"
-)
 _QUICK_SECONDS = 5  # a check this quick is run on the base now, if that has not been done
 
 

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from pibridge.analytics import trials
+from pibridge.analytics.reports import stats_report
 from pibridge.analytics.stats import stats_of
 from pibridge.model.history import TaskHistory
 from pibridge.model.request import Plan
@@ -136,8 +138,27 @@ def test_what_is_enough_to_skip_a_rung(pasts, expected):
 def test_the_estimate_counts_several_tries_as_one_task_and_all_that_they_cost():
     stopped = ("a", Status.CANCELLED, 0.05, 9)
     tries = [past(one, try_of=f"g-{n}") for n in range(4) for one in (stopped, A_PASSES)]
-    top = stats_of([*tries, past(TOP_PASSES)], ("a", "t"), dict).top_alone
-    assert (top.tasks, top.dollars, top.actual.usage.cost) == (5, 5, pytest.approx(2.2))
+    top = stats_of([*tries, *[past(TOP_PASSES)] * 3], ("a", "t"), dict).top_alone
+    assert (top.tasks, top.dollars, top.actual.usage.cost) == (7, 7, pytest.approx(4.2))
+
+
+def test_with_few_attempts_stats_say_so_and_advise_nothing():
+    def report(*pasts):
+        return stats_report(stats_of(pasts, ("a", "t"), dict))
+
+    cheap_top = past(A_FAILS, ("t", Status.VERIFIED, 0.01, 9))
+    few = report(*[past(A_PASSES)] * 3, cheap_top)
+    assert "Too little is known" in few and "Suggested" not in few and "saves money" not in few
+    assert "Suggested" not in report(*[past(A_PASSES)] * 30, cheap_top)
+    enough = report(*[past(A_PASSES)] * 30, *[past(A_FAILS, TOP_PASSES)] * 3)
+    assert "saves money" in enough and "Suggested ladder: the one that you have" in enough
+
+
+def test_follow_ups_count_against_what_delegating_saves():
+    task = past(A_PASSES, TOP_PASSES)
+    task = replace(task, attempts=(task.attempts[0], replace(task.attempts[1], is_follow_up=True)))
+    stats = stats_of([*[task] * 10, *[past(TOP_PASSES)] * 3], ("a", "t"), dict)
+    assert "delegating costs more" in stats_report(stats) and len(stats.follow_ups) == 10
 
 
 def test_tasks_that_all_reach_the_top_are_not_taken_for_the_hard_ones():

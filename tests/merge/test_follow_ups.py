@@ -80,10 +80,10 @@ def test_a_message_that_the_model_never_got_reaches_the_next_attempt_once(world)
         assert "".join(world.asked[-1].texts("user")).count("Leave the notes alone") == 1
 
 
-def test_a_task_cancelled_for_another_can_be_continued_without_it(world):
+def test_a_task_blocked_by_another_can_be_continued_without_it(world):
     failed = world.exec(world.script(WRONG))["id"]
     task = world.exec(world.script(), "--after", failed)
-    assert task["status"] == "cancelled"
+    assert task["status"] == "blocked"
     assert world.json("continue", task["id"], world.script(FIX))["status"] == "merged"
 
 
@@ -91,6 +91,6 @@ def test_a_mistyped_merge_command_cancels_nothing_and_is_not_kept(world):
     held = world.exec(world.script(FIX), verify=None)["id"]
     waiting = world.start(world.script(write("a", "")), "--after", held)
     assert world.json("merge", held, "--verify", "pytets")["status"] == "setup_failed"
-    assert world.json("result", waiting, "--wait", "1s")["status"] == "queued"
+    assert world.result(waiting)["status"] == "blocked"
     assert "pytets" not in world.cli("merge", held, "--verify", VERIFY).stdout
     assert world.result(waiting)["status"] == "merged"

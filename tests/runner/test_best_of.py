@@ -89,7 +89,7 @@ def test_held_tries_all_finish_and_only_one_at_a_time_can_be_taken(world):
     assert len(made(world)) == 1 and made(world) != first
 
 
-@pytest.mark.parametrize(("step", "then"), [(FIX, "merged"), (WRONG, "cancelled")])
+@pytest.mark.parametrize(("step", "then"), [(FIX, "merged"), (WRONG, "blocked")])
 def test_after_waits_for_one_try_to_succeed(world, step, then):
     text = world.script(in_turn(gate := Gate(step), WRONG))
     group = world.exec(text, "--best-of=2", "--async")[0]["group"]

@@ -123,7 +123,7 @@ def test_a_wait_ends_early_for_a_new_question_and_not_for_a_failure(world):
     gate.open()
     assert ends(world.result(group)) == {"a": "needs_input", "b": "merged", "c": "merged"}
     assert world.json("continue", ids["a"], world.script(write("a", "")))["status"] == "merged"
-    assert world.cli("result", group).stdout.count("\n") == 1
+    assert world.cli("result", group).stdout.splitlines()[1] == "Diff:"
 
 
 def test_if_the_groups_runner_dies_started_members_go_on_and_the_rest_are_interrupted(world):
@@ -252,10 +252,12 @@ def test_a_group_runs_after_a_task_and_a_task_after_a_group(world):
     last = world.start(world.script(write("z", "")), "--after", group, verify="test -e a -a -e b")
     doomed = start_group(world, "xy", "--after", group, "--after", last, others=STRAY)
     never = start_group(world, "mn", "--after", doomed)
-    until(lambda: f"waiting for {asking}" in world.cli("result", group).stdout)
+    assert {task["status"] for task in world.result(group, last, doomed, never)} == {"blocked"}
+    assert f"It waits for {asking}" in world.cli("result", never).stdout
     world.json("continue", asking, world.script(FIX))
     statuses = [task["status"] for task in world.result(group, last, doomed, never)]
-    assert statuses == ["merged"] * 3 + ["verify_failed"] * 2 + ["cancelled"] * 2
+    assert statuses == ["merged"] * 3 + ["verify_failed"] * 2 + ["blocked"] * 2
+    assert ends(world.json("continue", never, "Do without")) == {"m": "merged", "n": "merged"}
 
 
 def test_held_members_merge_as_one_batch_with_a_command_for_each(world):

@@ -33,7 +33,7 @@ def test_a_rung_that_does_not_pay_is_skipped_and_tried_again_later(world):
 
 def test_outcomes_outlive_their_tasks_and_change_nothing_unless_asked(world):
     world.configure(**DEAR_START)
-    run_members(world, "abc")
+    run_members(world, "abcdefghij")
     before = world.json("stats")
     assert before["suggested_ladder"] == ["mock/strong"]
     assert trail(world.exec(world.script(FIX), "--merge=hold"))[0] == "mock/mid verified"
@@ -90,6 +90,8 @@ def test_nor_does_a_server_that_falls_silent(world):
 
 def test_stats_say_whether_the_ladder_saves_money(world):
     world.configure(escalation=TWO_RUNGS)
+    world.set_constant("pibridge.analytics.reports.ENOUGH_TASKS", 1)
+    world.set_constant("pibridge.runner.learning.LEAST_TRIED", 1)
     world.exec(world.script(FIX))
     stats, reply = world.json("stats"), 140e-6
     assert stats["top_alone"]["cost"] == pytest.approx(2 * reply * 20)

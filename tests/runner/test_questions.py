@@ -1,7 +1,7 @@
 """A worker that needs a decision asks for it."""
 
 import pytest
-from harness import FIX, FIXED, LADDER, trail, until
+from harness import FIX, FIXED, LADDER, trail
 
 from pibridge.demo.scripted_model import say, write
 from pibridge.pi import prompts
@@ -21,7 +21,7 @@ def test_a_question_holds_the_task_until_it_is_answered(world):
 
     with world.with_stand_ins():
         later = world.start(world.script(write("later", "")), "--after", task["id"])
-    until(lambda: world.json("result", later)["activity"] == f"waiting for {task['id']}")
+    assert world.result(later)["reason"] == f"It waits for {task['id']}, which is needs_input."
     assert world.json("continue", task["id"], world.script(FIX))["status"] == "merged"
     assert world.result(later)["status"] == "merged" and world.read("calc.py") == FIXED
     assert world.git("show", "-s", "--format=%s", task["ref"]) == "Mend add()"

@@ -81,7 +81,9 @@ def test_a_wrong_value_is_not_taken_for_an_empty_one(name, value):
 
 @pytest.mark.parametrize("tool", SCHEMAS)
 def test_every_argument_has_one_type(tool):
-    for spec in SCHEMAS[tool]["properties"].values():
+    specs = dict(SCHEMAS[tool]["properties"])
+    members = specs.pop("tasks")["items"]["properties"] if "tasks" in specs else {}
+    for spec in [*specs.values(), *members.values()]:
         assert spec["type"] in ("string", "integer", "number", "boolean", "array")
         assert spec["type"] != "array" or spec["items"] == {"type": "string"}
     assert not any(word in json.dumps(SCHEMAS[tool]) for word in ("anyOf", "oneOf", "$ref"))

@@ -33,7 +33,7 @@ async def test_a_task_is_merged_with_progress_on_the_way(world, options):
         arguments = {"task": task, "verify": VERIFY, "scope": "calc.py", "model": None}
         result = await h.client.call_tool("pi_execute", arguments, progress_callback=on_progress)
         report = result.content[0].text
-        assert " merged " in report and "pi_diff" in report
+        assert " merged " in report and "+    return a + b" in report
         assert world.read("calc.py") == FIXED
         assert any("running: bash until" in message for message in heard)
         assert "+    return a + b" in await h.call("pi_diff", taskId=id_in(report))

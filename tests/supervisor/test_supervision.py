@@ -156,13 +156,13 @@ def test_after_waits_through_a_review_without_holding_a_slot(world):
     held = world.exec(world.script(FIX), "--merge", "hold")["id"]
     later = world.start(world.script(bash("cp calc.py copy.py")), "--after", held)
     assert world.exec(world.script())["status"] == "no_changes"
-    assert world.status(later) == "queued"
+    assert world.result(later)["status"] == "blocked"
     world.json("merge", held)
     assert world.result(later)["status"] == "merged" and world.read("copy.py") == FIXED
 
 
 @pytest.mark.parametrize("ending", ["verify_failed", "discarded"])
-def test_after_a_failure_the_task_is_cancelled(world, ending):
+def test_after_a_failure_the_task_is_blocked(world, ending):
     gate = Gate()
     first = world.start(world.script(WRONG, gate))
     later = world.start(world.script(FIX), "--after", first)
@@ -170,7 +170,7 @@ def test_after_a_failure_the_task_is_cancelled(world, ending):
         world.json("cancel", first, "--discard")
     gate.open()
     task = world.result(later)
-    assert task["status"] == "cancelled" and f"{first}, which is {ending}" in task["reason"]
+    assert task["status"] == "blocked" and f"{first}, which is {ending}" in task["reason"]
 
 
 @pytest.mark.real_pi

@@ -113,6 +113,7 @@ class _Job:
             request=replace(
                 spec.request,
                 task=self._inward(task),
+                background=self._inward(spec.request.background),
                 constraints=constraints and self._inward(constraints),
             ),
             message=self._inward(spec.message),

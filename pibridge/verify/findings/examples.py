@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from pibridge.git import trees
 from pibridge.git.command import Git
-from pibridge.model.change import Change
+from pibridge.model.change import DOCS, Change
 from pibridge.model.request import Plan
 from pibridge.verify.findings import edits, intent, literals, rules
 from pibridge.verify.findings.edits import Edit
 from pibridge.verify.findings.literals import Value
 from pibridge.verify.protection import conventions
 from pibridge.verify.protection.test_files import is_a_test
-from pibridge.verify.sensitivity import DOCS
 from pibridge.workspace import hiding
 
 _MOST_FILES, _FEW_FILES = 12, 25  # for one source file; and so few that each may be about any
