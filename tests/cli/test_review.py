@@ -10,7 +10,7 @@ from harness import BUGGY, FIX, FIXED, PIBRIDGE, VERIFY, WRONG, Gate
 from mcp_client import host
 from terminal import Terminal
 
-from pibridge.demo.scripted_model import bash, say
+from pibridge.demo.scripted_model import bash, say, write
 
 pytestmark = pytest.mark.plain_workspace
 
@@ -39,6 +39,21 @@ def test_in_a_terminal_the_diff_has_the_users_pager_and_colours(world):
     assert coloured.finish() == plain.finish() == 0
     assert "paged:+    return a + b" in coloured.shown and COLOUR.search(coloured.raw)
     assert "paged:+    return a + b" in plain.shown and not COLOUR.search(plain.raw)
+
+
+def test_several_ids_give_each_diff(world):
+    world.git("config", "core.pager", "sed s/^/paged:/")
+    one = world.exec(world.script(FIX, write("add", "hex\n")), "--merge", "hold")["id"]
+    other = world.exec(world.script(write("b", "new\n")), "--merge", "hold", verify="true")["id"]
+    for ids in ([one, other], [one[2:], other[2:]]):
+        assert world.cli("diff", *ids).stdout.count("diff --git") == 3
+    assert world.cli("diff", one, other, "add").stdout.count("diff --git") == 1
+    assert [task["id"] for task in world.json("diff", one, other)] == [one, other]
+    assert world.cli("diff", one, "t-404404").returncode == 2
+    assert (terminal := Terminal(world, "diff", one, other, "--last")).finish() == 0
+    assert "paged:+hex" in terminal.shown and "paged:+new" in terminal.shown
+    world.must("git", "apply", input=world.cli("diff", one, other).stdout)
+    assert (world.read("calc.py"), world.read("b")) == (FIXED, "new\n")
 
 
 @pytest.mark.real_pi

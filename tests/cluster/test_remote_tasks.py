@@ -5,6 +5,7 @@ import re
 
 import pytest
 from cluster_kit import THERE
+from group_kit import member, run_plan
 from harness import BUGGY, FIX, FIXED, LADDER, TEST, VERIFY, WRONG, Gate, trail, until
 
 from pibridge.demo.scripted_model import bash, say, write
@@ -170,6 +171,16 @@ def test_a_remote_task_is_formatted_there_and_judged_here(world, cluster):
     assert (task["status"], places(task), world.read("calc.py")) == ("merged", ["a", "a"], FIXED)
     assert task["verify"]["new_tests_failed_before"] is True
     assert world.asked[-1].model == "strong"
+
+
+def test_a_plan_runs_there_and_its_corrected_check_here(world, cluster):
+    cluster.join("a")
+    members = [member(world, "x", verify="false"), member(world, "y", after="x")]
+    failed, _ = run_plan(world, members, "The larger job", *THERE)
+    world.json("continue", failed["id"], "--verify", "test -e x")
+    tasks = world.result(failed["group"])
+    assert [(task["status"], places(task)) for task in tasks] == [("merged", ["a"])] * 2
+    assert "The larger job" in world.asked[-1].texts("user")[0]
 
 
 def test_hidden_files_do_not_travel(world, cluster):
