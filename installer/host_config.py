@@ -32,8 +32,6 @@ from pibridge.system import files, paths
 
 Entry = dict[str, Any]
 
-CALL_SECONDS = 600  # the most that Zed allows, and the default length of an attempt
-
 SYSTEM_PATH = os.defpath if sys.platform == "win32" else "/usr/bin:/bin:/usr/sbin:/sbin"
 
 # With other values, a host would have other tasks, limits or models than the command line.
@@ -280,11 +278,12 @@ def listed_names(entry: Entry) -> list[Any]:
 
 def fresh_entry(host: Host, limit: float | None = None) -> Entry:
     """The entry for this machine. `limit` is a call limit that the user chose."""
-    limit = limit or (CALL_SECONDS if host.timeout_key else host.call_limit)
+    limit = limit or (host.raised_limit if host.timeout_key else host.call_limit)
     wait = max(1, int(limit - min(30, limit / 6)))
     entry = {**host.constants, **_spelled(host, ServerCommand(launcher(), f"{wait}s", []))}
     if host.timeout_key:
-        entry[host.timeout_key] = CALL_SECONDS * host.timeout_units
+        entry[host.timeout_key] = host.raised_limit * host.timeout_units
+    entry |= {key: list(values) for key, values in host.direct_calls.items()}
     if host.environment == "desktop":
         entry[host.env_key] = {"PATH": lasting_path(), **place_variables()}
     elif host.environment == "listed":
@@ -304,7 +303,10 @@ def refreshed_entry(host: Host, found: Entry, written: Entry, force: bool) -> tu
     key = host.timeout_key or ""
     own_timeout = users(found.get(key), written.get(key))
     ours = fresh_entry(host, call_limit(host, found) if own_timeout else None)
-    entry = found | ours | ({key: found[key]} if own_timeout else {})
+    entry = found | ours
+    for name in (key, *host.direct_calls):
+        if users(found.get(name), written.get(name)):
+            entry[name] = found[name]
 
     now, then, new = (command_of(host, each) for each in (found, written, ours))
     assert now and new

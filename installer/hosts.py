@@ -70,6 +70,10 @@ class Host:
     call_limit: int = 60  # seconds, when the entry sets none
     timeout_key: str | None = None
     timeout_units: int = 1  # to the second
+    # The seconds that we set there. Each call that runs out costs a request to the host's model.
+    raised_limit: int = 3600
+    # In the entry, what keeps the host from asking its model again and again during a call.
+    direct_calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     startup_wait_key: str | None = None  # top-level: how long its first request waits for servers
     skills: Literal[".agents", ".claude"] | None = ".agents"
     trust_step: str = ""  # before it reads a project's file
@@ -106,6 +110,9 @@ _DECLARED = (
         environment="listed",
         call_limit=300,
         timeout_key="tool_timeout_sec",
+        # In code mode, a model calls tools from a script, and has to poll one that takes long.
+        # A model without code mode would have to search for "deferred" tools first.
+        direct_calls={"omit_tools_from": ("code_mode", "deferred")},
         startup_wait_key="mcp_optional_startup_grace_ms",
         trust_step="trust this folder when it asks",
         trusts=_codex_trusts,
@@ -119,6 +126,7 @@ _DECLARED = (
         syntax="jsonc",
         table="context_servers",
         timeout_key="timeout",
+        raised_limit=600,  # the most that it allows
         trust_step="trust this folder when it asks",
     ),
     Host(

@@ -1,5 +1,6 @@
 """The checks of each host's entry and skill, in the environment that the host would give it."""
 
+import json
 import os
 import re
 import shutil
@@ -66,9 +67,13 @@ def _site(host_file: HostFile, known: records.InstallRecords, probe: bool) -> It
     env = host_environment(host, found)
     words = [expanded(host, word) for word in command.words]
     program = shutil.which(words[0], path=env["PATH"])
+    record = host_file.record(known)
+    written = record.written if record else {}
     faults = [
         *_launcher(host_file, command, program),
         *_settings(host_file, found, command),
+        *_direct_calls(host_file, found),
+        *_old_limit(host, found, written),
         *_startup(host_file, document),
         *_environment(host, env),
         *_trust(host_file),
@@ -79,8 +84,6 @@ def _site(host_file: HostFile, known: records.InstallRecords, probe: bool) -> It
     if all(fault.level != "problem" for fault in faults):
         yield Diagnosis("ok", host.name, f"entry in {host_file.path}")
     yield from faults
-    record = host_file.record(known)
-    written = record.written if record else {}
     starts_as_written = all(
         found.get(k) == written.get(k) for k in ("command", "args", host.env_key)
     )
@@ -126,6 +129,28 @@ def _settings(
             yield Diagnosis("problem", host.name, message, _UPDATE)
     except UsageError:
         yield Diagnosis("problem", host.name, f"--max-wait {wait} is not a time", _UPDATE)
+
+
+def _direct_calls(host_file: HostFile, found: host_config.Entry) -> Iterator[Diagnosis]:
+    host = host_file.host
+    for key, wanted in host.direct_calls.items():
+        given = found.get(key)
+        if not isinstance(given, list) or any(value not in given for value in wanted):
+            message = (
+                f"the entry in {host_file.path} lacks `{key} = {json.dumps(wanted)}`, so "
+                f"{host.title} may spend model requests on finding the tools and waiting for them"
+            )
+            yield Diagnosis("warning", host.name, message, _UPDATE)
+
+
+def _old_limit(
+    host: Host, found: host_config.Entry, written: host_config.Entry
+) -> Iterator[Diagnosis]:
+    """A low limit that an earlier release wrote. One that the user chose is no fault."""
+    key, limit = host.timeout_key, host_config.call_limit(host, found)
+    if key and key in written and found.get(key) == written[key] and limit < host.raised_limit:
+        message = f"a call can wait for only {limit:g} s, where {host.raised_limit} s are possible"
+        yield Diagnosis("warning", host.name, message, "Run `pibridge update`.")
 
 
 def _startup(host_file: HostFile, document: Document) -> Iterator[Diagnosis]:

@@ -24,17 +24,18 @@ EVERY_HOST = [word for name in HOSTS for word in ("--host", name)]
 def test_each_host_gets_its_own_format(world):
     succeed(world, "setup", *EVERY_HOST)
     found = {host: entry_of(host, world.home / path) for host, path in GLOBAL_FILES.items()}
-    serve = ["serve", "--max-wait", "570s"]
-    assert found["opencode"] == {"type": "local", "command": [PIBRIDGE, *serve], "timeout": 600_000}
-    assert found["claude"] == {
-        "type": "stdio",
+    serve = ["serve", "--max-wait", "3570s"]
+    an_hour = {"timeout": 3_600_000}
+    assert found["opencode"] == {"type": "local", "command": [PIBRIDGE, *serve], **an_hour}
+    assert found["claude"] == {"type": "stdio", "command": PIBRIDGE, "args": serve, **an_hour}
+    assert found["codex"].pop("env_vars")
+    assert found["codex"] == {
         "command": PIBRIDGE,
         "args": serve,
-        "timeout": 600_000,
+        "tool_timeout_sec": 3600,
+        "omit_tools_from": ["code_mode", "deferred"],
     }
-    assert found["codex"].keys() == {"command", "args", "tool_timeout_sec", "env_vars"}
-    assert found["codex"]["tool_timeout_sec"] == found["zed"]["timeout"] == 600
-    assert found["zed"]["args"] == found["codex"]["args"] == serve
+    assert (found["zed"]["timeout"], found["zed"]["args"][-1]) == (600, "570s")
     desktop = entry_of("claude-desktop", next(world.home.rglob("claude_desktop_config.json")))
     for fixed_limit in (desktop, found["cursor"], found["windsurf"]):
         assert parse_duration(fixed_limit["args"][-1]) < 60

@@ -35,7 +35,7 @@ def test_a_reformatted_toml_entry_with_a_sub_table(in_process, text, left):
     path = given(in_process, "codex", text)
     succeed(in_process, "update")
     entry = entry_of("codex", path)
-    assert entry["command"] == PIBRIDGE and entry["tool_timeout_sec"] == 600
+    assert entry["command"] == PIBRIDGE and entry["tool_timeout_sec"] == 3600
     assert entry["tools"] == {"x": {"mode": "ask"}}
     assert {"MINE", "PIBRIDGE_HOME"} <= set(entry["env_vars"]) and "# why" in path.read_text()
     take_down()
