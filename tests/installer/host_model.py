@@ -1,44 +1,55 @@
-"""A scripted model for the hosts, in the three APIs that they speak.
+"""A scripted model for the hosts, in the two APIs that they speak.
 
-It calls one tool of the pibridge server, and says "Done." once it has seen the result.
+It calls one tool of the pibridge server, and says "Done." once it has seen the result. It takes
+the tool as the host offers it: in Codex's code mode, that is from a script, which it then polls.
 """
 
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def openai_responses(tool, arguments):
-    text = [{"type": "output_text", "text": "Done."}]
-    item = {"type": "message", "id": "m", "role": "assistant", "content": text}
+def offered_tools(request):
+    """The names of the tools in a request. Codex puts them in its input, and in namespaces."""
+    parts = [request, *request.get("input", [])]
+    tools = [tool for part in parts for tool in part.get("tools") or []]
+    return [inner.get("name", "") for tool in tools for inner in tool.get("tools", [tool])]
+
+
+def codex_item(request, tool, arguments):
+    call = {"type": "function_call", "call_id": f"c{len(request['input'])}"}
+    if tool in offered_tools(request):
+        return call | {"namespace": "mcp__pibridge", "name": tool, "arguments": arguments}
     if tool:
-        item = {"type": "function_call", "id": "f", "call_id": "c", "namespace": "mcp__pibridge"}
-        item |= {"name": tool, "arguments": arguments}
+        script = f"text(await tools.mcp__pibridge__{tool}({arguments}))"
+        return call | {"type": "custom_tool_call", "name": "exec", "input": script}
+    outputs = [item["output"] for item in request["input"] if "output" in item]
+    if cell := re.search(r"Script running with cell ID (\w+)", json.dumps(outputs[-1:])):
+        return call | {"name": "wait", "arguments": json.dumps({"cell_id": cell[1]})}
+    text = [{"type": "output_text", "text": "Done."}]
+    return {"type": "message", "id": "m", "role": "assistant", "content": text}
+
+
+def openai_responses(request, tool, arguments):
     usage = {"input_tokens": 1, "output_tokens": 1, "total_tokens": 2}
     yield {"type": "response.created", "response": {"id": "r"}}
-    yield {"type": "response.output_item.done", "item": item}
+    yield {"type": "response.output_item.done", "item": codex_item(request, tool, arguments)}
     yield {"type": "response.completed", "response": {"id": "r", "usage": usage}}
 
 
-def openai_chat(tool, arguments):
-    function = {"name": f"pibridge_{tool}", "arguments": arguments}
-    call = {"index": 0, "id": "c", "type": "function", "function": function}
-    delta = {"tool_calls": [call]} if tool else {"content": "Done."}
-    for choice in (
-        {"delta": {"role": "assistant", **delta}},
-        {"delta": {}, "finish_reason": "tool_calls" if tool else "stop"},
-    ):
-        yield {"id": "r", "created": 1, "model": "scripted", "choices": [{"index": 0, **choice}]}
-
-
-def anthropic_messages(tool, arguments):
+def anthropic_messages(request, tool, arguments):
     block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": "Done."}
     if tool:
-        block = {"type": "tool_use", "id": "c", "name": f"mcp__pibridge__{tool}", "input": {}}
+        # Claude Code leaves a tool out of the request until the model asks for it.
+        as_offered = (name for name in offered_tools(request) if name.endswith(tool))
+        name = next(as_offered, f"mcp__pibridge__{tool}")
+        block = {"type": "tool_use", "id": "c", "name": name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": arguments}
     usage = {"input_tokens": 1, "output_tokens": 1}
-    message = {"id": "m" if tool else "n", "type": "message", "role": "assistant", "content": []}
-    yield {"type": "message_start", "message": message | {"model": "scripted", "usage": usage}}
+    message = {"id": f"m{len(request['messages'])}", "type": "message", "role": "assistant"}
+    message |= {"content": [], "model": request["model"], "usage": usage}
+    yield {"type": "message_start", "message": message}
     yield {"type": "content_block_start", "index": 0, "content_block": block}
     yield {"type": "content_block_delta", "index": 0, "delta": delta}
     yield {"type": "content_block_stop", "index": 0}
@@ -47,7 +58,7 @@ def anthropic_messages(tool, arguments):
     yield {"type": "message_stop"}
 
 
-APIS = {"responses": openai_responses, "completions": openai_chat, "messages": anthropic_messages}
+APIS = {"responses": openai_responses, "messages": anthropic_messages}
 
 
 class HostModel(ThreadingHTTPServer):
@@ -71,15 +82,12 @@ class Handler(BaseHTTPRequestHandler):
         api = APIS.get(self.path.partition("?")[0].rpartition("/")[2])
         if not api:
             return self.send_error(404)
-        tool = None
-        if json.loads(body).get("tools"):  # a request for a title has none
+        request, tool = json.loads(body), None
+        if offered_tools(request):  # a request for a title has none
             tool = None if self.server.requests else self.server.tool
             self.server.requests.append(body)
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
-        for event in api(tool, self.server.arguments):
-            name = f"event: {event['type']}\n" if "type" in event else ""
-            self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-        if api is openai_chat:
-            self.wfile.write(b"data: [DONE]\n\n")
+        for event in api(request, tool, self.server.arguments):
+            self.wfile.write(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode())
