@@ -53,9 +53,12 @@ class Terminal:
             return False
         return True
 
-    def answer(self, question, keys=""):
-        while question not in self.shown:
+    def read_until(self, condition):
+        while not condition():
             assert self._read(), self.shown
+
+    def answer(self, question, keys=""):
+        self.read_until(lambda: question in self.shown)
         os.write(self.side, keys.encode())
 
     def finish(self):

@@ -16,6 +16,7 @@ from textual.widgets import (
     TabbedContent,
 )
 
+from pibridge.cli import watch_alerts
 from pibridge.cli.watch_widgets import (
     PANES,
     ChecklistDialog,
@@ -91,6 +92,8 @@ class WatchApp(App[None]):
         self._views: dict[str, Subject] = {}
         self._awaited: set[str] = set()  # tasks whose ending the user is told of
         self._stale = asyncio.Event()
+        self._needs = watch_alerts.KnownNeeds()
+        self._count_in_title: int | None = None
 
     def compose(self) -> ComposeResult:
         yield self._table
@@ -99,7 +102,16 @@ class WatchApp(App[None]):
         yield Footer(compact=True)
 
     def on_mount(self) -> None:
+        self._tell_terminal(watch_alerts.SAVE_TITLE)
         self.run_worker(self._keep_current())
+
+    def on_unmount(self) -> None:
+        self._tell_terminal(watch_alerts.RESTORE_TITLE)
+
+    def _tell_terminal(self, sequence: str) -> None:
+        # Textual has no call for the window's title. Any other writer could cut into a redraw.
+        if self._driver:
+            self._driver.write(sequence)
 
     @property
     def selected(self) -> Subject | None:
@@ -191,6 +203,7 @@ class WatchApp(App[None]):
                     problem = str(error)
         except SuspendNotSupported:
             problem = f"This terminal cannot be lent. Run `pibridge try {self._subject().id}`."
+        self._count_in_title = None  # the shell may have set a title of its own
         if problem:
             self._complain(problem)
 
@@ -269,6 +282,7 @@ class WatchApp(App[None]):
         before = self.selected
         self._views = {one.id: one for one in (*subjects, *tasks_of(subjects))}
         self._table.show(subjects)
+        self._alert(subjects)
         for one in (v for v in self._views.values() if v.id in awaited and not v.live):
             self._awaited.remove(one.id)
             self.notify(one_line(_ending(one), 400), markup=False)
@@ -276,6 +290,13 @@ class WatchApp(App[None]):
             if not before or [v.task for v in shown.members] != [v.task for v in before.members]:
                 self.refresh_bindings()
             await self._detail.show(shown)
+
+    def _alert(self, subjects: list[Subject]) -> None:
+        if self._needs.update(subjects):
+            self.bell()
+        if (count := sum(map(watch_alerts.needs_a_person, subjects))) != self._count_in_title:
+            self._count_in_title = count
+            self._tell_terminal(watch_alerts.set_title(count))
 
 
 def _ending(subject: Subject) -> str:

@@ -1,21 +1,24 @@
 """`pibridge watch`, driven through Textual's pilot against real tasks."""
 
 import asyncio
+import re
 import threading
 import time
 from contextlib import asynccontextmanager
 
 import pytest
 from cluster_kit import Cluster
-from group_kit import each, run_group, template
+from group_kit import each, run_group, start_group, template
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, Gate
 from msgspec.structs import replace
 from review_kit import adds, history
 from terminal import Terminal
 
+from pibridge.cli.watch_alerts import KnownNeeds, needs_a_person
 from pibridge.cli.watch_screen import WatchApp
 from pibridge.cli.watch_widgets import Detail
 from pibridge.demo.scripted_model import bash, edit, say, write
+from pibridge.model.status import Status
 from pibridge.report.status import status_reply
 from pibridge.store.tasks import Store
 from pibridge.supervisor import queries
@@ -55,6 +58,22 @@ async def watching(root, size=(80, 24)):
     app.animation_level = "none"
     async with app.run_test(size=size, notifications=True) as pilot:
         yield Screen(pilot)
+
+
+TITLE = re.compile(rb"\x1b\]2;(.*?)\a")
+
+
+def titles(terminal):
+    return [title.decode() for title in TITLE.findall(terminal.raw)]
+
+
+def until_titled(terminal, title):
+    terminal.read_until(lambda: titles(terminal)[-1:] == [title])
+
+
+def bells(terminal):
+    """The same character ends a title, and Textual's choice of a mouse pointer."""
+    return re.sub(rb"\x1b\]22?;.*?\a", b"", terminal.raw).count(b"\a")
 
 
 @pytest.mark.real_pi
@@ -160,7 +179,9 @@ def test_a_task_is_tried_in_a_shell_and_the_screen_comes_back(world):
     terminal.answer("scratch copy", "tr a-z A-Z < tried; exit\n")
     terminal.answer("TRIED")
     terminal.raw = b""
-    terminal.answer("It is held", "q")
+    terminal.answer("It is held")
+    until_titled(terminal, "1 needs you - pibridge watch")
+    terminal.answer("", "q")
     assert terminal.finish() == 0
 
 
@@ -265,6 +286,58 @@ def test_watch_starts_and_quits_in_a_terminal_and_is_refused_elsewhere(world):
     assert terminal.finish() == 0
     piped = world.cli("watch")
     assert piped.returncode == 2 and "needs a terminal" in piped.stderr
+
+
+def test_the_bell_and_the_title_say_what_needs_a_person(world):
+    hostile = "\a\x1b]2;mine\a"
+    old = world.exec(world.script(write("old", "")), verify=None)["id"]
+    terminal = Terminal(world, "watch")
+    until_titled(terminal, "1 needs you - pibridge watch")
+    assert bells(terminal) == 0
+
+    world.exec(world.script(FIX))  # which is merged, and needs nobody
+    world.exec(world.script(say(f"GIVE UP: {hostile}")) + hostile)
+    until_titled(terminal, "2 need you - pibridge watch")
+    assert bells(terminal) == 1
+
+    gate = Gate(write("stray", ""))
+    start_group(world, "ab", a=[write("stray", "")], b=[gate])
+    terminal.answer("[1 verify_failed, 1 running]")
+    world.cli("cancel", old, "--discard")
+    until_titled(terminal, "1 needs you - pibridge watch")
+    assert bells(terminal) == 1
+    gate.open()
+    until_titled(terminal, "2 need you - pibridge watch")
+
+    terminal.answer("", "q")
+    assert terminal.finish() == 0 and bells(terminal) == 2
+    assert [title[:1] for title in titles(terminal)] == ["1", "2", "1", "2", ""]
+    before, *_, after = TITLE.split(terminal.raw)
+    assert b"\x1b[22;2t" in before and after.startswith(b"\x1b[23;2t")
+
+
+def test_only_a_new_need_rings(in_process):
+    run_group(in_process, "ab", "--merge", "hold")
+    (ended,) = queries.listing(None)
+    first, second = ended.members
+
+    def with_first(**changes):
+        return replace(ended, members=(replace(first, task=replace(first.task, **changes)), second))
+
+    at_work = with_first(run=replace(first.task.run, ended=None))
+    ended_again = with_first(run=replace(first.task.run, ended=time.time()))
+    steps = [  # what is listed, whether that rings, and whether it counts in the title
+        (at_work, False, False),
+        (ended, True, True),
+        (ended, False, True),
+        (ended_again, True, True),  # between two looks
+        (at_work, False, False),
+        (replace(at_work, is_stopped=True), True, True),
+        (at_work, False, False),
+        (with_first(status=Status.MERGED), False, True),
+    ]
+    needs = KnownNeeds()
+    assert [(one, needs.update([one]), needs_a_person(one)) for one, *_ in steps] == steps
 
 
 async def test_a_group_is_one_row_that_opens_and_takes_the_keys(in_process):
