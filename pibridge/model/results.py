@@ -176,6 +176,7 @@ class Attempt(Value):
     review: Review | None = None
     is_follow_up: bool = False  # someone had to ask for it
     is_excused: bool = False  # its check or its scope was corrected later
+    is_rechecked: bool = False  # its status is that of what was there later, whoever wrote that
 
     @property
     def usage_with_review(self) -> Usage:

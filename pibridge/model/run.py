@@ -30,12 +30,8 @@ class WorkJob(Value, tag="work"):
     gave_up_on: str = ""  # a machine from which the attempt before it was never fetched
     blocked_by: str | None = None  # the task that must be mended or merged before it can start
     is_corrected: bool = False  # it has a new check or scope, of which its worker knows nothing
+    checks_first: bool = False  # nothing else is asked for, and what is there may well pass now
     as_merged: tuple[Rounds, Merges] | None = None  # to go back to, if it passes the new check
-
-    @property
-    def checks_first(self) -> bool:
-        """With nothing else asked for, what is there may well pass the new check."""
-        return self.is_corrected and not self.message and not self.starts_over
 
 
 class MemberMergeJob(Value, tag="member_merge"):

@@ -211,7 +211,8 @@ class Task(Value):
         if not (self.plan.reviewer and self.change and self.has_open_round) or self.change.serious:
             return False
         last = self.attempts[-1]
-        is_its_own_work = last.model == self.plan.reviewer and last.status in _FINISHED
+        authors = {one.model for one in (self.attempts if last.is_rechecked else [last])}
+        is_its_own_work = authors == {self.plan.reviewer} and last.status in _FINISHED
         return not is_its_own_work and not (self.review and self.review.approved)
 
     @property

@@ -47,7 +47,7 @@ class TaskView(Value):
     is_stopped: bool = False  # its runner, as by SIGSTOP
     presence: MergePresence | None = None  # looked up only for a report
     diff: str = ""  # the same, and only if it is short
-    has_long_diff: bool = False  # so that a reader who is shown others does not miss it
+    has_unshown_diff: bool = False  # so that a reader who is shown others does not miss it
     released: tuple[str, ...] = ()  # the blocked tasks and groups that a request has let go on
 
     @property

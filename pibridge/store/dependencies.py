@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pibridge.model import best_of
 from pibridge.model.status import FAILED, LIVE, TAKEN_BACK, Status
 from pibridge.model.task import Task
-from pibridge.store.lifecycle import TaskLifecycle
+from pibridge.store.lifecycle import TaskLifecycle, reason_to_wait
 from pibridge.store.tasks import Groups, Store
 
 _DONE = (Status.MERGED, Status.ANSWERED)
@@ -62,8 +62,18 @@ def block(store: Store, seen: Iterable[Task]) -> None:
 
 
 def may_go_on(store: Store, blocked: Task) -> bool:
+    """If not, its record names what it waits for now."""
     awaited = Dependencies(store).awaited(blocked)
-    return not awaited or is_coming(awaited)
+    if not awaited or is_coming(awaited):
+        return True
+    if blocked.reason != reason_to_wait(awaited):
+        TaskLifecycle(store, blocked).stays_blocked_on(awaited)
+    return False
+
+
+def update_reasons(store: Store) -> None:
+    for task in store.blocked_tasks():
+        may_go_on(store, task)
 
 
 def _is_done(task: Task) -> bool:

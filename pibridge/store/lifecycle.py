@@ -23,7 +23,7 @@ from pibridge.model.results import (
     Review,
     Usage,
 )
-from pibridge.model.rounds import MergeRecord, Rounds
+from pibridge.model.rounds import MergeRecord, Merges, Rounds
 from pibridge.model.run import (
     CommitJob,
     Job,
@@ -172,11 +172,17 @@ class TaskLifecycle:
         *,
         starts_over: bool = False,
         is_corrected: bool = False,
+        checks_first: bool = False,
         grouped: bool = False,
     ) -> None:
         """What was merged is part of the checkout, so a follow-up of that is a new round."""
         task = self.task
         asked = (*task.rounds.follow_ups, head(message.strip(), _FOLLOW_UP_CHARACTERS))
+        unheard = task.run.work if task.blocked_by or task.is_paused else None
+        if unheard and unheard.message and not starts_over:
+            message = "\n\n".join(filter(None, dict.fromkeys([unheard.message, message])))
+        if (plan.check, plan.scope) != (task.plan.check, task.plan.scope):
+            self._correct(plan)
         job = WorkJob(
             model=plan.model,
             message=message,
@@ -184,12 +190,10 @@ class TaskLifecycle:
             starts_over=starts_over,
             spent_before=task.usage.cost,
             gave_up_on=task.away.machine if task.away else "",
-            is_corrected=is_corrected,
+            is_corrected=is_corrected or bool(unheard and unheard.is_corrected),
+            checks_first=checks_first and not message and not starts_over,
+            as_merged=_as_merged(self.task),
         )
-        if job.checks_first and task.rounds.is_merged:
-            job = replace(job, as_merged=(task.rounds, task.merges))
-        if (plan.check, plan.scope) != (task.plan.check, task.plan.scope):
-            self._excuse_attempts()
         self._set(location=task.unsaved, request=replace(task.request, after=after))
         seen = task.change if task.has_open_round and not starts_over else None
         self._set_in("rounds", before_follow_up=seen and (seen.base.tree, seen.tree))
@@ -272,6 +276,7 @@ class TaskLifecycle:
         self._set_in("verification", sight=result.sight, suite=None)
         if self.task.has_open_round:
             self._judge_attempt(outcome)
+            self._set_in_last_attempt(is_rechecked=True)
             self._set_in("worker", notes=outcome.notes)
         elif work and work.as_merged and outcome.status is Status.VERIFIED:
             self._set(rounds=work.as_merged[0], merges=work.as_merged[1])
@@ -467,10 +472,13 @@ class TaskLifecycle:
 
     @_event
     def block_on(self, needed: Task) -> None:
-        """One that is blocked itself stands for the task that someone must see to."""
         self._set_in_work(blocked_by=needed.blocked_by or needed.id)
-        own = f"It waits for {needed.name}, which is {needed.status}."
-        self._end(Event.FINISH, Status.BLOCKED, needed.reason if needed.blocked_by else own)
+        self._end(Event.FINISH, Status.BLOCKED, reason_to_wait(needed))
+
+    @_event
+    def stays_blocked_on(self, needed: Task) -> None:
+        self._set_in_work(blocked_by=needed.blocked_by or needed.id)
+        self._set(reason=reason_to_wait(needed))
 
     @_event
     def stop_waiting(self) -> None:
@@ -541,6 +549,13 @@ class TaskLifecycle:
             stalled=outcome.stalled,
         )
 
+    def _correct(self, plan: Plan) -> None:
+        """A commit of what was merged earlier is held to the new check too."""
+        self._excuse_attempts()
+        if plan.check != self.task.plan.check:
+            records = tuple(replace(one, check=plan.check) for one in self.task.merges.records)
+            self._set_in("merges", records=records)
+
     def _excuse_attempts(self) -> None:
         self._set(attempts=tuple(replace(one, is_excused=True) for one in self.task.attempts))
 
@@ -600,6 +615,21 @@ class TaskLifecycle:
 
     def _set(self, **fields: object) -> None:
         self.task = replace(self.task, **fields)
+
+
+def reason_to_wait(needed: Task) -> str:
+    """One that is blocked itself stands for the task that someone must see to."""
+    own = f"It waits for {needed.name}, which is {needed.status}."
+    return needed.reason if needed.blocked_by else own
+
+
+def _as_merged(task: Task) -> tuple[Rounds, Merges] | None:
+    """If all its work is in the checkout. A follow-up that came to nothing has not changed that."""
+    if task.rounds.is_merged:
+        return task.rounds, task.merges
+    before = task.run.work and task.run.work.as_merged
+    is_as_before = before and not task.has_open_round and not task.rounds.missing
+    return (before[0], task.merges) if before and is_as_before else None
 
 
 def with_new_round(task: Task) -> Task:

@@ -97,7 +97,7 @@ def with_short_diffs(subjects: Sequence[Subject], seen: Container[str] = ()) -> 
 
     def of(subject: Subject) -> Subject:
         views = tuple(
-            replace(view, diff=found.pop(view.id, ""), has_long_diff=view.id in left_out)
+            replace(view, diff=found.pop(view.id, ""), has_unshown_diff=view.id in left_out)
             for view in subject.members
         )
         return replace(subject, members=views) if isinstance(subject, GroupView) else views[0]
@@ -125,7 +125,7 @@ def _lines(task: Task) -> int:
 
 
 def _compact(tasks: Collection[Task]) -> Iterator[tuple[Task, str]]:
-    """The lines around an edit are the user's, and nobody has asked to be sent them."""
+    """Nobody has asked to be sent the user's own lines, so none that may hold a secret is."""
     shown = [_Shown(task, task.result.commit) for task in tasks if task.result]
     for root, together in _by_checkout(shown):
         by_id = {one.task.id: one.task for one in together}
@@ -133,7 +133,16 @@ def _compact(tasks: Collection[Task]) -> Iterator[tuple[Task, str]]:
         _, *parts = re.split(r"(?m)^# (t-\w+) .*\n", output.decode(errors="replace"))
         for task_id, text in zip(parts[::2], parts[1::2], strict=True):
             text = re.sub(_REDUNDANT, "", text[: 4 * SHORT_CHARACTERS]).rstrip("\n")
-            yield by_id[task_id], printable(Redactor(from_files=evident_secrets(text))(text))
+            if not _may_tell_a_secret(by_id[task_id], text):
+                yield by_id[task_id], printable(Redactor(from_files=evident_secrets(text))(text))
+
+
+def _may_tell_a_secret(task: Task, text: str) -> bool:
+    from pibridge.workspace import secrets
+
+    names = (os.path.basename(path) for file in task.files for path in file.paths)
+    theirs = "\n".join(re.findall(r"(?m)^[- @].*", text))
+    return any(map(secrets.is_secrets_file, names)) or secrets.may_be_in(theirs)
 
 
 def _is_one_task(subjects: Sequence[Subject]) -> bool:
@@ -207,7 +216,7 @@ def split_ids(words: Sequence[str], task: Task) -> tuple[list[str], list[str]]:
     ids = [
         word
         for word in words
-        if re.fullmatch(r"(?i)([tg]-)?[0-9a-f]{1,6}", word)
+        if re.fullmatch(r"(?i)[tg]-\w{1,8},?|[0-9a-f]{1,6}", word)
         and not (os.path.lexists(word) or word in changed)
     ]
     return ids, [word for word in words if word not in ids]

@@ -101,13 +101,14 @@ def _execute_plan(call: Request, tasks: Sequence[object], spare: SpareProcess | 
     """Different tasks as one group."""
     refuse_recursion()
     settings, members = load_settings(), dict[str, NewMember]()
-    for name, (request, own_limit) in plans.members_of(call, tasks).items():
+    for name, member in plans.members_of(call, tasks).items():
         with plans.about(repr(name)):
-            planning.refuse_bad_limit(own_limit)
-            plan = planning.make_plan(request, settings)
+            planning.refuse_bad_limit(member.max_cost)
+            plan = planning.make_plan(member.request, settings)
+            plan = plans.with_the_calls_checks(plan, member, call)
             if members and plan.root != (root := next(iter(members.values())).plan.root):
                 raise UsageError(f"`workdir` is not in {root}. Make a plan for each repository.")
-        members[name] = NewMember(request, plan, in_a_plan=True, max_cost=own_limit)
+        members[name] = NewMember(member.request, plan, in_a_plan=True, max_cost=member.max_cost)
     named = call if call.task.strip() else replace(call, task=", ".join(members))
     return start_group(named, members, settings, spare)
 

@@ -14,6 +14,7 @@ from pibridge.git.checkout import Checkout
 from pibridge.model import best_of
 from pibridge.model.request import Plan, Request
 from pibridge.model.run import refuse_recursion
+from pibridge.model.status import Status
 from pibridge.model.task import UNKNOWN_MODEL, Task
 from pibridge.model.views import Subject
 from pibridge.store.dependencies import Dependencies
@@ -33,6 +34,11 @@ class Correction(NamedTuple):
     @property
     def is_given(self) -> bool:
         return bool((self.verify or "").strip() or self.scope)
+
+    def may_mend(self, task: Task) -> bool:
+        """With no worker. A scope alone does nothing for work that was left unfinished."""
+        is_whole = task.status is Status.OUT_OF_SCOPE or task.worker_finished
+        return bool((self.verify or "").strip() or (self.scope and is_whole))
 
 
 NO_CORRECTION = Correction()
@@ -114,6 +120,7 @@ def _go_on(
                 after if task.attempts else tuple(filter(is_needed, after)),
                 starts_over=starts_over,
                 is_corrected=correction.is_given,
+                checks_first=correction.may_mend(task),
                 grouped=bool(group),
             )
 

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple, get_origin
 
 import msgspec
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 
 from pibridge.config.parsing import explain
 from pibridge.errors import UsageError
-from pibridge.model.request import Request
+from pibridge.model.request import Plan, Request
 from pibridge.supervisor.planning import refuse_bad_text
+from pibridge.system.paths import real_folder
 from pibridge.system.text import listing, one_line
 
 MAX_MEMBERS = 100
@@ -34,7 +36,8 @@ _LISTS = {one.name for one in _FIELDS if get_origin(one.type) is tuple}
 
 class Member(NamedTuple):
     request: Request  # whose `after` may hold the names of other members
-    max_cost: float | None = None  # its own, since the request's is for the whole group
+    max_cost: float | None  # its own, since the request's is for the whole group
+    own_options: frozenset[str]
 
 
 def members_of(call: Request, entries: Sequence[object]) -> dict[str, Member]:
@@ -46,6 +49,7 @@ def members_of(call: Request, entries: Sequence[object]) -> dict[str, Member]:
             f"The plan has {len(entries):,} tasks, and takes {MAX_MEMBERS}. Split it into several."
         )
     members: dict[str, Member] = {}
+    call = replace(call, workdir=os.path.expanduser(call.workdir))
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, dict):
             raise UsageError(
@@ -91,8 +95,26 @@ def _member(call: Request, entry: Mapping[str, Any]) -> Member:
     given["workdir"] = os.path.join(call.workdir, os.path.expanduser(given.get("workdir", "")))
     given["after"] = (*call.after, *filter(None, map(str.strip, given.get("after", ()))))
     own_limit = given.pop("max_cost", None)
-    defaults = replace(call, title=None, background=call.task.strip())
-    return Member(replace(defaults, **given), own_limit)
+    back = os.path.relpath(call.workdir, given["workdir"])
+    paths = {key: _seen_from(back, getattr(call, key)) for key in ("files", "scope", "hide")}
+    defaults = replace(call, title=None, background=call.task.strip(), **paths)
+    return Member(replace(defaults, **given), own_limit, frozenset(given))
+
+
+def _seen_from(back: str, paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple(
+        path if back == "." or path.startswith("~/") else os.path.join(back, path) for path in paths
+    )
+
+
+def with_the_calls_checks(plan: Plan, member: Member, call: Request) -> Plan:
+    """A suite or a holdout that is for all members runs in the call's folder, and not in each's."""
+    for key in {"suite", "holdout"} - member.own_options:
+        check, folder = getattr(plan, key), real_folder(Path(os.path.expanduser(call.workdir)))
+        if check and getattr(call, key) and folder.is_relative_to(plan.root):
+            directory = "/".join(folder.relative_to(plan.root).parts)
+            plan = replace(plan, **{key: replace(check, directory=directory)})
+    return plan
 
 
 def _in_order(members: Mapping[str, Member], call: Request) -> list[str]:

@@ -11,7 +11,7 @@ from pibridge.model.status import STEERABLE, Status
 from pibridge.model.task import Task
 from pibridge.model.views import GroupView, Subject
 from pibridge.recovery import endings
-from pibridge.store import backups
+from pibridge.store import backups, dependencies
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store, id_prefix
 from pibridge.supervisor import planning, queries
@@ -77,6 +77,7 @@ def _ask_to_stop(prefix: str, discard: bool) -> str:
                 tasks = store.get_all(ids)
                 for task in tasks:
                     _tell(store, task, discard, is_named=not group)
+                dependencies.update_reasons(store)
             endings.end_parked(store, [t for t in tasks if t.is_parked], Outcome(Status.CANCELLED))
         return (group or seen[0]).id
 

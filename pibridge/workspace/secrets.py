@@ -75,6 +75,13 @@ def evident_values(path: Path) -> Iterator[tuple[str, str]]:
     return redaction.evident_secrets(_text(path))
 
 
+def may_be_in(text: str) -> bool:
+    """For code or settings of any kind. A value that is worked out or looked up is none."""
+    named = (value for key, value in settings(text) if re.search(redaction.SECRET_NAME, key, re.I))
+    is_set = any(re.fullmatch(r"[^\s(\[]{7,}", value) for value in named)
+    return is_set or any(redaction.secrets_within(text))
+
+
 def held_by(path: Path, values: Iterable[str]) -> set[str]:
     text = _text(path)
     return {value for value in values if value in text}

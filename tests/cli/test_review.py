@@ -49,7 +49,8 @@ def test_several_ids_give_each_diff(world):
         assert world.cli("diff", *ids).stdout.count("diff --git") == 3
     assert world.cli("diff", one, other, "add").stdout.count("diff --git") == 1
     assert [task["id"] for task in world.json("diff", one, other)] == [one, other]
-    assert world.cli("diff", one, "t-404404").returncode == 2
+    for mistyped in ("t-404404", f"{other}0", f"{other[:-1]}z"):
+        assert world.cli("diff", one, mistyped).returncode == 2
     assert (terminal := Terminal(world, "diff", one, other, "--last")).finish() == 0
     assert "paged:+hex" in terminal.shown and "paged:+new" in terminal.shown
     world.must("git", "apply", input=world.cli("diff", one, other).stdout)

@@ -4,7 +4,7 @@ import pytest
 from group_kit import ends, run_group
 from harness import FIX, FIXED, LADDER, VERIFY, WRONG, trail
 
-from pibridge.demo.scripted_model import write
+from pibridge.demo.scripted_model import say, write
 
 pytestmark = pytest.mark.plain_workspace
 WEAK = "python -c 'from calc import add; assert add(2, 2) == 4'"
@@ -112,3 +112,31 @@ def test_a_paused_group_gets_a_check_for_each_item(world):
     tasks = world.json("continue", tasks[0]["group"], "--verify", "test -e {}", "--scope", "{}")
     assert {(task["status"], len(task["attempts"])) for task in tasks} == {("merged", 1)}
     assert tasks[6]["verify"]["command"] == "test -e g"
+
+
+def test_a_merged_task_outlives_a_mistyped_correction_and_is_committed_under_the_last(world):
+    world.name_the_user()
+    task_id = world.exec(world.script(FIX), verify=WEAK)["id"]
+    asked = len(world.asked)
+    assert world.json("continue", task_id, "--verify", "pytets")["status"] == "setup_failed"
+    world.write({"mine": ""})
+    assert world.json("continue", task_id, "--verify", "test -e mine")["status"] == "merged"
+    assert len(world.asked) == asked
+    assert "fails `test -e mine`" in world.cli("commit", task_id).stderr
+
+
+def test_a_new_scope_alone_does_not_merge_unfinished_work(world):
+    question = until_told("Change nothing", write("b", ""), say("QUESTION: may I edit b too?"))
+    task = world.exec(world.script(write("a", ""), question), "--scope", "a", verify="test -e a")
+    assert task["status"] == "needs_input"
+    task = world.json("continue", task["id"], "--scope", "a", "--scope", "b")
+    assert [file["path"] for file in task["files"]] == ["a", "b"]
+
+
+def test_the_reviewer_reads_a_weaker_models_work_that_passes_only_the_new_check(world):
+    world.configure(escalation=["mock/weak", "mock/strong"])
+    text = world.script(FIX, strong=[say("I cannot see what is wrong.")])
+    task = world.exec(text, "--reviewer", "mock/strong", verify="false")
+    assert trail(task) == ["mock/weak verify_failed", "mock/strong no_changes"]
+    task = world.json("continue", task["id"], "--verify", VERIFY)
+    assert (task["status"], task["review"]["model"]) == ("flagged", "mock/strong")

@@ -181,3 +181,30 @@ def test_any_plan_is_put_in_order_or_has_its_cycle_refused():
             needs[needed].append(names[-1])
             with pytest.raises(UsageError, match="cycle"):
                 plans.members_of(Request(""), entries)
+
+
+@pytest.mark.real_workspace
+def test_the_calls_paths_and_suite_are_from_its_own_folder(world):
+    world.commit({"sub/x": "", "hidden": "", "all.sh": "! test -e sub/b\n"})
+    members = [member(world, name, workdir="sub") for name in "ab"]
+    options = ("--scope", "sub", "--hide", "hidden", "--suite", "sh all.sh")
+    tasks = run_plan(world, members, *options, "--holdout", "test -e hidden")
+    assert ends(tasks) == {"a": "merged", "b": "verify_failed"}
+
+
+def test_a_blocked_member_names_what_it_waits_for_now(world):
+    chain = [member(world, "b", after="a"), member(world, "c", after="b")]
+    tasks = by_name(run_plan(world, [member(world, "a", STRAY), *chain]))
+    world.json("cancel", middle := tasks["b"]["id"])
+    reason = world.json("result", tasks["c"]["id"])["reason"]
+    assert reason == f"It waits for {middle} (b), which is cancelled."
+
+
+def test_a_blocked_member_keeps_every_message(world):
+    members = [member(world, "a", merge="hold"), member(world, "b", after="a")]
+    tasks = by_name(run_plan(world, members))
+    world.json("continue", tasks["b"]["id"], "Use tabs.")
+    world.json("continue", tasks["b"]["id"], "--verify", "test -s b")
+    world.json("merge", tasks["a"]["id"])
+    assert ends(world.result(tasks["a"]["group"]))["b"] == "merged"
+    assert "Use tabs." in "".join(world.asked[-1].texts("user"))
