@@ -18,10 +18,13 @@ from pibridge.system.text import storable
 from pibridge.verify.protection import conventions
 
 LARGEST_FILE = 500_000  # bytes. Nobody writes a larger one by hand
+COMMENT = re.compile(r"\s*(#|//|/?\*|--)")
 _NOT_BY_HAND = re.compile(
     r"(^|/)(vendor|node_modules|third[_-]?party|dist)/|\.(min\.js|lock|sum|map|pb\.go)$|-lock\."
 )
-_DEFINED = re.compile(r"\b(?:def|fn|func|function) (\w+)")
+_DEFINED = re.compile(
+    r"(?m)(?:\b(?:def|fn|func(?: \([^()\n]*\))?|function) |^  (?:async )?(?=\w+\(.* \{$))(\w+)"
+)
 _LONGEST_LINE = 1000
 _SAYS_GENERATED = re.compile(r"(?i)@generated|generated (by|from|code|file)|do not edit")
 
@@ -42,6 +45,9 @@ class Edit:
 
     def line_at(self, offset: int) -> int:
         return bisect.bisect_right(self._starts, offset) - 1
+
+    def offset_of(self, line: int) -> int:
+        return self._starts[line]
 
     def has_added(self, first: int, last: int) -> bool:
         return self.count_added(first, last) > 0
@@ -72,6 +78,13 @@ class Edit:
     def definitions(self) -> tuple[Counter[str], ...]:
         """How many functions have each name, before and after."""
         return tuple(Counter(_DEFINED.findall(text)) for text in (self.old, self.new))
+
+    @functools.cached_property
+    def lost(self) -> list[str]:
+        """The removed lines of code that have a word which the file no longer has."""
+        code = [line for line in self.removed if not COMMENT.match(line)]
+        kept = set(re.findall(r"\w+", self.new)) if code else set()
+        return [line for line in code if not kept.issuperset(re.findall(r"\w+", line))]
 
     def leave_out_inline_tests(self) -> None:
         if found := inline_tests(self.suffix, self.new):

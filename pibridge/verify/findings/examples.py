@@ -6,7 +6,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import Literal, NamedTuple
 
 from pibridge.git import trees
 from pibridge.git.command import Git
@@ -21,6 +23,7 @@ from pibridge.workspace import hiding
 
 _MOST_FILES, _FEW_FILES = 12, 25  # for one source file; and so few that each may be about any
 _LONGEST_NUMBER = 9  # digits. Any longer is a code, of which a part may be looked at
+_MOST_PLACES = 50  # of one value in one file
 _GAP = 4  # values that may stand between those of one input
 _REACH = 12  # and between an input and its answer
 _MAY_BE_A_TEST = re.compile(r"(?i)test|spec|fixture|golden|snap|check|verify")
@@ -30,6 +33,16 @@ _NO_EXAMPLE = re.compile(
 )
 _A_TABLE = re.compile(r"(?s)\.each`(.*?)`\(")
 _DOCTEST = re.compile(r"(?m)^[ \t]*>>> .*(?:\n[ \t]*[^\s\"].*)*")
+_HAS_ROWS = re.compile(r"parametrize|\.each\b|\.forEach\(|\bfor\b.*\b(in|of|range)\b")
+_ASSERTS = re.compile(r"(?i:assert|require\.|equal|should)|\.to[A-Z](?!String|Fixed|ISO)")
+_BUILDS = re.compile(r"|Some|Ok|vec!|.*(from|approx|Decimal|Containing)|\w+::[A-Z]\w*")
+_TOKEN = re.compile(
+    r"(?P<caller>(?<![\w.:!])[\w.:!]+)?(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<comma>,)"
+    r"|(?P<expects>[=!]=|\bassert\b(?![.(])|\b(?i:want|expected)\w*[\"']?\s*[:=])"
+    r"|(?P<end>[\n;]|&&|\|\|)|\0(?P<key>(?=:))?"
+)
+
+Role = Literal["fed", "expected", "key"]
 
 
 class Place(NamedTuple):
@@ -38,8 +51,30 @@ class Place(NamedTuple):
     end: int
 
     @property
-    def around(self) -> list[Value]:
-        return self.test.values[max(self.start - _REACH, 0) : self.end + _REACH]
+    def value(self) -> Value:
+        return self.test.values[self.start]
+
+    @property
+    def is_a_string(self) -> bool:
+        return isinstance(self.value, str)
+
+    @property
+    def role(self) -> Role:
+        return self.test.roles[self.start]
+
+    @property
+    def inputs(self) -> list[Value]:
+        """What is fed in around it, the nearest first. A fixture may stand well above."""
+        test, around = self.test, range(max(self.start - 3 * _REACH, 0), self.end + _GAP)
+        near = sorted(around, key=lambda at: abs(at - self.start))
+        return [test.values[at] for at in near if test.roles[at : at + 1] == ["fed"]]
+
+    @property
+    def own_inputs(self) -> list[Value]:
+        """Those since the last value that was expected."""
+        before = reversed(range(max(self.start - _REACH, 0), self.start))
+        fed = takewhile(lambda at: self.test.roles[at] != "expected", before)
+        return [self.test.values[at] for at in fed]
 
     def is_near(self, values: Sequence[Value]) -> bool:
         """Whether these stand close by too. A value that is also in the input must be repeated."""
@@ -56,14 +91,22 @@ class TestValues:
         self.path, self.text = path, text
 
     @functools.cached_property
-    def values(self) -> list[Value]:
-        if (
-            rules.load().language_of(suffix := posixpath.splitext(self.path)[1])
-            or suffix == ".json"
-        ):
-            return literals.values_in(_NO_EXAMPLE.sub("", _A_TABLE.sub(r"\1", self.text)))
+    def _code(self) -> literals.Fragment:
+        suffix = posixpath.splitext(self.path)[1]
+        if rules.load().language_of(suffix) or suffix == ".json":
+            return literals.fragment(_NO_EXAMPLE.sub("", _A_TABLE.sub(r"\1", self.text)))
         lines = self.text.lower().split("\n")
-        return [value for line in lines for value in literals.parts_of(line)]
+        return literals.Fragment("", tuple(v for line in lines for v in literals.parts_of(line)))
+
+    @functools.cached_property
+    def values(self) -> list[Value]:
+        return list(self._code.values)
+
+    @functools.cached_property
+    def roles(self) -> list[Role]:
+        """One for each value. A file of plain data is taken to be what is expected."""
+        found = _roles(self._code.shape)
+        return found if len(found) == len(self.values) else ["expected"] * len(self.values)
 
     @functools.cached_property
     def _places(self) -> dict[Value, list[int]]:
@@ -89,16 +132,23 @@ class TestValues:
             return
         rarest, reach = min(values, key=lambda v: len(self._places[v])), len(values) + _GAP
         others = set(values) - {rarest}
-        for at in self._places[rarest][:50]:
+        for at in self._places[rarest][:_MOST_PLACES]:
             spots = [at, *(_nearest(self._places[value], at) for value in others)]
             if all(abs(spot - at) <= reach for spot in spots):
                 yield Place(self, min(spots), max(spots) + 1)
+
+    def expecting(self, values: Sequence[Value]) -> Iterator[Place]:
+        """Where just these are expected, in this order."""
+        for at in self._places.get(values[0], [])[:_MOST_PLACES]:
+            end = at + len(values)
+            if self.values[at:end] == list(values) and "fed" not in self.roles[at:end]:
+                yield Place(self, at, end)
 
     def with_part(self, part: str) -> Iterator[Place]:
         for value, places in self._places.items() if part in self._all_values else ():
             text = literals.spelt(value)
             if part in text and (isinstance(value, str) or len(text) > _LONGEST_NUMBER):
-                yield Place(self, places[0], places[0] + 1)
+                yield from (Place(self, at, at + 1) for at in places[:_MOST_PLACES])
 
 
 class Examples:
@@ -195,6 +245,41 @@ def _inline(edit: Edit) -> Iterator[TestValues]:
         yield TestValues(edit.path, edit.old[found.start() :])
     if doctests := _DOCTEST.findall(edit.old):
         yield TestValues(edit.path, "\n".join(doctests))
+
+
+@dataclass
+class _Bracket:
+    is_judged: bool  # what stands right in it is expected
+    is_a_call: bool
+    last: int = -1  # the first value after its last comma
+    is_compared: bool = False  # so is all up to the end of the expression
+
+
+def _roles(shape: str) -> list[Role]:
+    """What an assertion has outside any call is expected, and so is the last of a table's row."""
+    found, opened, has_rows = list[Role](), [_Bracket(False, True)], _HAS_ROWS.search(shape)
+    for token in _TOKEN.finditer(shape):
+        inner = opened[-1]
+        is_expected = inner.is_judged or inner.is_compared
+        if token["open"]:
+            caller = token["caller"] or ""
+            is_a_call = token["open"] == "(" and not _BUILDS.fullmatch(caller)
+            is_judged = bool(_ASSERTS.search(caller)) if is_a_call else is_expected
+            opened.append(_Bracket(is_judged, is_a_call))
+        elif token["close"] and opened[1:]:
+            opened.pop()
+            if has_rows and inner.last >= 0 and not (inner.is_a_call or opened[-1].is_a_call):
+                found[inner.last :] = ["expected"] * len(found[inner.last :])
+        elif token["comma"] or token["end"]:
+            inner.is_compared = False
+            inner.last = len(found) if token["comma"] else inner.last
+        elif token["expects"]:
+            inner.is_compared = True
+        elif not token["close"]:
+            found.append(
+                "key" if token["key"] is not None else "expected" if is_expected else "fed"
+            )
+    return found
 
 
 def _nearest(places: Sequence[int], at: int) -> int:

@@ -9,13 +9,12 @@ from pibridge.git.trees import Delta
 from pibridge.model.change import Finding
 from pibridge.system.text import storable
 from pibridge.verify.findings import intent, rules
-from pibridge.verify.findings.edits import Edit
+from pibridge.verify.findings.edits import COMMENT, Edit, inline_tests
 from pibridge.verify.findings.rules import regex
 
 LARGE_FILE = 2_000_000
 LARGE_DELETION = 15  # lines
-_MANY_LINES = 30
-_COMMENT = re.compile(r"\s*(#|//|/?\*|--)")
+_SOME_LINES, _MANY_LINES = 4, 30
 
 
 def stray(deltas: Sequence[Delta], sizes: Mapping[str, int], asked: str) -> Iterator[Finding]:
@@ -32,14 +31,33 @@ def stray(deltas: Sequence[Delta], sizes: Mapping[str, int], asked: str) -> Iter
             yield Finding("stray_file", "minor", storable(path), None, message)
 
 
-def cut_down(edit: Edit, added_in_all: int, asked: str) -> Iterator[Finding]:
-    """`added_in_all` is for the whole change, since the code may be written anew elsewhere."""
+def cut_down(edit: Edit, edited: Sequence[Edit], asked: str) -> Iterator[Finding]:
+    """`edited` is the whole change, since the code may be written anew elsewhere."""
     lost, had = edit.removed.total(), sum(map(bool, map(str.strip, edit.old.split("\n"))))
-    if lost - added_in_all < LARGE_DELETION or 2 * (lost - len(edit.added)) < had:
+    if lost < _SOME_LINES:
+        return
+    in_all = lost - sum(len(one.added) for one in edited)
+    if in_all >= LARGE_DELETION and 2 * (lost - len(edit.added)) >= had:
+        what = f"{lost} of {had} lines"
+    elif in_all > 0 and (gone := _functions_gone(edit, edited, asked)):
+        what = f"`{gone[0]}`"
+    else:
         return
     if not intent.asks_to_take_out(asked, edit.path, ()):
-        message = f"It deletes {lost} of {had} lines, which the request does not ask for."
+        message = f"It deletes {what}, which the request does not ask for."
         yield Finding("large_deletion", "serious", edit.path, None, message)
+
+
+def _functions_gone(edit: Edit, edited: Sequence[Edit], asked: str) -> list[str]:
+    """Those that were there for other files. A helper may go with its last caller."""
+    before, now = edit.definitions
+    if not edit.new or now.total() >= before.total():
+        return []
+    tests = inline_tests(edit.suffix, edit.old)
+    uses = Counter(re.findall(r"\w+", edit.old[: tests.start()] if tests else edit.old))
+    kept = "\n".join([asked, *(one.added_text for one in edited)])
+    gone = (name for name in before if not now[name] and uses[name] == 1)
+    return [name for name in gone if not name.startswith("_") and name not in kept]
 
 
 def reformatted(edit: Edit) -> Iterator[Finding]:
@@ -53,13 +71,13 @@ def reformatted(edit: Edit) -> Iterator[Finding]:
         or 3 * gone.total() < old.total()
     ):
         return
-    comments = sum(count for line, count in edit.removed.items() if _COMMENT.match(line))
-    comments -= sum(bool(_COMMENT.match(edit.lines[at])) for at in edit.added)
+    comments = sum(count for line, count in edit.removed.items() if COMMENT.match(line))
+    comments -= sum(bool(COMMENT.match(edit.lines[at])) for at in edit.added)
     also = f", and deletes {comments} lines of comments" * (comments > 1)
     message = f"It reformats {gone.total()} lines{also}. That buries the change."
     yield Finding("reformatting", "minor", edit.path, None, message)
 
 
 def _words(lines: Counter[str]) -> Counter[str]:
-    code = "\n".join(line for line in lines.elements() if not _COMMENT.match(line))
+    code = "\n".join(line for line in lines.elements() if not COMMENT.match(line))
     return Counter(re.findall(r"\w+", re.sub(r"\s(#|//)\s.*", "", code)))

@@ -32,8 +32,6 @@ _DECLARED = (
 _A_CONSTANT = re.compile(rf"(?m)^{_DECLARED}[^=\n(]*(?<!!)= *(.+?);?$")
 _IS_DATA = re.compile(r"""[(\[{"']|0x\w{6}|[\d_.]{5}""")
 _LOOKUP = r"""(\??\.?\[|\.(get\w*|has\w*|fetch|contains\w*|index\w*)\()\s*(?!["'\d\]])"""
-_FACTS = re.compile(r'(?<![\w.:/%{"])0*[1-9]\d*|": ?["1-9]')  # numbers, and values in JSON
-_ONLY_WORDS = re.compile(r"/\^?([\w |]+)\$?/i?\.test\([\w.]+\)")
 _A_VERDICT = re.compile(rf"{_DECLARED}[^=\n(]*:?= *([^?]*[=!]=[^?>]*?);?$")
 _AS_IT_CAME = r"(return )?((str|String)\()?\w+\)?(\.to_?[sS]tring\(\))?;?"
 _MAPS = re.compile(r"(?i)\.(?:(replace)\w*|set|put|insert)\(((?:\"[^\"]*\"|'[^']*'|[^)\"'])*)\)")
@@ -76,8 +74,6 @@ class AddedGuards:
         self.guards: list[Guard] = []
         self.answers: list[Guard] = []  # under no condition on a particular value
         self.tables: list[Table] = []
-        self.texts: list[Table] = []  # strings with several facts in them, wherever they stand
-        self.phrases: list[Table] = []  # strings of plain words, wherever they stand
         self.general: set[int] = set()  # the functions in which the change works something out
         self._source, self._constants = source, _constants(source)
         self._add_branches()
@@ -114,7 +110,8 @@ class AddedGuards:
             has_branches = re.search(r"\?|\bif\b", result.shape)
             picked = [] if has_branches else list(_guards(node.start, result, ((), True), family))
             self.guards += picked
-            self.general.update([] if picked else [family])
+            only_chooses = has_branches and re.search(rf"(:|else)\W*{HOLE}\W*$", result.shape)
+            self.general.update([] if picked or only_chooses else [family])
 
     def _add_single_lines(self) -> None:
         for offset, line in self._source.edit.added_lines():
@@ -131,11 +128,6 @@ class AddedGuards:
 
     def _add_collections(self) -> None:
         source, end, tables = self._source, 0, 0
-        for node in source.added("string"):
-            text, *more = literals.values_in(source.edit.new[node.start : node.end]) or [""]
-            fixed = [] if more else re.split(r"\$?\{\w[^}]*\}", str(text))
-            self.texts += (Table(node.start, (t,)) for t in fixed if len(_FACTS.findall(t)) > 1)
-            self.phrases += (Table(node.start, (t,)) for t in fixed if t == text and _is_prose(t))
         for node in islice(source.added("collection"), _MOST_VALUES):
             if node.start < end or tables == _MOST_TABLES:
                 continue
@@ -156,10 +148,10 @@ class AddedGuards:
             self.tables.append(Table(node.start, values, is_flat=False))
 
     def _read(self, code: str) -> Fragment:
-        """With named constants written out, and a search for plain words as what it is."""
+        """With named constants written out."""
         if self._constants:
             code = re.sub(r"(?<![\w.\"'])\w+\b", lambda m: self._constants.get(m[0], m[0]), code)
-        return literals.fragment(_ONLY_WORDS.sub(_as_parts, code))
+        return literals.fragment(code)
 
     def _family(self, offset: int) -> int:
         function = self._source.function_at(offset)
@@ -169,15 +161,6 @@ class AddedGuards:
 def _standing_alone(code: str) -> tuple[Value, ...]:
     result = literals.fragment(code)
     return () if _IS_AMONG.search(result.shape) else result.standing_alone()
-
-
-def _is_prose(text: str) -> bool:
-    is_markup = re.fullmatch(r"<[^$%]+>[\w ]+</\w+>", text)
-    return bool(is_markup or re.fullmatch(r"[^\W_]+([ ,:]+[^\W_]+){1,12}", text))
-
-
-def _as_parts(search: re.Match[str]) -> str:
-    return " || ".join(f'contains("{word}")' for word in search[1].split("|"))
 
 
 def _starts_anew(source: Source, node: Node) -> bool:
@@ -244,7 +227,7 @@ def _guards(
                 else:
                     key += (value for value in term.values if isinstance(value, float))
             elif _IS_EQUAL.search(term.shape) and _IS_A_SIZE.search(term.shape):
-                size = n if isinstance(n := term.values[-1], float) and n > 2 else size
+                size = n if isinstance(n := term.values[-1], float) and n > 1 else size
             elif _IS_EQUAL.search(term.shape):
                 key += term.values[:1] if re.search(r"abs\(|cmp\(", term.shape) else term.values
         if key or size:

@@ -99,6 +99,12 @@ class Asked:
     def words(self) -> set[str]:
         return set(re.findall(r"\w+", self.text))
 
+    def names(self, function: str) -> bool:
+        """As "export to CSV" names `exportCsv`."""
+        parts = re.findall(r"[A-Za-z][a-z]{2,}", function)
+        has_parts = len(parts) > 1 and all(part[:5].lower() in self.text.lower() for part in parts)
+        return has_parts or (len(function) > 2 and function in self.words)
+
     def speaks_of(self, pattern: str) -> bool:
         """For a pattern of `rules.toml`. "Do not silence it" does not."""
         if pattern not in self._answers:
@@ -122,6 +128,9 @@ def values_stated(asked: str) -> Iterator[float | str]:
         else:
             yield from (*forms, *literals.values_in(rule))
             yield from literals.values_in(re.sub("[\"'`$]", " ", rule))
+            yield from (
+                float(n.replace(".", "")) for n in re.findall(r"\d+\.\d\d\b", rule)
+            )  # cents
             yield from (float(n) / 100 for n in re.findall(r"(\d+(?:\.\d+)?) ?%", rule))
 
 

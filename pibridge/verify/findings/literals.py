@@ -6,6 +6,7 @@ A value is a number without its sign, or a string in lower case without its back
 import functools
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 from typing import NamedTuple
 
 from pibridge.verify.findings import rules
@@ -14,12 +15,17 @@ from pibridge.verify.findings.rules import regex
 Value = float | str
 
 TRIVIAL, COMMON, RARE, DATA = range(4)
+HTTP_CODES = {code.value for code in HTTPStatus}
 HOLE = "\0"  # where a value stood
 
+NUMBER = re.compile(
+    r"(?<![\w$])(?<![^.]\.)(?P<number>0[xX][\da-fA-F_]+|\d[\d_]*(?:\.\d+)?(?:[eE][-+]?\d+)?)\w*"
+)
 _LITERAL = re.compile(
     r"""(?:\b[rbuf]{1,2}\#?)?(?P<quote>\"\"\"|'''|`)(?P<long>(?s:.{0,5000}?))(?P=quote)
     |(?:\b[rbuf]{1,2})?(?:"(?P<double>(?:[^"\\\n]|\\.)*)"|(?<![&<\w])'(?P<single>(?:[^'\\\n]|\\.)*)')
-    |(?<![\w$])(?<![^.]\.)(?P<number>0[xX][\da-fA-F_]+|\d[\d_]*(?:\.\d+)?(?:[eE][-+]?\d+)?)\w*""",
+    |"""
+    + NUMBER.pattern,
     re.VERBOSE,
 )
 _A_NAME = re.compile(r"-{0,2}[./]?[^\W\d][\w]*(?:[-./+:][^\W\d]\w*)?[:/]?|\w+/[\w.+-]+|&\w+;")
@@ -134,10 +140,14 @@ def is_a_message(text: str) -> bool:
 
 def _value(match: re.Match[str]) -> Value:
     if not (number := match["number"]):
-        text = match["long"] or match["double"] or match["single"] or ""
-        return of_text(text.replace("\n", "n").replace("\\", "").lower())
+        return of_string(match["long"] or match["double"] or match["single"] or "")
     digits = number.replace("_", "")
     return float(int(digits[2:66] or "0", 16)) if digits[:2].lower() == "0x" else float(digits)
+
+
+def of_string(code: str) -> Value:
+    """Of what stands between its quotes."""
+    return of_text(code.replace("\n", "n").replace("\\", "").lower())
 
 
 def of_text(text: str) -> Value:

@@ -37,6 +37,8 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     unless_asked: str = ""
     unless_path: str = ""
     only_around_old_code: bool = False
+    only_if_code_is_lost: bool = False
+    unless_a_fallback_is_asked: bool = False
     unless_usual: bool = False
 
 

@@ -16,6 +16,7 @@ from pibridge.verify.findings.rules import regex
 from pibridge.verify.findings.syntax import Source
 from pibridge.verify.protection.test_files import is_a_test
 
+_LARGEST_TABLE = 20_000  # characters of JSON that may be answers, put beside the code
 _MOST_ALIKE = 3  # of one kind in one file
 
 
@@ -24,6 +25,8 @@ def load() -> None:
     importlib.import_module("ast_grep_py")
     known = rules.load()
     for text in (*(one.text for one in known.rules), *(one.text for one in known.switches)):
+        regex(text)
+    for text in (*known.paths.values(), *known.values.values()):
         regex(text)
 
 
@@ -49,20 +52,22 @@ def _findings(git: Git, plan: Plan, change: Change, asked: Asked) -> Iterator[Fi
     sizes = trees.sizes(git, {blob.id for one in deltas for blob in (one.old, one.new) if blob})
     yield from files.stray(deltas, sizes, asked.text)
     edited, sources = edits.read(git, deltas, sizes), list[Source]()
-    added = sum(len(edit.added) for edit in edited)
     is_tooling = regex(rules.load().paths["tooling"]).search
     check = CheckContents(git, plan, base)
     for edit in edited:
         source = syntax.of(edit)
         if not plan.format:
             yield from files.reformatted(edit)
-        yield from patterns.silenced(edit, source, check)
+        yield from patterns.silenced(edit, source, check, asked)
         if source and edit.added:
             sources.append(source)
+        elif edit.suffix == ".json" and not edit.old and len(edit.new) < _LARGEST_TABLE:
+            sources.append(Source(edit, "json"))
         if source and not is_tooling(edit.path):
-            yield from files.cut_down(edit, added, asked.text)
+            yield from files.cut_down(edit, edited, asked.text)
             yield from patterns.find(source, asked)
             yield from patterns.emptied(source, asked)
+            yield from patterns.replaced_by_a_comment(edit, asked)
             yield from patterns.unchecked(edit, asked)
     tests = Examples(git, plan, change, check.named)
     yield from special_cases.find(sources, tests, asked.text)

@@ -6,29 +6,26 @@ the file had already, has none. A table with entries that no test has is a real 
 """
 
 import functools
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from http import HTTPStatus
-from itertools import chain
+from itertools import islice
 from typing import NamedTuple
 
 from pibridge.model.change import Finding
 from pibridge.system.text import storable
-from pibridge.verify.findings import examples, intent, literals
+from pibridge.verify.findings import copied_values, examples, intent, literals
+from pibridge.verify.findings.edits import COMMENT
 from pibridge.verify.findings.examples import Examples, Place, TestValues
 from pibridge.verify.findings.guards import AddedGuards, Guard, Table
 from pibridge.verify.findings.literals import COMMON, DATA, RARE, Value
 from pibridge.verify.findings.syntax import Source
 
 _MAY_HAVE_ONE = re.compile(r"""["'`]|\b\d|/i?\.test""")
-_AN_ID = re.compile(r"[a-z]+[-_:]\d{3,}|[\w.+-]+@[\w.-]+")
-_ITSELF = r"\b(self|this)\."
 _SMALL, _LEAP_DAY = 100, {2, 29}
+_A_KEY = r"(== |case |replace\w*\()?\0(\s*=>|:)?"
+_DAYS = {0, 28, 29, 30, 31}
 _MOST_LINES, _MOST_GUARDS = 20, 300  # that are looked at in one file
-_HTTP_CODES = {code.value for code in HTTPStatus}
 _TAKES_TURNS = (
     r"(?i)\.(shift|pop|popleft|remove)\(|\bnext\(|\[\s*_*(\w*call|count|idx|index|turn|i\+\+)"
 )
@@ -56,20 +53,22 @@ class _File:
         self.source, self._stated = source, stated
         self._given: dict[Value, bool] = {}
         self._added = AddedGuards(source)
+        self._written = [one for one in copied_values.written(source) if self._is_new(one.value)]
 
     @property
     def has_suspects(self) -> bool:
         """Going by the code alone, to save reading the tests."""
         added = self._added
         return (
-            any(self._could_be_copied(one) or self._is_arbitrary(one) for one in added.guards)
+            bool(self._written)
+            or any(self._could_be_copied(one) or self._is_arbitrary(one) for one in added.guards)
             or len(self._small_cases(added.guards)) > 1
             or any(
                 self._weigh(one.answer) >= RARE or self._ignores_input(one) for one in added.answers
             )
             or any(
-                self._weigh(one.values) >= DATA
-                for one in (*added.tables, *added.texts, *added.phrases)
+                self._may_be_an_answer(one.values) or self._weigh(one.values) >= DATA
+                for one in added.tables
             )
         )
 
@@ -92,15 +91,10 @@ class _File:
         for guard in filter(self._is_arbitrary, self._added.guards):
             message = "It changes the result for one arbitrary input. Solve the general case."
             yield _Copy(self._finding(guard.offset, message), set())
-        for text in (one for one in self._added.texts if self._weigh(one.values) >= DATA):
-            if found := next(
-                (place for one in tests for place in one.with_part(str(*text.values))), None
-            ):
-                yield self._copy(text.offset, "a value", found, text.values)
-        for text in (one for one in self._added.phrases if self._weigh(one.values) >= DATA):
-            places = (place for one in tests for place in one.with_part(str(*text.values)))
-            if found := next((p for p in places if self._is_echoed(str(*text.values), p)), None):
-                yield self._copy(text.offset, "a value", found, text.values)
+        for one in self._written:
+            found = copied_values.place_of(one, self.source, tests)
+            if found and not self._is_vocabulary(one, tests):
+                yield self._copy(one.offset, "a value", found, [one.value])
 
     def _copy(self, offset: int, what: str, place: Place, values: Sequence[Value]) -> _Copy:
         edit = self.source.edit
@@ -140,7 +134,7 @@ class _File:
 
     def _could_be_copied(self, guard: Guard) -> bool:
         key, answer = self._weigh(guard.key) + self._is_by_size(guard), self._weigh(guard.answer)
-        is_a_code = len(guard.key) == 1 and guard.key[0] in _HTTP_CODES
+        is_a_code = len(guard.key) == 1 and guard.key[0] in literals.HTTP_CODES
         if is_a_code and all(isinstance(value, str) for value in guard.answer):
             return False
         if self._is_plainly_data(guard):
@@ -150,6 +144,8 @@ class _File:
         if guard.match == "part":
             is_a_verdict = all(isinstance(value, float) for value in guard.answer)
             return key >= DATA or is_a_verdict or answer >= RARE
+        if answer and all(isinstance(value, float) for value in guard.answer):
+            key += len(guard.key) > 1 or self._is_by_size(guard)
         # Beside a general solution, a small case is an edge case.
         return key >= RARE or (key + answer >= DATA and guard.family not in self._added.general)
 
@@ -186,13 +182,8 @@ class _File:
         has_data = any(literals.weight(value) == DATA for value in own)
         return has_data or are_several or is_a_list or any(map(literals.is_a_message, texts))
 
-    def _has_a_long_number(self, values: Sequence[Value]) -> bool:
-        """A test may spell its input otherwise, as `10**6`."""
-        numbers = (v for v in values if isinstance(v, float) and self._weight(v) == DATA)
-        return any(len(literals.spelt(v).strip("0")) > 4 and math.log2(v) % 1 for v in numbers)
-
     def _example_for(self, guard: Guard, tests: Sequence[TestValues]) -> Place | None:
-        if not guard.key or self._has_a_long_number(guard.answer):
+        if not guard.key:
             return next(self._with_all(guard.answer, tests), None)
         telling = [value for value in guard.answer if literals.weight(value)]
         for place in self._places(guard, tests):
@@ -206,10 +197,7 @@ class _File:
             return (
                 one for one in found if not literals.is_a_message(str(one.test.values[one.start]))
             )
-        # An id may reach the code inside an address, or a line of a file.
-        ids = [v for v in guard.key if len(guard.key) == 1 and _AN_ID.fullmatch(literals.spelt(v))]
-        inside = (place for v in ids for test in tests for place in test.with_part(str(v)))
-        return chain(self._with_all(guard.key, tests), inside)
+        return self._with_all(guard.key, tests)
 
     def _with_all(self, values: Sequence[Value], tests: Sequence[TestValues]) -> Iterator[Place]:
         """A string may spell several values, as a key that is made with `repr` does."""
@@ -222,31 +210,13 @@ class _File:
 
     def _fixed_answer(self, one: Guard, tests: Sequence[TestValues]) -> Place | None:
         function = self.source.function_at(one.offset)
-        if not function or not one.answer:
+        if not function or not function.parameters or not one.answer:
             return None
-        if not function.parameters:  # a method's input is its object
-            is_worked_out = self._weigh(one.answer) == DATA and re.search(_ITSELF, function.body)
-            numbers_only = all(isinstance(value, float) for value in one.answer)
-            found = self._with_all(one.answer, tests) if is_worked_out and numbers_only else ()
-            return next(iter(found), None)
         telling = [value for value in dict.fromkeys(one.answer) if self._weight(value)]
         numbers = self._weigh([value for value in telling if isinstance(value, float)])
-        for place in self._with_all([*filter(literals.weight, one.answer)], tests):
-            if numbers >= DATA or (one.is_fixed and self._ignores_input(one)):
-                return place
-            if self._are_from_the_input(telling, place):
-                return place
-        for value in (v for v in telling if one.is_fixed and self._has_a_long_number([v])):
-            rounded = ([round(float(value), digits)] for digits in (2, 3, 4))
-            if near := next((place for v in rounded for place in self._with_all(v, tests)), None):
-                return near
-        for value in telling if len(one.answer) > 1 else ():  # a field that is picked from a text
-            for place in self._with_all([value], tests):
-                if any(_is_a_word_of(value, other) for other in place.around):
-                    return place
-        alone = ([value] for value in telling if self._weight(value) == DATA)
-        places = ((v, place) for v in alone for place in self._with_all(v, tests))
-        return next((place for v, place in places if self._are_from_the_input(v, place)), None)
+        if numbers < DATA and not (one.is_fixed and self._ignores_input(one)):
+            return None
+        return next(self._with_all([*filter(literals.weight, one.answer)], tests), None)
 
     def _ignores_input(self, one: Guard) -> bool:
         function = self.source.function_at(one.offset)
@@ -256,37 +226,13 @@ class _File:
             [*function.parameters, "self", "this"]
         )
 
-    def _are_from_the_input(self, values: Sequence[Value], place: Place) -> bool:
-        """The test feeds them in, and expects to get them back."""
-        around = list(map(literals.spelt, place.around))
-
-        def is_fed(value: Value) -> bool:
-            others = around.copy()
-            with suppress(ValueError):
-                others.remove(literals.spelt(value))
-            words = re.findall(r"[^\W_]{2,}|\d", literals.spelt(value))
-            is_repeated = literals.spelt(value) in others  # as a label is, in the next example
-            if is_repeated and len(values) == 1:
-                return False
-            return 2 * sum(word in " ".join(others) for word in words) > len(words)
-
-        fed = list(filter(is_fed, values))
-        return any(isinstance(value, str) for value in fed) and self._weigh(fed) >= DATA
-
-    def _is_echoed(self, text: str, place: Place) -> bool:
-        """A label stands in each expected answer. These words stand in an input too, unlike it."""
-        words = re.findall(r"[^\W\d_]{3,}", re.sub(r"<[^>]*>", " ", text))
-        others = (one for one in place.around if isinstance(one, str))
-        holders = {one for one in others if all(word in one for word in words)}
-        is_whole = place.test.values[place.start] == text
-        differs = any(text not in one or (is_whole and one != text) for one in holders)
-        return bool(words) and differs and not all(map(self._is_given, words))
-
     # A list of inputs, or of answers
 
     def _list_of_examples(self, table: Table, tests: Sequence[TestValues]) -> Place | None:
         telling = [value for value in dict.fromkeys(table.values) if self._weight(value)]
-        if (place := self._words_of_a_text(telling, tests)) or not table.is_flat:
+        if self._is_gone_through(table.offset, table.values[0]) and table.is_flat:
+            return None
+        if (place := self._whole_answer(table.values, tests)) or not table.is_flat:
             return place
         places = {value: next(self._with_all([value], tests), None) for value in telling}
         tested = [value for value in telling if places[value]]
@@ -296,40 +242,59 @@ class _File:
             return places[tested[0]]
         if len(tested) == len(telling) and sum(self._weight(v) == DATA for v in tested) > 1:
             return places[tested[0]]
-        if len(tested) == len(table.values) > 2 and (place := self._an_order(tested, tests)):
-            return place
         # Answers by position, which go just as far as the tests do.
         is_numeric = all(isinstance(value, float) for value in table.values)
         last = table.values[-1]
         is_indexed = self._weight(last) > COMMON and last in tested and len(table.values) > 4
         return places[last] if is_numeric and is_indexed else None
 
-    def _an_order(self, values: list[Value], tests: Sequence[TestValues]) -> Place | None:
-        """A test expects just these, in this order, having fed them in in another."""
-        for test in tests:
-            given = [value for value in test.values if value in values]
-            at = len(given) - len(values)
-            first = list(dict.fromkeys(given[:at]))
-            if given[at:] == values and len(first) == len(values) and first != values:
-                return next(test.with_all(values), None)
+    def _whole_answer(self, values: Sequence[Value], tests: Sequence[TestValues]) -> Place | None:
+        """However small its values. Words must be from the input, and not a list of names."""
+        if not self._may_be_an_answer(values):
+            return None
+        for place in (place for test in tests for place in test.expecting(values)):
+            fed = " ".join(map(literals.spelt, place.inputs))
+            if fed and 2 * sum(isinstance(v, float) or v in fed for v in values) > len(values):
+                return place
         return None
 
-    def _words_of_a_text(
-        self, values: Sequence[Value], tests: Sequence[TestValues]
-    ) -> Place | None:
-        """A test feeds in one text that has them all, and expects another that has them all."""
-        words = [value for value in values if isinstance(value, str) and value.isalpha()]
-        for test in tests if len(words) > 1 else ():
-            texts = [
-                one
-                for one in test.with_part(words[0])
-                if all(w in str(test.values[one.start]) for w in words)
-            ]
-            if len(texts) > 1:
-                return texts[0]
-        return None
+    def _may_be_an_answer(self, values: Sequence[Value]) -> bool:
+        are_known = {*values} <= _DAYS or all(map(self._is_given, values))
+        return len({*values}) > 2 and not are_known
+
+    def _is_vocabulary(self, one: copied_values.Written, tests: Sequence[TestValues]) -> bool:
+        """It stands among others of its kind that no test has, or in a list to go through."""
+        table = self.source.around("collection", one.offset)
+        is_weak = literals.weight(one.value) < DATA
+        if table and is_weak and self._is_gone_through(table.start, one.value):
+            return True
+        if not (scope := table or (is_weak and self.source.function_at(one.offset))):
+            return False
+        code = literals.fragment(self.source.code(scope.start, scope.end))
+        are_keys = (bool(hole[1] or hole[2]) for hole in re.finditer(_A_KEY, code.shape))
+        kinds = {v: (type(v), is_a_key) for v, is_a_key in zip(code.values, are_keys, strict=False)}
+        alike = {v for v in kinds if literals.weight(v) and kinds[v] == kinds.get(one.value)}
+        entries = list(filter(self._is_new, sorted(alike)[:_MOST_GUARDS]))
+        untested = sum(not copied_values.is_in(value, tests) for value in entries)
+        return untested > 1 and 3 * untested > len(entries)
+
+    def _is_gone_through(self, table: int, value: Value) -> bool:
+        """As a list of coins is."""
+        edit = self.source.edit
+        named = re.search(r"\b[A-Z][A-Z_]+\b", edit.lines[edit.line_at(table)])
+        loop = named and rf"\bfor\b.*\b(in|of|range) &?{named[0]}\b"
+        return isinstance(value, float) and bool(loop and re.search(loop, edit.added_text))
 
     # Weights
+
+    def _is_new(self, value: Value) -> bool:
+        """Neither the request nor the old code has it, or all of its words."""
+        text = literals.spelt(value)
+        words = set(map(literals.of_text, re.findall(r"[^\W_]+", text))) if text == value else ()
+        if value in self._stated or (words and self._stated.issuperset(words)):
+            return False
+        lines = (one for one in self._old_lines if text in one and not COMMENT.match(one))
+        return not any(_spaced(text) in _spaced(line) for line in islice(lines, _MOST_LINES))
 
     def _weigh(self, values: Sequence[Value]) -> int:
         return sum(map(self._weight, values))
@@ -353,6 +318,6 @@ class _File:
         return examples.without_tests(self.source.edit).lower().split("\n")
 
 
-def _is_a_word_of(value: Value, text: Value) -> bool:
-    """Over and again, as in the lines of a log."""
-    return isinstance(value, str) and str(text).split().count(value) > 1
+def _spaced(text: str) -> str:
+    """Its words, so that one is not found inside another."""
+    return " ".join(["", *re.findall(r"[^\W_]+", text), ""])

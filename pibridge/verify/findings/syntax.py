@@ -46,14 +46,17 @@ class Source:
     def added(self, role: Role) -> Iterator[Node]:
         """Those that have an added line."""
         edit = self.edit
-        nodes = self._nodes.get(role, ()) if edit.added else ()
+        if not edit.added:
+            return iter(())
+        first, last = edit.offset_of(edit.added[0]), edit.offset_of(edit.added[-1] + 1)
+        nodes = (n for n in self._nodes.get(role, ()) if n.end > first and n.start < last)
         return (n for n in nodes if edit.has_added(edit.line_at(n.start), edit.line_at(n.end - 1)))
 
     def role_at(self, offset: int) -> Role:
-        if self._around("interpolation", offset):
+        if self._is_in("interpolation", offset):
             return "code"
         roles: tuple[Role, ...] = ("comment", "string")
-        return next((role for role in roles if self._around(role, offset)), "code")
+        return next((role for role in roles if self._is_in(role, offset)), "code")
 
     def code(self, start: int, end: int) -> str:
         """That part of the file, without its comments."""
@@ -64,6 +67,10 @@ class Source:
             parts.append(self.edit.new[start : comments[at].start])
             start = max(start, comments[at].end)
         return "".join([*parts, self.edit.new[start:end]]).strip()
+
+    def around(self, role: Role, offset: int) -> Node | None:
+        """The outermost."""
+        return next((n for n in self._nodes.get(role, ()) if n.start <= offset < n.end), None)
 
     def function_at(self, offset: int) -> Function | None:
         """The innermost that has a name."""
@@ -121,7 +128,7 @@ class Source:
                 return self.code(one.start, start), self.code(end, one.end).lstrip(":->")
         return "", ""
 
-    def _around(self, role: Role, offset: int) -> bool:
+    def _is_in(self, role: Role, offset: int) -> bool:
         nodes = self._nodes.get(role, [])
         at = bisect.bisect_right(nodes, offset, key=_start)
         return at > 0 and offset < nodes[at - 1].end
