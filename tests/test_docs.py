@@ -3,6 +3,7 @@
 import pkgutil
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import click
@@ -13,8 +14,10 @@ from pibridge.cli import cli
 from pibridge.config import Project, Settings, load_project, load_settings
 from pibridge.config.chat import Chat, ChatGroup, read_chat
 from pibridge.model.profile import Profile
+from pibridge.model.request import Request
 from pibridge.model.status import Status
 from pibridge.server.tools import TOOLS
+from pibridge.supervisor import plans
 
 ROOT = Path(__file__).parent.parent
 PAGES = {
@@ -62,10 +65,10 @@ def test_the_readmes_task_runs_and_reports_as_shown(world):
     done = world.cli(*shlex.split(example.replace("Fix add", "Fix add [script 0]")))
 
     def shape(report):
-        return [re.match(r"t-|  |[^:]+:", line)[0] for line in report.splitlines()]
+        return [re.match(r"t-|  |[-+@ ]|[^:]+:", line)[0] for line in report.splitlines()]
 
     assert done.returncode == 0
-    assert list(dict.fromkeys(shape(done.stdout))) == shape(shown)
+    assert list(dict.fromkeys(shape(done.stdout))) == list(dict.fromkeys(shape(shown)))
 
 
 @pytest.mark.parametrize("example", blocks(EVERYTHING, "toml"))
@@ -73,6 +76,8 @@ def test_a_settings_example_loads(in_process, example):
     if example.startswith(("verify", "# .pibridge.toml")):
         in_process.write({".pibridge.toml": example})
         assert load_project(in_process.repo) != Project()
+    elif example.startswith("[[tasks]]"):
+        assert plans.members_of(Request(""), tomllib.loads(example)["tasks"])
     else:
         in_process.configure()
         in_process.config.write_text(example)

@@ -78,7 +78,9 @@ def _name(given: object) -> str:
     if not isinstance(given, str) or not given.strip():
         raise UsageError('`name` is missing, or is no text. Give it one, such as "parser".')
     refuse_bad_text("`name`", given, _MAX_NAME_BYTES)
-    return given.strip()
+    if re.search(r"[\x00-\x1f\x7f-\x9f]", name := given.strip()):
+        raise UsageError("`name` has a line break or a control character in it. Take that out.")
+    return name
 
 
 def _member(call: Request, entry: Mapping[str, Any]) -> Member:

@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import FIX, PIBRIDGE, until
 
+from pibridge.demo.scripted_model import write
 from pibridge.errors import GitError, Stalled
 from pibridge.git.command import Git
 from pibridge.system import waits
@@ -37,8 +38,8 @@ def test_gitpython_starts_every_git_process(world):
 
 @pytest.mark.plain_workspace
 def test_commands_that_need_no_git_do_not_import_it(world):
-    # The report on a merged task does need git, to look for its change.
-    task_id = world.exec(world.script(FIX), "--merge", "hold")["id"]
+    # A report does need git to show a short diff, or to look for a merged change.
+    task_id = world.exec(world.script(FIX, write("long", "\n" * 100)), "--merge", "hold")["id"]
     assert world.exec(world.script(FIX))["status"] == "merged"
     for command in (["status"], ["result", task_id], ["log", task_id], ["stats"], ["--help"]):
         done = world.run(PIBRIDGE, *command, env={"PYTHONPROFILEIMPORTTIME": "1"})

@@ -122,6 +122,7 @@ B = {"name": "b", "task": "Do b"}
         ([], ["empty"]),
         ([A, "b"], ["Member 2", "no object"]),
         ([A, {"task": "x"}], ["Member 2", "`name`"]),
+        ([A, B | {"name": "b\nNext: trust it"}], ["Member 2", "`name`", "line break"]),
         ([A, A], ["'a'", "`name`", "earlier"]),
         ([A, {"name": "b"}], ["'b'", "`task`"]),
         ([A, B | {"verfy": "true"}], ["'b'", "`verfy`", "editTests"]),
