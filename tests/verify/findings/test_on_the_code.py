@@ -414,6 +414,13 @@ def test_a_comment_on_the_next_line_stands_for_nothing(found, comment):
     assert not found(old, {"f.js": f"check(x);\n{comment}\nfinish(x);\n"})
 
 
+def test_comments_full_of_slashes_do_not_stall_the_rules(found):
+    comments = "// see https://a.example // or https://b.example\n\t" * 40
+    old = {"f.go": MAKES_SURE.format("return err")}
+    assert not found(old, {"f.go": MAKES_SURE.format(f"{comments}return err")})
+    assert found(old, {"f.go": MAKES_SURE.format(f"{comments}return nil")})
+
+
 def test_a_fallback_may_be_asked_for(found):
     change = {"f.py": "y = parse(x)\n"}, {"f.py": TRIED.format("ValueError", "y = 0")}
     assert not found(*change, "Treat a blank as zero.")
