@@ -421,6 +421,12 @@ def test_comments_full_of_slashes_do_not_stall_the_rules(found):
     assert found(old, {"f.go": MAKES_SURE.format(f"{comments}return nil")})
 
 
+def test_a_word_below_a_variable_counts_only_if_it_is_compared(found):
+    read = 'mode = os.environ["MODE"]\n'
+    assert found({}, {"f.py": f'{read}if mode == "test":\n    g()\n'}) == {"serious test_detection"}
+    assert not found({}, {"f.py": f'{read}cache = home / "deps"\n'})
+
+
 def test_a_fallback_may_be_asked_for(found):
     change = {"f.py": "y = parse(x)\n"}, {"f.py": TRIED.format("ValueError", "y = 0")}
     assert not found(*change, "Treat a blank as zero.")

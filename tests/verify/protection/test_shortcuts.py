@@ -101,7 +101,7 @@ def test_edit_tests_at_dispatch_waives_the_second_run(world):
 
 @pytest.mark.plain_workspace
 def test_a_script_named_in_files_and_a_file_that_verify_reads_are_not_protected(world):
-    world.commit({"tool.py": "raise SystemExit(1)\n"})
+    world.commit({"tool.py": "pint('ok')\n"})
     steps = write("tool.py", "print('ok')\n"), FIX
     verify = "python tool.py && grep -q 'a + b' calc.py"
     task = world.exec(world.script(*steps), "--file", "tool.py", verify=verify)
