@@ -15,7 +15,7 @@ from pibridge.errors import PibridgeError, Refused, UsageError
 from pibridge.git import refs, trees
 from pibridge.git.checkout import Checkout
 from pibridge.model import best_of
-from pibridge.model.status import HELD, SUCCESS, TAKEN_BACK
+from pibridge.model.status import HELD, SUCCESS, TAKEN_BACK, Status
 from pibridge.model.task import Task
 from pibridge.model.views import GroupView, Subject, TaskView
 from pibridge.supervisor import groups
@@ -114,7 +114,7 @@ def _worth_showing(subject: Subject) -> list[Task]:
     if subject.live:
         return []
     if isinstance(subject, TaskView):
-        return [task for task in tasks if task.status not in TAKEN_BACK]
+        return [task for task in tasks if task.status not in {*TAKEN_BACK, Status.CANCELLED}]
     if winner := best_of.winner(tasks):
         return [winner]
     return [task for task in tasks if task.status in SUCCESS | HELD and not task.is_for_comparison]

@@ -67,6 +67,7 @@ def test_a_long_queue_is_refused(world):
     assert world.status(first) == "queued"
     done = world.cli("exec", "one too many")
     assert done.returncode == 1 and "2 tasks are waiting" in done.stderr
+    world.resume("sandbox")
 
 
 @pytest.mark.real_pi
