@@ -189,9 +189,9 @@ def _diffs(view: GroupView, wording: ActionWording) -> Iterator[Section]:
         yield diff_section("Diff", "\n".join(one.diff for one in view.members if one.diff))
     else:
         yield from (diff_section(f"Diff of {_name(one.task)}", one.diff) for one in view.members)
-    if long := [one.task for one in view.members if one.has_unshown_diff]:
+    if unshown := [one.task for one in view.members if one.has_unshown_diff]:
         how = wording.about(view.id)["diff"]
-        yield Section(f"Not shown here: {_names(long)}. Read those with {how}.", weight=20)
+        yield Section(f"Not shown here: {_names(unshown)}. Read those with {how}.", weight=20)
 
 
 def _presences(view: GroupView) -> Iterator[Section]:

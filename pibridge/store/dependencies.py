@@ -28,6 +28,11 @@ class Dependencies:
         names = () if task.attempts else task.request.after
         return max((one for name in names for one in self._of(name)), key=is_coming, default=None)
 
+    def blocker(self, task: Task) -> Task | None:
+        """What it awaits, if that will not come by itself."""
+        awaited = self.awaited(task)
+        return None if not awaited or is_coming(awaited) else awaited
+
     def has_failed(self, name: str) -> bool:
         """Not if it is only held for review, or waits for one that is."""
         pending = self._of(name)
@@ -55,25 +60,22 @@ def block(store: Store, seen: Iterable[Task]) -> None:
     """End those of the tasks that cannot go on by themselves. Give dependencies first."""
     with store.transaction():
         for task in seen:
-            if store.get(task.id).run == task.run and not store.is_cancelled(task):
-                awaited = Dependencies(store).awaited(task)
-                if awaited and not is_coming(awaited):
-                    TaskLifecycle(store, task).block_on(awaited)
+            is_as_seen = store.get(task.id).run == task.run and not store.is_cancelled(task)
+            if is_as_seen and (blocker := Dependencies(store).blocker(task)):
+                TaskLifecycle(store, task).block_on(blocker)
 
 
-def may_go_on(store: Store, blocked: Task) -> bool:
-    """If not, its record names what it waits for now."""
-    awaited = Dependencies(store).awaited(blocked)
-    if not awaited or is_coming(awaited):
-        return True
-    if blocked.reason != reason_to_wait(awaited):
-        TaskLifecycle(store, blocked).stays_blocked_on(awaited)
-    return False
+def update_blocker(store: Store, blocked: Task) -> Task | None:
+    """Have its record name what it waits for now. None if it may go on."""
+    blocker = Dependencies(store).blocker(blocked)
+    if blocker and blocked.reason != reason_to_wait(blocker):
+        TaskLifecycle(store, blocked).stays_blocked_on(blocker)
+    return blocker
 
 
 def update_reasons(store: Store) -> None:
     for task in store.blocked_tasks():
-        may_go_on(store, task)
+        update_blocker(store, task)
 
 
 def _is_done(task: Task) -> bool:

@@ -249,7 +249,7 @@ def _release(store: Store) -> dict[str, Group | None]:
     """
     released: dict[str, Group | None] = {}
     for task in store.blocked_tasks():
-        if not dependencies.may_go_on(store, task):
+        if dependencies.update_blocker(store, task):
             continue
         lifecycle = TaskLifecycle(store, task)
         if task.run.grouped and task.group:

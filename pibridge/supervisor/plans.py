@@ -111,8 +111,9 @@ def _seen_from(back: str, paths: Sequence[str]) -> tuple[str, ...]:
 
 def with_the_calls_checks(plan: Plan, member: Member, call: Request) -> Plan:
     """A suite or a holdout that is for all members runs in the call's folder, and not in each's."""
+    folder = real_folder(Path(os.path.expanduser(call.workdir)))
     for key in {"suite", "holdout"} - member.own_options:
-        check, folder = getattr(plan, key), real_folder(Path(os.path.expanduser(call.workdir)))
+        check = getattr(plan, key)
         if check and getattr(call, key) and folder.is_relative_to(plan.root):
             directory = "/".join(folder.relative_to(plan.root).parts)
             plan = replace(plan, **{key: replace(check, directory=directory)})
