@@ -72,7 +72,7 @@ def commit_command(
 ) -> None:
     """Make a commit of each task's change, and of nothing else. It never pushes."""
     with forked() as spare:
-        lead = commit.commit(ids, message, branch, spare)
+        lead = commit.commit(ids, message, branch, spare=spare)
     if lead and (lead := output.wait_for([lead.id], None, quiet=as_json)[0]).live:
         output.show_tasks([lead], as_json)
         sys.exit(1)

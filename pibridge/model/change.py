@@ -151,6 +151,13 @@ class CreatedCommit(Value):
     tasks: tuple[str, ...]
 
 
+class Needs(Value):
+    """The uncommitted work that a commit cannot do without."""
+
+    files: tuple[str, ...] = ()  # the user's own
+    tasks: tuple[str, ...] = ()
+
+
 class CommitRequest(Value):
     """What `commit` was asked for and, once it is done, what it made."""
 
@@ -161,6 +168,9 @@ class CommitRequest(Value):
     notes: tuple[str, ...] = ()
     on: str | None = None  # the branch that has them; None for a detached HEAD
     unchecked: tuple[str, ...] = ()  # tasks that have no verify command
+    own_files: tuple[str, ...] = ()  # the user's, which go in as the checkout has them
+    named: tuple[str, ...] = ()  # the ids as they were given, which may be those of groups
+    needs: Needs | None = None  # if it was refused for want of uncommitted work
 
     @property
     def is_done(self) -> bool:

@@ -1,10 +1,25 @@
 """A task's rounds of changes, and what it has merged of them."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from pibridge.model import Value
 from pibridge.model.change import Change
 from pibridge.model.request import Check
+
+# `accepted` is by `merge` or `commit`. `approved` is in `review`, which then offers to commit it.
+Response = Literal["commented", "accepted", "approved"]
+
+
+class Reading(Value):
+    """A task's whole change as it was when someone last responded to it."""
+
+    base: str  # the trees on either side of it
+    tree: str
+    response: Response
+
+    def is_of(self, change: Change | None) -> bool:
+        return bool(change and (change.base.tree, change.tree) == (self.base, self.tree))
 
 
 class Rounds(Value):
@@ -21,6 +36,7 @@ class Rounds(Value):
     left_by: int | None = None  # the latest is this attempt's, since those after it wrote nothing
     # The base's tree and the change's, as the last follow-up found them, if that was not merged.
     before_follow_up: tuple[str, str] | None = None
+    reading: Reading | None = None
 
     @property
     def result(self) -> Change | None:
@@ -38,6 +54,8 @@ class MergeRecord(Value):
     source: tuple[str, str] | None = None  # the change's own trees, if some files had it already
     number: int = 0  # its place in the checkout's merge log, once it is written
     holdout: Check | None = None
+    commit: str | None = None  # the one that pibridge made of it
+    restaged: tuple[str, str] | None = None  # that commit's tree before the hooks, and after them
 
 
 def by_task(merges: Iterable[MergeRecord]) -> dict[str, tuple[MergeRecord, ...]]:
@@ -59,3 +77,9 @@ class Merges(Value):
     unsettled: bool = False  # its checkout may hold a half-written merge, and was out of reach
     commit: str | None = None  # the last that pibridge made of it
     commit_branch: str | None = None  # the new branch that `commit` is on
+    undone_first: int = 0  # the number of its first merge, if that was undone
+
+    @property
+    def first(self) -> int:
+        """Whatever was merged after this number may build on the task. 0 if it never merged."""
+        return self.undone_first or min((one.number for one in self.records), default=0)

@@ -13,7 +13,7 @@ from pibridge.model.results import (
     SuiteResult,
     Usage,
 )
-from pibridge.model.rounds import Merges, Rounds
+from pibridge.model.rounds import Merges, Response, Rounds
 from pibridge.model.run import CommitJob, Run, WorkJob
 from pibridge.model.status import LIVE, Status
 
@@ -274,6 +274,16 @@ class Task(Value):
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.change.findings if self.change else ()
+
+    @property
+    def response(self) -> Response | None:
+        """What someone has made of its change as it is now."""
+        reading = self.rounds.reading
+        return reading.response if reading and reading.is_of(self.result) else None
+
+    @property
+    def is_reviewed(self) -> bool:
+        return self.response in ("accepted", "approved")
 
     def protects(self, file: FileChange) -> bool:
         return bool(self.result and set(file.paths).intersection(self.result.protected))

@@ -23,7 +23,7 @@ from pibridge.model.results import (
     Review,
     Usage,
 )
-from pibridge.model.rounds import MergeRecord, Merges, Rounds
+from pibridge.model.rounds import MergeRecord, Merges, Reading, Rounds
 from pibridge.model.run import (
     CommitJob,
     Job,
@@ -435,6 +435,8 @@ class TaskLifecycle:
         if self.task.check != self.task.plan.check:
             self._excuse_attempts()
         self.task = with_merge(leaving_out(self.task, gone), merge, commit)
+        if isinstance(self.task.run.job, MergeJob):
+            self._accept()
         self._set_in("verification", verdict=passed.verdict, withheld=passed.withheld)
         self._set_in("verification", suite=passed.suite, notes=passed.notes)
 
@@ -459,6 +461,7 @@ class TaskLifecycle:
             self._end_side_job(refusal="")
         if commit:
             self._set_in("merges", commit=commit, commit_branch=done.branch)
+            self._accept()
             self._set_refusal("")
 
     # Ending a run in any other way
@@ -521,6 +524,10 @@ class TaskLifecycle:
             self._set_in("run", told=tuple(sorted({*self.task.run.told, told})))
 
     @_event
+    def note_read(self, reading: Reading) -> None:
+        self._set_in("rounds", reading=reading)
+
+    @_event
     def lost_to(self, winner: str | None) -> None:
         """Another try at the same task was merged, or with None, undone again."""
         self._set_in("member", lost_to=winner)
@@ -540,6 +547,11 @@ class TaskLifecycle:
         """A merge is written only if its task is not cancelled, so no second try can follow."""
         for other in best_of.rivals(self.task, Groups(self._store).members):
             TaskLifecycle(self._store, other).lost_to(winner)
+
+    def _accept(self) -> None:
+        """Whoever asks to merge or to commit a change has dealt with it."""
+        if (change := self.task.result) and not self.task.is_reviewed:
+            self._set_in("rounds", reading=Reading(change.base.tree, change.tree, "accepted"))
 
     def _judge_attempt(self, outcome: Outcome) -> None:
         self._set_in_last_attempt(
@@ -681,6 +693,7 @@ def leaving_out(task: Task, paths: tuple[str, ...]) -> Task:
 def undone(task: Task) -> Task:
     """All its rounds are one change now, for `merge` to bring back."""
     none = replace(task.merges, count=0, records=(), taken_back=(), commit=None)
+    none = replace(none, undone_first=task.merges.first)
     return _as_one_round(replace(task, merges=none), task.result)
 
 

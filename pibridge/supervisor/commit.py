@@ -17,6 +17,7 @@ from pibridge.model.views import Subject
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Store
 from pibridge.supervisor import dispatch, ended_tasks, planning, queries
+from pibridge.supervisor.ended_tasks import ALL_FILES, FileChoice
 from pibridge.system.detach import SpareProcess
 from pibridge.system.text import listing
 from pibridge.verify import scope
@@ -28,6 +29,7 @@ def commit(
     prefixes: Sequence[str],
     message: str | None = None,
     branch: str | None = None,
+    own: FileChoice = ALL_FILES,
     spare: SpareProcess | None = None,
 ) -> Subject | None:
     """The task to wait for. None if only groups are named, and it applies to no member."""
