@@ -55,20 +55,25 @@ def needs(*programs):
     return equip
 
 
-def node_packages(world):
-    """They are fetched once, and kept beside the private runtime."""
-    name = "-".join(f"{name.partition('/')[0]}{version}" for name, version in NODE_PACKAGES.items())
+def installed_packages(world, packages):
+    """Their `node_modules`. They are fetched once, and kept beside the private runtime."""
+    name = "-".join(f"{name.partition('/')[0]}{version}" for name, version in packages.items())
     folder = files.private_dir(paths.data_dir() / "for-tests" / name)
     with locked(folder / "lock", "another download", 1800):
         if not (folder / "ready").exists():
-            manifest = {"dependencies": NODE_PACKAGES, "allowScripts": {"bun": True}}
+            manifest = {"dependencies": packages, "allowScripts": {"bun": True}}
             (folder / "package.json").write_text(json.dumps(manifest))
             quiet = "--no-audit", "--no-fund", "--no-update-notifier"
             world.must("npm", "install", *quiet, cwd=folder, env=network_env(), timeout=900)
             (folder / "ready").touch()
-    world.env["PATH"] += f":{folder}/node_modules/.bin"
-    world.env |= {"NODE_PATH": f"{folder}/node_modules", "DO_NOT_TRACK": "1"}
-    world.env["npm_config_update_notifier"] = "false"
+    world.env |= {"DO_NOT_TRACK": "1", "npm_config_update_notifier": "false"}
+    return folder / "node_modules"
+
+
+def node_packages(world):
+    folder = installed_packages(world, NODE_PACKAGES)
+    world.env["PATH"] += f":{folder}/.bin"
+    world.env["NODE_PATH"] = str(folder)
 
 
 def nextest(world):

@@ -7,8 +7,9 @@ import click
 from pibridge.cli import options, output
 from pibridge.cli.options import PATH, TASK_ID, TEXT, DispatchCommand
 from pibridge.commit.message import commits_report
+from pibridge.model.views import Subject
 from pibridge.runner.fork import forked
-from pibridge.supervisor import commit, merge, queries, steer_cancel, try_task, undo
+from pibridge.supervisor import commit, diff, merge, queries, steer_cancel, try_task, undo
 from pibridge.supervisor.ended_tasks import FileChoice
 from pibridge.system import paths
 from pibridge.system.text import printable
@@ -51,31 +52,44 @@ def merge_command(
 
 @click.command("undo")
 @options.task_id
-@click.argument("only", metavar="[PATH]...", nargs=-1, type=PATH)
+@click.argument("more", metavar="[ID]... [PATH]...", nargs=-1, type=PATH)
 @options.as_json
-def undo_command(task_id: str, only: tuple[str, ...], as_json: bool) -> None:
-    """Take a merged task or group back out, or only these files. Later edits are kept."""
-    with forked() as spare:
-        started = undo.undo(task_id, FileChoice(only, (), paths.current_dir()), spare)
-    (subject,) = output.wait_for([started.id], None, quiet=as_json)
-    output.show_tasks(queries.with_presence([steer_cancel.require_undone(subject)]), as_json)
-    sys.exit(subject.live)
+def undo_command(task_id: str, more: tuple[str, ...], as_json: bool) -> None:
+    """Take merged tasks or groups back out, or only these files. Later edits are kept."""
+    ids, only = diff.split_ids(more, queries.result([task_id])[0].task) if more else ([], [])
+    choice, undone = FileChoice(only, (), paths.current_dir()), list[Subject]()
+    try:
+        for at, name in enumerate(ids := undo.in_order([task_id, *ids], is_undo=True), 1):
+            with forked() as spare:
+                started = undo.undo(name, choice, ids[at:], spare)
+            (subject,) = output.wait_for([started.id], None, quiet=as_json)
+            undone.append(steer_cancel.require_undone(subject))
+            if subject.live:
+                sys.exit(1)
+    finally:
+        if undone:
+            output.show_tasks(queries.with_presence(undone), as_json, as_list=len(ids) > 1)
 
 
 @click.command("commit")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True, type=TASK_ID)
 @click.option("-m", "--message", type=TEXT, help="Make one commit of them all, with this message.")
 @click.option("--branch", metavar="NAME", help="On a new branch from HEAD. Takes held tasks too.")
+@click.option("--with", "own", multiple=True, type=PATH, help="Add your own version of this file.")
 @options.as_json
 def commit_command(
-    ids: tuple[str, ...], message: str | None, branch: str | None, as_json: bool
+    ids: tuple[str, ...],
+    message: str | None,
+    branch: str | None,
+    own: tuple[str, ...],
+    as_json: bool,
 ) -> None:
     """Make a commit of each task's change, and of nothing else. It never pushes."""
     with forked() as spare:
-        lead = commit.commit(ids, message, branch, spare=spare)
-    if lead and (lead := output.wait_for([lead.id], None, quiet=as_json)[0]).live:
-        output.show_tasks([lead], as_json)
-        sys.exit(1)
+        lead = commit.commit(ids, message, branch, FileChoice(own, (), paths.current_dir()), spare)
+    if lead and not commit.has_own_report(lead := output.wait_for([lead.id], None, as_json)[0]):
+        output.show_tasks(queries.with_presence([lead]), as_json)
+        sys.exit(lead.live or output.exit_status([lead]))
     done = steer_cancel.commits_made(lead)
     if as_json:
         output.show_tasks(queries.with_presence(queries.look(ids)), as_json, as_list=len(ids) > 1)

@@ -1,35 +1,23 @@
-"""Making a commit object as the user: through their hooks, and signed. No branch is moved here.
+"""Making the commit objects: verified, through the user's hooks, and signed. No branch moves."""
 
-The commit of `merge=commit` is written by the merge queue, together with the files.
-
-The user's commit hooks run on the tree in a workspace. `git commit` itself runs there, so the hooks
-see what they always see. Just before it would write the commit, git hands that to a program for
-signing. Ours keeps it and fails. So no commit is made in the workspace, and `post-commit`, which
-may push, never runs.
-"""
-
-import os
 import re
-import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pibridge.commit.message import subject_of
+from pibridge.commit import hooks, planning
+from pibridge.commit.message import messages_of
+from pibridge.commit.splitter import CommitSplitter, PlannedCommit
+from pibridge.commit.subject import Convention
 from pibridge.errors import Refused, Stalled
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
-from pibridge.merge.batch import BatchMember
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
-from pibridge.model.request import Check
-from pibridge.model.results import Outcome
-from pibridge.model.status import Status
+from pibridge.merge.context import MergeContext
+from pibridge.model.change import CommitRequest, CreatedCommit
 from pibridge.system import waits
-from pibridge.system.text import head, listing, one_line
-from pibridge.verify import holdout
-from pibridge.workspace import relative_paths
-from pibridge.workspace.provision import git_dir
-from pibridge.workspace.workspace import Workspace
+from pibridge.system.text import listing, one_line, storable, tail
+from pibridge.verify import check_results
 
 _SIGNING_SECONDS = 15
 _NO_WAY_TO_PROMPT = {
@@ -37,16 +25,109 @@ _NO_WAY_TO_PROMPT = {
     "SSH_ASKPASS_REQUIRE": "never",
 }
 
-_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
-_MESSAGE, _SIGNER, _KEPT = ".git/pibridge-message", ".git/pibridge-signer", ".git/pibridge-commit"
-_COMMIT = Check(
-    f"git commit --quiet --allow-empty --gpg-sign --cleanup=whitespace --file={_MESSAGE}"
-)
-_DIFF = "git --no-pager diff --no-ext-diff --no-color"
-_CHANGE_CHARACTERS = 3000
+
+class NewCommits(NamedTuple):
+    last: Commit
+    made: list[CreatedCommit]
+    files: str  # what the checkout's files are to become, with the hooks' edits
+    notes: list[str]
 
 
-def identity(checkout: Checkout) -> dict[str, str]:
+def commits(
+    context: MergeContext, request: CommitRequest, splitter: CommitSplitter, branch: str | None
+) -> NewCommits | None:
+    """None if all is committed already. Call it with a slot for verifying."""
+    checkout, parent, made = context.checkout, splitter.parent, list[CreatedCommit]()
+    convention, git = Convention.of(checkout, parent, branch), checkout.git
+    with context.verifier_for(splitter.onto, branch) as verifier:
+        checks = CandidateChecks(context, verifier, "for a commit")
+        if not (series := planning.verified_series(checks, splitter, as_one=bool(request.message))):
+            return None
+        planned_tree = tree = splitter.onto
+        for at, planned in enumerate(series):
+            # The hook will mend again what this commit has changed in lines that it had mended.
+            given = trees.carried(git, (planned_tree, tree), planned.tree, in_part=False)
+            messages = messages_of(planned.tasks, request.message, convention)
+            draft = hooks.Draft(given, made[-1].commit if made else parent, messages, {})
+            tree, message = _after_hooks(checks, splitter, planned, draft, tree)
+            if tree != (planned_tree := planned.tree):
+                planning.verify_restaged(checks, series, at, tree)
+            commit = _commit_as_the_user(checkout, tree, draft.parent, message)
+            subject = one_line(message.strip().partition("\n")[0], 100)
+            ids, restaged = tuple(task.id for task in planned.tasks), (given, tree)
+            made.append(CreatedCommit(commit, subject, ids, restaged if tree != given else None))
+        files, notes = splitter.now, list(_notes(splitter, planned_tree, tree))
+        if not request.branch:
+            files = _with_edits_of_hooks(checks, series, (planned_tree, tree), splitter.now, notes)
+    own = tuple(splitter.own_files)
+    last = Commit(commit, parent, splitter.onto, planned_tree, branch, bool(request.branch), own)
+    return NewCommits(last, made, files, notes)
+
+
+def _after_hooks(
+    checks: CandidateChecks,
+    splitter: CommitSplitter,
+    planned: PlannedCommit,
+    draft: hooks.Draft,
+    parent_tree: str,
+) -> hooks.Accepted:
+    if not hooks.has_hooks(checkout := checks.context.checkout):
+        return hooks.Accepted(draft.tree, draft.messages[0])
+    whose, outputs = listing(task.id for task in planned.tasks), []
+    checks.context.run_context.progress(f"your commit hooks, for {whose}")
+    draft = draft._replace(identity=_identity(checkout))
+    for working_tree in splitter.working_trees(parent_tree, draft.tree):
+        answer = hooks.run(checks.verifier.workspace, draft, working_tree)
+        if isinstance(answer, hooks.Accepted):
+            checks.verifier.workspace.hold(answer.tree)
+            return answer
+        outputs.append(tail(answer.strip(), planning.OUTPUT_CHARACTERS))
+    raise Refused(
+        f"A hook refused the commit of {whose}. Continue the task and ask for what it wants, or "
+        f"mend that yourself and add the file with `--with`.\n{outputs[0]}".rstrip()
+    )
+
+
+def _with_edits_of_hooks(
+    checks: CandidateChecks,
+    series: Sequence[PlannedCommit],
+    edit: tuple[str, str],
+    now: str,
+    notes: list[str],
+) -> str:
+    """Among lines that the hook never saw, its edits could break something. Then `notes` grows."""
+    files = trees.carried(checks.context.checkout.git, edit, now, in_part=True)
+    by_check = {check: m for one in series for m in one.members for check in m.task.checks}
+    for check, member in by_check.items() if files != now else ():
+        if not check_results.is_clean_pass(checks.verdict(member, files, check)) and (
+            check_results.is_clean_pass(checks.verdict(member, now, check))
+        ):
+            notes.append(
+                f"Your files do not get the hook's edits, with which {member.task.id} would fail "
+                "there. Run the formatter on them."
+            )
+            return now
+    return files
+
+
+def _notes(splitter: CommitSplitter, planned: str, committed: str) -> Iterator[str]:
+    if restaged := trees.deltas(splitter.git, planned, committed):
+        names = listing(storable(one.path) for one in restaged)
+        yield f"A hook changed {names}. That is committed, and was verified."
+    changed = splitter.changed_since(planned)
+    if changed and restaged:  # the checkout may have those lines from an earlier commit's hook
+        changed &= splitter.changed_since(committed)
+    if changed:
+        yield (
+            f"Lines in {listing(sorted(changed))} were edited or removed after the merge. They are "
+            "committed as the worker wrote them, since `--with` did not name them: look before "
+            "you push."
+        )
+    if along := splitter.others_in_own_files():
+        yield f"Your version of the files also has uncommitted lines of {listing(along)}."
+
+
+def _identity(checkout: Checkout) -> dict[str, str]:
     """The user's, as variables. Their settings may choose it by the path of the checkout."""
     found: dict[str, str] = {}
     for role in ("GIT_AUTHOR", "GIT_COMMITTER"):
@@ -57,8 +138,7 @@ def identity(checkout: Checkout) -> dict[str, str]:
     return found
 
 
-def commit_as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
-    """A commit with the user's identity, signed if they sign. No hook runs."""
+def _commit_as_the_user(checkout: Checkout, tree: str, parent: str | None, message: str) -> str:
     git = checkout.git.using(**_NO_WAY_TO_PROMPT)
     signs = git.text("config", "--type=bool", "commit.gpgsign", accept=(0, 1)) == "true"
     options = [*(["-p", parent] if parent else []), *(["-S"] if signs else [])]
@@ -68,113 +148,9 @@ def commit_as_the_user(checkout: Checkout, tree: str, parent: str | None, messag
     except Stalled:
         raise Refused("Signing the commit waits for a prompt. Unlock the key first.") from None
     if done.returncode:
-        git.run("cat-file", "-e", tree)  # a tree that was pruned just now is made again
+        for name in filter(None, (tree, parent)):  # what was pruned just now is made again
+            git.run("cat-file", "-e", name)
         wanted = "user.name, user.email" + (" and a key that signs without a prompt" * signs)
         last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Refused(f"git cannot make the commit: {one_line(last, 200)}. It needs {wanted}.")
     return done.stdout.decode().strip()
-
-
-def commit_on_merge(checks: CandidateChecks, head: BatchMember) -> Commit | Outcome | None:
-    """The commit; or why there can be none; or None if the user has committed the change already.
-
-    A commit holds none of the user's uncommitted work, so its tree is verified as well.
-    """
-    task, checkout = head.task, checks.context.checkout
-    git, parent = checkout.git, checkout.head()
-    base, result = head.change.base.tree, head.change.tree
-    committed = checkout.tree_of(parent)
-    merged = trees.merge(git, base, committed, result)
-    if merged.conflicts:
-        reason = (
-            f"The change builds on uncommitted work in {listing(merged.conflicts)}, so it cannot "
-            "be a commit of its own. Commit that work first."
-        )
-        return Outcome(Status.BLOCKED, reason)
-    if parent and merged.tree == committed:
-        return None
-    for check in task.checks:
-        tree = (
-            holdout.with_hidden_files(git, task, merged.tree) if check.is_holdout else merged.tree
-        )
-        if not (verdict := checks.verdict(head, tree, check)).passed or verdict.tests.failures:
-            reason = "As a commit, without your uncommitted work, it fails. Commit that work first."
-            return Outcome(Status.BLOCKED, reason, verdict)
-    message = f"{subject_of(task)}\n\npibridge task {task.id}\n"
-    commit = commit_as_the_user(checkout, merged.tree, parent, message)
-    return Commit(commit, parent, base, result, task.plan.branch)
-
-
-class HookResult(NamedTuple):
-    message: str | None  # as the hooks left it; None if one refused
-    output: str
-    change: str  # that they made to the tree, as a diff
-
-
-def has_hooks(checkout: Checkout) -> bool:
-    in_git_dir = any((checkout.common_dir / "hooks" / name).exists() for name in _HOOKS)
-    return in_git_dir or bool(_settings(checkout, r"core\.hookspath|hook\..*"))
-
-
-def run_hooks(
-    workspace: Workspace, tree: str, parent: str | None, message: str, identity: Mapping[str, str]
-) -> HookResult:
-    return workspace.persisting(lambda: _run(workspace, tree, parent, message, identity))
-
-
-def _run(
-    workspace: Workspace, tree: str, parent: str | None, message: str, identity: Mapping[str, str]
-) -> HookResult:
-    prepared = workspace.prepare(tree, head=parent)
-    if done := prepared.failed_setup:
-        raise workspace.setup_error(done.exit_code, done.output)
-    worktree, prepared_worktree = workspace.worktree, prepared.prepared_worktree
-    given = worktree.git.write_tree()  # `tree`, but for paths that lead to the worktree
-    (worktree.path / _MESSAGE).write_bytes(message.encode())
-    (worktree.path / _SIGNER).write_bytes(f"#!/bin/sh\ncat > {_KEPT}\nexit 1\n".encode())
-    (worktree.path / _SIGNER).chmod(0o700)
-    git_dir.add_settings(worktree, f"[gpg]\n\tformat = openpgp\n\tprogram = {_SIGNER}\n")
-    _bring_uncommitted_hooks(workspace, prepared_worktree.mount_plan.tracked)
-    env = workspace.environment(prepared_worktree, activate=False) | dict(identity)
-
-    def output_of(check: Check) -> str:
-        ran = workspace.run(prepared_worktree, check, env, workspace.conditions.verify_timeout)
-        done = workspace.cleaned(ran.finished)
-        return done.output + "\nIt ran out of time." * (done.exit_code is None)
-
-    output, kept = output_of(_COMMIT), worktree.path / _KEPT
-    commit = kept.read_bytes().decode(errors="replace") if kept.exists() else None
-    is_staged_anew = commit is not None and not commit.startswith(f"tree {given}\n")
-    change = ""
-    if is_staged_anew or workspace.provisioner.modified():
-        change = output_of(Check(f"{_DIFF} {'--cached ' * is_staged_anew}{given}"))
-        change = head(change.strip(), _CHANGE_CHARACTERS) or "(Git shows no difference.)"
-    if commit is None:
-        return HookResult(None, output, change)
-    return HookResult(commit.partition("\n\n")[2], "", change)
-
-
-def _bring_uncommitted_hooks(workspace: Workspace, tracked: Collection[str]) -> None:
-    """A folder of hooks that is neither in the commit's tree nor ignored would be missing."""
-    worktree = workspace.worktree
-    folder = os.path.normpath(["", *_settings(worktree.checkout, r"core\.hookspath")][-1])
-    source, ignored = worktree.checkout.root / os.path.expanduser(folder), workspace.ignored.entries
-    if folder == "." or not source.is_dir() or not source.is_relative_to(worktree.checkout.root):
-        return
-    for name in _HOOKS:
-        path = (source / name).relative_to(worktree.checkout.root).as_posix()
-        if (
-            (source / name).exists()
-            and path not in tracked
-            and not relative_paths.is_within(path, ignored)
-        ):
-            shutil.copytree(source, worktree.path / ".git/pibridge-hooks")
-            return git_dir.add_settings(worktree, "[core]\n\thooksPath = .git/pibridge-hooks\n")
-
-
-def _settings(checkout: Checkout, keys: str) -> list[str]:
-    """The user's values. Every git command of ours has one of its own, which switches hooks off."""
-    asked = ("config", "-z", "--show-scope", "--get-regexp", f"^({keys})$")
-    fields = checkout.git.fields(*asked, accept=(0, 1))
-    pairs = zip(fields[::2], fields[1::2], strict=True)
-    return [entry.partition("\n")[2] for scope, entry in pairs if scope != "command"]

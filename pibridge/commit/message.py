@@ -1,57 +1,84 @@
-"""The message of a task's commit, and the report on the commits that were made."""
+"""The message of a task's commit, and what the user is told about commits."""
 
 import re
+import shlex
+import textwrap
 from collections.abc import Iterator, Sequence
 
-from pibridge.model.change import CommitRequest
+from pibridge.commit.subject import Convention
+from pibridge.model.change import CommitRequest, Needs
 from pibridge.model.task import UNKNOWN_MODEL, Task
 from pibridge.report import formatting
-from pibridge.system.text import head, listing, one_line, printable
+from pibridge.system.text import head, listing, printable
 
-_REQUEST_CHARACTERS, _TRAILER_CHARACTERS, _MOST_TRAILERS = 4000, 200, 20
+_REQUEST_CHARACTERS, _MOST_TRAILERS, _MOST_IN_A_COMMAND = 4000, 20, 40
+_WIDTH, _LONGEST_LINE = 72, 100  # git's custom, and what commitlint allows
+_VERIFIED = "Verified-with"
 _ENDS_IN_TRAILERS = r"\n\n(?:[\w-]+: .*\n?)+\Z"
 _STARTS_A_PATCH = r"(?m)^(?=---|diff -|Index: )"  # to `git am`, which would cut the message there
 
 
-def subject_of(task: Task) -> str:
-    """The members of a template may share their title."""
-    item = "" if task.in_a_plan else one_line(task.item, 60)
-    return printable(task.title if item in task.title else f"{task.title} ({item})")
-
-
-def message_of(tasks: Sequence[Task], given: str | None) -> str:
-    """Without a message that is `given`, there is one task."""
-    text = given.strip() if given else "\n\n".join(_paragraphs(tasks[0]))
-    gap = "\n" if given and re.search(_ENDS_IN_TRAILERS, text) else "\n\n"
-    return f"{text}{gap}{''.join(_trailers(tasks))}"
+def messages_of(tasks: Sequence[Task], given: str | None, convention: Convention) -> list[str]:
+    """The best first. Without a message that is `given`, there is one task."""
+    trailers = "".join(_trailers(tasks))
+    if text := (given or "").strip():
+        gap = "\n" if re.search(_ENDS_IN_TRAILERS, text) else "\n\n"
+        return [f"{text}{gap}{trailers}"]
+    body = [*_paragraphs(tasks[0]), trailers]
+    return ["\n\n".join([subject, *body]) for subject in convention.subjects(tasks[0])]
 
 
 def _paragraphs(task: Task) -> Iterator[str]:
-    yield subject_of(task)
     if (request := task.request.task.strip()) != task.title:
         yield _quoted(request)
     yield from (_quoted(f"Follow-up: {asked}") for asked in task.rounds.follow_ups)
-    if task.check and not _fits_a_trailer(task.check.command):
+    if task.check and not _trailer(_VERIFIED, task.check.command):
         yield f"Verified with:\n{_quoted(task.check.command)}"
 
 
 def _quoted(text: str) -> str:
-    return re.sub(_STARTS_A_PATCH, " ", printable(head(text, _REQUEST_CHARACTERS)))
+    lines = printable(head(text, _REQUEST_CHARACTERS)).split("\n")
+    return re.sub(_STARTS_A_PATCH, " ", "\n".join(map(_wrapped, lines)))
 
 
-def _fits_a_trailer(text: str) -> bool:
-    return len(text) <= _TRAILER_CHARACTERS and text.isprintable()
+def _wrapped(line: str) -> str:
+    """A long word, such as a path, is cut only where it must be."""
+    if len(line) <= _WIDTH:
+        return line
+    indent = " " * min(len(re.split(r"[^\s*-]", line)[0]), 8)  # that of a list's item
+    parts = textwrap.wrap(
+        line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(cut for part in parts for cut in textwrap.wrap(part, _LONGEST_LINE - 1))
+
+
+def _trailer(key: str, value: str) -> str:
+    """Empty if the value does not fit into one."""
+    line = f"{key}: {value}"
+    return f"{line}\n" if len(line) <= _LONGEST_LINE and line.isprintable() else ""
 
 
 def _trailers(tasks: Sequence[Task]) -> Iterator[str]:
     values = {
-        "Verified-with": [task.check.command for task in tasks if task.check],
+        _VERIFIED: [task.check.command for task in tasks if task.check],
         "Model": [task.model for task in tasks if task.model != UNKNOWN_MODEL],
         "Pibridge-task": [task.id for task in tasks],
     }
     for key, found in values.items():
-        distinct = list(filter(_fits_a_trailer, dict.fromkeys(found)))
-        yield from (f"{key}: {value}\n" for value in distinct[:_MOST_TRAILERS])
+        distinct = dict.fromkeys(filter(None, (_trailer(key, value) for value in found)))
+        yield from list(distinct)[:_MOST_TRAILERS]
+
+
+def command_with(request: CommitRequest, needs: Needs) -> str:
+    """How to ask for the same commits, with what they need."""
+    files = dict.fromkeys([*request.own_files, *needs.files])
+    if len(files) > _MOST_IN_A_COMMAND:
+        return "To commit that too, name those files or their folders with `--with`."
+    words = ["pibridge", "commit", *(request.named or request.tasks), *needs.tasks]
+    words += [word for path in files for word in ("--with", path)]
+    words += ["--branch", request.branch] if request.branch else []
+    words += ["-m", request.message] if request.message else []
+    return f"To commit that too:\n{shlex.join(words)}"
 
 
 def commits_report(done: CommitRequest, most: int | None = None) -> str:

@@ -1,7 +1,10 @@
 """Taking tasks' changes out of all the uncommitted work, as a tree for each commit."""
 
+import functools
+import graphlib
 import math
-from collections.abc import Mapping, Sequence
+import posixpath
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,14 +12,16 @@ from msgspec.structs import replace
 from pibridge.errors import Refused
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
-from pibridge.git.snapshot import snapshot
+from pibridge.git.trees import Blob
 from pibridge.merge import merged_changes
 from pibridge.merge.batch import BatchMember
 from pibridge.merge.merged_changes import MergedStep, Trace
+from pibridge.model.change import Needs
 from pibridge.model.run import MergeJob
 from pibridge.model.task import Task
 from pibridge.store.tasks import Store
 from pibridge.system.text import listing, storable
+from pibridge.workspace import secrets
 
 
 class PlannedCommit(NamedTuple):
@@ -24,10 +29,16 @@ class PlannedCommit(NamedTuple):
 
     tasks: list[Task]
     members: list[BatchMember]
+    tree: str  # the last member's, with any files of the user's own
+    paths: set[str]  # that its tasks change
 
-    @property
-    def tree(self) -> str:
-        return self.members[-1].after
+
+class WorkNeeded(Refused):
+    def __init__(self, needs: Needs) -> None:
+        own = [f"your own in {listing(needs.files)}"] if needs.files else []
+        of_tasks = [f"that of {listing(needs.tasks)}"] if needs.tasks else []
+        super().__init__(f"It needs uncommitted work: {', and '.join([*own, *of_tasks])}.")
+        self.needs = needs
 
 
 class _Clash(Exception):
@@ -43,75 +54,85 @@ def _as_of(step: MergedStep, task: Task) -> Task:
 
 
 class CommitSplitter:
-    """Some tasks of one checkout, and the tree of the commit that they are to go on."""
+    """Some tasks of one checkout, and the commit that they are to go on."""
 
-    def __init__(self, store: Store, checkout: Checkout, tasks: Sequence[Task], onto: str) -> None:
-        self._store, self._checkout, self._git, self._onto = store, checkout, checkout.git, onto
-        self._tasks = {task.id: task for task in tasks}
-        self.merged = merged_changes.steps(checkout.git, tasks)
-        self._steps, self._held_paths = dict(self.merged), set[str]()
+    def __init__(self, store: Store, checkout: Checkout, now: str, own: Iterable[str]) -> None:
+        """`now` is all the uncommitted work. The `own` files go in as it has them."""
+        self._store, self._checkout, self.git = store, checkout, checkout.git
+        self.parent, self.now, self.own_files = checkout.head(), now, set(own)
+        self.onto = checkout.tree_of(self.parent)
+        self._tasks: dict[str, Task] = {}
+        self._steps: dict[str, list[MergedStep]] = {}
+        self._after: dict[str, set[str]] = {}  # for a task, those that must be committed first
+
+    def add(self, task: Task, steps: list[MergedStep]) -> None:
+        self._tasks[task.id], self._steps[task.id] = task, steps
 
     def add_held(self, task: Task) -> None:
         """Its change that has passed and is not merged, which comes after all that are."""
-        held = merged_changes.unmerged_step(self._git, task)
-        self._held_paths |= held.paths
+        held = merged_changes.unmerged_step(self.git, task)
         replaced = held.paths.intersection(task.merges.gone)
-        self._steps[task.id] = [*(step.without(replaced) for step in self.merged[task.id]), held]
+        self._steps[task.id] = [*(step.without(replaced) for step in self._steps[task.id]), held]
+        self.now = trees.carried(self.git, (held.before, held.after), self.now, in_part=True)
 
     def refuse_mixed(self) -> None:
         for task in self._tasks.values():
             in_its_ref = task.result.mixed if task.result else ()
             doubtful = set(task.merges.gone).intersection(in_its_ref).union(task.merges.mixed)
-            if mixed := sorted({p for step in self._steps[task.id] for p in step.paths & doubtful}):
+            if mixed := _paths(self._steps[task.id]) & doubtful - self.own_files:
                 raise Refused(
-                    f"In {listing(mixed)}, {task.id} was merged again together with lines that "
-                    "others wrote between its rounds. Commit that with git."
+                    f"In {listing(sorted(mixed))}, {task.id} was merged again together with lines "
+                    "that others wrote between its rounds. Add your version with `--with`."
                 )
 
+    # The commits
+
     def as_one(self) -> list[PlannedCommit]:
-        steps = (step for of_task in self._steps.values() for step in of_task)
+        steps = (step for of_task in self._due.values() for step in of_task)
         try:
-            planned = self._plan_commit(self._onto, sorted(steps, key=lambda step: step.number))
+            planned = self._plan_commit(self.onto, sorted(steps, key=lambda step: step.number))
         except _Clash as clash:
             raise self._inseparable(clash) from None
-        return [planned] if planned else []
+        return self._with_own_lines([planned] if planned else [])
 
     def one_each(self) -> list[PlannedCommit]:
-        """In the order of merging. A task waits for a later one that its follow-up builds on."""
-        counting = ([step for step in steps if step.deltas] for steps in self._steps.values())
-        left, commits = sorted(filter(None, counting), key=lambda steps: steps[0].number), []
-        top = self._onto
+        """In the order in which they first merged. One waits for another that it builds on."""
+        left = sorted(self._due, key=lambda key: self._tasks[key].merges.first or math.inf)
+        commits: list[PlannedCommit] = []
         while left:
-            waiting: list[tuple[list[MergedStep], _Clash]] = []
-            for steps in left:
+            clashes = []
+            for task_id in (key for key in left if self._after.get(key, set()).isdisjoint(left)):
                 try:
-                    if planned := self._plan_commit(top, steps):
-                        commits.append(planned)
-                        top = planned.tree
+                    top = commits[-1].tree if commits else self.onto
+                    commits += filter(None, [self._plan_commit(top, self._due[task_id])])
                 except _Clash as clash:
-                    if len(steps) == 1 and not waiting:
-                        raise self._inseparable(clash) from None
-                    waiting.append((steps, clash))
-            if len(waiting) == len(left):
-                raise self._inseparable(waiting[0][1])
-            left = [steps for steps, _ in waiting]
-        return commits
+                    clashes.append(clash)
+                else:
+                    left.remove(task_id)
+                    break
+            else:
+                raise self._inseparable(clashes[0])
+        return self._with_own_lines(commits)
 
-    def changed_since(self, tree: str) -> list[str]:
-        """The merged files whose lines in `tree` are no longer those of the checkout."""
-        whole = MergedStep(
-            "", 0, self._onto, tree, None, trees.deltas(self._git, self._onto, tree), []
-        )
-        found = merged_changes.traces_on_disk(self._checkout, {"": [whole]})[""]
-        merged = {path for steps in self.merged.values() for step in steps for path in step.paths}
-        differing = found.keys() - merged_changes.paths_with(Trace.THERE, found)
-        return sorted(differing & (merged - self._held_paths))
+    def put_after(self, task_id: str, others: Collection[str]) -> bool:
+        """False if those must come after it."""
+        order = self._after | {task_id: {*self._after.get(task_id, ()), *others}}
+        try:
+            graphlib.TopologicalSorter(order).prepare()
+        except graphlib.CycleError:
+            return False
+        self._after = order
+        return True
 
-    def work_beneath(self, task_id: str, tree: str) -> str:
-        """Names the uncommitted work that the task was verified with, and that `tree` lacks."""
-        step = self._steps[task_id][-1]
-        lacking = trees.deltas(self._git, tree, step.result(self._git))
-        return self._named([delta.path for delta in lacking], task_id)
+    @functools.cached_property
+    def _due(self) -> dict[str, list[MergedStep]]:
+        """A hook or `--with` may have changed the lines of a step that is committed."""
+        made = {step.commit for steps in self._steps.values() for step in steps if step.commit}
+        there = self._checkout.among(made, self.parent) if self.parent else set()
+        return {
+            key: [step for step in steps if step.deltas and step.commit not in there]
+            for key, steps in self._steps.items()
+        }
 
     def _plan_commit(self, bottom: str, steps: Sequence[MergedStep]) -> PlannedCommit | None:
         """None if `bottom` has all of it already."""
@@ -122,30 +143,115 @@ class CommitSplitter:
                 assert task.result
                 members.append(BatchMember(_as_of(step, task), task.result, top, top := after))
         tasks = {member.task.id: member.task for member in members}
-        return PlannedCommit([*tasks.values()], members) if top != bottom else None
+        planned = PlannedCommit([*tasks.values()], members, top, _paths(steps))
+        return planned if top != bottom else None
 
     def _with(self, top: str, step: MergedStep) -> str:
-        merged = trees.merge(self._git, step.before, top, step.result(self._git))
+        git, merged = self.git, step.applied_to(self.git, top)
         if merged.conflicts and (there := self._committed_already(step, merged.conflicts)):
-            merged = trees.merge(self._git, step.before, top, step.without(there).result(self._git))
+            merged = (step := step.without(there)).applied_to(git, top)
+        if merged.conflicts:
+            top = merged_changes.before_hooks(git, top, self._merged_tasks, merged.conflicts)
+            merged = step.applied_to(git, top)
+        if own := self.own_files.intersection(map(storable, merged.conflicts)):
+            as_merged = {one.path: one.new for one in step.deltas if storable(one.path) in own}
+            merged = step.without(own).applied_to(git, trees.edited(git, top, as_merged))
         if merged.conflicts:
             raise _Clash(step, merged.conflicts)
         return merged.tree
 
     def _committed_already(self, step: MergedStep, paths: Sequence[str]) -> set[str]:
         """Those files that have this step's change, or what a later round has made of it."""
-        steps, files = self._steps[step.task], trees.entries(self._git, self._onto)
+        steps, files = self._steps[step.task], trees.entries(self.git, self.onto)
         there = set[str]()
         for end in range(steps.index(step), len(steps)):
-            found = merged_changes.traces_in(self._git, files, {step.task: steps[: end + 1]})
+            found = merged_changes.traces_in(self.git, files, {step.task: steps[: end + 1]})
             there |= merged_changes.paths_with(Trace.THERE, found[step.task])
         return there.intersection(map(storable, paths))
 
+    # The user's own files
+
+    def _with_own_lines(self, series: list[PlannedCommit]) -> list[PlannedCommit]:
+        """A commit has the user's version of its files, less the lines of the commits after it."""
+        if not self.own_files:
+            return series
+        git, theirs, done = self.git, trees.entries(self.git, self.now), list[PlannedCommit]()
+        versions: dict[str, Blob | None] = {}
+        for planned in reversed(series):
+            changed = (one.path for one in trees.deltas(git, self.onto, planned.tree))
+            own = (path for path in changed if storable(path) in self.own_files)
+            files = {path: versions.get(path, theirs.get(path)) for path in own}
+            done.insert(0, planned._replace(tree=trees.edited(git, planned.tree, files)))
+            for path, old, new in trees.deltas(git, planned.members[0].before, planned.tree):
+                if path in files:
+                    versions[path] = trees.forced(git, new, files[path], old, "theirs")
+        return done
+
+    def own_files_beyond(self, tree: str) -> dict[str, Blob | None]:
+        deltas = trees.deltas(self.git, tree, self.now) if self.own_files else ()
+        return {one.path: one.new for one in deltas if storable(one.path) in self.own_files}
+
+    def others_in_own_files(self) -> list[str]:
+        return list(self._uncommitted_tasks(self.own_files)) if self.own_files else []
+
+    def changed_since(self, tree: str) -> set[str]:
+        """The merged files whose lines in `tree` are no longer those of the checkout."""
+        whole = MergedStep(
+            "", 0, self.onto, tree, None, trees.deltas(self.git, self.onto, tree), []
+        )
+        found = merged_changes.traces_on_disk(self._checkout, {"": [whole]})[""]
+        steps = [step for of_task in self._steps.values() for step in of_task]
+        merged = _paths(steps) - _paths(step for step in steps if step.number == math.inf)
+        return merged & found.keys() - merged_changes.paths_with(Trace.THERE, found)
+
+    def working_trees(self, parent_tree: str, tree: str) -> Iterator[str]:
+        """What hooks find on disk: the checkout, with the commit's files as the commit has them.
+
+        The files of other tasks may not go with those. So the next leaves out what tasks wrote.
+        """
+        git, differing = self.git, trees.deltas(self.git, self.now, tree)
+        pairs = trees.each_deltas(git, [(self.onto, tree), (parent_tree, tree)])
+        committed = {delta.path for deltas in pairs for delta in deltas}
+        first = {one.path: one.new for one in differing if one.path in committed}
+        yield trees.edited(git, self.now, first)
+        tasks = (*self._merged_tasks, *self._tasks.values())
+        of_tasks = self.own_files.union(*(task.result.paths for task in tasks if task.result))
+        second = first | {one.path: one.new for one in differing if storable(one.path) in of_tasks}
+        if second != first:
+            yield trees.edited(git, self.now, second)
+
+    # What else is uncommitted
+
+    def needs_in(self, paths: set[str]) -> Needs:
+        """Whose the uncommitted work in these files is."""
+        others = self._uncommitted_tasks(paths)
+        own = sorted(paths.difference(*others.values()))
+        new = {
+            storable(one.path) for one in trees.deltas(self.git, self.onto, self.now) if not one.old
+        }
+        if named := [p for p in own if p in new and secrets.is_secrets_file(posixpath.basename(p))]:
+            raise Refused(
+                f"It needs {listing(named)}, which may hold secrets. Have git ignore that: then "
+                "checks get it, and no commit does."
+            )
+        return Needs(tuple(own), tuple(others))
+
     def _inseparable(self, clash: _Clash) -> Refused:
-        task_id = clash.step.task
-        if work := self._named(clash.paths, task_id):
-            return Refused(f"{task_id} builds on {work}")
-        names = listing(map(storable, clash.paths))
+        task_id, paths = clash.step.task, set(map(storable, clash.paths))
+        names = listing(sorted(paths))
+        merged = {key: [s for s in due if s.number != math.inf] for key, due in self._due.items()}
+        edited = {storable(delta.path) for delta in trees.deltas(self.git, self.onto, self.now)}
+        rivals = [key for key, steps in merged.items() if key != task_id and paths & _paths(steps)]
+        between = (step.number for key in rivals for step in merged[key])
+        own = [step.number for step in merged[task_id]]
+        if own and any(own[0] < number < own[-1] for number in between):
+            return Refused(
+                f"{task_id} and {listing(rivals)} build on each other in {names}. Give a message, "
+                "for one commit of them."
+            )
+        base = {storable(one.path) for one in trees.deltas(self.git, self.onto, clash.step.before)}
+        if needs := self.needs_in(paths & edited & base - self.own_files):
+            return WorkNeeded(needs)
         if clash.step.number == math.inf:
             return Refused(
                 f"The lines of {task_id} clash with those of the commits before it, in {names}. "
@@ -153,35 +259,27 @@ class CommitSplitter:
             )
         return Refused(
             f"Commits have changed the lines of {task_id} in {names}, and nothing there is "
-            "uncommitted. Leave it out, and commit any other files of it with git."
+            "uncommitted. Leave it out, or take those files as they are with `--with`."
         )
 
-    def _named(self, paths: Sequence[str], but_for: str) -> str:
-        """The uncommitted work in these files, with the remedy. Empty if there is none."""
-        git, now = self._git, snapshot(self._checkout).tree
-        edited = {storable(delta.path) for delta in trees.deltas(git, self._onto, now)}
-        if not (names := sorted(edited.intersection(map(storable, paths)))):
-            return ""
-        if not (others := self._uncommitted_tasks(set(names), but_for)):
-            return f"your uncommitted work in {listing(names)}. Commit that first."
-        whose = [f"{key} in {listing(sorted(files), 3)}" for key, files in others.items()]
-        if own := [name for name in names if not any(name in f for f in others.values())]:
-            whose.append(f"your own in {listing(own)}")
-        return (
-            f"uncommitted work: {listing(whose)}. Commit that first, or name those tasks too and "
-            "give a message, for one commit of them all."
-        )
+    @functools.cached_property
+    def _merged_tasks(self) -> list[Task]:
+        return [task for task in self._store.tasks(str(self._checkout.root)) if task.merges.count]
 
-    def _uncommitted_tasks(self, paths: set[str], but_for: str) -> Mapping[str, set[str]]:
-        stored = self._store.tasks(str(self._checkout.root))
-        tasks = [t for t in stored if t.merges.count and t.id != but_for and t.result]
-        tasks = [t for t in tasks if t.result and not paths.isdisjoint(t.result.paths)]
+    def _uncommitted_tasks(self, paths: set[str]) -> Mapping[str, set[str]]:
+        """Those that are not among ours, each with its files among `paths`."""
+        others = (task for task in self._merged_tasks if task.id not in self._tasks)
+        tasks = [task for task in others if task.result and paths & task.result.paths]
+        made = {task.merges.commit for task in tasks if task.merges.commit}
+        there = self._checkout.among(made, "HEAD")
         try:
-            merged = merged_changes.steps(self._git, tasks)
+            merged = merged_changes.steps(
+                self.git, [t for t in tasks if t.merges.commit not in there]
+            )
         except merged_changes.TreesLost:
             return {}
         on_disk = merged_changes.traces_on_disk(self._checkout, merged)
-        in_head = merged_changes.traces_in(self._git, trees.entries(self._git, self._onto), merged)
+        in_head = merged_changes.traces_in(self.git, trees.entries(self.git, self.onto), merged)
         found = {
             key: (paths & on_disk[key].keys())
             - merged_changes.paths_with(Trace.GONE, on_disk[key])
@@ -189,3 +287,7 @@ class CommitSplitter:
             for key in merged
         }
         return {key: files for key, files in found.items() if files}
+
+
+def _paths(steps: Iterable[MergedStep]) -> set[str]:
+    return {path for step in steps for path in step.paths}

@@ -72,7 +72,7 @@ def of_files(checkout: Checkout, names: Iterable[str]) -> dict[str, trees.Blob]:
     with files.scratch() as scratch:
         git = checkout.git.with_index(scratch / "index").using("index.sparse=false")
         present = [name for name, path in real if path.is_symlink() or path.is_file()]
-        return trees.entries(git, _with_modes_followed(checkout, git, _write_with(git, present)))
+        return trees.entries(git, _with_modes_followed(checkout, git, write_with(git, present)))
 
 
 def as_on_branch(checkout: Checkout, tree: str, branch: str | None) -> tuple[str | None, str]:
@@ -91,6 +91,13 @@ def untracked_files(checkout: Checkout, *pathspecs: str) -> list[str]:
     left_out = _standard_and(_never_in_a_snapshot(checkout))
     listed = checkout.git.fields("ls-files", "-zo", *left_out, "--", *pathspecs)
     return list(_sized(checkout.root, [name for name in listed if not name.endswith("/")]))
+
+
+def index_flags(git: Git) -> dict[str, list[str]]:
+    """The files whose edits the user hides from git, by the option of `update-index` that does."""
+    listed = b"\0" + git.run("ls-files", "-zv").stdout
+    marks = {"--assume-unchanged": rb"\0[a-z] ([^\0]+)", "--skip-worktree": rb"\0[sS] ([^\0]+)"}
+    return {flag: list(map(os.fsdecode, re.findall(mark, listed))) for flag, mark in marks.items()}
 
 
 def keep_out(checkout: Checkout, secrets: Iterable[str]) -> None:
@@ -129,7 +136,7 @@ def _with_modes_followed(checkout: Checkout, git: Git, tree: str) -> str:
     names = {n for n in _noted(checkout, MODES_FOLLOWED) if (checkout.root / n).is_file()}
     if not (listed := names.intersection(git.fields("ls-files", "-z") if names else ())):
         return tree
-    return _write_with(git.using("core.fileMode=true"), listed)
+    return write_with(git.using("core.fileMode=true"), listed)
 
 
 def _with_cases_followed(checkout: Checkout, git: Git, tree: str) -> str:
@@ -138,7 +145,7 @@ def _with_cases_followed(checkout: Checkout, git: Git, tree: str) -> str:
     if not (renamed := letter_case.respelt(checkout.root, listed)):
         return tree
     git.run("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(renamed))
-    return _write_with(git, list(renamed.values()))
+    return write_with(git, list(renamed.values()))
 
 
 def _never_in_a_snapshot(checkout: Checkout) -> list[str]:
@@ -167,7 +174,7 @@ def _snapshot(checkout: Checkout) -> Snapshot:
         sizes = _sized(checkout.root, [name for name in untracked if not name.endswith("/")])
         unreadable = _unreadable(checkout.root, sizes)
         sizes = {name: size for name, size in sizes.items() if name not in unreadable}
-        tree = _with_cases_followed(checkout, git, _write_with(git, sizes))
+        tree = _with_cases_followed(checkout, git, write_with(git, sizes))
         tree = _with_modes_followed(checkout, git, tree)
         return Snapshot(tree, tuple(_notes(sizes, unreadable)))
 
@@ -224,7 +231,7 @@ def evidence(git: Git, index: Path, deleted: Collection[str], written: Collectio
         git = git.with_index(scratch / "index")
         if deleted:
             git.run("update-index", "--force-remove", "-z", "--stdin", input=nul_separated(deleted))
-        return _write_with(git, written)
+        return write_with(git, written)
 
 
 def make_readable(folder: Path, names: Iterable[str]) -> None:
@@ -285,8 +292,9 @@ def _notes(sizes: Mapping[str, int], unreadable: Collection[str]) -> Iterator[st
         )
 
 
-def _write_with(git: Git, untracked: Collection[str]) -> str:
-    if untracked:
+def write_with(git: Git, names: Collection[str]) -> str:
+    """The tree of the index, with these files as they are on disk, or missing there."""
+    if names:
         options = ("--add", "--remove", "--replace", "-z", "--stdin")
-        git.run("update-index", *options, input=nul_separated(untracked))
+        git.run("update-index", *options, input=nul_separated(names))
     return git.write_tree()

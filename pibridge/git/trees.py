@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -176,6 +176,8 @@ def put_in_index(git: Git, blobs: Mapping[str, Blob | None], like: str) -> None:
 
 def edited(git: Git, tree: str, blobs: Mapping[str, Blob | None]) -> str:
     """`tree` with these paths replaced, or removed for None."""
+    if not blobs:
+        return tree
     with files.scratch() as scratch:
         git = git.with_index(scratch / "index").using("index.sparse=false")
         git.run("read-tree", tree)
@@ -227,15 +229,33 @@ def forced(
     ours: Blob | None,
     theirs: Blob | None,
     side: Literal["ours", "theirs"],
+    *,
+    by_lines: bool = True,
 ) -> Blob | None:
     """One file merged, with that side's lines where they clash; or else that side's file."""
     winner = ours if side == "ours" else theirs
     if not (base and ours and theirs and winner):
         return winner
     old, one, other = (git.run("cat-file", "blob", b.id).stdout for b in (base, ours, theirs))
-    if (merged := merge_contents(git, old, one, other, f"--{side}")) is None:
+    if (merged := merge_contents(git, old, one, other, *[f"--{side}"] * by_lines)) is None:
         return winner
     return winner._replace(id=git.text("hash-object", "-w", "--stdin", input=merged))
+
+
+def carried(
+    git: Git, edit: tuple[str, str], onto: str, *, in_part: bool, only: Container[str] | None = None
+) -> str:
+    """`onto` with the edit from one tree to another, as far as that does not clash.
+
+    A file in which some lines clash gets the others if `in_part`, and otherwise stays as it is.
+    """
+    wanted = [one for one in deltas(git, *edit) if only is None or one.path in only]
+    ours = {one.path: one.new for one in deltas(git, edit[0], onto)} if wanted else {}
+    files = {
+        path: forced(git, old, ours[path], new, "ours", by_lines=in_part) if path in ours else new
+        for path, old, new in wanted
+    }
+    return edited(git, onto, files)
 
 
 def _plain_drivers(git: Git) -> Iterable[str]:

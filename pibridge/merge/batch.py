@@ -13,6 +13,7 @@ from pibridge.model.group import MAX_ITEMS
 from pibridge.model.request import Check
 from pibridge.model.results import Outcome
 from pibridge.model.rounds import MergeRecord
+from pibridge.model.run import MergeJob
 from pibridge.model.status import Status
 from pibridge.model.task import Task
 
@@ -31,6 +32,11 @@ class BatchMember(NamedTuple):
     change: Change
     before: str
     after: str
+
+    def accepted_up_to(self, tree: str) -> "BatchMember":
+        """A member to follow this one, with edits that are the user's to make, tests included."""
+        run = replace(self.task.run, job=MergeJob(edit_tests=True))
+        return BatchMember(replace(self.task, run=run), self.change, self.after, tree)
 
 
 class Requirement(NamedTuple):

@@ -63,6 +63,7 @@ class MergedStep(NamedTuple):
     deltas: list[Delta]  # those that count
     ignored: list[Delta]
     was_there: bool = False  # the checkout had these changes already, so the merge wrote nothing
+    commit: str | None = None  # the one that pibridge made of it
 
     @property
     def paths(self) -> set[str]:
@@ -76,7 +77,13 @@ class MergedStep(NamedTuple):
     def result(self, git: Git) -> str:
         """`before`, with the deltas that count."""
         undone = {delta.path: delta.old for delta in self.ignored}
-        return trees.edited(git, self.after, undone) if undone else self.after
+        return trees.edited(git, self.after, undone)
+
+    def applied_to(self, git: Git, tree: str) -> trees.MergedTree:
+        return trees.merge(git, self.before, tree, self.result(git))
+
+    def taken_from(self, git: Git, tree: str) -> trees.MergedTree:
+        return trees.merge(git, self.result(git), tree, self.before)
 
 
 def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
@@ -94,19 +101,30 @@ def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
             void = {path for path, count in task.merges.taken_back if place < count}
             pair = one.before, one.after
             written = MergedStep(task.id, one.number, *pair, one.check, deltas[pair], [])
-            yield written.without(void)
+            yield written.without(void)._replace(commit=one.commit)
             if source := one.source:
                 own = MergedStep(task.id, one.number, *source, one.check, deltas[source], [], True)
-                yield own.without(void | written.paths)
+                yield own.without(void | written.paths)._replace(commit=one.commit)
 
     return {task.id: list(of(task)) for task in tasks}
 
 
-def unmerged_step(git: Git, task: Task) -> MergedStep:
-    """Its latest round, as a step that comes after all merges."""
-    assert task.change
-    pair = task.change.base.tree, task.change.tree
+def unmerged_step(git: Git, task: Task, part: Change | None = None) -> MergedStep:
+    """Its latest round, or a `part` of that, as a step that comes after all merges."""
+    change = part or task.change
+    assert change
+    pair = change.base.tree, change.tree
     return MergedStep(task.id, math.inf, *pair, task.check, trees.deltas(git, *pair), [])
+
+
+def before_hooks(git: Git, tree: str, tasks: Iterable[Task], paths: Collection[str]) -> str:
+    """With these files as they were until commit hooks edited them. Steps know no other lines."""
+    merges = (one for task in tasks for one in task.merges.records if one.restaged)
+    newest_first = sorted(merges, key=lambda one: -one.number)
+    for given, restaged in filter(None, dict.fromkeys(one.restaged for one in newest_first)):
+        if git.has(given, restaged):
+            tree = trees.carried(git, (restaged, given), tree, in_part=False, only=paths)
+    return tree
 
 
 def traces_in(

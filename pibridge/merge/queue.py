@@ -23,6 +23,7 @@ failure, and `write_checkout` writes the files and tells the store and the `merg
 """
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -48,8 +49,15 @@ from pibridge.verify.conflicts import markers_left
 MOST_TRIES = 3
 _MERGED = Outcome(Status.MERGED)
 
-# For `merge=commit`: the head's commit, or why there can be none, or None if none is needed.
-PrepareCommit = Callable[[CandidateChecks, BatchMember], Commit | Outcome | None]
+
+class CommitOfMerge(NamedTuple):
+    commit: Commit
+    files: str  # the candidate, with what the user's hooks have made of it
+    notes: tuple[str, ...]
+
+
+# For `merge=commit`: the head's commit, or None if none is needed. It may refuse.
+PrepareCommit = Callable[[MergeContext, BatchMember], CommitOfMerge | None]
 
 
 class _RidersFailed(Exception):
@@ -151,14 +159,15 @@ def _verify_and_merge(
                 return candidates.blame(checks, head, outcomes[0])
             if head.task.awaits_review:
                 return outcomes[0]
-            commit = prepare_commit(checks, head) if head.task.request.merge == "commit" else None
-    if isinstance(commit, Outcome):
-        return commit
+        made = prepare_commit(context, head) if head.task.request.merge == "commit" else None
+    if made:
+        members = [head._replace(after=made.files)]
+        outcomes = [replace(outcomes[0], notes=(*outcomes[0].notes, *made.notes))]
     with checkout_locked(run_context, checkout):
         is_checked = bool(batch.requirements([one.task for one in members], ()))
         if is_checked and (is_first or checkout.head() != at) and snapshot(checkout).tree != now:
             raise CheckoutChanged("The checkout changed while it was being verified.")
-        _write(context, members, outcomes, commit)
+        _write(context, members, outcomes, made.commit if made else None)
     return _MERGED
 
 

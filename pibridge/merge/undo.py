@@ -1,15 +1,21 @@
-"""Taking a merged task, or some of its files, back out, as uncommitted edits."""
+"""Taking a merged task, or some of its files, back out, as uncommitted edits.
 
-from collections.abc import Iterator, Sequence
+What stays must still pass, which `dependents` sees to first.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from pibridge.errors import Refused
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.command import retried
 from pibridge.git.snapshot import snapshot
-from pibridge.merge import context, merged_changes, write_checkout
-from pibridge.merge.context import checkout_locked
-from pibridge.merge.merged_changes import MergedStep, Trace
+from pibridge.merge import merged_changes, write_checkout
+from pibridge.merge.context import MergeContext, checkout_locked, turn_at_checkout
+from pibridge.merge.dependents import Dependents, without_steps
+from pibridge.merge.merged_changes import MergedStep
 from pibridge.model.results import Outcome
 from pibridge.model.run import UndoJob
 from pibridge.model.status import Status
@@ -17,43 +23,38 @@ from pibridge.model.task import Task
 from pibridge.store.run_context import RunContext
 from pibridge.system.text import listing
 
-_NOT_VERIFIED = "What stays of it has not been verified on its own. A commit of it will be."
 
-
-def undo(run_context: RunContext, checkout: Checkout, job: UndoJob) -> Outcome:
-    with context.turn_at_checkout(run_context, checkout), checkout_locked(run_context, checkout):
+def undo(
+    run_context: RunContext, checkout: Checkout, job: UndoJob, context: Callable[[], MergeContext]
+) -> Outcome:
+    """`context` takes a while, and is called only if there is a check to run."""
+    with turn_at_checkout(run_context, checkout):
         task = run_context.task  # as it was before any try
-        retried(lambda: _take_out(run_context, task, checkout, job.paths))
+        steps = merged_changes.steps(checkout.git, [task])[task.id]
+        merged = {path for step in steps for path in step.paths}
+        staying = merged.difference(job.paths or merged)
+        if staying and staying == merged:
+            raise Refused(f"It has not merged {listing(job.paths)}.")
+        steps = [step.without(staying) for step in steps]
+        dependents = Dependents(run_context, checkout, steps, job.along, is_whole=not staying)
+        checked = retried(lambda: dependents.require_unharmed(context))
+        undone = tuple(sorted(merged - staying)) if staying else ()
+        item = write_checkout.ReceiptItem(task.id, task.run.mark, notes=checked, paths=undone)
+        with checkout_locked(run_context, checkout):
+            retried(lambda: _take_out(run_context, task, checkout, steps, item))
     return Outcome(Status.UNDONE)
 
 
 def _take_out(
-    run_context: RunContext, task: Task, checkout: Checkout, paths: tuple[str, ...]
+    run_context: RunContext,
+    task: Task,
+    checkout: Checkout,
+    steps: Sequence[MergedStep],
+    item: write_checkout.ReceiptItem,
 ) -> None:
-    git, now = checkout.git, snapshot(checkout).tree
-    steps = merged_changes.steps(git, [task])[task.id]
-    merged = {path for step in steps for path in step.paths}
-    staying = merged.difference(paths or merged)
-    if staying and staying == merged:
-        raise Refused(f"It has not merged {listing(paths)}.")
-    steps, target = [step.without(staying) for step in steps], now
-    for step in reversed([step for step in steps if step.deltas and not step.was_there]):
-        reverted = trees.merge(git, step.result(git), target, step.before)
-        if reverted.conflicts:  # as they also do where the user has taken all its rounds out
-            found = merged_changes.traces_in(git, trees.entries(git, now), {task.id: steps})[
-                task.id
-            ]
-            rest = step.without(merged_changes.paths_with(Trace.GONE, found))
-            reverted = trees.merge(git, rest.result(git), target, step.before)
-        if reverted.conflicts:
-            raise Refused(
-                f"Later edits overlap its changes in {listing(reverted.conflicts)}. "
-                "Take those back first, or revert it by hand."
-            )
-        target = reverted.tree
-    notes = (*_what_stays(task, checkout, steps, now), *[_NOT_VERIFIED] * bool(staying))
-    undone = tuple(sorted(merged - staying)) if staying else ()
-    item = write_checkout.ReceiptItem(task.id, task.run.mark, notes=notes, paths=undone)
+    now = snapshot(checkout).tree
+    target = without_steps(run_context.store, checkout, now, steps)
+    item = replace(item, notes=(*_what_stays(task, checkout, steps, now), *item.notes))
     write_checkout.write_with_receipt(run_context.store, checkout, (now, target), (item,))
 
 

@@ -105,15 +105,15 @@ def write_files(
             _swap(checkout.root, step, folder / "new" / step.path)
         _sync_folders({checkout.root / p for step in steps for p in Path(step.path).parents})
         if pending:
-            pending.move_head()
-            pending.publish_index()
+            pending.put_on_branch()
+            pending.complete()
         os.replace(folder / "journal", folder / "done")
     except (PibridgeError, OSError):
         closed = _recover(checkout, folder)
         if closed and closed.is_written:
             return closed
         if pending:
-            pending.unlock_index()
+            pending.take_back()
         files.remove(folder)
         raise
     renames_and_modes.complete(checkout, now, target, changes)
@@ -140,10 +140,10 @@ def _recover(checkout: Checkout, folder: Path) -> ClosedJournal | None:
     if journal["commit"]:
         pending = PendingCommit(checkout, folder, Commit(*journal["commit"]))
         if pending.is_on_branch():
-            pending.publish_index()
+            pending.complete()
             os.replace(folder / "journal", folder / "done")
             return ClosedJournal(folder, journal["receipt"], is_written=True)
-        pending.unlock_index()
+        pending.take_back()
     left = []
     for path, old, new in reversed(journal["steps"]):
         was_reached = new is None or not os.path.lexists(folder / "new" / path)

@@ -149,6 +149,7 @@ class CreatedCommit(Value):
     commit: str
     subject: str
     tasks: tuple[str, ...]
+    restaged: tuple[str, str] | None = None  # its tree before the hooks changed it, and after
 
 
 class Needs(Value):
@@ -156,6 +157,16 @@ class Needs(Value):
 
     files: tuple[str, ...] = ()  # the user's own
     tasks: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.tasks)
+
+    def __add__(self, more: "Needs") -> "Needs":
+        files, tasks = (
+            dict.fromkeys(self.files + more.files),
+            dict.fromkeys(self.tasks + more.tasks),
+        )
+        return Needs(tuple(files), tuple(tasks))
 
 
 class CommitRequest(Value):

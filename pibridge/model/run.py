@@ -49,9 +49,8 @@ class MergeJob(Value, tag="merge"):
 
     edit_tests: bool = False
     part: PartialChange | None = None
-    moved: tuple[MergeTarget, MergeTarget] | None = (
-        None  # by `merge --here`: from where, and to where
-    )
+    moved: tuple[MergeTarget, MergeTarget] | None = None  # by `merge --here`: from, and to
+    commit: CommitRequest | None = None  # for a task with `merge=commit`, if `commit` was asked
 
 
 class SideJob(Value, kw_only=True):
@@ -62,6 +61,7 @@ class SideJob(Value, kw_only=True):
 
 class UndoJob(SideJob, tag="undo"):
     paths: tuple[str, ...] = ()  # the only ones to take back; all if there are none
+    along: tuple[str, ...] = ()  # the tasks and groups that the same request undoes next
 
 
 class CommitJob(SideJob, tag="commit"):

@@ -1,5 +1,6 @@
 """A runner's life: take the task, do the job that its record asks for, end it, and tidy up."""
 
+import functools
 import sys
 import traceback
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pibridge.config import load_settings
 from pibridge.errors import Cancelled, Interrupted, PibridgeError, SetupError
 from pibridge.git.checkout import Checkout
 from pibridge.merge import undo
+from pibridge.merge.context import MergeContext
 from pibridge.model.group import is_group
 from pibridge.model.results import EscalationState, Outcome
 from pibridge.model.run import CommitJob, MemberMergeJob, MergeJob, UndoJob, WorkJob
@@ -107,9 +109,15 @@ def _outcome(run_context: RunContext) -> Outcome | EscalationState:
 
 
 def _do_job(run_context: RunContext) -> Outcome | EscalationState:
+    @functools.cache
+    def merge_context() -> MergeContext:
+        settings = load_settings()
+        conditions = verification.prepare_to_run(run_context, settings)
+        return verification.merge_context(run_context, settings, conditions)
+
     job = run_context.task.run.job
     if isinstance(job, UndoJob):
-        return undo.undo(run_context, Checkout.at(run_context.task.plan.root), job)
+        return undo.undo(run_context, Checkout.at(run_context.task.plan.root), job, merge_context)
     settings = load_settings()
     match job:
         case WorkJob():
@@ -120,6 +128,4 @@ def _do_job(run_context: RunContext) -> Outcome | EscalationState:
             conditions = verification.prepare_to_run(run_context, settings)
             return review.merge_once_reviewed(run_context, settings, conditions)
         case CommitJob(commits=commits):
-            conditions = verification.prepare_to_run(run_context, settings)
-            context = verification.merge_context(run_context, settings, conditions)
-            return series.commit(context, commits)
+            return series.commit(merge_context(), commits)

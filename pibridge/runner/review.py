@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from pibridge.attempt import attempt
 from pibridge.attempt.spec import AttemptSpec, StartingTree
-from pibridge.commit import create
+from pibridge.commit.on_merge import commit_on_merge
 from pibridge.config import Settings
 from pibridge.errors import Cancelled, SetupError
 from pibridge.git.checkout import Checkout
@@ -39,7 +39,7 @@ def merge_once_reviewed(
 ) -> Outcome:
     """The queue hands back a task that passes and awaits its review, and goes on meanwhile."""
     context = verification.merge_context(run_context, settings, conditions)
-    while (outcome := queue.merge(context, create.commit_on_merge)).status is Status.VERIFIED:
+    while (outcome := queue.merge(context, commit_on_merge)).status is Status.VERIFIED:
         if (outcome := review(run_context, settings, conditions)).status is not Status.VERIFIED:
             break
     return outcome

@@ -98,7 +98,7 @@ class ToolCall:
         ids, choice = tools.task_ids(given.task_id), FileChoice(given.only, given.except_)
         queries.refuse_bad_count(ids := list(dict.fromkeys(ids)))
         if tools.asks_to_commit(given):
-            return await self._commit(ids, given.message or None, given.branch or None)
+            return await self._commit(ids, given)
         from pibridge.supervisor import merge, undo
 
         here = None
@@ -107,10 +107,10 @@ class ToolCall:
                 await workdir.choose_workdir("", self._ask_for_roots), is_a_guess=True
             )
         subjects, refusals = [], []
-        for name in await in_thread(undo.in_order, ids, given.undo):
+        for at, name in enumerate(ids := await in_thread(undo.in_order, ids, given.undo), 1):
             try:
                 if given.undo:
-                    (subject,) = await self._see_through(undo.undo, name, choice)
+                    (subject,) = await self._see_through(undo.undo, name, choice, ids[at:])
                     subjects.append(steer_cancel.require_undone(subject))
                 else:
                     asked = name, given.verify, given.edit_tests, choice, here, given.suite
@@ -127,11 +127,12 @@ class ToolCall:
             refusals[_MOST_REFUSALS:] = [f"{more} more were refused."]
         return head("\n\n".join([*refusals, reply]), REPLY_CHARACTERS)
 
-    async def _commit(self, ids: list[str], message: str | None, branch: str | None) -> str:
+    async def _commit(self, ids: list[str], given: tools.Merge) -> str:
         from pibridge.supervisor import commit
 
-        lead = await self._start(commit.commit, ids, message, branch)
-        if lead and (lead := (await self._follow(lead))[0]).live:
+        asked = ids, given.message or None, given.branch or None, FileChoice(given.with_)
+        lead = await self._start(commit.commit, *asked)
+        if lead and not commit.has_own_report(lead := (await self._follow(lead))[0]):
             return await self._reply([lead])
         return commits_report(steer_cancel.commits_made(lead), _MOST_COMMITS)
 

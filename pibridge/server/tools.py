@@ -155,6 +155,9 @@ class Merge(Arguments):
     commit: Annotated[bool, _about("Commit merged tasks instead, one commit each.")] = False
     branch: Annotated[str, _about("Commit to this new branch. Takes held tasks too.")] = ""
     message: Annotated[str, _about("For one commit of them all.")] = ""
+    with_: Annotated[list[str], _about("The user's own files to commit too.")] = field(
+        default=[], name="with"
+    )
 
 
 class Tool(NamedTuple):
@@ -294,15 +297,16 @@ def task_ids(given: str | list[str]) -> list[str]:
 
 def asks_to_commit(given: Merge) -> bool:
     """Refuses arguments that belong to another use of the tool, rather than ignore them."""
-    is_commit = bool(given.commit or given.branch or given.message)
+    is_commit = bool(given.commit or given.branch or given.message or given.with_)
     for_merging = given.verify or given.holdout or given.edit_tests or given.here
     if is_commit and (for_merging or given.undo or given.only or given.except_):
         raise UsageError(
-            "pi_merge: a commit takes only `taskId`, `branch` and `message`. Merge or undo in a "
-            "call of its own first."
+            "pi_merge: a commit takes only `taskId`, `branch`, `message` and `with`. Merge or "
+            "undo in a call of its own first."
         )
-    if given.message and not (given.commit or given.branch):
-        raise UsageError("pi_merge: `message` is for a commit. Add `commit`, or leave it out.")
+    if is_commit and not (given.commit or given.branch):
+        name = "message" if given.message else "with"
+        raise UsageError(f"pi_merge: `{name}` is for a commit. Add `commit`, or leave it out.")
     return is_commit
 
 

@@ -13,7 +13,7 @@ from typing import Concatenate, Literal, NamedTuple, ParamSpec, Self
 from msgspec.structs import replace
 
 from pibridge.model import best_of
-from pibridge.model.change import Change, CommitRequest, MergeTarget, RemoteWork, UnsavedWork
+from pibridge.model.change import Change, CommitRequest, MergeTarget, Needs, RemoteWork, UnsavedWork
 from pibridge.model.request import Check, Plan
 from pibridge.model.results import (
     Attempt,
@@ -228,8 +228,8 @@ class TaskLifecycle:
         self._set_in("merges", gone=gone, commit_branch=None)
 
     @_event
-    def ask_to_undo(self, paths: tuple[str, ...], *, grouped: bool = False) -> None:
-        self._start_run(UndoJob(paths), grouped)
+    def ask_to_undo(self, job: UndoJob, *, grouped: bool = False) -> None:
+        self._start_run(job, grouped)
         self._move(Event.ASK_TO_MERGE, Status.MERGING)
 
     @_event
@@ -445,13 +445,13 @@ class TaskLifecycle:
         self._end(Event.UNDO, Status.UNDONE)
         self._tell_other_tries(winner=None)
         self.task = undone(self.task)
-        self._set_in("verification", notes=notes)
+        self._set_in("verification", notes=notes, verdict=None, suite=None, withheld=None)
 
     @_event
     def partly_undone(self, paths: tuple[str, ...], notes: tuple[str, ...]) -> None:
         self._end_side_job(refusal="")
         self.task = leaving_out(self.task, paths)
-        self._set_in("verification", notes=notes)
+        self._set_in("verification", notes=notes, suite=None)
 
     @_event
     def committed(self, commit: str | None, done: CommitRequest) -> None:
@@ -460,9 +460,15 @@ class TaskLifecycle:
             self._set_in("run", job=CommitJob(done))
             self._end_side_job(refusal="")
         if commit:
-            self._set_in("merges", commit=commit, commit_branch=done.branch)
+            self.task = with_commit(self.task, commit, done)
             self._accept()
             self._set_refusal("")
+
+    @_event
+    def commit_needs(self, needs: Needs) -> None:
+        job = self.task.run.job
+        assert isinstance(job, CommitJob)
+        self._set_in("run", job=CommitJob(replace(job.commits, needs=needs)))
 
     # Ending a run in any other way
 
@@ -669,13 +675,26 @@ def with_merge(task: Task, merge: MergeRecord, commit: str | None) -> Task:
     new = replace(
         old,
         count=old.count + 1,
-        records=(*old.records, merge),
+        records=(*old.records, replace(merge, commit=commit)),
         left_out=part.rest if part else tuple(sorted(rest)),
         gone=(),
         commit=commit,
         commit_branch=None,
     )
     return replace(task, merges=new, rounds=replace(task.rounds, is_merged=True))
+
+
+def with_commit(task: Task, commit: str, done: CommitRequest) -> Task:
+    """A commit on a new branch does not take the place of one on the user's own."""
+    records = [
+        one if done.branch and one.commit else replace(one, commit=commit)
+        for one in task.merges.records
+    ]
+    restaged = next((one.restaged for one in done.made if one.commit == commit), None)
+    if records and restaged:
+        records[-1] = replace(records[-1], restaged=restaged)
+    merges = replace(task.merges, records=tuple(records), commit=commit, commit_branch=done.branch)
+    return replace(task, merges=merges)
 
 
 def leaving_out(task: Task, paths: tuple[str, ...]) -> Task:

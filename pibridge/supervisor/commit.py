@@ -1,16 +1,19 @@
 """Starting to commit ended tasks. The first gets the job, and its runner commits them all."""
 
+import posixpath
 from collections.abc import Sequence
 
 from pibridge.commit import series
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused, UsageError
+from pibridge.git import trees
 from pibridge.git.checkout import Checkout
+from pibridge.git.snapshot import index_flags, snapshot
 from pibridge.merge import merged_changes
 from pibridge.model import best_of
 from pibridge.model.change import CommitRequest
 from pibridge.model.group import is_group
-from pibridge.model.run import refuse_recursion
+from pibridge.model.run import MergeJob, refuse_recursion
 from pibridge.model.status import Status
 from pibridge.model.task import Task
 from pibridge.model.views import Subject
@@ -19,8 +22,9 @@ from pibridge.store.tasks import Store
 from pibridge.supervisor import dispatch, ended_tasks, planning, queries
 from pibridge.supervisor.ended_tasks import ALL_FILES, FileChoice
 from pibridge.system.detach import SpareProcess
-from pibridge.system.text import listing
+from pibridge.system.text import listing, storable
 from pibridge.verify import scope
+from pibridge.workspace import secrets
 
 _LONGEST_NAME = 200
 
@@ -32,7 +36,10 @@ def commit(
     own: FileChoice = ALL_FILES,
     spare: SpareProcess | None = None,
 ) -> Subject | None:
-    """The task to wait for. None if only groups are named, and it applies to no member."""
+    """The task to wait for. None if only groups are named, and it applies to no member.
+
+    `own` names files whose version in the checkout goes into the commits too.
+    """
     refuse_recursion()
     queries.refuse_bad_count(prefixes)
     settings = load_settings()
@@ -42,7 +49,8 @@ def commit(
     if message:
         planning.refuse_bad_text("message", message)
     with Store() as store:
-        named = (t for one in prefixes for t in _tasks(store, one, settings, branch is not None))
+        takes_held, is_alone = branch is not None, len(prefixes) == 1
+        named = (t for one in prefixes for t in _tasks(store, one, settings, takes_held, is_alone))
         if not (tasks := list({task.id: task for task in named}.values())):
             return None
         if len(roots := {task.plan.root for task in tasks}) > 1:
@@ -55,15 +63,59 @@ def commit(
         if branch is not None:
             _refuse_bad_name(checkout, branch)
         series.refuse_unready(checkout, branch)
-        request = CommitRequest(tuple(task.id for task in tasks), message, branch)
+        ids, files = tuple(task.id for task in tasks), _own_files(checkout, own, tasks[0])
+        request = CommitRequest(ids, message, branch, own_files=files, named=tuple(prefixes))
 
         def ask(lifecycle: TaskLifecycle) -> None:
-            lifecycle.ask_to_commit(request)
+            if not branch and len(tasks) == 1 and _is_merged_by_a_commit(tasks[0]):
+                lifecycle.ask_to_merge(MergeJob(commit=request), lifecycle.task.plan)
+            else:
+                lifecycle.ask_to_commit(request)
 
         return dispatch.start_again(store, None, tasks[:1], "commit", ask, spare)
 
 
-def _tasks(store: Store, prefix: str, settings: Settings, takes_held: bool) -> list[Task]:
+def has_own_report(lead: Subject) -> bool:
+    """Whether it has ended, and its job was no merge. If not, the task's report says it all."""
+    job = lead.members[0].task.run.job
+    return not lead.live and not (isinstance(job, MergeJob) and job.commit)
+
+
+def _is_merged_by_a_commit(task: Task) -> bool:
+    """Whether it is held, since the commit of `merge=commit` could not be made."""
+    return task.request.merge == "commit" and task.is_held_and_passed
+
+
+def _own_files(checkout: Checkout, own: FileChoice, task: Task) -> tuple[str, ...]:
+    """A folder or a pattern stands for what `git add` would take, but for new secrets files."""
+    if not own.only:
+        return ()
+    if len(own.only) > planning.MAX_PATHS:
+        raise UsageError(f"That is over {planning.MAX_PATHS:,} paths. Name their folders.")
+    git, head = checkout.git, checkout.head_tree()
+    changed = {storable(d.path): d for d in trees.deltas(git, head, snapshot(checkout).tree)}
+    known = {*changed, *map(storable, trees.entries(git, head))}
+    private = {storable(name) for names in index_flags(git).values() for name in names}
+    new = (path for path, delta in changed.items() if not delta.old)
+    private.update(path for path in new if secrets.is_secrets_file(posixpath.basename(path)))
+
+    def fitting(written: str) -> list[str]:
+        for entry in ended_tasks.readings(written, task, own.start):
+            if entry in known:
+                return [entry]
+            if found := [p for p in changed if p not in private and scope.admits(entry, p)]:
+                return found
+        raise UsageError(
+            f"No uncommitted file fits {written[:200]!r}. Check the path, and that git does not "
+            "ignore it."
+        )
+
+    return tuple(dict.fromkeys(path for written in own.only for path in fitting(written)))
+
+
+def _tasks(
+    store: Store, prefix: str, settings: Settings, takes_held: bool, is_alone: bool
+) -> list[Task]:
     def applies(tasks: Sequence[Task]) -> list[Task]:
         idle = [task for task in tasks if not task.live and task.status is not Status.UNDONE]
         fit = best_of.only_the_best([task for task in idle if not _problem(task, takes_held)])
@@ -72,7 +124,10 @@ def _tasks(store: Store, prefix: str, settings: Settings, takes_held: bool) -> l
         return [task for task in fit if task.id not in gone]
 
     _, tasks = ended_tasks.ready(store, prefix, settings, "Wait for it to end.", applies)
-    if not is_group(prefix) and (problem := _problem(tasks[0], takes_held)):
+    if is_group(prefix):
+        return tasks
+    takes_held |= is_alone and _is_merged_by_a_commit(tasks[0])
+    if problem := _problem(tasks[0], takes_held):
         raise Refused(problem)
     return tasks
 

@@ -145,7 +145,7 @@ def chosen_paths(choice: FileChoice, tasks: Sequence[Task]) -> set[str]:
 def _fitting(
     written: str, by_path: Mapping[str, FileChange], task: Task, choice: FileChoice
 ) -> set[FileChange]:
-    for entry in _readings(written, task, choice.start):
+    for entry in readings(written, task, choice.start):
         if entry in by_path:
             return {by_path[entry]}
         if found := {by_path[path] for path in by_path if scope.admits(entry, path)}:
@@ -155,7 +155,7 @@ def _fitting(
     )
 
 
-def _readings(written: str, task: Task, start: Path | None) -> Iterator[str]:
+def readings(written: str, task: Task, start: Path | None) -> Iterator[str]:
     """As git reads a path; else from the root, as reports do; else from the task's directory."""
     root = Path(task.plan.root)
     for folder in filter(None, (start, root, root / task.plan.directory) if written else ()):

@@ -4,19 +4,27 @@ from collections.abc import Sequence
 
 from pibridge.config import load_settings
 from pibridge.errors import Refused
-from pibridge.model.run import refuse_recursion
+from pibridge.model.run import UndoJob, refuse_recursion
 from pibridge.model.task import Task
 from pibridge.model.views import Subject
 from pibridge.store.lifecycle import TaskLifecycle
-from pibridge.store.tasks import Store
+from pibridge.store.tasks import Groups, Store
 from pibridge.supervisor import dispatch, ended_tasks
 from pibridge.supervisor.ended_tasks import ALL_FILES, FileChoice
 from pibridge.supervisor.merge import tasks_named
 from pibridge.system.detach import SpareProcess
 
 
-def undo(prefix: str, choice: FileChoice = ALL_FILES, spare: SpareProcess | None = None) -> Subject:
-    """Start taking a merged task back out. If that is refused, the task keeps its status."""
+def undo(
+    prefix: str,
+    choice: FileChoice = ALL_FILES,
+    along: Sequence[str] = (),
+    spare: SpareProcess | None = None,
+) -> Subject:
+    """Start taking a merged task back out. If that is refused, the task keeps its status.
+
+    `along` are the whole ids of what is undone next, and so need not pass without it.
+    """
     refuse_recursion()
     with Store() as store:
 
@@ -39,20 +47,23 @@ def undo(prefix: str, choice: FileChoice = ALL_FILES, spare: SpareProcess | None
             raise Refused("That leaves no file to undo.")
 
         def ask(lifecycle: TaskLifecycle) -> None:
-            lifecycle.ask_to_undo(paths_of(lifecycle.task), grouped=bool(group))
+            job = UndoJob(paths_of(lifecycle.task), () if choice.is_partial else tuple(along))
+            lifecycle.ask_to_undo(job, grouped=bool(group))
 
         return dispatch.start_again(store, group, tasks, "undo", ask, spare)
 
 
 def in_order(prefixes: Sequence[str], is_undo: bool) -> list[str]:
-    """For several requests in a row. An unknown id is refused before any of them is made."""
+    """Whole ids, for several requests in a row. An unknown one is refused before any is made."""
     with Store() as store:
-        named = {prefix: tasks_named(store, prefix) for prefix in prefixes}
+        ids = ((Groups(store).find(prefix) or store.find(prefix)).id for prefix in prefixes)
+        named = {name: tasks_named(store, name) for name in ids}
         tasks = _newest_first([task for tasks in named.values() for task in tasks])
     places = {task.id: at * is_undo for at, task in enumerate(tasks)}
     return sorted(named, key=lambda name: min((places[t.id] for t in named[name]), default=0))
 
 
 def _newest_first(tasks: Sequence[Task]) -> list[Task]:
+    """One that was undone and merged again keeps its place below those that build on it."""
     last = {task.id: merge.number for task in tasks for merge in task.merges.records}
-    return sorted(tasks, key=lambda task: -last.get(task.id, 0))
+    return sorted(tasks, key=lambda task: -(task.merges.undone_first or last.get(task.id, 0)))

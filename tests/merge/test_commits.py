@@ -20,8 +20,6 @@ def committer(world):
 def test_a_commit_holds_exactly_the_task(committer):
     world = committer
     world.commit({"big.txt": LINES})
-    (hook := world.repo / ".git/hooks/pre-commit").write_text("#!/bin/sh\nexit 1\n")
-    hook.chmod(0o755)
     world.write({"big.txt": "staged\n" + LINES})
     world.git("add", "big.txt")
     world.write({"big.txt": "staged\n" + LINES + "unstaged\n", "untracked": ""})
@@ -57,8 +55,11 @@ def test_a_commit_may_not_depend_on_uncommitted_work(committer, step):
     task = world.exec(world.script(step), "--merge", "commit", "--rework", "1")
     assert (task["status"], len(task["attempts"])) == ("blocked", 1)
     assert world.checkout_state() == before
-    world.commit({})
-    assert world.json("merge", task["id"])["commit"] == world.git("rev-parse", "HEAD")
+    assert task["reason"].endswith(f"\npibridge commit {task['id']} --with draft.py")
+    merged = world.json("commit", task["id"], "--with", "draft.py")
+    assert (merged["status"], merged["commit"]) == ("merged", world.git("rev-parse", "HEAD"))
+    assert world.git("show", "--name-only", "--format=").split() == ["calc.py", "draft.py"]
+    assert world.git("status", "--short") == ""
 
 
 @pytest.mark.parametrize("passphrase", ["", "needs a prompt"])

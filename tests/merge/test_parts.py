@@ -14,7 +14,7 @@ def test_a_part_is_verified_anew_and_the_rest_can_follow(world):
     steps = write("impl.py", FIXED), write("calc.py", "from impl import add\n"), write("d/x y", "")
     task_id = task(world, *steps, bash("git mv NOTES.md README"), verify=VERIFY, hold=True)
     ref, waiting = world.git("rev-parse", f"pibridge/{task_id}"), ["--after", task_id]
-    waiting = world.start(world.script(write("later", "")), *waiting)
+    waiting = world.start(world.script(write("later", "")), *waiting, verify="test -e later")
     assert "Choose from: NOTES.md" in refusal(world, "merge", task_id, "--only", "typo", status=2)
     assert "leaves nothing" in refusal(world, "merge", task_id, "--except", ".")
     report = refusal(world, "merge", task_id, "--only", "calc.py")

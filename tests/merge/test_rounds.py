@@ -79,10 +79,10 @@ def test_lines_that_the_user_wrote_between_rounds_are_never_committed(reviewer):
     world.write({"big.txt": mine})
     follow_up(world, task_id, edit("big.txt", "a\nmine", "b\nmine"))
     assert added(world, "show", f"pibridge/{task_id}") == ["b", "mine, near"]
-    assert "your uncommitted work in big.txt" in refusal(world, "commit", task_id)
+    assert "your own in big.txt" in refusal(world, "commit", task_id)
     world.git("stash", "-q")
     assert "lines that others wrote" in world.cli("merge", task_id).stdout
-    assert "Commit that with git" in refusal(world, "commit", task_id)
+    assert "Add your version with `--with`" in refusal(world, "commit", task_id)
 
 
 def test_a_follow_up_that_failed_is_on_no_branch_and_still_waits_for_a_person(reviewer):

@@ -1,6 +1,8 @@
 """`pibridge commit`: what it refuses, the user's hooks and signing, and crashes."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import combinations_with_replacement
+from subprocess import PIPE
 
 import pytest
 from group_kit import run_group
@@ -28,15 +30,15 @@ def test_work_that_a_task_builds_on_is_named(reviewer):
     world = reviewer
     world.write({"big.txt": LINES.replace("line 30\n", "mine\n"), "draft.py": FIXED})
     beside_mine = task(world, line(31, "beside"))
-    assert "your uncommitted work in big.txt" in refusal(world, "commit", beside_mine)
+    assert f"commit {beside_mine} --with big.txt" in refusal(world, "commit", beside_mine)
     imports = task(world, write("calc.py", "from draft import add\n"), verify=f"{VERIFY} 2>&-")
     said = refusal(world, "commit", imports)
-    assert "your own in draft.py" in said and "tree fails `python -c" in said
+    assert "your own in draft.py." in said and said.endswith(f"{imports} --with draft.py\n")
     assert world.status(imports) == "merged"
 
     first = task(world, write("v", "one\n"), title="One")
     second = task(world, write("v", "two\n"), title="Two")
-    assert f"{first} in v" in refusal(world, "commit", second)
+    assert refusal(world, "commit", second).endswith(f"pibridge commit {second} {first}\n")
     assert world.cli("commit", second, first).returncode == 0
     assert history(world, "HEAD~2..") == [("One", ["one"]), ("Two", ["two"])]
     assert [presence(world, one) for one in (first, second)] == ["committed"] * 2
@@ -155,7 +157,7 @@ def test_a_group_is_committed_without_the_members_that_it_does_not_apply_to(revi
     assert world.git("status", "--short") == "?? d"
 
 
-def test_hooks_see_the_commit_in_a_workspace_and_may_change_only_the_message(either_world):
+def test_hooks_see_the_commit_in_a_workspace_among_the_users_files(either_world):
     world, seen = either_world, either_world.folder / "seen"
     world.name_the_user()
     world.commit({".gitignore": "tools/\n"})
@@ -165,17 +167,15 @@ def test_hooks_see_the_commit_in_a_workspace_and_may_change_only_the_message(eit
 
     hook(world, "pre-commit", "echo it is not tidy; touch litter; exit 1")
     assert "it is not tidy" in refusal(world, "commit", task_id)
-    for staging in ("true", "git add calc.py", "exit 1"):
-        hook(world, "pre-commit", f"echo '# formatted' >> calc.py; {staging}")
-        said = refusal(world, "commit", task_id)
-        assert "A hook changed the files" in said and "+# formatted" in said
+    hook(world, "pre-commit", "echo '# never enough' >> calc.py; exit 1")
+    assert "A hook refused" in refusal(world, "commit", task_id)
 
     looks = "git diff --cached --name-only; git branch --show-current; cat NOTES.md tools/dep"
     hook(world, "pre-commit", f"({looks}) > {seen}; touch litter")
     hook(world, "commit-msg", 'echo "Change-Id: 1" >> "$1"')
     hook(world, "post-commit", f"echo pushed >> {seen}")
     assert world.cli("commit", task_id, "--branch", "fix").returncode == 0
-    assert seen.read_text().splitlines() == ["calc.py", "fix", "notes", "a dependency"]
+    assert seen.read_text().splitlines() == ["calc.py", "fix", "mine", "a dependency"]
     assert world.git("show", "-s", "--format=%B", "fix").endswith(f"{task_id}\nChange-Id: 1")
     assert history(world, "main..fix") == [("#12 Fix add", ["    return a + b"])]
     assert not (world.repo / "litter").exists()
@@ -232,7 +232,7 @@ def test_before_the_first_commit_a_task_becomes_the_root(world):
     assert "user.name" in refusal(world, "commit", new, env={"GIT_AUTHOR_NAME": ""})
     world.name_the_user()
     hook(world, "pre-commit", "! git rev-parse -q --verify HEAD")
-    assert "your uncommitted work in calc.py" in refusal(world, "commit", fix)
+    assert "your own in calc.py" in refusal(world, "commit", fix)
     assert "a branch main already" in refusal(world, "commit", new, "--branch", "main")
     assert world.cli("commit", new).returncode == 0
     assert history(world, "main") == [("Add a", ["a"])]
@@ -285,3 +285,51 @@ def test_a_crash_leaves_all_the_commits_or_none(reviewer, at, flags, is_made):
     untracked = "" if is_made and not flags else "\n?? a\n?? b"
     assert world.git("status", "--short") == f"M  NOTES.md{untracked}"
     assert not (world.repo / ".git/index.lock").exists()
+
+
+KILLS_ITS_CALLER = """#!/bin/sh
+case "$*" in *"commit (pibridge)"*) {first} {git} "$@"
+  kill -9 $(cat {victims}) $PPID; exit 1;; esac
+exec {git} "$@"
+"""
+
+
+@pytest.mark.parametrize("is_made", [True, False], ids=["after the branch moved", "just before"])
+@pytest.mark.parametrize("next_step", ["status", "commit"])
+def test_a_user_who_removes_the_lock_after_a_kill_commits_no_revert(reviewer, is_made, next_step):
+    world, victims = reviewer, reviewer.folder / "victims"
+    task_id = task(world, line(10, "a"))
+    world.write({"NOTES.md": "staged\n"})
+    world.git("add", "NOTES.md")
+    places = {"git": world.programs / "git", "victims": victims, "first": "" if is_made else ":"}
+    world.add_program("git", KILLS_ITS_CALLER.format(**places))
+    command = world.spawn("commit", task_id, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    victims.write_text(str(command.pid))  # so that nobody is left to recover
+    command.wait()
+    until(lambda: not world.processes())
+    (world.repo / ".git/index.lock").unlink()
+
+    world.git(next_step, *["-mMine"] * (next_step == "commit"))
+    assert bool(world.json("result", task_id)["commit"]) == is_made
+    is_committed = is_made or next_step == "commit"
+    assert ("\na\n" in world.git("show", "HEAD:big.txt")) == is_committed
+    left = ["M  NOTES.md"] * (next_step == "status") + [" M big.txt"] * (not is_committed)
+    assert world.git("status", "--short").splitlines() == left
+
+
+COMMANDS = [("commit",), ("undo",), ("merge",), ("cancel", "--discard"), ("continue", "Go on")]
+
+
+@pytest.mark.parametrize("pair", list(combinations_with_replacement(COMMANDS, 2)), ids=str)
+@pytest.mark.parametrize("hold", [False, True], ids=["merged", "held"])
+@pytest.mark.not_about_pi
+@pytest.mark.quick_cases(3)
+def test_two_commands_on_one_task_end_in_plain_words_and_a_sound_index(reviewer, pair, hold):
+    world = reviewer
+    task_id = adds(world, "a", hold=hold)
+    with ThreadPoolExecutor() as pool:
+        both = list(pool.map(lambda words: world.cli(words[0], task_id, *words[1:]), pair))
+    assert all(one.returncode in (0, 1) and "A bug" not in one.stdout + one.stderr for one in both)
+    assert world.result(task_id)["status"] != "error"
+    assert world.git("diff", "--cached") == "" and not (world.repo / ".git/index.lock").exists()
+    assert len(history(world, "HEAD")) <= 3

@@ -8,7 +8,7 @@ from pibridge.model.change import CommitRequest
 from pibridge.model.request import Plan
 from pibridge.model.results import Outcome
 from pibridge.model.rounds import MergeRecord
-from pibridge.model.run import MergeJob
+from pibridge.model.run import MergeJob, UndoJob
 from pibridge.model.status import Status
 from pibridge.model.views import TaskView
 from pibridge.recovery import endings
@@ -74,7 +74,9 @@ def test_a_runner_that_has_not_heard_of_the_merge_cannot_overwrite_it(store):
     assert (stale.task.status, stale.task.merges.count) == (Status.MERGED, 1)
 
 
-@pytest.mark.parametrize("ask", [lambda t: t.ask_to_undo(()), lambda t: t.ask_to_commit(COMMITS)])
+@pytest.mark.parametrize(
+    "ask", [lambda t: t.ask_to_undo(UndoJob()), lambda t: t.ask_to_commit(COMMITS)]
+)
 def test_a_side_job_that_died_is_refused_though_the_store_cannot_note_it(store, monkeypatch, ask):
     def full(*_):
         raise StoreFull("No room.")

@@ -1,0 +1,215 @@
+"""Which tasks build on one that is to be undone: by their lines, their checks, or a suite.
+
+Only a task that was merged after it can. A test that the undone task itself had made pass is
+expected to fail again, whoever's command runs it.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+
+from pibridge.errors import Refused, SetupError, Stalled
+from pibridge.git import trees
+from pibridge.git.checkout import Checkout
+from pibridge.git.snapshot import snapshot
+from pibridge.merge import merged_changes
+from pibridge.merge.context import MergeContext, checkout_locked
+from pibridge.merge.fewest import fewest
+from pibridge.merge.merged_changes import MergedStep, Trace
+from pibridge.model.request import Check
+from pibridge.model.results import CheckResult
+from pibridge.model.run import UndoJob
+from pibridge.model.task import Task
+from pibridge.report.formatting import count
+from pibridge.store import merge_log
+from pibridge.store.run_context import RunContext
+from pibridge.store.tasks import Store
+from pibridge.system.text import listing, one_line, storable
+from pibridge.verify import check_results, comparison
+from pibridge.verify.comparison import SomeTests
+
+_Run = Callable[[str, Check], CheckResult]
+
+
+class _Overlap(Refused):
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(
+            f"Later edits overlap its changes in {listing(paths)}. "
+            "Take those back first, or revert it by hand."
+        )
+        self.paths = set(map(storable, paths))
+
+
+def without_steps(store: Store, checkout: Checkout, now: str, steps: Sequence[MergedStep]) -> str:
+    """The tree with these merges taken back, the newest first."""
+    git, tree = checkout.git, now
+    written = [step for step in steps if step.deltas and not step.was_there]
+    for step in sorted(written, key=lambda step: -step.number):
+        reverted = step.taken_from(git, tree)
+        if reverted.conflicts:  # as they also do where the user has taken all its rounds out
+            own = {step.task: [one for one in steps if one.task == step.task]}
+            found = merged_changes.traces_in(git, trees.entries(git, now), own)[step.task]
+            step = step.without(merged_changes.paths_with(Trace.GONE, found))
+            reverted = step.taken_from(git, tree)
+        if reverted.conflicts:
+            tasks = store.tasks(str(checkout.root))
+            unformatted = merged_changes.before_hooks(git, tree, tasks, reverted.conflicts)
+            reverted = step.taken_from(git, unformatted)
+        if reverted.conflicts:
+            raise _Overlap(reverted.conflicts)
+        tree = reverted.tree
+    return tree
+
+
+class Dependents:
+    def __init__(
+        self,
+        run_context: RunContext,
+        checkout: Checkout,
+        steps: Sequence[MergedStep],
+        along: Collection[str],
+        *,
+        is_whole: bool,
+    ) -> None:
+        """`steps` are to be taken back. The tasks and groups of `along` are undone next."""
+        self._run_context, self._checkout, self._own_steps = run_context, checkout, steps
+        self._task, self._is_whole = run_context.task, is_whole
+        later = merge_log.merges(checkout, after=self._task.merges.first)
+        stored = run_context.store.get_all({one.task for one in later})
+        leaving = {self._task.id, *(task.id for task in stored if _is_leaving(task, along))}
+        self._later = {task.id: task for task in stored if task.id not in leaving}
+        self._checks: dict[str, set[Check]] = {}  # by task, which may be another PIBRIDGE_HOME's
+        for one in (one for one in later if one.task not in leaving):
+            self._checks.setdefault(one.task, set()).update(filter(None, [one.check, one.holdout]))
+        if not is_whole:
+            self._checks[self._task.id] = set(self._task.checks)
+
+    def require_unharmed(self, context: Callable[[], MergeContext]) -> tuple[str, ...]:
+        """Refuses, with the tasks to undo as well. Returns notes for the report."""
+        if not self._checks:
+            return ()
+        with checkout_locked(self._run_context, self._checkout):
+            self._now = snapshot(self._checkout).tree
+        self._going: list[str] = []  # those that would have to be undone as well
+        self._why = ""
+        merging = context()
+        with (
+            self._run_context.verify_slot(merging.max_verify),
+            merging.verifier_for(self._now, self._task.plan.branch) as verifier,
+        ):
+            run = functools.partial(verifier.run, occasion="for an undo", is_suite=True)
+            try:
+                notes = self._gather(functools.cache(run))
+            except Stalled:
+                raise
+            except SetupError as error:  # which the undo may be meant to mend
+                notes = (f"What stays could not be checked. {one_line(str(error), 300)}",)
+        if self._going:
+            raise self._refusal()
+        return notes
+
+    def _gather(self, run: _Run) -> tuple[str, ...]:
+        while more := self._overlapping() or self._broken(run) or self._in_suites(run):
+            self._going += more
+        if failing := self._worse_suite(run, ()):
+            return (f"The suite is worse without it, through no task: `{_shown(failing)}`.",)
+        checks = set().union(*self._checks.values())
+        return (f"What stays does no worse in {count(len(checks), 'check')}.",) * bool(checks)
+
+    def _overlapping(self) -> list[str]:
+        try:
+            self._tree(())
+        except _Overlap as overlap:
+            near = [t.id for t in self._staying() if t.result and overlap.paths & t.result.paths]
+            if not (found := fewest(near, self._comes_out)):
+                if self._going:
+                    raise self._refusal() from None
+                raise
+            self._why = self._why or f"lines in {listing(sorted(overlap.paths), 3)} overlap"
+            return found
+        return []
+
+    def _broken(self, run: _Run) -> list[str]:
+        tree = self._tree(())
+        staying = ((key, checks) for key, checks in self._checks.items() if key not in self._going)
+        broken = {key: c for key, checks in staying for c in checks if self._is_worse(run, c, tree)}
+        if own := broken.get(self._task.id):
+            raise Refused(f"What stays of it would fail `{_shown(own)}`. Undo all of it instead.")
+        for check in broken.values():
+            self._why = self._why or f"`{_shown(check)}` would fail"
+        return list(broken)
+
+    def _in_suites(self, run: _Run) -> list[str]:
+        if not (failing := self._worse_suite(run, ())):
+            return []
+
+        def mends(more: Sequence[str]) -> bool:
+            return self._comes_out(more) and not self._worse_suite(run, more)
+
+        found = fewest([task.id for task in self._staying()], mends) or []
+        self._why = self._why or f"`{_shown(failing)}` would be worse"
+        return found
+
+    def _worse_suite(self, run: _Run, more: Sequence[str]) -> Check | None:
+        suites = dict.fromkeys(task.plan.suite for task in (self._task, *self._later.values()))
+        worse = (s for s in suites if s and self._is_worse(run, s, self._tree(more), more))
+        return next(worse, None)
+
+    def _is_worse(self, run: _Run, check: Check, tree: str, more: Sequence[str] = ()) -> bool:
+        if check_results.is_clean_pass(without := run(tree, check)):
+            return False
+        before = run(self._now, check)
+        lost = _lost(before, without)
+        if not lost.names:
+            return bool(lost) or (before.passed and not without.passed)
+        names = set(lost.names)
+        for step in [*(self._own_steps if self._is_whole else ()), *self._steps_of(more)]:
+            if names:
+                names -= _lost(run(step.after, check), run(step.before, check)).names
+        return bool(names)
+
+    def _staying(self) -> list[Task]:
+        """The newest first, in which order they come out."""
+        staying = (task for task in self._later.values() if task.id not in self._going)
+        return sorted(staying, key=lambda task: -task.merges.first)
+
+    def _steps_of(self, more: Sequence[str]) -> list[MergedStep]:
+        tasks = [self._later[key] for key in (*self._going, *more) if key in self._later]
+        return [
+            s for steps in merged_changes.steps(self._checkout.git, tasks).values() for s in steps
+        ]
+
+    def _tree(self, more: Sequence[str]) -> str:
+        """The checkout without the task, those that go with it, and some `more`."""
+        steps = [*self._own_steps, *self._steps_of(more)]
+        return without_steps(self._run_context.store, self._checkout, self._now, steps)
+
+    def _comes_out(self, more: Sequence[str]) -> bool:
+        try:
+            self._tree(more)
+        except _Overlap:
+            return False
+        return True
+
+    def _refusal(self) -> Refused:
+        ids = " ".join([*self._going, *[self._task.id] * self._is_whole])
+        who = f"{listing(self._going)} {'build' if self._going[1:] else 'builds'}"
+        remedy = "To undo them together" if self._is_whole else "Undo that first"
+        return Refused(f"{who} on it: {self._why}. {remedy}:\npibridge undo {ids}")
+
+
+def _lost(before: CheckResult, after: CheckResult) -> SomeTests:
+    """One error, such as that of an import, can stand for many tests that no longer run."""
+    runs = [before.tests], [after.tests]
+    failing, missing = comparison.newly_failing(*runs), comparison.switched_off(*runs)
+    names = failing.names | missing.names.intersection(before.tests.passed)
+    return SomeTests(names, failing.number)
+
+
+def _is_leaving(task: Task, along: Collection[str]) -> bool:
+    """The members of a group all have their job at once, and wait for their turn."""
+    is_next = task.live and isinstance(task.run.job, UndoJob) and not task.run.job.paths
+    return is_next or task.id in along or task.group in along
+
+
+def _shown(check: Check) -> str:
+    return one_line(check.command, 100)
