@@ -2,11 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations_with_replacement
-from subprocess import PIPE
 
 import pytest
 from group_kit import run_group
-from harness import FIX, FIXED, VERIFY, WRONG, until
+from harness import FIX, FIXED, PIBRIDGE, VERIFY, WRONG, until
 from merge_faults import FAULT, KILL
 from review_kit import (
     LINES,
@@ -303,9 +302,8 @@ def test_a_user_who_removes_the_lock_after_a_kill_commits_no_revert(reviewer, is
     world.git("add", "NOTES.md")
     places = {"git": world.programs / "git", "victims": victims, "first": "" if is_made else ":"}
     world.add_program("git", KILLS_ITS_CALLER.format(**places))
-    command = world.spawn("commit", task_id, stdin=PIPE, stdout=PIPE, stderr=PIPE)
-    victims.write_text(str(command.pid))  # so that nobody is left to recover
-    command.wait()
+    # The command dies with its runner, so that nobody is left to recover.
+    world.run("sh", "-c", f'echo $$ > {victims}; exec "$@"', "sh", PIBRIDGE, "commit", task_id)
     until(lambda: not world.processes())
     (world.repo / ".git/index.lock").unlink()
 
