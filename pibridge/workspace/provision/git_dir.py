@@ -15,6 +15,7 @@ from pibridge.git.command import Git
 from pibridge.git.worktree import Worktree
 from pibridge.system import files
 from pibridge.workspace import hiding
+from pibridge.workspace.provision import loose_refs
 from pibridge.workspace.provision.find_ignored import dir_fingerprint
 
 # Not copied: objects, which are borrowed; pibridge's own files; other worktrees; and the state
@@ -33,7 +34,9 @@ def make(
 ) -> None:
     """Commands see the user's git directory at `seen_at`. HEAD is `head`, on `branch`."""
     checkout, private = worktree.checkout, worktree.new_git_dir()
-    _copy_repository(checkout.common_dir, private, seen_at, skipped=("index", "config.worktree"))
+    are_packed = loose_refs.copy_packed(checkout.common_dir, private, worktree.own_dir, branch)
+    skipped = ("index", "config.worktree", *("refs", "packed-refs") * are_packed)
+    _copy_repository(checkout.common_dir, private, seen_at, skipped)
     if (settings := checkout.git_dir / "config.worktree").exists():
         shutil.copyfile(settings, private / settings.name)
     # The user's `core.worktree` would turn a worker's `git clean` on the real checkout.
