@@ -21,8 +21,9 @@ from pibridge.model.run import UndoJob
 from pibridge.model.task import Task
 from pibridge.report.formatting import count
 from pibridge.store import merge_log
+from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.run_context import RunContext
-from pibridge.store.tasks import Store
+from pibridge.store.tasks import Groups, Store
 from pibridge.system.text import listing, one_line, storable
 from pibridge.verify import check_results, comparison
 from pibridge.verify.comparison import SomeTests
@@ -37,6 +38,46 @@ class _Overlap(Refused):
             "Take those back first, or revert it by hand."
         )
         self.paths = set(map(storable, paths))
+
+
+class _Needed(Refused):
+    """Other tasks would have to be undone too."""
+
+
+def require_unharmed(
+    run_context: RunContext,
+    checkout: Checkout,
+    job: UndoJob,
+    steps: Sequence[MergedStep],
+    context: Callable[[], MergeContext],
+) -> tuple[str, ...]:
+    """Refuses if a task that stays cannot do without `steps`. Returns notes for the report."""
+    if job.objection is not None:
+        if job.objection:
+            raise Refused(job.objection)
+        return ()
+    store, task, is_whole = run_context.store, run_context.task, not job.paths
+    members = Groups(store).members(task.group) if task.run.grouped and is_whole else []
+    if len(members := [one for one in members if _is_leaving(one, ())]) < 2:
+        return _Dependents(run_context, checkout, [task], steps, job).check(context)
+
+    def tell_members(objection: str) -> None:
+        with store.transaction():
+            for one in (one for one in members if one.id != task.id):
+                TaskLifecycle(store, one).undo_checked(objection)
+
+    of_all = [
+        step for some in merged_changes.steps(checkout.git, members).values() for step in some
+    ]
+    try:
+        notes = _Dependents(run_context, checkout, members, of_all, job).check(context)
+    except _Needed as error:
+        tell_members(str(error))
+        raise
+    except _Overlap:  # with the user's own edits, so some member will stay
+        return _Dependents(run_context, checkout, [task], steps, job).check(context)
+    tell_members("")
+    return notes
 
 
 def without_steps(store: Store, checkout: Checkout, now: str, steps: Sequence[MergedStep]) -> str:
@@ -60,31 +101,30 @@ def without_steps(store: Store, checkout: Checkout, now: str, steps: Sequence[Me
     return tree
 
 
-class Dependents:
+class _Dependents:
     def __init__(
         self,
         run_context: RunContext,
         checkout: Checkout,
+        undone: Sequence[Task],
         steps: Sequence[MergedStep],
-        along: Collection[str],
-        *,
-        is_whole: bool,
+        job: UndoJob,
     ) -> None:
-        """`steps` are to be taken back. The tasks and groups of `along` are undone next."""
+        """`steps` are those of `undone` that are to be taken back."""
         self._run_context, self._checkout, self._own_steps = run_context, checkout, steps
-        self._task, self._is_whole = run_context.task, is_whole
-        later = merge_log.merges(checkout, after=self._task.merges.first)
+        self._task, self._undone = run_context.task, undone
+        self._is_whole = not job.paths
+        later = merge_log.merges(checkout, after=min(task.merges.first for task in undone))
         stored = run_context.store.get_all({one.task for one in later})
-        leaving = {self._task.id, *(task.id for task in stored if _is_leaving(task, along))}
+        leaving = {self._task.id, *(task.id for task in stored if _is_leaving(task, job.along))}
         self._later = {task.id: task for task in stored if task.id not in leaving}
         self._checks: dict[str, set[Check]] = {}  # by task, which may be another PIBRIDGE_HOME's
         for one in (one for one in later if one.task not in leaving):
             self._checks.setdefault(one.task, set()).update(filter(None, [one.check, one.holdout]))
-        if not is_whole:
+        if not self._is_whole:
             self._checks[self._task.id] = set(self._task.checks)
 
-    def require_unharmed(self, context: Callable[[], MergeContext]) -> tuple[str, ...]:
-        """Refuses, with the tasks to undo as well. Returns notes for the report."""
+    def check(self, context: Callable[[], MergeContext]) -> tuple[str, ...]:
         if not self._checks:
             return ()
         with checkout_locked(self._run_context, self._checkout):
@@ -150,7 +190,7 @@ class Dependents:
         return found
 
     def _worse_suite(self, run: _Run, more: Sequence[str]) -> Check | None:
-        suites = dict.fromkeys(task.plan.suite for task in (self._task, *self._later.values()))
+        suites = dict.fromkeys(task.plan.suite for task in (*self._undone, *self._later.values()))
         worse = (s for s in suites if s and self._is_worse(run, s, self._tree(more), more))
         return next(worse, None)
 
@@ -191,10 +231,11 @@ class Dependents:
         return True
 
     def _refusal(self) -> Refused:
-        ids = " ".join([*self._going, *[self._task.id] * self._is_whole])
+        name = self._task.group if self._undone[1:] and self._task.group else self._task.id
+        ids = " ".join([*self._going, *[name] * self._is_whole])
         who = f"{listing(self._going)} {'build' if self._going[1:] else 'builds'}"
         remedy = "To undo them together" if self._is_whole else "Undo that first"
-        return Refused(f"{who} on it: {self._why}. {remedy}:\npibridge undo {ids}")
+        return _Needed(f"{who} on it: {self._why}. {remedy}:\npibridge undo {ids}")
 
 
 def _lost(before: CheckResult, after: CheckResult) -> SomeTests:

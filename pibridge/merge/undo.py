@@ -14,7 +14,7 @@ from pibridge.git.command import retried
 from pibridge.git.snapshot import snapshot
 from pibridge.merge import merged_changes, write_checkout
 from pibridge.merge.context import MergeContext, checkout_locked, turn_at_checkout
-from pibridge.merge.dependents import Dependents, without_steps
+from pibridge.merge.dependents import require_unharmed, without_steps
 from pibridge.merge.merged_changes import MergedStep
 from pibridge.model.results import Outcome
 from pibridge.model.run import UndoJob
@@ -36,10 +36,9 @@ def undo(
         if staying and staying == merged:
             raise Refused(f"It has not merged {listing(job.paths)}.")
         steps = [step.without(staying) for step in steps]
-        dependents = Dependents(run_context, checkout, steps, job.along, is_whole=not staying)
-        checked = retried(lambda: dependents.require_unharmed(context))
-        undone = tuple(sorted(merged - staying)) if staying else ()
-        item = write_checkout.ReceiptItem(task.id, task.run.mark, notes=checked, paths=undone)
+        job = replace(job, paths=tuple(sorted(merged - staying)) if staying else ())
+        checked = retried(lambda: require_unharmed(run_context, checkout, job, steps, context))
+        item = write_checkout.ReceiptItem(task.id, task.run.mark, notes=checked, paths=job.paths)
         with checkout_locked(run_context, checkout):
             retried(lambda: _take_out(run_context, task, checkout, steps, item))
     return Outcome(Status.UNDONE)

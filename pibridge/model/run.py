@@ -62,6 +62,8 @@ class SideJob(Value, kw_only=True):
 class UndoJob(SideJob, tag="undo"):
     paths: tuple[str, ...] = ()  # the only ones to take back; all if there are none
     along: tuple[str, ...] = ()  # the tasks and groups that the same request undoes next
+    # A group's first member checks what stays for them all: empty if it holds, or else why not.
+    objection: str | None = None
 
 
 class CommitJob(SideJob, tag="commit"):

@@ -448,6 +448,11 @@ class TaskLifecycle:
         self._set_in("verification", notes=notes, verdict=None, suite=None, withheld=None)
 
     @_event
+    def undo_checked(self, objection: str) -> None:
+        if self.task.live and isinstance(job := self.task.run.job, UndoJob):
+            self._set_in("run", job=replace(job, objection=objection))
+
+    @_event
     def partly_undone(self, paths: tuple[str, ...], notes: tuple[str, ...]) -> None:
         self._end_side_job(refusal="")
         self.task = leaving_out(self.task, paths)

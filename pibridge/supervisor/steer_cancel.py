@@ -16,6 +16,7 @@ from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store, id_prefix
 from pibridge.supervisor import planning, queries
 from pibridge.system import waits
+from pibridge.system.text import listing
 
 MAX_WAITING_MESSAGES = 100
 _MOST_REASONS = 5
@@ -124,7 +125,10 @@ def require_undone(subject: Subject) -> Subject:
     tasks = [view.task for view in subject.members if view.id in subject.chosen and not view.live]
     refused = [task for task in tasks if task.run.refusal]
     if refused and not subject.live:
-        reasons = [f"{task.id}: {task.run.refusal}" for task in refused[:_MOST_REASONS]]
+        whose: dict[str, list[str]] = {}
+        for task in refused:
+            whose.setdefault(task.run.refusal, []).append(task.id)
+        reasons = [f"{listing(ids, 3)}: {why}" for why, ids in whose.items()][:_MOST_REASONS]
         if len(tasks) > 1:
             reasons.insert(0, f"{len(refused)} of {len(tasks)} members are still in the checkout.")
         raise Refused("\n".join(reasons))

@@ -1,6 +1,7 @@
 """`undo` of a task that others build on."""
 
 import pytest
+from group_kit import counting, ends, run_group
 from review_kit import LINES, adds, line, refusal, task
 
 from pibridge.demo.scripted_model import edit, write
@@ -57,6 +58,18 @@ def test_the_tests_that_it_made_pass_may_fail_again_and_no_others(world):
     assert advised(world, first) == ["undo", second, first]
     world.write({"b.py": ""})
     assert world.json("undo", first)["status"] == "undone"
+
+
+def test_a_group_is_checked_once_and_is_refused_whole(world):
+    group = run_group(world, "abcd")[0]["group"]
+    user = adds(world, "user", verify="test -e b")
+    assert advised(world, group) == ["undo", user, group]
+    assert world.cli("undo", user).returncode == 0
+    check, runs = counting(world, "echo ran")
+    adds(world, "apart", verify=check)
+    before = len(runs())
+    assert set(ends(world.json("undo", group)).values()) == {"undone"}
+    assert len(runs()) == before + 1
 
 
 def test_what_stays_of_a_task_must_pass_too(world):
