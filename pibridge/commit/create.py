@@ -1,20 +1,23 @@
 """Making the commit objects: verified, through the user's hooks, and signed. No branch moves."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pibridge.commit import hooks, planning
-from pibridge.commit.message import messages_of
+from pibridge.commit.message import messages_of, without_secrets
+from pibridge.commit.planning import Planner
 from pibridge.commit.splitter import CommitSplitter, PlannedCommit
 from pibridge.commit.subject import Convention
 from pibridge.errors import Refused, Stalled
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
+from pibridge.merge import hook_edits
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
 from pibridge.merge.context import MergeContext
 from pibridge.model.change import CommitRequest, CreatedCommit
+from pibridge.model.request import Check
 from pibridge.system import waits
 from pibridge.system.text import listing, one_line, storable, tail
 from pibridge.verify import check_results
@@ -41,24 +44,29 @@ def commits(
     convention, git = Convention.of(checkout, parent, branch), checkout.git
     with context.verifier_for(splitter.onto, branch) as verifier:
         checks = CandidateChecks(context, verifier, "for a commit")
-        if not (series := planning.verified_series(checks, splitter, as_one=bool(request.message))):
-            return None
-        planned_tree = tree = splitter.onto
-        for at, planned in enumerate(series):
+        (planner := Planner(checks, splitter, as_one=bool(request.message))).plan()
+        redact = verifier.workspace.redactor() if planner.series else str
+        planned_tree = top = splitter.onto
+        for at, planned in enumerate(planner.series):
             # The hook will mend again what this commit has changed in lines that it had mended.
-            given = trees.carried(git, (planned_tree, tree), planned.tree, in_part=False)
-            messages = messages_of(planned.tasks, request.message, convention)
+            given = trees.carried(git, (planned_tree, top), planned.tree, in_part=False)
+            tasks = [without_secrets(task, redact) for task in planned.tasks]
+            messages = messages_of(tasks, request.message, convention)
             draft = hooks.Draft(given, made[-1].commit if made else parent, messages, {})
-            tree, message = _after_hooks(checks, splitter, planned, draft, tree)
+            tree, message = _after_hooks(checks, splitter, planned, draft, top)
             if tree != (planned_tree := planned.tree):
-                planning.verify_restaged(checks, series, at, tree)
-            commit = _commit_as_the_user(checkout, tree, draft.parent, message)
+                planner.verify_restaged(at, tree)
+            if tree == top:  # it was committed already, in the form that the hooks give it
+                continue
+            commit = _commit_as_the_user(checkout, top := tree, draft.parent, message)
             subject = one_line(message.strip().partition("\n")[0], 100)
-            ids, restaged = tuple(task.id for task in planned.tasks), (given, tree)
+            ids, restaged = tuple(task.id for task in tasks), (given, tree)
             made.append(CreatedCommit(commit, subject, ids, restaged if tree != given else None))
-        files, notes = splitter.now, list(_notes(splitter, planned_tree, tree))
+        if not made:
+            return None
+        files, notes = splitter.now, list(_notes(splitter, planner, planned_tree, top))
         if not request.branch:
-            files = _with_edits_of_hooks(checks, series, (planned_tree, tree), splitter.now, notes)
+            files = _with_edits_of_hooks(checks, splitter, planner, (planned_tree, top), notes)
     own = tuple(splitter.own_files)
     last = Commit(commit, parent, splitter.onto, planned_tree, branch, bool(request.branch), own)
     return NewCommits(last, made, files, notes)
@@ -71,7 +79,7 @@ def _after_hooks(
     draft: hooks.Draft,
     parent_tree: str,
 ) -> hooks.Accepted:
-    if not hooks.has_hooks(checkout := checks.context.checkout):
+    if draft.tree == parent_tree or not hooks.has_hooks(checkout := checks.context.checkout):
         return hooks.Accepted(draft.tree, draft.messages[0])
     whose, outputs = listing(task.id for task in planned.tasks), []
     checks.context.run_context.progress(f"your commit hooks, for {whose}")
@@ -90,27 +98,33 @@ def _after_hooks(
 
 def _with_edits_of_hooks(
     checks: CandidateChecks,
-    series: Sequence[PlannedCommit],
+    splitter: CommitSplitter,
+    planner: Planner,
     edit: tuple[str, str],
-    now: str,
     notes: list[str],
 ) -> str:
-    """Among lines that the hook never saw, its edits could break something. Then `notes` grows."""
-    files = trees.carried(checks.context.checkout.git, edit, now, in_part=True)
-    by_check = {check: m for one in series for m in one.members for check in m.task.checks}
-    for check, member in by_check.items() if files != now else ():
-        if not check_results.is_clean_pass(checks.verdict(member, files, check)) and (
-            check_results.is_clean_pass(checks.verdict(member, now, check))
-        ):
-            notes.append(
-                f"Your files do not get the hook's edits, with which {member.task.id} would fail "
-                "there. Run the formatter on them."
-            )
+    """Among lines that the hook never saw, its edits could break a task. Then `notes` grows."""
+    now, members = splitter.now, [member for one in planner.series for member in one.members]
+    if (files := hook_edits.with_edit(splitter.git, edit, now)) == now:
+        return now
+    paths = {storable(one.path) for one in trees.deltas(splitter.git, now, files)}
+    tasks = [*splitter.others_in(paths), *(member.task for member in members)]
+
+    def passes(tree: str, check: Check) -> bool:
+        return check_results.is_clean_pass(checks.verdict(members[0], tree, check))
+
+    for check, task_id in {check: task.id for task in tasks for check in task.checks}.items():
+        if not passes(files, check) and passes(now, check):
+            notes.append(f"Your files do not get the hook's edits, which would break {task_id}.")
             return now
     return files
 
 
-def _notes(splitter: CommitSplitter, planned: str, committed: str) -> Iterator[str]:
+def _notes(
+    splitter: CommitSplitter, planner: Planner, planned: str, committed: str
+) -> Iterator[str]:
+    if planner.lent:
+        yield f"The checks needed your own {listing(sorted(planner.lent))}, which is not committed."
     if restaged := trees.deltas(splitter.git, planned, committed):
         names = listing(storable(one.path) for one in restaged)
         yield f"A hook changed {names}. That is committed, and was verified."

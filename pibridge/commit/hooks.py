@@ -15,6 +15,7 @@ from pibridge.git.checkout import Checkout
 from pibridge.git.command import nul_separated
 from pibridge.model.request import Check
 from pibridge.system import files, processes
+from pibridge.workspace import relative_paths
 from pibridge.workspace.provision import git_dir
 from pibridge.workspace.sandbox import own_path
 from pibridge.workspace.workspace import Workspace
@@ -81,11 +82,28 @@ class _HookRun:
         (self._top / _SIGNER).chmod(0o700)
         settings = f"[gpg]\n\tformat = openpgp\n\tprogram = {_SIGNER}\n"
         git_dir.add_settings(self._workspace.worktree, settings)
+        self._link_hooks()
         # A hook's `git add -A` must not find these, whatever this tree's .gitignore says.
         ignored = map(snapshot.exactly, self._workspace.ignored.entries)
         (self._top / ".git/info").mkdir(exist_ok=True)
         with (self._top / ".git/info/exclude").open("ab") as exclude:
             exclude.write(os.fsencode("".join(f"\n{pattern}" for pattern in ignored)))
+
+    def _link_hooks(self) -> None:
+        """The workspace has copies. A hook that is a link may look for files beside its target."""
+        checkout, ignored = self._workspace.worktree.checkout, self._workspace.ignored.entries
+        for name in _HOOKS:
+            users, ours = checkout.common_dir / "hooks" / name, self._top / ".git/hooks" / name
+            if not ours.exists() or (target := users.resolve()).is_relative_to(checkout.common_dir):
+                continue
+            if target.is_relative_to(checkout.root):
+                inside = target.relative_to(checkout.root)
+                is_shown = relative_paths.is_within(inside.as_posix(), ignored)
+                if not is_shown and not (self._top / inside).exists():
+                    continue
+                target = "../.." / inside
+            ours.unlink()
+            ours.symlink_to(target)
 
     def see_through(self) -> Accepted | str:
         """A hook that mends files and fails expects the user to stage them and commit again."""
@@ -108,9 +126,13 @@ class _HookRun:
                 fixes_left -= 1
 
     def _stage_fixes(self) -> bool:
+        """Only in the commit's own files. Any other, the user would look at before adding it."""
         self._shell(f"git diff --name-only --no-renames --ignore-submodules -z > {_NAMES}")
-        if not self._keep_names_of_the_commit():
+        checkout = self._workspace.worktree.checkout
+        changed = trees.deltas(checkout.git, checkout.tree_of(self._draft.parent), self._draft.tree)
+        if not (names := {one.path for one in changed}.intersection(self._listed_names())):
             return False
+        (self._top / _NAMES).write_bytes(nul_separated(names))
         return self._shell(f"git update-index --remove -z --stdin < {_NAMES}").exit_code == 0
 
     def _taken(self, message: str) -> Accepted | str:
@@ -122,7 +144,7 @@ class _HookRun:
         )
         if done.exit_code != 0:
             return f"What it staged cannot be read.\n{done.output}"
-        worktree, names = self._workspace.worktree, self._keep_names_of_the_commit()
+        worktree, names = self._workspace.worktree, self._listed_names()
         (folder := self._top / _STAGED).mkdir(exist_ok=True)
         own_path.repoint(folder, names, [str(self._top)], self._workspace.plan.root)
         with files.scratch() as scratch:
@@ -131,12 +153,10 @@ class _HookRun:
             git.run("read-tree", self._draft.tree)
             return Accepted(snapshot.write_with(git, names), message)
 
-    def _keep_names_of_the_commit(self) -> list[str]:
+    def _listed_names(self) -> list[str]:
         """A file with uncommitted work of the user's stays out, even if a hook stages it."""
         listed = os.fsdecode((self._top / _NAMES).read_bytes()).split("\0")[:-1]
-        names = [name for name in listed if name not in self._unstaged]
-        (self._top / _NAMES).write_bytes(nul_separated(names))
-        return names
+        return [name for name in listed if name not in self._unstaged]
 
     def _shell(self, command: str) -> processes.FinishedProcess:
         workspace = self._workspace

@@ -1,14 +1,18 @@
 """The message of a task's commit, and what the user is told about commits."""
 
+import posixpath
 import re
 import shlex
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from pibridge.commit.subject import Convention
 from pibridge.model.change import CommitRequest, Needs
 from pibridge.model.task import UNKNOWN_MODEL, Task
 from pibridge.report import formatting
+from pibridge.system.redaction import Redactor, evident_secrets
 from pibridge.system.text import head, listing, printable
 
 _REQUEST_CHARACTERS, _MOST_TRAILERS, _MOST_IN_A_COMMAND = 4000, 20, 40
@@ -26,6 +30,22 @@ def messages_of(tasks: Sequence[Task], given: str | None, convention: Convention
         return [f"{text}{gap}{trailers}"]
     body = [*_paragraphs(tasks[0]), trailers]
     return ["\n\n".join([subject, *body]) for subject in convention.subjects(tasks[0])]
+
+
+def without_secrets(task: Task, redact: Callable[[str], str]) -> Task:
+    """In all that its message quotes. That will be pushed, where the request never was."""
+
+    def clean(text: str) -> str:
+        return Redactor(from_files=evident_secrets(text := redact(text)), env={})(text)
+
+    text = clean(task.request.task[: 2 * _REQUEST_CHARACTERS])
+    check = task.check and replace(task.check, command=clean(task.check.command))
+    return replace(
+        task,
+        request=replace(task.request, task=text, title=clean(task.request.title or "")),
+        rounds=replace(task.rounds, follow_ups=tuple(map(clean, task.rounds.follow_ups))),
+        verification=replace(task.verification, check=check),
+    )
 
 
 def _paragraphs(task: Task) -> Iterator[str]:
@@ -75,7 +95,8 @@ def command_with(request: CommitRequest, needs: Needs) -> str:
     if len(files) > _MOST_IN_A_COMMAND:
         return "To commit that too, name those files or their folders with `--with`."
     words = ["pibridge", "commit", *(request.named or request.tasks), *needs.tasks]
-    words += [word for path in files for word in ("--with", path)]
+    from_there = (posixpath.relpath(f"/{path}", f"/{request.folder}") for path in files)
+    words += [word for path in from_there for word in ("--with", path)]
     words += ["--branch", request.branch] if request.branch else []
     words += ["-m", request.message] if request.message else []
     return f"To commit that too:\n{shlex.join(words)}"

@@ -24,4 +24,4 @@ def commit_on_merge(context: MergeContext, head: BatchMember) -> CommitOfMerge |
         if tasks := error.needs.tasks:
             raise Refused(f"{error} Commit {listing(tasks)} first.") from None
         raise Refused(f"{error} {command_with(request, Needs(error.needs.files))}") from None
-    return new and CommitOfMerge(new.last, new.files, tuple(new.notes))
+    return new and CommitOfMerge(new.last, new.files, tuple(new.notes), new.made[0].restaged)

@@ -1,13 +1,14 @@
 """Verifying each commit's tree, and finding by trying what one needs that fails.
 
-It may need a file of the user's that they have added with `--with`: that goes into the first commit
-that needs it. It may need a later commit: those two change places. Anything else that it needs is
-not ours to commit unasked, so all of that is collected and named in one refusal.
+First all the commits together must pass. What they need beyond that is not ours to commit unasked,
+so it is collected and named in one refusal. Then each must pass. It may need a file that the user
+has added with `--with`, which so goes into the first commit that needs it. Or it may need a later
+commit, and then those two change places.
 """
 
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 from pibridge.commit.splitter import CommitSplitter, PlannedCommit, WorkNeeded
 from pibridge.errors import Refused
@@ -26,158 +27,149 @@ from pibridge.verify import check_results, holdout
 OUTPUT_CHARACTERS = 1200
 
 _Files = dict[str, Blob | None]
+_Failure = tuple[Requirement, Outcome]
 
 
-class _OrderChanged(Exception):
-    pass
+class Planner:
+    def __init__(self, checks: CandidateChecks, splitter: CommitSplitter, *, as_one: bool) -> None:
+        self._checks, self._splitter, self._git = checks, splitter, splitter.git
+        self._split = splitter.as_one if as_one else splitter.one_each
+        self.series: list[PlannedCommit] = []
+        # Private files that the checks need. They get them as they get ignored ones.
+        self.lent: _Files = {}
 
+    def plan(self) -> None:
+        """Leaves the verified commits in `series`, or refuses."""
+        lacking = self._split_despite_clashes()
+        if self.series:
+            own = self._splitter.own_files_beyond(self.series[-1].tree)
+            whole = trees.edited(self._git, self.series[-1].tree, own)
+            lacking += self._lacking(whole, is_refused=bool(lacking))
+        if lacking:
+            raise WorkNeeded(lacking)
+        while self.series and not self._place(own, whole):
+            self.series = self._split()
 
-def verified_series(
-    checks: CandidateChecks, splitter: CommitSplitter, *, as_one: bool
-) -> list[PlannedCommit]:
-    lacking = Needs()
-    while True:
-        try:
-            series = splitter.as_one() if as_one else splitter.one_each()
-        except WorkNeeded as clash:
-            lacking += clash.needs
-            if clash.needs.tasks:
-                raise WorkNeeded(lacking) from None
-            splitter.own_files |= set(clash.needs.files)  # to see what else is needed
-            continue
-        planner = _Planner(checks, splitter, series, lacking)
-        try:
-            return planner.verified()
-        except _OrderChanged:
-            continue
+    def verify_restaged(self, at: int, tree: str) -> None:
+        if failure := self._failure(at, tree):
+            raise _refusal(*failure, "It passes until a hook changes its files. Mend the hook.")
 
+    def _split_despite_clashes(self) -> Needs:
+        """The files that it would take are taken for now, to see what else is needed."""
+        lacking = Needs()
+        while True:
+            try:
+                self.series = self._split()
+            except WorkNeeded as clash:
+                lacking += clash.needs
+                if clash.needs.tasks:
+                    raise WorkNeeded(lacking) from None
+                self._splitter.own_files |= set(clash.needs.files)
+            else:
+                return lacking
 
-def verify_restaged(
-    checks: CandidateChecks, series: Sequence[PlannedCommit], at: int, tree: str
-) -> None:
-    members, required = _held_to(series, at)
-    for one in required:
-        if (outcome := _judge(checks, members, one, tree)).status is not Status.VERIFIED:
-            raise _refusal(one, outcome, "It passes until a hook changes its files. Mend the hook.")
+    def _lacking(self, tree: str, *, is_refused: bool) -> Needs:
+        """What all the commits together need of the other uncommitted work."""
+        last, splitter, needed = len(self.series) - 1, self._splitter, set[str]()
+        changed = set[str]().union(*(one.paths for one in self.series))
+        while failure := self._failure(last, tree):
+            if not (found := self._search(last, tree, splitter.now, *failure)):
+                if needed or is_refused:
+                    break
+                remedy = "No uncommitted file mends that. Merge what it needs, or continue it."
+                raise _refusal(*failure, remedy)
+            private = splitter.private(map(storable, found)) - changed
+            self.lent |= {path: blob for path, blob in found.items() if storable(path) in private}
+            needed |= set(map(storable, found)) - private
+            tree = trees.edited(self._git, tree, {p: found[p] for p in found.keys() - self.lent})
+        return splitter.needs_in(needed) if needed else Needs()
 
+    def _place(self, own: _Files, whole: str) -> bool:
+        """Put each of the user's own files into its commit. False if the order has to change."""
+        added: _Files = {}
+        placed = []
+        for at, planned in enumerate(self.series):
+            tree = trees.edited(self._git, planned.tree, added)
+            waiting = {path: blob for path, blob in own.items() if path not in added}
+            if at == len(self.series) - 1:
+                tree = whole
+            elif named := _named_by(planned, waiting):
+                with_named = trees.edited(self._git, tree, named)
+                if not self._failure(at, with_named):
+                    tree, added = with_named, added | named
+            while failure := self._failure(at, tree):
+                found = self._search(at, tree, whole, *failure)
+                if not found or not found.keys() <= own.keys():
+                    self._put_later(at, set(map(storable, found.keys() - own.keys())), failure)
+                    return False
+                tree, added = trees.edited(self._git, tree, found), added | found
+            placed.append(planned._replace(tree=tree))
+        self.series = placed
+        return True
 
-class _Planner:
-    def __init__(
-        self,
-        checks: CandidateChecks,
-        splitter: CommitSplitter,
-        series: Sequence[PlannedCommit],
-        lacking: Needs,
-    ) -> None:
-        self._checks, self._splitter, self._series = checks, splitter, series
-        self._git, self._lacking = splitter.git, lacking
-        last = series[-1].tree if series else splitter.onto
-        self._own = splitter.own_files_beyond(last)  # those that no task has changed
-        self._whole = trees.edited(self._git, last, self._own)
-        self._added: _Files = {}  # to each commit from now on
-
-    def verified(self) -> list[PlannedCommit]:
-        series = [one._replace(tree=self._verified(at)) for at, one in enumerate(self._series)]
-        if self._lacking:
-            raise WorkNeeded(self._lacking)
-        return series
-
-    def _verified(self, at: int) -> str:
-        members, required = _held_to(self._series, at)
-
-        def with_files(more: Mapping[str, Blob | None]) -> str:
-            return trees.edited(self._git, self._series[at].tree, self._added | dict(more))
-
-        def failure(tree: str) -> tuple[Requirement, Outcome] | None:
-            judged = ((one, _judge(self._checks, members, one, tree)) for one in required)
-            return next((pair for pair in judged if pair[1].status is not Status.VERIFIED), None)
-
-        if at == len(self._series) - 1:
-            self._added |= self._own
-        elif (named := self._own_named_by(self._series[at])) and not failure(with_files(named)):
-            self._added |= named
-        while failed := failure(tree := with_files({})):
-            self._added |= self._needed(at, tree, *failed)
-        return tree
-
-    def _own_named_by(self, planned: PlannedCommit) -> _Files:
-        """A test that is added to an old file belongs to its task, which passes without it too."""
-        words = [check.command for task in planned.tasks for check in task.checks]
-        text = " ".join([*words, *(name for task in planned.tasks for name in task.request.files)])
-        waiting = {path: blob for path, blob in self._own.items() if path not in self._added}
-        return {path: blob for path, blob in waiting.items() if _is_named(path, text)}
-
-    def _needed(self, at: int, tree: str, one: Requirement, failure: Outcome) -> _Files:
-        """The files with which `tree` would pass."""
-        mine = self._series[at].tasks[0].id
-        if found := self._search(at, tree, self._whole, one, failure):
-            paths = set(map(storable, found.keys() - self._own.keys()))
-            later = [p.tasks[0].id for p in self._series[at + 1 :] if paths & p.paths]
-            if later and self._splitter.put_after(mine, later):
-                raise _OrderChanged
-            if later:
-                together = (
-                    f"It and {listing(later)} need each other. Give a message, for one commit."
-                )
-                raise _refusal(one, failure, together)
-        elif found := self._search(at, tree, self._splitter.now, one, failure):
-            self._lacking += self._splitter.needs_in(set(map(storable, found)))
-        if found:
-            return found
-        if self._lacking:
-            raise WorkNeeded(self._lacking)
-        remedy = "No uncommitted file mends that. Merge what it needs, or continue it."
-        raise _refusal(one, failure, remedy)
+    def _put_later(self, at: int, needed: set[str], failure: _Failure) -> None:
+        mine = self.series[at].tasks[0].id
+        if not (later := [one.tasks[0].id for one in self.series[at + 1 :] if needed & one.paths]):
+            raise _refusal(*failure, "It passed a moment ago, so the check may be flaky.")
+        if not self._splitter.put_after(mine, later):
+            together = (
+                f"It and {listing(later)} need each other. Give `-m MESSAGE`, for one commit."
+            )
+            raise _refusal(*failure, together)
 
     def _search(self, at: int, tree: str, full: str, one: Requirement, failure: Outcome) -> _Files:
-        """Among the files that `full` has otherwise."""
+        """Those of the files that `full` has otherwise, with which `tree` would pass."""
         deltas = trees.deltas(self._git, tree, full)
-        pool = {delta.path: delta.new for delta in deltas if delta.path not in self._added}
-        members, _ = _held_to(self._series, at)
+        pool = {delta.path: delta.new for delta in deltas if delta.path not in self.lent}
+        members, _ = self._held_to(at)
         said = f"{failure.reason} {failure.verdict.output if failure.verdict else ''}"
 
         def unlikelihood(path: str) -> tuple[bool, ...]:
-            is_named = _is_named(path, one.check.command), _is_named(path, said)
-            return not is_named[0], not is_named[1], path not in self._own
+            is_own = storable(path) in self._splitter.own_files
+            return not is_own, not _is_named(path, one.check.command), not _is_named(path, said)
 
         def passes(paths: Collection[str]) -> bool:
             tried = trees.edited(self._git, tree, {path: pool[path] for path in paths})
-            outcome = _judge(self._checks, members, one, tried, is_probe=True)
-            return outcome.status is Status.VERIFIED
+            return self._judge(members, one, tried, is_probe=True).status is Status.VERIFIED
 
         return {path: pool[path] for path in fewest(sorted(pool, key=unlikelihood), passes) or ()}
+
+    def _failure(self, at: int, tree: str) -> _Failure | None:
+        members, required = self._held_to(at)
+        judged = ((one, self._judge(members, one, tree)) for one in required)
+        return next((pair for pair in judged if pair[1].status is not Status.VERIFIED), None)
+
+    def _held_to(self, at: int) -> tuple[list[BatchMember], list[Requirement]]:
+        """A commit must pass its own tasks' checks. The last must pass all, and their suites."""
+        is_last = at == len(self.series) - 1
+        commits = self.series if is_last else [self.series[at]]
+        members = [member for one in commits for member in one.members]
+        required = batch.requirements([member.task for member in members], ())
+        return members, [one for one in required if is_last or one.kind == "own"]
+
+    def _judge(
+        self, members: Sequence[BatchMember], one: Requirement, tree: str, *, is_probe: bool = False
+    ) -> Outcome:
+        """What `tree` has beyond the members' changes is no worker's, so none of it is put back."""
+        tree = trees.edited(self._git, tree, self.lent)
+        if one.check.is_holdout:
+            task = next(member.task for member in members if member.task.id == one.task)
+            tree = holdout.with_hidden_files(self._git, task, tree)
+        if tree != members[-1].after:
+            members = [*members, members[-1].accepted_up_to(tree)]
+        return self._checks.judge(members, one, is_probe=is_probe)
+
+
+def _named_by(planned: PlannedCommit, files: _Files) -> _Files:
+    """A test that is added to an old file belongs to its task, which passes without it too."""
+    words = [check.command for task in planned.tasks for check in task.checks]
+    text = " ".join([*words, *(name for task in planned.tasks for name in task.request.files)])
+    return {path: blob for path, blob in files.items() if _is_named(path, text)}
 
 
 def _is_named(path: str, text: str) -> bool:
     stem = posixpath.splitext(posixpath.basename(path))[0]
     return bool(re.search(rf"(?<!\w){re.escape(stem)}(?!\w)", text))
-
-
-def _held_to(
-    series: Sequence[PlannedCommit], at: int
-) -> tuple[list[BatchMember], list[Requirement]]:
-    """A commit must pass its own tasks' checks. The last must pass all, and their suites."""
-    is_last = at == len(series) - 1
-    members = [member for one in (series if is_last else [series[at]]) for member in one.members]
-    required = batch.requirements([member.task for member in members], ())
-    return members, [one for one in required if is_last or one.kind == "own"]
-
-
-def _judge(
-    checks: CandidateChecks,
-    members: Sequence[BatchMember],
-    one: Requirement,
-    tree: str,
-    *,
-    is_probe: bool = False,
-) -> Outcome:
-    """What `tree` has beyond the members' changes is no worker's, so no test of it is put back."""
-    if one.check.is_holdout:
-        task = next(member.task for member in members if member.task.id == one.task)
-        tree = holdout.with_hidden_files(checks.context.checkout.git, task, tree)
-    if tree != members[-1].after:
-        members = [*members, members[-1].accepted_up_to(tree)]
-    return checks.judge(members, one, is_probe=is_probe)
 
 
 def _refusal(one: Requirement, failure: Outcome, remedy: str) -> Refused:

@@ -136,7 +136,7 @@ def _refuse_if_gone(checkout: Checkout, request: CommitRequest, merged: _Merged)
         if gone := merged_changes.paths_with(Trace.GONE, found).difference(request.own_files):
             raise Refused(
                 f"The change of {task_id} is gone from the checkout, in {listing(sorted(gone))}. "
-                "Merge it again, undo it in those files, or commit it to a new branch."
+                "Merge it again; or, if you meant that, name those files with `--with`."
             )
 
 

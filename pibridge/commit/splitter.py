@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from pibridge.errors import Refused
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
-from pibridge.git.trees import Blob
-from pibridge.merge import merged_changes
+from pibridge.git.snapshot import index_flags
+from pibridge.git.trees import Blob, MergedTree
+from pibridge.merge import hook_edits, merged_changes
 from pibridge.merge.batch import BatchMember
 from pibridge.merge.merged_changes import MergedStep, Trace
 from pibridge.model.change import Needs
+from pibridge.model.rounds import MergeRecord
 from pibridge.model.run import MergeJob
 from pibridge.model.task import Task
 from pibridge.store.tasks import Store
@@ -63,6 +65,7 @@ class CommitSplitter:
         self.onto = checkout.tree_of(self.parent)
         self._tasks: dict[str, Task] = {}
         self._steps: dict[str, list[MergedStep]] = {}
+        self._has_held_steps = False
         self._after: dict[str, set[str]] = {}  # for a task, those that must be committed first
 
     def add(self, task: Task, steps: list[MergedStep]) -> None:
@@ -73,6 +76,7 @@ class CommitSplitter:
         held = merged_changes.unmerged_step(self.git, task)
         replaced = held.paths.intersection(task.merges.gone)
         self._steps[task.id] = [*(step.without(replaced) for step in self._steps[task.id]), held]
+        self._has_held_steps = True
         self.now = trees.carried(self.git, (held.before, held.after), self.now, in_part=True)
 
     def refuse_mixed(self) -> None:
@@ -92,7 +96,7 @@ class CommitSplitter:
         try:
             planned = self._plan_commit(self.onto, sorted(steps, key=lambda step: step.number))
         except _Clash as clash:
-            raise self._inseparable(clash) from None
+            raise self._inseparable(clash, ()) from None
         return self._with_own_lines([planned] if planned else [])
 
     def one_each(self) -> list[PlannedCommit]:
@@ -111,7 +115,7 @@ class CommitSplitter:
                     left.remove(task_id)
                     break
             else:
-                raise self._inseparable(clashes[0])
+                raise self._inseparable(clashes[0], left)
         return self._with_own_lines(commits)
 
     def put_after(self, task_id: str, others: Collection[str]) -> bool:
@@ -147,15 +151,22 @@ class CommitSplitter:
         return planned if top != bottom else None
 
     def _with(self, top: str, step: MergedStep) -> str:
-        git, merged = self.git, step.applied_to(self.git, top)
-        if merged.conflicts and (there := self._committed_already(step, merged.conflicts)):
-            merged = (step := step.without(there)).applied_to(git, top)
+        def applied(step: MergedStep, tree: str) -> MergedTree:
+            change = step.before, step.result(self.git)
+            return hook_edits.merged_despite_hooks(
+                self.git, change, tree, merges, hooks_follow=True
+            )
+
+        def merges() -> Iterator[MergeRecord]:
+            return (merge for task in self._merged_tasks for merge in task.merges.records)
+
+        merged = trees.merge(self.git, step.before, top, step.result(self.git))
         if merged.conflicts:
-            top = merged_changes.before_hooks(git, top, self._merged_tasks, merged.conflicts)
-            merged = step.applied_to(git, top)
+            step = step.without(self._committed_already(step, merged.conflicts))
+            merged = applied(step, top)
         if own := self.own_files.intersection(map(storable, merged.conflicts)):
             as_merged = {one.path: one.new for one in step.deltas if storable(one.path) in own}
-            merged = step.without(own).applied_to(git, trees.edited(git, top, as_merged))
+            merged = applied(step.without(own), trees.edited(self.git, top, as_merged))
         if merged.conflicts:
             raise _Clash(step, merged.conflicts)
         return merged.tree
@@ -192,7 +203,7 @@ class CommitSplitter:
         return {one.path: one.new for one in deltas if storable(one.path) in self.own_files}
 
     def others_in_own_files(self) -> list[str]:
-        return list(self._uncommitted_tasks(self.own_files)) if self.own_files else []
+        return [task.id for task in self.others_in(self.own_files)]
 
     def changed_since(self, tree: str) -> set[str]:
         """The merged files whose lines in `tree` are no longer those of the checkout."""
@@ -207,7 +218,8 @@ class CommitSplitter:
     def working_trees(self, parent_tree: str, tree: str) -> Iterator[str]:
         """What hooks find on disk: the checkout, with the commit's files as the commit has them.
 
-        The files of other tasks may not go with those. So the next leaves out what tasks wrote.
+        Other files may not go with those. So the next leaves out what other tasks wrote, and the
+        last is the checkout itself, as for plain git, if that has every line of the commit.
         """
         git, differing = self.git, trees.deltas(self.git, self.now, tree)
         pairs = trees.each_deltas(git, [(self.onto, tree), (parent_tree, tree)])
@@ -219,6 +231,8 @@ class CommitSplitter:
         second = first | {one.path: one.new for one in differing if storable(one.path) in of_tasks}
         if second != first:
             yield trees.edited(git, self.now, second)
+        if first and not self._has_held_steps and not self.changed_since(tree):
+            yield self.now
 
     # What else is uncommitted
 
@@ -226,29 +240,34 @@ class CommitSplitter:
         """Whose the uncommitted work in these files is."""
         others = self._uncommitted_tasks(paths)
         own = sorted(paths.difference(*others.values()))
-        new = {
-            storable(one.path) for one in trees.deltas(self.git, self.onto, self.now) if not one.old
-        }
-        if named := [p for p in own if p in new and secrets.is_secrets_file(posixpath.basename(p))]:
+        if private := self.private(own):
             raise Refused(
-                f"It needs {listing(named)}, which may hold secrets. Have git ignore that: then "
-                "checks get it, and no commit does."
+                f"It needs your own lines in {listing(sorted(private))}, which may be secret. "
+                "Take any secret out of that, and then name it with `--with`."
             )
         return Needs(tuple(own), tuple(others))
 
-    def _inseparable(self, clash: _Clash) -> Refused:
+    def private(self, paths: Iterable[str]) -> set[str]:
+        """Those that we never advise to commit: secrets files, and those hidden from git."""
+        flagged = {storable(name) for names in index_flags(self.git).values() for name in names}
+        return {p for p in paths if p in flagged or secrets.is_secrets_file(posixpath.basename(p))}
+
+    def others_in(self, paths: set[str]) -> list[Task]:
+        """The other tasks that have uncommitted lines in these files."""
+        found = self._uncommitted_tasks(paths) if paths else {}
+        return [task for task in self._merged_tasks if task.id in found] if found else []
+
+    def _inseparable(self, clash: _Clash, left: Iterable[str]) -> Refused:
+        """`left` are the tasks that could not be committed before it."""
         task_id, paths = clash.step.task, set(map(storable, clash.paths))
         names = listing(sorted(paths))
-        merged = {key: [s for s in due if s.number != math.inf] for key, due in self._due.items()}
-        edited = {storable(delta.path) for delta in trees.deltas(self.git, self.onto, self.now)}
-        rivals = [key for key, steps in merged.items() if key != task_id and paths & _paths(steps)]
-        between = (step.number for key in rivals for step in merged[key])
-        own = [step.number for step in merged[task_id]]
-        if own and any(own[0] < number < own[-1] for number in between):
+        earlier = (s for key in left for s in self._due[key] if s.number < clash.step.number)
+        if rivals := {step.task for step in earlier if paths & step.paths} - {task_id}:
             return Refused(
-                f"{task_id} and {listing(rivals)} build on each other in {names}. Give a message, "
-                "for one commit of them."
+                f"{task_id} and {listing(sorted(rivals))} need each other, in {names}. Give "
+                "`-m MESSAGE`, for one commit."
             )
+        edited = {storable(delta.path) for delta in trees.deltas(self.git, self.onto, self.now)}
         base = {storable(one.path) for one in trees.deltas(self.git, self.onto, clash.step.before)}
         if needs := self.needs_in(paths & edited & base - self.own_files):
             return WorkNeeded(needs)
@@ -258,8 +277,8 @@ class CommitSplitter:
                 "Continue it, which has the worker resolve that on the checkout."
             )
         return Refused(
-            f"Commits have changed the lines of {task_id} in {names}, and nothing there is "
-            "uncommitted. Leave it out, or take those files as they are with `--with`."
+            f"Later commits have changed the lines of {task_id} in {names}. If that task is "
+            "committed already, leave its id out. Otherwise name those files with `--with`."
         )
 
     @functools.cached_property

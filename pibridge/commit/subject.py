@@ -44,17 +44,18 @@ class Convention:
         return list(dict.fromkeys(head(one, _LONGEST) for one in forms))
 
     def _in_its_form(self, title: str, task: Task) -> str:
-        if re.match(f"{_CONVENTIONAL}|{_TICKET_FIRST}", title):
+        if re.match(_CONVENTIONAL, title):
             return title
         if self._usually(lambda one: re.match(_CONVENTIONAL, one)):
             if self._usually(lambda one: _without_prefix(one)[:1].isupper()):
                 return f"{_type_of(title, task)}: {title.rstrip('.')}"
             return _conventional(title, task)
         if self._usually(lambda one: re.match(_TICKET_FIRST, one)):
-            return self._ticket_prefix() + self._in_its_case(title)
+            has_one = re.match(_TICKET_FIRST, title)
+            return title if has_one else self._ticket_prefix() + self._in_its_case(title)
         if self._usually(lambda one: re.match(_AREA, one)):
-            has_one = re.match(_AREA, title) or not task.files
-            return title if has_one else f"{_area_of(task)}: {self._in_its_case(title)}"
+            is_done = re.match(_AREA, title) or not task.files
+            return title if is_done else f"{_area_of(task)}: {self._in_its_case(title)}"
         return self._in_its_case(title)
 
     def _in_its_case(self, title: str) -> str:
@@ -91,7 +92,7 @@ def _type_of(title: str, task: Task) -> str:
         return "docs"
     if all(map(is_a_test, paths)):
         return "test"
-    fitting = (kind for kind, verbs in _TYPES.items() if re.match(rf"(?i)({verbs})\b", title))
+    fitting = (kind for kind, verbs in _TYPES.items() if re.match(rf"(?i)({verbs})(e?s)?\b", title))
     return next(fitting, "feat")
 
 

@@ -5,13 +5,15 @@ expected to fail again, whoever's command runs it.
 """
 
 import functools
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from itertools import chain
 
 from pibridge.errors import Refused, SetupError, Stalled
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
 from pibridge.git.snapshot import snapshot
-from pibridge.merge import merged_changes
+from pibridge.merge import hook_edits, merged_changes
 from pibridge.merge.context import MergeContext, checkout_locked
 from pibridge.merge.fewest import fewest
 from pibridge.merge.merged_changes import MergedStep, Trace
@@ -26,7 +28,6 @@ from pibridge.store.run_context import RunContext
 from pibridge.store.tasks import Groups, Store
 from pibridge.system.text import listing, one_line, storable
 from pibridge.verify import check_results, comparison
-from pibridge.verify.comparison import SomeTests
 
 _Run = Callable[[str, Check], CheckResult]
 
@@ -83,18 +84,15 @@ def require_unharmed(
 def without_steps(store: Store, checkout: Checkout, now: str, steps: Sequence[MergedStep]) -> str:
     """The tree with these merges taken back, the newest first."""
     git, tree = checkout.git, now
+    merges = functools.cache(lambda: store.merges_into(str(checkout.root)))
     written = [step for step in steps if step.deltas and not step.was_there]
     for step in sorted(written, key=lambda step: -step.number):
-        reverted = step.taken_from(git, tree)
+        reverted = trees.merge(git, step.result(git), tree, step.before)
         if reverted.conflicts:  # as they also do where the user has taken all its rounds out
             own = {step.task: [one for one in steps if one.task == step.task]}
             found = merged_changes.traces_in(git, trees.entries(git, now), own)[step.task]
-            step = step.without(merged_changes.paths_with(Trace.GONE, found))
-            reverted = step.taken_from(git, tree)
-        if reverted.conflicts:
-            tasks = store.tasks(str(checkout.root))
-            unformatted = merged_changes.before_hooks(git, tree, tasks, reverted.conflicts)
-            reverted = step.taken_from(git, unformatted)
+            rest = step.without(merged_changes.paths_with(Trace.GONE, found)).result(git)
+            reverted = hook_edits.merged_despite_hooks(git, (rest, step.before), tree, merges)
         if reverted.conflicts:
             raise _Overlap(reverted.conflicts)
         tree = reverted.tree
@@ -112,7 +110,7 @@ class _Dependents:
     ) -> None:
         """`steps` are those of `undone` that are to be taken back."""
         self._run_context, self._checkout, self._own_steps = run_context, checkout, steps
-        self._task, self._undone = run_context.task, undone
+        self._task, self._undone, self._along = run_context.task, undone, job.along
         self._is_whole = not job.paths
         later = merge_log.merges(checkout, after=min(task.merges.first for task in undone))
         stored = run_context.store.get_all({one.task for one in later})
@@ -121,6 +119,8 @@ class _Dependents:
         self._checks: dict[str, set[Check]] = {}  # by task, which may be another PIBRIDGE_HOME's
         for one in (one for one in later if one.task not in leaving):
             self._checks.setdefault(one.task, set()).update(filter(None, [one.check, one.holdout]))
+        suites = (task.plan.suite for task in (*undone, *self._later.values()))
+        self._suites = list(dict.fromkeys(filter(None, suites)))
         if not self._is_whole:
             self._checks[self._task.id] = set(self._task.checks)
 
@@ -150,10 +150,17 @@ class _Dependents:
     def _gather(self, run: _Run) -> tuple[str, ...]:
         while more := self._overlapping() or self._broken(run) or self._in_suites(run):
             self._going += more
-        if failing := self._worse_suite(run, ()):
-            return (f"The suite is worse without it, through no task: `{_shown(failing)}`.",)
-        checks = set().union(*self._checks.values())
-        return (f"What stays does no worse in {count(len(checks), 'check')}.",) * bool(checks)
+        if self._going:
+            return ()
+        tree, checks = self._tree(()), {*self._suites, *chain(*self._checks.values())}
+        if not (failing := {c for c in checks if not check_results.is_clean_pass(run(tree, c))}):
+            return (f"What stays passes {count(len(checks), 'check')}.",) * bool(checks)
+        store = self._run_context.store
+        for task in self._later.values():
+            if not failing.isdisjoint([*task.checks, task.plan.suite]):
+                TaskLifecycle(store, task).no_longer_passes()
+        names = listing(sorted(f"`{_shown(check)}`" for check in failing), 3)
+        return (f"Without it, these fail: {names}. No task that stays is the cause.",)
 
     def _overlapping(self) -> list[str]:
         try:
@@ -190,22 +197,20 @@ class _Dependents:
         return found
 
     def _worse_suite(self, run: _Run, more: Sequence[str]) -> Check | None:
-        suites = dict.fromkeys(task.plan.suite for task in (*self._undone, *self._later.values()))
-        worse = (s for s in suites if s and self._is_worse(run, s, self._tree(more), more))
+        worse = (s for s in self._suites if self._is_worse(run, s, self._tree(more), more))
         return next(worse, None)
 
     def _is_worse(self, run: _Run, check: Check, tree: str, more: Sequence[str] = ()) -> bool:
         if check_results.is_clean_pass(without := run(tree, check)):
             return False
         before = run(self._now, check)
-        lost = _lost(before, without)
-        if not lost.names:
-            return bool(lost) or (before.passed and not without.passed)
-        names = set(lost.names)
+        if not (lost := _lost(before, without)):
+            more_fail = comparison.newly_failing([before.tests], [without.tests])
+            return bool(more_fail) or (before.passed and not without.passed)
         for step in [*(self._own_steps if self._is_whole else ()), *self._steps_of(more)]:
-            if names:
-                names -= _lost(run(step.after, check), run(step.before, check)).names
-        return bool(names)
+            if lost:
+                lost -= _lost(run(step.after, check), run(step.before, check))
+        return bool(lost)
 
     def _staying(self) -> list[Task]:
         """The newest first, in which order they come out."""
@@ -232,18 +237,17 @@ class _Dependents:
 
     def _refusal(self) -> Refused:
         name = self._task.group if self._undone[1:] and self._task.group else self._task.id
-        ids = " ".join([*self._going, *[name] * self._is_whole])
+        ids = " ".join([*self._going, *[name] * self._is_whole, *self._along])
         who = f"{listing(self._going)} {'build' if self._going[1:] else 'builds'}"
         remedy = "To undo them together" if self._is_whole else "Undo that first"
         return _Needed(f"{who} on it: {self._why}. {remedy}:\npibridge undo {ids}")
 
 
-def _lost(before: CheckResult, after: CheckResult) -> SomeTests:
-    """One error, such as that of an import, can stand for many tests that no longer run."""
-    runs = [before.tests], [after.tests]
-    failing, missing = comparison.newly_failing(*runs), comparison.switched_off(*runs)
-    names = failing.names | missing.names.intersection(before.tests.passed)
-    return SomeTests(names, failing.number)
+def _lost(before: CheckResult, after: CheckResult) -> Counter[str]:
+    """The tests that fail now, or no longer run, as after an error in an import."""
+    old, new = before.tests, after.tests
+    failing = Counter([*new.failed, *new.errors]) - Counter([*old.failed, *old.errors])
+    return failing | (Counter(() if new.unnamed_passes else old.passed) - Counter(new.passed))
 
 
 def _is_leaving(task: Task, along: Collection[str]) -> bool:

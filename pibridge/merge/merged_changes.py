@@ -14,6 +14,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,6 +32,9 @@ from pibridge.model.views import MergePresence
 from pibridge.system.text import storable
 
 MOST_BYTES = 200_000_000  # of all versions that are read at once; past it, a file counts as edited
+
+_LAYOUT = b" \t\r\n'\",;()"  # what formatters add and remove
+_LARGEST_REFORMATTED, _MOST_PIECES = 1_000_000, 12
 
 History = Sequence[Delta]  # of one file, oldest first
 
@@ -79,12 +83,6 @@ class MergedStep(NamedTuple):
         undone = {delta.path: delta.old for delta in self.ignored}
         return trees.edited(git, self.after, undone)
 
-    def applied_to(self, git: Git, tree: str) -> trees.MergedTree:
-        return trees.merge(git, self.before, tree, self.result(git))
-
-    def taken_from(self, git: Git, tree: str) -> trees.MergedTree:
-        return trees.merge(git, self.result(git), tree, self.before)
-
 
 def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
     """Each task's, oldest first."""
@@ -115,16 +113,6 @@ def unmerged_step(git: Git, task: Task, part: Change | None = None) -> MergedSte
     assert change
     pair = change.base.tree, change.tree
     return MergedStep(task.id, math.inf, *pair, task.check, trees.deltas(git, *pair), [])
-
-
-def before_hooks(git: Git, tree: str, tasks: Iterable[Task], paths: Collection[str]) -> str:
-    """With these files as they were until commit hooks edited them. Steps know no other lines."""
-    merges = (one for task in tasks for one in task.merges.records if one.restaged)
-    newest_first = sorted(merges, key=lambda one: -one.number)
-    for given, restaged in filter(None, dict.fromkeys(one.restaged for one in newest_first)):
-        if git.has(given, restaged):
-            tree = trees.carried(git, (restaged, given), tree, in_part=False, only=paths)
-    return tree
 
 
 def traces_in(
@@ -273,6 +261,8 @@ def _by_lines(git: Git, history: History, now: Blob | None, contents: Mapping[st
         return Trace.GONE
     if (gained or lost) and gained <= present and lost.isdisjoint(present):
         return Trace.THERE
+    if _is_reformatted(gained, lost, content(now), content(history[-1].new)):
+        return Trace.THERE
     if not (gained or lost) or not lost <= present or not gained.isdisjoint(present):
         return Trace.EDITED
     # Lines that were only added look the same, whether they were taken out or written anew.
@@ -280,6 +270,23 @@ def _by_lines(git: Git, history: History, now: Blob | None, contents: Mapping[st
         return Trace.GONE
     base, ours, theirs = (content(b).replace(b"\r\n", b"\n") for b in (first.new, now, first.old))
     return Trace.EDITED if trees.merge_contents(git, base, ours, theirs) is None else Trace.GONE
+
+
+def _is_reformatted(gained: set[bytes], lost: set[bytes], now: bytes, written: bytes) -> bool:
+    """Whether the lines are there but for their layout, each perhaps broken into several."""
+
+    def bare(text: bytes) -> bytes:
+        return text.translate(None, _LAYOUT)
+
+    new, old = set(map(bare, gained)) - {b""}, set(map(bare, lost)) - {b""}
+    if new == old or len(now) > _LARGEST_REFORMATTED:
+        return False
+    lines = [*filter(None, map(bare, now.splitlines()))]
+    if b"".join(lines) == bare(written):
+        return True
+    pieces = (lines[at : at + _MOST_PIECES] for at in range(len(lines)))
+    found = {joined for some in pieces for joined in accumulate(some) if joined in new}
+    return found == new and (old - new).isdisjoint(lines)
 
 
 def _net(versions: Iterable[tuple[set[bytes], set[bytes]]]) -> tuple[set[bytes], set[bytes]]:

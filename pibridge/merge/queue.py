@@ -31,7 +31,7 @@ from pibridge.errors import GitError, Refused, Stalled
 from pibridge.git import refs, trees
 from pibridge.git.command import retried
 from pibridge.git.snapshot import snapshot
-from pibridge.merge import batch, candidates, merged_changes, write_checkout
+from pibridge.merge import batch, candidates, hook_edits, merged_changes, write_checkout
 from pibridge.merge.batch import BatchMember
 from pibridge.merge.branch import Commit
 from pibridge.merge.candidates import CandidateChecks
@@ -54,6 +54,7 @@ class CommitOfMerge(NamedTuple):
     commit: Commit
     files: str  # the candidate, with what the user's hooks have made of it
     notes: tuple[str, ...]
+    restaged: tuple[str, str] | None  # its tree before the hooks changed it, and after
 
 
 # For `merge=commit`: the head's commit, or None if none is needed. It may refuse.
@@ -146,7 +147,13 @@ def _verify_and_merge(
     with run_context.verify_slot(context.max_verify):
         with checkout_locked(run_context, checkout):  # the wait for the slot may have been long
             at, now = checkout.head(), snapshot(checkout).tree
-        merged = trees.merge(checkout.git, change.base.tree, now, change.tree)
+        merged = hook_edits.merged_despite_hooks(
+            checkout.git,
+            (change.base.tree, change.tree),
+            now,
+            lambda: run_context.store.merges_into(str(checkout.root)),
+            hooks_follow=context.task.request.merge == "commit",
+        )
         if merged.conflicts:
             clash = f"Its changes clash with the checkout's in {listing(merged.conflicts, 20)}."
             return Outcome(Status.CONFLICT, clash)
@@ -167,7 +174,7 @@ def _verify_and_merge(
         is_checked = bool(batch.requirements([one.task for one in members], ()))
         if is_checked and (is_first or checkout.head() != at) and snapshot(checkout).tree != now:
             raise CheckoutChanged("The checkout changed while it was being verified.")
-        _write(context, members, outcomes, made.commit if made else None)
+        _write(context, members, outcomes, made)
     return _MERGED
 
 
@@ -204,7 +211,7 @@ def _write(
     context: MergeContext,
     members: Sequence[BatchMember],
     passed: Sequence[Outcome],
-    commit: Commit | None = None,
+    made: CommitOfMerge | None = None,
 ) -> None:
     """Call within `checkout_locked`: a cancelled task leaves the queue only under the same lock."""
     still_waiting = {task.run.mark for task in waiting_tasks(context.run_context)}
@@ -212,15 +219,18 @@ def _write(
     if gone := [one.task.id for one in members if one.task.run.mark not in still_waiting]:
         raise _RidersFailed(*gone)
     items = []
+    commit, restaged = (made.commit, made.restaged) if made else (None, None)
     for member, outcome in zip(members, passed, strict=True):
         task, change, before, after = member
         if (before, after) != (change.base.tree, change.tree):
             refs.keep_for_undo(context.checkout, task.id, change.base, before, after)
+        if restaged:
+            refs.keep_for_undo(context.checkout, task.id, change.base, *restaged)
         items.append(
             write_checkout.ReceiptItem(
                 task=task.id,
                 mark=task.run.mark,
-                merge=_as_merged(context, member),
+                merge=replace(_as_merged(context, member), restaged=restaged),
                 gone=merged_changes.gone_from(context.checkout.git, task, before),
                 verdict=outcome.verdict,
                 notes=(*batch.remarks(task), *outcome.notes),

@@ -448,6 +448,12 @@ class TaskLifecycle:
         self._set_in("verification", notes=notes, verdict=None, suite=None, withheld=None)
 
     @_event
+    def no_longer_passes(self) -> None:
+        """One of its commands, once another task is undone."""
+        if not self.task.live and self.task.status is Status.MERGED:
+            self._set_in("verification", verdict=None, suite=None, withheld=None)
+
+    @_event
     def undo_checked(self, objection: str) -> None:
         if self.task.live and isinstance(job := self.task.run.job, UndoJob):
             self._set_in("run", job=replace(job, objection=objection))

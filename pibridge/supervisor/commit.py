@@ -3,6 +3,8 @@
 import posixpath
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from pibridge.commit import series
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused, UsageError
@@ -12,7 +14,7 @@ from pibridge.git.snapshot import index_flags, snapshot
 from pibridge.merge import merged_changes
 from pibridge.model import best_of
 from pibridge.model.change import CommitRequest
-from pibridge.model.group import is_group
+from pibridge.model.group import GroupJob, is_group
 from pibridge.model.run import MergeJob, refuse_recursion
 from pibridge.model.status import Status
 from pibridge.model.task import Task
@@ -21,6 +23,7 @@ from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Store
 from pibridge.supervisor import dispatch, ended_tasks, planning, queries
 from pibridge.supervisor.ended_tasks import ALL_FILES, FileChoice
+from pibridge.supervisor.merge import tasks_named
 from pibridge.system.detach import SpareProcess
 from pibridge.system.text import listing, storable
 from pibridge.verify import scope
@@ -52,6 +55,9 @@ def commit(
         takes_held, is_alone = branch is not None, len(prefixes) == 1
         named = (t for one in prefixes for t in _tasks(store, one, settings, takes_held, is_alone))
         if not (tasks := list({task.id: task for task in named}.values())):
+            members = (task for one in prefixes for task in tasks_named(store, one))
+            if held := [task.id for task in members if _is_merged_by_a_commit(task)]:
+                raise Refused(f"Commit each blocked member by its own id: {listing(held)}.")
             return None
         if len(roots := {task.plan.root for task in tasks}) > 1:
             raise UsageError(
@@ -63,16 +69,20 @@ def commit(
         if branch is not None:
             _refuse_bad_name(checkout, branch)
         series.refuse_unready(checkout, branch)
-        ids, files = tuple(task.id for task in tasks), _own_files(checkout, own, tasks[0])
+        ids, files = tuple(task.id for task in tasks), _own_files(checkout, own, tasks)
         request = CommitRequest(ids, message, branch, own_files=files, named=tuple(prefixes))
+        if own.start and checkout.root in own.start.parents:
+            request = replace(request, folder=own.start.relative_to(checkout.root).as_posix())
+        is_merge = not branch and len(tasks) == 1 and _is_merged_by_a_commit(tasks[0])
 
         def ask(lifecycle: TaskLifecycle) -> None:
-            if not branch and len(tasks) == 1 and _is_merged_by_a_commit(tasks[0]):
+            if is_merge:
                 lifecycle.ask_to_merge(MergeJob(commit=request), lifecycle.task.plan)
             else:
                 lifecycle.ask_to_commit(request)
 
-        return dispatch.start_again(store, None, tasks[:1], "commit", ask, spare)
+        job: GroupJob = "merge" if is_merge else "commit"
+        return dispatch.start_again(store, None, tasks[:1], job, ask, spare)
 
 
 def has_own_report(lead: Subject) -> bool:
@@ -86,21 +96,21 @@ def _is_merged_by_a_commit(task: Task) -> bool:
     return task.request.merge == "commit" and task.is_held_and_passed
 
 
-def _own_files(checkout: Checkout, own: FileChoice, task: Task) -> tuple[str, ...]:
-    """A folder or a pattern stands for what `git add` would take, but for new secrets files."""
+def _own_files(checkout: Checkout, own: FileChoice, tasks: Sequence[Task]) -> tuple[str, ...]:
+    """A folder or a pattern stands for what `git add` would take, but for secrets files."""
     if not own.only:
         return ()
     if len(own.only) > planning.MAX_PATHS:
         raise UsageError(f"That is over {planning.MAX_PATHS:,} paths. Name their folders.")
     git, head = checkout.git, checkout.head_tree()
-    changed = {storable(d.path): d for d in trees.deltas(git, head, snapshot(checkout).tree)}
+    changed = [storable(one.path) for one in trees.deltas(git, head, snapshot(checkout).tree)]
     known = {*changed, *map(storable, trees.entries(git, head))}
+    known.update(path for task in tasks for file in task.files for path in file.paths)
     private = {storable(name) for names in index_flags(git).values() for name in names}
-    new = (path for path, delta in changed.items() if not delta.old)
-    private.update(path for path in new if secrets.is_secrets_file(posixpath.basename(path)))
+    private.update(path for path in changed if secrets.is_secrets_file(posixpath.basename(path)))
 
     def fitting(written: str) -> list[str]:
-        for entry in ended_tasks.readings(written, task, own.start):
+        for entry in ended_tasks.readings(written, tasks[0], own.start):
             if entry in known:
                 return [entry]
             if found := [p for p in changed if p not in private and scope.admits(entry, p)]:
@@ -139,7 +149,7 @@ def _problem(task: Task, takes_held: bool) -> str | None:
     if task.merges.count:
         return None
     if task.is_held_and_passed:
-        return f"{task.id} is {task.status}, not merged. Merge it first, or name a new branch."
+        return f"{task.id} is {task.status}, not merged. Merge it first, or give `--branch`."
     return f"{task.id} is {task.status}, and has no change that passed. Merge or continue it first."
 
 

@@ -1,10 +1,11 @@
 """What the user's hooks make of a commit. `test_real_hooks` has the well-known ones."""
 
 import pytest
+from group_kit import ends, member, run_plan
 from harness import FIX, VERIFY
 from review_kit import LINES, added, adds, follow_up, history, hook, line, presence, refusal, task
 
-from pibridge.demo.scripted_model import edit, write
+from pibridge.demo.scripted_model import bash, edit, write
 
 STAGED = "git diff --cached --name-only --diff-filter=d"
 FORMAT = f'for f in $({STAGED}); do sed -i "s/ugly/tidy/" "$f"; git add "$f"; done'
@@ -115,6 +116,87 @@ def test_merging_by_a_commit_has_the_same_hooks_and_message(reviewer):
     assert world.git("show", "-s", "--format=%B").endswith(f"\nPibridge-task: {task_id}")
     assert world.json("undo", task_id)["status"] == "undone"
     assert world.read("big.txt") == LINES + "ugly, mine\n"
+
+
+def test_a_task_that_plain_git_has_committed_and_formatted_is_not_committed_again(reviewer):
+    world = reviewer
+    hook(world, "pre-commit", FORMAT.replace("s/ugly/tidy/", "s/x=f(1)/x = f(\\\\n  1,\\\\n);/"))
+    first = task(world, line(10, "x=f(1)"))
+    world.git("commit", "-qam", "Mine")
+    assert (added(world, "show"), presence(world, first)) == (["x = f(", "  1,", ");"], "committed")
+    second = task(world, line(20, "b"))
+    world.write({"big.txt": world.read("big.txt") + "mine\n"})
+    assert f"Committed already: {first}" in world.cli("commit", first, second).stdout
+    assert changes(world) == [["b"], [], ["mine"]]
+
+
+def test_a_file_is_not_left_half_indented(reviewer):
+    world, code = reviewer, "def f():\n  a = 1\n\n  b = 2\n\n  return a\n"
+    task_id = task(world, write("m.py", code))
+    world.write({"m.py": (mine := code.replace("b = 2", "b = 3"))})
+    hook(world, "pre-commit", FORMAT.replace("s/ugly/tidy/", "s/^  /    /"))
+    assert world.cli("commit", task_id).returncode == 0
+    assert "    b = 2" in added(world, "show") and world.read("m.py") == mine
+
+
+def test_a_hooks_edit_cannot_break_a_task_that_is_not_committed(reviewer):
+    world = reviewer
+    first = task(world, line(10, "ugly"))
+    second = task(world, line(20, "b"), verify="grep ugly big.txt")
+    hook(world, "pre-commit", FORMAT)
+    assert f"would break {second}" in world.cli("commit", first).stdout
+    assert "ugly" in world.read("big.txt")
+
+
+def test_tasks_do_not_clash_with_what_a_hook_has_made_of_the_lines_around_them(reviewer):
+    world = reviewer
+    world.commit({"big.txt": LINES.replace("line", "ugly line")})
+    hook(world, "pre-commit", FORMAT)
+    numbers = (10, 20, 30)
+    members = [member(world, f"n{n}", line(n, f"{n}!"), verify="true") for n in numbers]
+    held = run_plan(world, members, "--merge", "hold")
+    for one in held:
+        assert world.json("merge", one["id"])["status"] == "merged"
+        assert world.cli("commit", one["id"]).returncode == 0
+    assert "ugly" not in world.read("big.txt") and world.git("status", "--short") == ""
+
+    world.git("reset", "-q", "--hard", "HEAD~3")
+    assert set(ends(run_plan(world, members, "--merge", "commit")).values()) == {"merged"}
+    assert world.read("big.txt").count("!") == 3 and "ugly" not in world.read("big.txt")
+    assert world.git("status", "--short") == ""
+
+
+def test_undo_keeps_a_hooks_edits_to_other_lines_and_follows_a_rename(reviewer):
+    world = reviewer
+    first, second = task(world, line(10, "ugly a")), task(world, line(30, "ugly b"))
+    hook(world, "pre-commit", FORMAT)
+    assert world.cli("commit", first, second).returncode == 0
+    assert world.cli("undo", first).returncode == 0
+    assert world.read("big.txt") == (before := LINES.replace("line 30\n", "tidy b\n"))
+    world.commit({})
+    moves = task(world, bash("mv big.txt moved.txt"), line(20, "ugly", "moved.txt"))
+    assert [world.cli(command, moves).returncode for command in ("commit", "undo")] == [0, 0]
+    assert world.read("big.txt") == before
+
+
+def test_a_hook_may_be_a_link_and_may_need_the_users_own_lines(reviewer):
+    world = reviewer
+    hook(world, "check", 'sh "$(dirname "$(readlink -f "$0")")/helper"', folder="scripts")
+    world.commit({"scripts/helper": "! test -e app || grep -x mine big.txt\n"})
+    (world.repo / ".git/hooks/pre-commit").symlink_to("../../scripts/check")
+    task_id = task(world, line(10, "a"))
+    world.write({"app": ""})
+    assert "A hook refused" in refusal(world, "commit", task_id)
+    world.write({"big.txt": world.read("big.txt") + "mine\n"})
+    assert world.cli("commit", task_id).returncode == 0
+    assert changes(world) == [["a"], [], ["mine"]]
+
+
+def test_what_a_failing_hook_has_written_in_other_files_is_not_staged_for_it(reviewer):
+    world = reviewer
+    world.write({"draft": "mine\n"})
+    hook(world, "pre-commit", "cmp draft NOTES.md || { cp draft NOTES.md; exit 1; }")
+    assert "A hook refused" in refusal(world, "commit", adds(world, "a"))
 
 
 def test_a_hook_that_wants_a_conventional_subject_gets_one(reviewer):

@@ -47,7 +47,7 @@ def test_one_that_only_the_suite_shows_to_build_on_it_is_found(reviewer):
     assert advised(world, base) == ["undo", user, base]
     assert world.cli("undo", user).returncode == 0
     world.write({"user": "by hand\n"})
-    assert "The suite is worse without it, through no task" in world.cli("undo", base).stdout
+    assert "these fail: `test -e base || " in world.cli("undo", base).stdout
 
 
 def test_the_tests_that_it_made_pass_may_fail_again_and_no_others(world):
@@ -57,7 +57,8 @@ def test_the_tests_that_it_made_pass_may_fail_again_and_no_others(world):
     second = task(world, write("b.py", "import a\n"), verify="pytest -q")
     assert advised(world, first) == ["undo", second, first]
     world.write({"b.py": ""})
-    assert world.json("undo", first)["status"] == "undone"
+    assert "these fail: `pytest -q`" in world.cli("undo", first).stdout
+    assert world.status(first) == "undone" and "passed" not in world.cli("result", second).stdout
 
 
 def test_a_group_is_checked_once_and_is_refused_whole(world):

@@ -33,10 +33,41 @@ def test_only_the_tests_that_were_written_first_are_named_and_each_goes_with_its
     ids = [adds(world, "a", verify="sh 'check a.sh'"), adds(world, "b", verify="sh all/*")]
     ids.append(adds(world, "c"))
     command = advised(world, "commit", *ids, "--branch", "pr")
-    own = [word for name in sorted(tests, key=[*tests].index) for word in ("--with", name)]
+    own = [word for name in sorted(tests) for word in ("--with", name)]
     assert command == ["commit", *ids, *own, "--branch", "pr"]
     assert world.cli(*command).returncode == 0
     assert files_of(world, "main..pr") == [["a", "check a.sh"], ["all/b.sh", "b", "helper"], ["c"]]
+
+
+def test_the_command_is_for_the_folder_that_the_user_is_in(reviewer):
+    world, folder = reviewer, reviewer.repo / "pkg"
+    world.write({"config": "needed\n", "pkg/config": "another\n"})
+    task_id = adds(world, "a", verify="test -e config")
+    assert refusal(world, "commit", task_id, cwd=folder).endswith(" --with ../config\n")
+    assert world.cli("commit", task_id, "--with", "../config", cwd=folder).returncode == 0
+    assert files_of(world, "HEAD~..") == [["a", "config"]]
+
+
+def test_tasks_that_share_a_test_are_not_said_to_need_other_work_of_the_users(reviewer):
+    world = reviewer
+    world.write({"check": "grep -x a big.txt\n"})
+    first = task(world, line(10, "a"), verify="sh check")
+    world.write({"check": "grep -x a big.txt && grep -x b big.txt\n"})
+    ids = first, task(world, line(11, "b"), verify="sh check")
+    world.write({"big.txt": world.read("big.txt") + "mine\n"})
+    assert (command := advised(world, "commit", *ids))[3:] == ["--with", "check"]
+    assert "need each other" in refusal(world, *command)
+    assert world.cli(*command, "-m", "Both").returncode == 0
+    assert added(world, "diff") == ["mine"]
+
+
+def test_a_secret_in_the_request_or_the_check_stays_out_of_the_message(reviewer):
+    world, key = reviewer, "made-up-0123456789"
+    request, env = f"{world.script(write('a', ''))} with {key}", {"MY_API_KEY": key}
+    task_id = world.exec(request, verify=f"KEY={key} test -e a", env=env)["id"]
+    assert world.cli("commit", task_id, env=env).returncode == 0
+    message = world.git("show", "-s", "--format=%B")
+    assert key not in message and message.count("[redacted MY_API_KEY]") == 2
 
 
 def test_a_task_that_is_needed_is_named_in_place_of_its_files(reviewer):
@@ -86,9 +117,10 @@ def test_a_folder_stands_for_its_changes_but_not_for_secrets(reviewer):
     world.git("update-index", "--skip-worktree", "t/local")
     world.write({"t/new": "new\n", "t/.env": "KEY=made-up\n", "t/a.log": "", "t/local": "mine\n"})
     (world.repo / "t/old").unlink()
-    needs_it, task_id = adds(world, "a", verify="test -e t/.env"), adds(world, "b")
-    said = refusal(world, "commit", needs_it)
-    assert "t/.env, which may hold secrets" in said and "--with" not in said
+    needs_it = adds(world, "a", verify="test -e t/.env && grep mine t/local")
+    task_id = adds(world, "b")
+    assert "needed your own t/.env, t/local," in world.cli("commit", needs_it).stdout
+    assert files_of(world, "HEAD~..") == [["a"]]
     for wrong in ("typo", "t/a.log", "../elsewhere", ""):
         assert "No uncommitted file" in refusal(world, "commit", task_id, "--with", wrong, status=2)
     assert world.cli("commit", task_id, "--with", ".", cwd=world.repo / "t").returncode == 0
@@ -126,7 +158,7 @@ def test_a_task_that_came_to_need_a_later_one_follows_it(reviewer):
     assert world.cli("commit", first, second, "--branch=x").returncode == 0
     assert files_of(world, "main..x") == [["b"], ["a", "uses-b"]]
     world.json("continue", second, "--verify", "test -e a")
-    assert "need each other. Give a message" in refusal(world, "commit", first, second)
+    assert "need each other. Give `-m MESSAGE`" in refusal(world, "commit", first, second)
 
 
 @given(st.integers(1, 200).flatmap(lambda n: st.tuples(st.just(n), st.sets(st.integers(0, n)))))

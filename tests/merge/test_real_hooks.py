@@ -126,7 +126,7 @@ async def test_following_the_skill_ends_in_a_branch_on_which_every_commit_passes
         world.write({"money.js": code["money"].replace("Dolars", "Dollars")})
         commit |= {"taskId": re.search(r"g-\w+", report)[0], "branch": "export"}
         said = await agent.refusal("pi_merge", **commit | {"with": []})
-        assert "your own in test_money.js, test_entry.js." in said
+        assert "your own in test_entry.js, test_money.js." in said
         said = await agent.call("pi_merge", **commit | {"with": [*tests, "money.js"]})
         assert "2 commits on the new branch export" in said
     world.git("push", "-q", remote, "export")
