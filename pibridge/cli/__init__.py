@@ -17,7 +17,7 @@ _MODULES = {
     "tasks": ("exec", "result", "continue", "retry", "steer", "cancel"),
     "merge": ("merge", "undo", "commit", "try"),
     "status": ("status",),
-    "review": ("diff", "log"),
+    "diff_log": ("diff", "log"),
     "analytics": ("stats", "trial"),
     "watch": ("watch",),
     "cluster": ("cluster",),

@@ -1,4 +1,4 @@
-"""The commands for reviewing what workers did."""
+"""`pibridge diff` and `pibridge log`: what workers changed, and how they went about it."""
 
 import sys
 import time
