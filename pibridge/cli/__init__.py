@@ -20,6 +20,7 @@ _MODULES = {
     "diff_log": ("diff", "log"),
     "analytics": ("stats", "trial"),
     "watch": ("watch",),
+    "review": ("review",),
     "cluster": ("cluster",),
     "chat": ("chat",),
     "demo": ("demo",),

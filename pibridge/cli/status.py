@@ -1,23 +1,31 @@
 """`pibridge status`."""
 
 import time
+from collections.abc import Sequence
 
 import click
 
 from pibridge.cli import options, output
 from pibridge.model.views import GroupView, Subject, TaskView, tasks_of
 from pibridge.report import status
-from pibridge.supervisor import queries
+from pibridge.report.review import NOTHING_UNREAD, unread_line
+from pibridge.supervisor import queries, review
 
 
 @click.command("status")
 @click.argument("group", required=False, type=options.TASK_ID, metavar="[GROUP]")
 @options.everywhere
 @click.option("--attention", is_flag=True, help="Only what waits for a person.")
+@click.option("--unreviewed", is_flag=True, help="Only the results that nobody has read.")
 @click.option("--since", type=options.DURATION, help="Only what was at work this lately, as in 2h.")
 @options.as_json
 def status_command(
-    group: str | None, everywhere: bool, attention: bool, since: float | None, as_json: bool
+    group: str | None,
+    everywhere: bool,
+    attention: bool,
+    unreviewed: bool,
+    since: float | None,
+    as_json: bool,
 ) -> None:
     """List this repository's tasks and groups, the newest last; or the members of GROUP."""
     now, root = time.time(), None if everywhere or group else queries.root_of()
@@ -27,23 +35,30 @@ def status_command(
         is_recent = since is None or (view.task.run.ended or now) >= now - since
         return is_recent and (view.needs_attention or not attention)
 
-    views, is_filtered = tasks_of(found), attention or since is not None
-    wanted = list(filter(is_wanted, views)) if is_filtered else views
+    views, is_filtered = tasks_of(found), attention or unreviewed or since is not None
+    wanted = list(filter(is_wanted, views))
+    rows: Sequence[Subject] = found
+    if unreviewed:
+        rows = wanted = review.unread(wanted)
+    elif is_filtered:
+        rows = _rows(found, {view.id for view in wanted}, attention)
     if as_json:
         output.show_tasks(wanted, as_json, as_list=True)
-    elif rows := _rows(found, {view.id for view in wanted}, attention) if is_filtered else found:
+    elif rows:
         headings, *lines = status.status_table(rows, now, output.table_width(), everywhere)
         if output.wants_colour():
             lines = [*map(output.with_coloured_status, lines, rows)]
         output.show("\n".join([click.style(headings, dim=True), *lines]))
+    elif unreviewed:
+        output.show(NOTHING_UNREAD)
     elif attention or found:
         output.show("Nothing waits for you." if attention else "No tasks in that time.")
     else:
         output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
-    for line in (
-        () if as_json or group or is_filtered else status.spent_today(queries.spent_today())
-    ):
-        output.show(line)
+    if not (as_json or group or is_filtered):
+        spent = status.spent_today(queries.spent_today())
+        for line in *spent, *unread_line(len(review.unread(views)), everywhere):
+            output.show(line)
     output.show_kept(queries.kept_aside(views), as_json)
 
 

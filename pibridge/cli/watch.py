@@ -1,6 +1,7 @@
 """`pibridge watch`."""
 
 import sys
+from contextlib import AbstractContextManager
 
 import click
 
@@ -14,9 +15,15 @@ from pibridge.system import waits
 @options.everywhere
 def watch_command(everywhere: bool) -> None:
     """Follow and review this repository's tasks on one screen."""
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise UsageError("watch needs a terminal. Use `pibridge status` or `pibridge log -f`.")
-    from pibridge.cli.watch_screen import WatchApp
+    with whole_terminal("watch", "`pibridge status` or `pibridge log -f`"):
+        from pibridge.cli.watch_screen import WatchApp
 
-    with waits.on_behalf_of(waits.WaitPolicy()):  # which writes nothing over the screen
-        WatchApp(None if everywhere else queries.root_of()).run()
+        (app := WatchApp(None if everywhere else queries.root_of())).run()
+    sys.exit(app.return_code)
+
+
+def whole_terminal(command: str, otherwise: str) -> AbstractContextManager[None]:
+    """For a command that fills the screen, which no word about a wait may write over."""
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError(f"{command} needs a terminal. Use {otherwise}.")
+    return waits.on_behalf_of(waits.WaitPolicy())

@@ -12,10 +12,10 @@ RESTORE_TITLE = "\x1b]2;\a\x1b[23;2t"
 _Need = tuple[str, float | None]
 
 
-def set_title(count: int) -> str:
-    """It takes only a number, so no text of a user's or a model's can get into the sequence."""
+def set_title(count: int, command: str) -> str:
+    """No text of a user's or a model's may get into the sequence."""
     prefix = f"{count} need{'s' if count == 1 else ''} you - " if count else ""
-    return f"\x1b]2;{prefix}pibridge watch\a"
+    return f"\x1b]2;{prefix}{command}\a"
 
 
 def needs_a_person(subject: Subject) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from textual import on, work
@@ -17,27 +17,24 @@ from textual.widgets import (
 )
 
 from pibridge.cli import watch_alerts
-from pibridge.cli.watch_widgets import (
-    PANES,
-    ChecklistDialog,
-    ChoiceDialog,
-    Detail,
-    Machines,
-    TaskTable,
-    TextDialog,
-)
+from pibridge.cli.watch_dialogs import ChecklistDialog, ChoiceDialog, ReportDialog, TextDialog
+from pibridge.cli.watch_pagers import Landmark
+from pibridge.cli.watch_widgets import PANES, Detail, Machines, TaskTable
 from pibridge.commit import message
-from pibridge.errors import PibridgeError, StoreBusy
+from pibridge.errors import PibridgeError, Refused, StoreBusy
+from pibridge.model.change import CommitRequest
 from pibridge.model.run import CommitJob
 from pibridge.model.status import STEERABLE, Status
 from pibridge.model.task import Task
 from pibridge.model.views import GroupView, Subject, tasks_of
 from pibridge.report import formatting, group, next_step
+from pibridge.report.review import needs_offer
 from pibridge.report.status import status_reply, status_row
 from pibridge.supervisor import (
     commit,
     follow_up,
     queries,
+    review,
     steer_cancel,
     try_task,
     undo,
@@ -81,6 +78,10 @@ class WatchApp(App[None]):
         ("x", "cancel", "Cancel"),
         ("q", "quit", "Quit"),
         ("space", "fold", "Fold"),
+        Binding("f", "jump('remark', 1)", show=False),
+        Binding("F", "jump('remark', -1)", show=False),
+        Binding("n", "jump('file', 1)", show=False),
+        Binding("N", "jump('file', -1)", show=False),
         *(Binding(str(n), f"open('{pane}')", show=False) for n, pane in enumerate(PANES, 1)),
     ]
 
@@ -88,12 +89,15 @@ class WatchApp(App[None]):
         """`root` is the repository whose tasks are shown, or None for all."""
         super().__init__()
         self._root = root
-        self._table, self._detail = TaskTable(repositories=root is None), Detail()
+        self._table, self._detail = self._parts()
         self._views: dict[str, Subject] = {}
         self._awaited: set[str] = set()  # tasks whose ending the user is told of
         self._stale = asyncio.Event()
         self._needs = watch_alerts.KnownNeeds()
         self._count_in_title: int | None = None
+
+    def _parts(self) -> tuple[TaskTable, Detail]:
+        return TaskTable(repositories=self._root is None), Detail()
 
     def compose(self) -> ComposeResult:
         yield self._table
@@ -140,6 +144,11 @@ class WatchApp(App[None]):
     def action_open(self, pane: str) -> None:
         self._detail.open(pane)
 
+    def action_jump(self, kind: Landmark, step: int) -> None:
+        self._detail.open("diff")
+        self._detail.diff_pager.focus()
+        self._detail.diff_pager.jump(kind, step)
+
     @work
     async def action_merge(self) -> None:
         await self._merge(self._subject(), FileChoice(), None)
@@ -163,20 +172,25 @@ class WatchApp(App[None]):
                 await self._act(lambda: undo.undo(task.id, choice))
 
     async def _merge(self, subject: Subject, choice: FileChoice, here: UserLocation | None) -> None:
+        if merge := await self._how_to_merge(subject, choice, here):
+            await self._act(merge)
+
+    async def _how_to_merge(
+        self, subject: Subject, choice: FileChoice, here: UserLocation | None
+    ) -> Callable[[], Subject] | None:
+        """Asks what the user must decide first. None if they go back."""
         name, task = subject.id, subject.members[0].task
         merge = functools.partial(merging.merge, name, choice=choice, here=here)
         if name == task.id and task.status is Status.TESTS_CHANGED and not choice.is_partial:
             question = f"{task.id}: {one_line(task.shown_reason, 300)}"
-            if await self.push_screen_wait(
-                ChoiceDialog(question, {"accept": "Accept them and merge"})
-            ):
-                await self._act(lambda: merge(edit_tests=True))
-        elif not task.plan.check:
+            dialog = ChoiceDialog(question, {"accept": "Accept them and merge"})
+            is_accepted = await self.push_screen_wait(dialog)
+            return functools.partial(merge, edit_tests=True) if is_accepted else None
+        if not task.plan.check:
             question = f"{name} has no verify command. Give one, or none to merge it unchecked."
-            if (command := await self.push_screen_wait(TextDialog(question))) is not None:
-                await self._act(lambda: merge(verify=command))
-        else:
-            await self._act(merge)
+            command = await self.push_screen_wait(TextDialog(question))
+            return None if command is None else functools.partial(merge, verify=command)
+        return merge
 
     @work
     async def action_undo(self) -> None:
@@ -187,8 +201,11 @@ class WatchApp(App[None]):
     async def action_commit(self) -> None:
         name = self._subject().id
         question = f"Commit {name}. Name a new branch, or none to commit on this one."
+        await self._commit([name], question)
+
+    async def _commit(self, names: Sequence[str], question: str) -> None:
         if (branch := await self.push_screen_wait(TextDialog(question))) is not None:
-            await self._act(lambda: commit.commit([name], None, branch.strip() or None))
+            await self._act(lambda: commit.commit(names, None, branch.strip() or None))
 
     def action_try(self) -> None:
         def say(text: str) -> None:
@@ -243,21 +260,49 @@ class WatchApp(App[None]):
         else:
             self._detail.pager.focus()
 
-    async def _act(self, use_case: Callable[[], Subject | Task | None]) -> bool:
+    async def _act(
+        self, use_case: Callable[[], Subject | Task | None], *, tells: bool = True
+    ) -> bool:
+        """If it `tells`, the user hears how the task has ended, once it has."""
         try:
             started = await asyncio.to_thread(use_case)
         except (PibridgeError, OSError) as error:
             self._complain(str(error))
             return False
-        if started:
-            self._awaited.add(started.id)
-        else:
+        if not started:
             self._complain("That applies to no member.")
+        elif tells:
+            self._awaited.add(started.id)
         self._stale.set()
         return True
 
-    def _complain(self, problem: str) -> None:
-        self.notify(one_line(problem, 400), severity="error", markup=False, timeout=10)
+    @property
+    def _has_dialog(self) -> bool:
+        return len(self.screen_stack) > 1
+
+    @work
+    async def _complain(self, problem: str, request: CommitRequest | None = None) -> None:
+        """`request` is for the commit that was refused, if it was one."""
+        while self._has_dialog:  # it would take the keys from someone who is typing
+            await asyncio.sleep(_REFRESH_SECONDS)
+        if request and request.needs:
+            offer = one_line(needs_offer(request.needs), 300)
+            if await self.push_screen_wait(ReportDialog(problem, offer, {"again": "Commit again"})):
+                await self._act(lambda: review.commit_with_needs(request))
+        else:
+            await self.push_screen(ReportDialog(problem))
+
+    def _announce(self, ended: Subject) -> None:
+        job = None if isinstance(ended, GroupView) else ended.task.run.job
+        try:
+            if isinstance(job, CommitJob):
+                news = message.commits_report(steer_cancel.commits_made(ended), most=1)
+            else:
+                news = _ending(steer_cancel.require_undone(ended))
+        except Refused as refusal:
+            self._complain(str(refusal), job.commits if isinstance(job, CommitJob) else None)
+        else:
+            self.notify(one_line(news, 400), markup=False)
 
     async def _keep_current(self) -> None:
         while True:
@@ -278,30 +323,34 @@ class WatchApp(App[None]):
 
     async def _show_tasks(self) -> None:
         awaited = set(self._awaited)  # one that is added during the read may show its old status
-        subjects = await asyncio.to_thread(queries.listing, self._root)
+        subjects = await self._read_tasks()
         before = self.selected
         self._views = {one.id: one for one in (*subjects, *tasks_of(subjects))}
         self._table.show(subjects)
         self._alert(subjects)
         for one in (v for v in self._views.values() if v.id in awaited and not v.live):
             self._awaited.remove(one.id)
-            self.notify(one_line(_ending(one), 400), markup=False)
+            self._announce(one)
         if shown := self.selected:
             if not before or [v.task for v in shown.members] != [v.task for v in before.members]:
                 self.refresh_bindings()
             await self._detail.show(shown)
 
-    def _alert(self, subjects: list[Subject]) -> None:
+    async def _read_tasks(self) -> Sequence[Subject]:
+        return await asyncio.to_thread(queries.listing, self._root)
+
+    def _alert(self, subjects: Sequence[Subject]) -> None:
         if self._needs.update(subjects):
             self.bell()
-        if (count := sum(map(watch_alerts.needs_a_person, subjects))) != self._count_in_title:
+        self._set_title(sum(map(watch_alerts.needs_a_person, subjects)))
+
+    def _set_title(self, count: int) -> None:
+        if count != self._count_in_title:
             self._count_in_title = count
-            self._tell_terminal(watch_alerts.set_title(count))
+            self._tell_terminal(watch_alerts.set_title(count, self.title))
 
 
 def _ending(subject: Subject) -> str:
     if isinstance(subject, GroupView):
         return f"{subject.id} is {status_reply(subject)}. {group.status_counts(subject)}"
-    if isinstance(job := (task := subject.task).run.job, CommitJob) and job.commits.is_done:
-        return message.commits_report(job.commits, most=1)
-    return f"{task.id} is {task.status}. {task.shown_reason}"
+    return f"{subject.id} is {subject.task.status}. {subject.task.shown_reason}"

@@ -1,44 +1,35 @@
-"""What the screen of `pibridge watch` is made of: the table, the panes and the dialogs.
+"""What the screen of `pibridge watch` is made of: the table and the panes.
 
 The table has the newest task first, and a group is one row until it is opened. Below it are the
-selected task's transcript, diff, verify output and attempts. The pager draws only the lines in
-sight, so their number hardly matters. Without a cluster, the line on its machines takes no room.
-Escape answers any dialog with None.
+selected task's transcript, diff, verify output and attempts. Without a cluster, the line on its
+machines takes no room.
 """
 
 import asyncio
-import textwrap
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
-from rich.cells import chop_cells
-from rich.segment import Segment
-from rich.style import Style
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical
-from textual.geometry import Size
-from textual.screen import ModalScreen
-from textual.scroll_view import ScrollView
-from textual.strip import Strip
+from textual.containers import Vertical
 from textual.widgets import (
-    Button,
     DataTable,
-    Input,
     Label,
-    SelectionList,
     Static,
     TabbedContent,
     TabPane,
 )
 
+from pibridge.cli.watch_pagers import DiffPager, Pager
 from pibridge.cluster import machines
 from pibridge.errors import PibridgeError
 from pibridge.model.views import GroupView, Subject, TaskView
-from pibridge.report import details, group, next_step
-from pibridge.report.details import Line, Tone
-from pibridge.report.formatting import colour_of
+from pibridge.report import details, diff_lines, group, next_step
+from pibridge.report.details import Line
+from pibridge.report.diff_lines import DiffLine, Remark
+from pibridge.report.formatting import colour_of, count
 from pibridge.report.status import status_row
 from pibridge.supervisor import (
     cluster,
@@ -48,25 +39,12 @@ from pibridge.supervisor import (
 from pibridge.system.background import in_background
 from pibridge.system.text import one_line
 
-_ROOMY = 110  # columns, from which on a model is shown with its provider
+ROOMY = 110  # columns, from which on a model is shown with its provider
 _SHORTEST_TASK = 12
 
 PANES = ("transcript", "diff", "verify", "attempts")
 _PRESENCE_SECONDS = 3
 _NO_TASKS = "No tasks yet. They appear here when a host or `pibridge exec` starts one."
-
-_STYLES: dict[Tone, Style] = {
-    "heading": Style(bold=True),
-    "file": Style(bold=True, underline=True),
-    "warning": Style(bold=True, color="yellow"),
-    "plain": Style(),
-    "action": Style(color="cyan"),
-    "quiet": Style(dim=True),
-    "added": Style(color="green"),
-    "removed": Style(color="red"),
-    "bad": Style(color="red"),
-}
-_LONGEST_PROSE = 2000
 
 _CLUSTER_REFRESH_SECONDS = 2
 
@@ -84,18 +62,18 @@ class TaskTable(DataTable[Text]):
     def selected(self) -> str | None:
         return list(self._shown)[self.cursor_row] if self._shown else None
 
+    def select(self, name: str) -> None:
+        self.move_cursor(row=list(self._shown).index(name))
+
     def toggle(self, group_id: str) -> None:
-        self.move_cursor(row=list(self._shown).index(group_id))
+        self.select(group_id)
         self._open ^= {group_id}
         self.show(self._views)
 
     def show(self, views: Sequence[Subject]) -> None:
         """The selection stays with its task: a key must never land on one that has just arrived."""
         self._views, now = views, time.time()
-        listed: list[Subject] = []
-        for view in reversed(views):
-            listed += [view, *(view.members if view.id in self._open else ())]
-        rows = {view.id: self._cells(view, now) for view in listed}
+        rows = {view.id: self._cells(view, now) for view in self._listed()}
         widths = self._fitted(list(rows.values()))
         if list(rows) == list(self._shown) and widths == self._widths:
             for task_id, cells in rows.items():
@@ -118,8 +96,19 @@ class TaskTable(DataTable[Text]):
     def on_resize(self) -> None:
         self.show(self._views)
 
+    def _listed(self) -> list[Subject]:
+        listed: list[Subject] = []
+        for view in reversed(self._views):
+            listed += [view, *(view.members if view.id in self._open else ())]
+        return listed
+
+    def _least_widths(self) -> dict[str, int]:
+        """By heading, for all columns but the last."""
+        least = {"ID": 8, "STATUS": 9, "MODEL": 5, "TIME": 5, "COST": 7}
+        return least | ({"REPO": 4} if self._repositories else {})
+
     def _cells(self, view: Subject, now: float) -> list[Text]:
-        row, roomy = status_row(view, now), self.size.width >= _ROOMY
+        row, roomy = status_row(view, now), self.size.width >= ROOMY
         model = one_line(row.model, 36) if roomy else one_line(row.model.rpartition("/")[2], 14)
         place = [one_line(row.repository, 20 if roomy else 8)] * self._repositories
         if isinstance(view, GroupView):
@@ -133,85 +122,47 @@ class TaskTable(DataTable[Text]):
 
     def _fitted(self, rows: list[list[Text]]) -> dict[str, int]:
         """The width of each column. The task's text gets what the others leave."""
-        least = {"ID": 8, "STATUS": 9, "MODEL": 5, "TIME": 5, "COST": 7}
-        least |= {"REPO": 4} if self._repositories else {}
         widths = {
             heading: max([width, *(cells[at].cell_len for cells in rows)])
-            for at, (heading, width) in enumerate(least.items())
+            for at, (heading, width) in enumerate(self._least_widths().items())
         }
         padding = 2 * self.cell_padding * (len(widths) + 1) + self.styles.scrollbar_size_vertical
         room = self.size.width - sum(widths.values()) - padding
         return widths | {"TASK": max(room, _SHORTEST_TASK)}
 
 
-class Pager(ScrollView, can_focus=True):
-    def __init__(self, id: str, *, is_prose: bool = True, follows: bool = False) -> None:
-        """Prose is broken between words. One that `follows` stays at its end while it is there."""
-        super().__init__(id=id)
-        self._is_prose, self._follows = is_prose, follows
-        self.lines: list[Line] = []
-        self._rows: list[Line] = []
-        self._width = 0
+class Diff(NamedTuple):
+    """What the diff pane shows of a task or a group."""
 
-    def show(self, lines: list[Line], *, rewind: bool) -> None:
-        if rewind or lines != self.lines:
-            self.lines, self._rows = [], []
-            self.add(lines, rewind=rewind)
-
-    def add(self, lines: list[Line], *, rewind: bool = False) -> None:
-        at_end = self.scroll_y >= self.max_scroll_y
-        self.lines += lines
-        self._rows += self._broken(lines)
-        self.virtual_size = Size(self._width, len(self._rows))
-        if self._follows and (at_end or rewind):
-            self.scroll_end(animate=False)
-        elif rewind:
-            self.scroll_home(animate=False)
-        self.refresh()
-
-    def on_resize(self) -> None:
-        if (width := self.scrollable_content_region.width) not in (0, self._width):
-            self._width, lines, self.lines, self._rows = width, self.lines, [], []
-            self.add(lines)
-
-    def render_line(self, y: int) -> Strip:
-        at, base = round(self.scroll_y) + y, self.rich_style
-        margin, text, tone = self._rows[at] if at < len(self._rows) else ("", "", "plain")
-        parts = [Segment(margin, base + _STYLES["quiet"]), Segment(text, base + _STYLES[tone])]
-        return Strip(parts).adjust_cell_length(self.size.width, base)
-
-    def _broken(self, lines: Iterable[Line]) -> Iterator[Line]:
-        for line in lines if self._width else ():  # a hidden pane has no width yet
-            margin, text, tone = line
-            room = max(self._width - len(margin), 10)
-            if len(text) <= (room if text.isascii() else room // 2):
-                yield line
-                continue
-            by_words = self._is_prose and len(text) < _LONGEST_PROSE
-            for part in textwrap.wrap(text, room) if by_words else [text]:
-                for piece in chop_cells(part, room):
-                    yield margin, piece, tone
-                    margin = " " * len(margin)
+    lines: list[DiffLine]
+    findings: Sequence[tuple[str, Remark]] = ()  # each with its task's id
+    note: str = ""  # on which part of the change it is
 
 
 class Detail(Vertical):
-    def __init__(self) -> None:
+    def __init__(self, if_empty: str = _NO_TASKS, first_pane: str = PANES[0]) -> None:
         super().__init__()
-        self._summary = Label(_NO_TASKS, id="summary", markup=False)
+        self._summary = Label(if_empty, id="summary", markup=False)
+        self._first_pane = first_pane
+        self.diff_pager = DiffPager("diff")
+        self._about_diff = Label(id="about-diff", markup=False)
         self._pagers = {
-            name: Pager(name, is_prose=name != "diff", follows=name == "transcript")
+            name: self.diff_pager if name == "diff" else Pager(name, follows=name == "transcript")
             for name in PANES
         }
+        self._diff = Diff([])
+        self._remarks: Sequence[tuple[str, Remark]] | None = None
         self._task_id: str | None = None
         self._log_offset = 0
-        self._diff_of: tuple[str, ...] | None = None
+        self._diff_of: tuple[object, ...] | None = None
         self._looked_up: tuple[Subject | None, float, Subject | None] = None, 0.0, None
 
     def compose(self) -> ComposeResult:
         yield self._summary
-        with TabbedContent():
+        with TabbedContent(initial=f"{self._first_pane}-tab"):
             for number, name in enumerate(PANES, 1):
-                yield TabPane(f"{number} {name.title()}", self._pagers[name], id=f"{name}-tab")
+                parts = [*[self._about_diff] * (name == "diff"), self._pagers[name]]
+                yield TabPane(f"{number} {name.title()}", *parts, id=f"{name}-tab")
 
     def on_mount(self) -> None:
         self.query_one("Tabs").can_focus = False
@@ -233,14 +184,45 @@ class Detail(Vertical):
             self._show_group(subject, is_other)
         else:
             await self._show_task(subject, is_other)
-        changes = (view.task.result for view in subject.members)
-        wanted = (subject.id, *(change.commit for change in changes if change))
-        if wanted != self._diff_of:
-            self._diff_of = None
-            self._pagers["diff"].show([], rewind=True)
-            if self.pager.id == "diff":
-                self._pagers["diff"].show(await asyncio.to_thread(_diff, subject), rewind=True)
-                self._diff_of = wanted
+        await self._show_diff(subject)
+
+    async def _show_diff(self, subject: Subject) -> None:
+        if (wanted := self._diff_key(subject)) != self._diff_of:
+            self._diff_of = self._remarks = None
+            if self.pager is not self.diff_pager:
+                self.diff_pager.show_diff(None, [])
+                return
+            self._diff = await asyncio.to_thread(self._diff_or_why_not, subject)
+            self._diff_of = wanted
+            self._about_diff.update(about := _about(self._diff))
+            self._about_diff.display = bool(about)
+        if (remarks := [*self._diff.findings, *self._comments(subject)]) != self._remarks:
+            self._remarks = remarks
+            self.diff_pager.show_diff(wanted, diff_lines.with_remarks(self._diff.lines, remarks))
+
+    def _diff_key(self, subject: Subject) -> tuple[object, ...]:
+        """The diff is read again when this changes."""
+        tasks = (view.task for view in subject.members)
+        return subject.id, *((task.result.commit, task.findings) for task in tasks if task.result)
+
+    def _diff_or_why_not(self, subject: Subject) -> Diff:
+        tasks = [view.task for view in subject.members]
+        if not any(task.files for task in tasks):
+            return Diff([DiffLine("No changes are recorded.", "quiet")])
+        try:
+            shown = self._read_diff(subject)
+            ids = {line.task for line in shown.lines}
+            found = [(t.id, one) for t in tasks if t.id in ids for one in diff.findings_in_whole(t)]
+        except PibridgeError as error:
+            return Diff([DiffLine(one_line(str(error), 400), "bad")])
+        return shown._replace(findings=found)
+
+    def _read_diff(self, subject: Subject) -> Diff:
+        files = subject.members[0].task.files
+        return Diff([*diff_lines.parse(subject, diff.patch([subject]), files)])
+
+    def _comments(self, subject: Subject) -> Sequence[tuple[str, Remark]]:
+        return ()
 
     async def _with_presence(self, subject: Subject) -> Subject:
         """It takes git, so it is looked up again only now and then."""
@@ -260,14 +242,15 @@ class Detail(Vertical):
             self._pagers["transcript"].show(lines, rewind=True)
         elif lines:
             self._pagers["transcript"].add(lines)
-        news = (
-            task.title
-            if task.live
-            else f"{task.shown_reason} {next_step.next_step(view, next_step.KEYS)}"
-        )
-        self._summary.update(one_line(f"{task.id}: {news}", 400))
+        self._summary.update(self._summary_of(view))
         self._pagers["verify"].show([*details.verify_lines(task)], rewind=is_other)
         self._pagers["attempts"].show([*details.attempt_lines(view, time.time())], rewind=is_other)
+
+    def _summary_of(self, view: TaskView) -> str | Text:
+        task = view.task
+        step = next_step.next_step(view, next_step.KEYS)
+        news = task.title if task.live else f"{task.shown_reason} {step}"
+        return one_line(f"{task.id}: {news}", 400)
 
     def _show_group(self, view: GroupView, is_other: bool) -> None:
         """It has no transcript or verdict of its own, so those panes have its report."""
@@ -288,13 +271,15 @@ def _log(task_id: str, offset: int) -> tuple[list[Line], int]:
     return [line for entry in entries for line in details.transcript_lines(entry)], offset
 
 
-def _diff(subject: Subject) -> list[Line]:
-    if not any(view.task.files for view in subject.members):
-        return [("", "No changes are recorded.", "quiet")]
-    try:
-        return list(details.diff_lines(subject, diff.patch([subject])))
-    except PibridgeError as error:
-        return [("", one_line(str(error), 400), "bad")]
+def _about(shown: Diff) -> str:
+    """The line above a diff, which names the keys that are of use in it."""
+    files = sum(map(diff_lines.is_file_heading, shown.lines))
+    parts = [
+        shown.note,
+        shown.findings and f"{count(len(shown.findings), 'finding')} (f)",
+        files > 1 and f"{count(files, 'file')} (n)",
+    ]
+    return " · ".join(part for part in parts if isinstance(part, str) and part)
 
 
 class Machines(Static):
@@ -310,60 +295,3 @@ class Machines(Static):
                 self.update(machines.roster_line(roster))
                 self.display = True
                 await asyncio.sleep(_CLUSTER_REFRESH_SECONDS)
-
-
-class Dialog(ModalScreen[str | None]):
-    BINDINGS = [("escape", "dismiss", "Back")]
-
-    def __init__(self, question: str) -> None:
-        super().__init__()
-        self._question = Label(question, markup=False)
-
-
-class TextDialog(Dialog):
-    """Answers with a line of text."""
-
-    AUTO_FOCUS = "Input"
-
-    def compose(self) -> ComposeResult:
-        yield Vertical(self._question, Input(), Label("Enter sends, Escape goes back", id="hint"))
-
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        self.dismiss(event.value)
-
-
-class ChoiceDialog(Dialog):
-    """Answers with the id of a button. A stray Enter only goes back."""
-
-    AUTO_FOCUS = "#back"
-    BINDINGS = [("left", "app.focus_previous"), ("right", "app.focus_next")]
-
-    def __init__(self, question: str, choices: Mapping[str, str]) -> None:
-        super().__init__(question)
-        self._buttons = [Button(label, "warning", id=id) for id, label in choices.items()]
-
-    def compose(self) -> ComposeResult:
-        yield Vertical(self._question, Horizontal(Button("Back", id="back"), *self._buttons))
-
-    def on_button_pressed(self, event: Button.Pressed) -> None:
-        self.dismiss(None if event.button.id == "back" else event.button.id)
-
-
-class ChecklistDialog(ChoiceDialog):
-    """The same, below a list of which some entries can be marked."""
-
-    AUTO_FOCUS = "SelectionList"
-
-    def __init__(
-        self, question: str, entries: Mapping[str, str], choices: Mapping[str, str]
-    ) -> None:
-        super().__init__(question, choices)
-        self._list = SelectionList(*((Text(label), value) for label, value in entries.items()))
-
-    @property
-    def picked(self) -> list[str]:
-        return self._list.selected
-
-    def compose(self) -> ComposeResult:
-        buttons = Horizontal(Button("Back", id="back"), *self._buttons)
-        yield Vertical(self._question, self._list, buttons)

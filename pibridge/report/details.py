@@ -1,21 +1,21 @@
-"""A task's transcript, diff, verify output and attempts, as lines with a style each."""
+"""A task's transcript, verify output and attempts, as lines with a style each."""
 
 import time
 from collections.abc import Iterator
 from typing import Literal
 
-from pibridge.model.change import FileChange
 from pibridge.model.status import SUCCESS, Status
 from pibridge.model.task import EntryKind, Task, TranscriptEntry
-from pibridge.model.views import GroupView, Subject, TaskView
+from pibridge.model.views import GroupView, TaskView
 from pibridge.report import formatting, next_step
 from pibridge.report.group import group_report
 from pibridge.report.task import REPLY_CHARACTERS, task_report, verify_result
 from pibridge.system.text import printable, uncoloured
 
-_SAID_BY_THE_HEADING = ("index ", "--- ", "+++ ", "similarity ", "rename ", "new file ", "deleted ")
-
-Tone = Literal["heading", "file", "plain", "action", "quiet", "added", "removed", "warning", "bad"]
+Tone = Literal[
+    "heading", "plain", "action", "quiet", "added", "removed", "warning", "bad",
+    "file", "protected", "serious", "minor", "comment",  # of a diff's headings and remarks
+]  # fmt: skip
 Line = tuple[str, str, Tone]  # its margin, its text and its tone
 
 _FORMS: dict[EntryKind, tuple[str, Tone, Tone]] = {
@@ -31,45 +31,9 @@ _FORMS: dict[EntryKind, tuple[str, Tone, Tone]] = {
 }
 _MOST_LINES: dict[EntryKind, int] = {"result": 12, "error": 12}
 
-_SIGNS: dict[str, Tone] = {"+": "added", "-": "removed", "@": "action"}
-
 
 def _split(text: str, tone: Tone, margin: str = "") -> Iterator[Line]:
     return ((margin, line, tone) for line in printable(text).expandtabs(4).split("\n"))
-
-
-def diff_lines(subject: Subject, patch: str) -> Iterator[Line]:
-    """The list of a task's files, then each file's hunks under its own heading."""
-    members = {view.id: view.task for view in subject.members}
-    task = subject.members[0].task
-
-    def named(file: FileChange, tone: Tone) -> Line:
-        text = printable(formatting.file_change(file)).replace("\n", "\\n")
-        return ("", f"{text}  [protected]", "warning") if task.protects(file) else ("", text, tone)
-
-    in_hunks, gap = False, subject.id == task.id and len(task.files) > 1
-    if gap:
-        yield from (named(file, "plain") for file in task.files)
-    by_header = _by_header(task)
-    for _, line, _ in _split(patch.removesuffix("\n"), "plain"):
-        if line.startswith("# ") and (member := members.get(line.split()[1])):
-            if gap:
-                yield "", "", "plain"
-            yield "", line[2:], "heading"
-            task, by_header, gap = member, _by_header(member), False
-        elif line.startswith("diff --git "):
-            if gap:
-                yield "", "", "plain"
-            yield named(by_header[line], "file") if line in by_header else ("", line, "file")
-            in_hunks, gap = False, True
-        elif in_hunks := in_hunks or line.startswith("@@"):
-            yield "", line, _SIGNS.get(line[:1], "plain")
-        elif not line.startswith(_SAID_BY_THE_HEADING):
-            yield "", line, "quiet"
-
-
-def _by_header(task: Task) -> dict[str, FileChange]:
-    return {f"diff --git a/{f.old_path or f.path} b/{f.path}": f for f in task.files}
 
 
 def group_lines(view: GroupView, now: float, *, whole: bool) -> Iterator[Line]:

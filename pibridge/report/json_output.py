@@ -77,6 +77,7 @@ def task_data(view: TaskView, now: float) -> dict[str, Any]:
         "commit": task.merges.commit,
         "commit_branch": task.merges.commit_branch,
         "left_out": task.merges.left_out,
+        "reviewed": task.is_reviewed,
         "presence": view.presence.state if view.presence else None,
     }
 

@@ -1,5 +1,6 @@
 """The changes of tasks, or of a group's members, as git shows them."""
 
+import functools
 import os
 import re
 import sys
@@ -14,7 +15,9 @@ from msgspec.structs import replace
 from pibridge.errors import PibridgeError, Refused, UsageError
 from pibridge.git import refs, trees
 from pibridge.git.checkout import Checkout
+from pibridge.git.command import Git
 from pibridge.model import best_of
+from pibridge.model.change import Change, FileChange, Finding
 from pibridge.model.status import HELD, SUCCESS, TAKEN_BACK, Status
 from pibridge.model.task import Task
 from pibridge.model.views import GroupView, Subject, TaskView
@@ -40,6 +43,13 @@ class Part(NamedTuple):
 
 
 WHOLE = Part()
+
+
+class News(NamedTuple):
+    """What is new in a task's change."""
+
+    patch: str
+    files: tuple[FileChange, ...]
 
 
 class _Shown(NamedTuple):
@@ -204,10 +214,49 @@ def _last_round(task: Task) -> _Shown:
     """What the follow-up started with is moved onto its base, as it was for the worker."""
     git, change, before = Checkout.at(task.plan.root).git, task.change, task.rounds.before_follow_up
     assert change
-    if not before or not git.has(*before):
+    if not before or not (start := _moved_under(git, *before, change)):
         return _Shown(task, change.commit)
-    start = git.commit(trees.merge(git, before[0], change.base.tree, before[1]).tree, None, "start")
-    return _Shown(task, git.commit(change.tree, start, task.title))
+    return _Shown(task, git.commit(change.tree, git.commit(start.tree, None, "start"), task.title))
+
+
+def _moved_under(git: Git, base: str, tree: str, change: Change) -> trees.MergedTree | None:
+    """An older change, on the base of this one. None if its trees are gone."""
+    return trees.merge(git, base, change.base.tree, tree) if git.has(base, tree) else None
+
+
+def since_read(task: Task) -> News | None:
+    """What has changed since its `Reading`. None if that cannot be told from others' edits."""
+    git, reading, change = Checkout.at(task.plan.root).git, task.rounds.reading, task.result
+    assert reading and change
+    start = git.has(change.tree) and _moved_under(git, reading.base, reading.tree, change)
+    if not start or start.conflicts:
+        return None
+    output = git.run(*_plumbing("--patch", start.tree, change.tree)).stdout
+    return News(output.decode(errors="replace"), trees.file_changes(git, start.tree, change.tree))
+
+
+def findings_in_whole(task: Task) -> list[Finding]:
+    """Its findings count the lines of its last round, whose base may have others' lines too."""
+    last, whole = task.change, task.result
+    if not last or not whole or last.tree == whole.tree:
+        return list(task.findings)
+    git = Checkout.at(task.plan.root).git
+
+    @functools.cache
+    def hunks(path: str) -> list[tuple[int, int, int]]:
+        """Where each starts, and how many lines it has before and after."""
+        sides = last.tree, whole.tree
+        output = git.run(*_plumbing("--unified=0", *sides, "--", f":(literal){path}")).stdout
+        found = re.findall(rb"(?m)^@@ -(\d+),?(\d*) \+\d+,?(\d*)", output)
+        return [(int(start), int(old or 1), int(new or 1)) for start, old, new in found]
+
+    def moved(finding: Finding) -> Finding:
+        if not (line := finding.line) or finding.path not in whole.paths:
+            return finding
+        above = (one for one in hunks(finding.path) if one[0] + max(one[1], 1) <= line)
+        return replace(finding, line=line + sum(new - old for _, old, new in above))
+
+    return list(map(moved, task.findings))
 
 
 def split_ids(words: Sequence[str], task: Task) -> tuple[list[str], list[str]]:

@@ -136,7 +136,8 @@ async def test_review_merge_and_undo(in_process):
         assert in_process.read("calc.py") == FIXED
         in_process.write({"calc.py": FIXED.replace("a + b", "b + a")})
         await screen.press("u")
-        await screen.shows("Not undone")
+        await screen.shows("Not undone", "Back")
+        await screen.press("enter")
         await screen.reaches("merged")
         in_process.write({"calc.py": FIXED})
         await screen.press("u")
