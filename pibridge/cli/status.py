@@ -57,7 +57,7 @@ def status_command(
         output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
     if not (as_json or group or is_filtered):
         spent = status.spent_today(queries.spent_today())
-        for line in *spent, *unread_line(len(review.unread(views)), everywhere):
+        for line in *spent, *unread_line(*review.count_unread(views), everywhere):
             output.show(line)
     output.show_kept(queries.kept_aside(views), as_json)
 

@@ -27,10 +27,11 @@ class Entry(NamedTuple):
     draft: Draft
 
 
-def unread_line(number: int, everywhere: bool) -> list[str]:
+def unread_line(number: int, is_exact: bool, everywhere: bool) -> list[str]:
     """For the end of `status`, if there are any."""
     command, verb = f"`pibridge review{' --all' * everywhere}`", "is" if number == 1 else "are"
-    return [f"{count(number, 'result')} {verb} unread: see {command}."] if number else []
+    results = "Up to " * (not is_exact) + count(number, "result")
+    return [f"{results} {verb} unread: see {command}."] if number else []
 
 
 def progress(entries: Sequence[Entry]) -> str:

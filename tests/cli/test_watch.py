@@ -4,7 +4,6 @@ import asyncio
 import re
 import threading
 import time
-from contextlib import asynccontextmanager
 
 import pytest
 from cluster_kit import Cluster
@@ -12,52 +11,17 @@ from group_kit import each, run_group, start_group, template
 from harness import BUGGY, FIX, FIXED, VERIFY, WRONG, Gate
 from msgspec.structs import replace
 from review_kit import adds, history
+from screen_kit import watching
 from terminal import Terminal
 
 from pibridge.cli.watch_alerts import KnownNeeds, needs_a_person
-from pibridge.cli.watch_screen import WatchApp
 from pibridge.cli.watch_widgets import Detail
 from pibridge.demo.scripted_model import bash, edit, say, write
 from pibridge.model.status import Status
-from pibridge.report.status import status_reply
 from pibridge.store.tasks import Store
 from pibridge.supervisor import queries
 
 pytestmark = [pytest.mark.anyio, pytest.mark.plain_workspace]
-
-
-class Screen:
-    def __init__(self, pilot):
-        self.app, self.press = pilot.app, pilot.press
-
-    @property
-    def text(self):
-        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
-
-    async def until(self, condition):
-        deadline = time.monotonic() + 90
-        while not condition():
-            assert time.monotonic() < deadline, self.text
-            await asyncio.sleep(0.05)
-
-    async def shows(self, *texts):
-        await self.until(lambda: all(text in self.text for text in texts))
-
-    async def reaches(self, status):
-        await self.until(lambda: self.app.selected and status_reply(self.app.selected) == status)
-
-    async def types(self, question, text):
-        await self.shows(question)
-        self.app.screen.query_one("Input").value = text
-        await self.press("enter")
-
-
-@asynccontextmanager
-async def watching(root, size=(80, 24)):
-    app = WatchApp(root and str(root))
-    app.animation_level = "none"
-    async with app.run_test(size=size, notifications=True) as pilot:
-        yield Screen(pilot)
 
 
 TITLE = re.compile(rb"\x1b\]2;(.*?)\a")
@@ -276,7 +240,7 @@ async def test_200_tasks_and_a_5_mb_diff_can_be_browsed(in_process):
         await screen.press("2")
         await screen.shows("big.txt (new) +110000 -0")
         await screen.press("enter", "end")
-        await screen.shows(f"+line {110000:040}")
+        await screen.shows(f"▌110000 +line {110000:040}")
         await screen.press("tab", "1", "ctrl+end")
         await screen.shows(f"t-{198:06x}: ")
 
