@@ -7,7 +7,7 @@ import click
 from pibridge.cli import options, output
 from pibridge.cli.watch import whole_terminal
 from pibridge.report.review import left_unsent
-from pibridge.supervisor import queries
+from pibridge.supervisor import queries, review
 
 
 @click.command("review")
@@ -18,6 +18,6 @@ def review_command(everywhere: bool) -> None:
         from pibridge.cli.review_screen import ReviewApp
 
         (app := ReviewApp(None if everywhere else queries.root_of())).run()
-    for line in left_unsent(list(app.entries.values())):
+    for line in left_unsent({key: review.draft_of(key) for key in app.entries}):
         output.show(line)
     sys.exit(app.return_code)

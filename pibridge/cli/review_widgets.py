@@ -10,7 +10,6 @@ from pibridge.model.task import Task
 from pibridge.model.views import Subject, TaskView
 from pibridge.report import diff_lines, review
 from pibridge.report.diff_lines import Remark
-from pibridge.report.formatting import colour_of
 from pibridge.report.review import Entry, Stage
 from pibridge.report.status import status_row
 from pibridge.supervisor import diff
@@ -40,7 +39,7 @@ class ReviewTable(TaskTable):
         task = entry.view.task
         cells = {
             "ID": (row.id, ""),
-            "STATUS": (row.status, colour_of(view)),
+            "STATUS": (row.status, self._colour_of(view)),
             "REVIEW": (
                 review.mark(entry),
                 "yellow" if entry.draft else _STYLES.get(entry.stage, ""),

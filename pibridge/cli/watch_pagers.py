@@ -21,23 +21,25 @@ from pibridge.report.diff_lines import DiffLine
 
 Landmark = Literal["file", "remark"]
 
+# Under NO_COLOR, Textual makes greys of these. That of plain red could not be read.
+_RED, _GREEN, _YELLOW, _CYAN = "#ff8787", "#98e024", "#ffaf00", "#58d1eb"
 _STYLES: dict[Tone, Style] = {
     "heading": Style(bold=True),
     "file": Style(bold=True, underline=True),
-    "protected": Style(bold=True, underline=True, color="yellow"),
-    "warning": Style(bold=True, color="yellow"),
+    "protected": Style(bold=True, underline=True, color=_YELLOW),
+    "warning": Style(bold=True, color=_YELLOW),
     "plain": Style(),
-    "action": Style(color="cyan"),
+    "action": Style(color=_CYAN),
     "quiet": Style(dim=True),
-    "added": Style(color="green"),
-    "removed": Style(color="red"),
-    "bad": Style(color="red"),
+    "added": Style(color=_GREEN),
+    "removed": Style(color=_RED),
+    "bad": Style(color=_RED),
     "serious": Style(bold=True, color="#ffd7d7", bgcolor="#5f0000"),
     "minor": Style(color="#ffffaf", bgcolor="#3a3a00"),
     "comment": Style(color="#ffffff", bgcolor="#00305f"),
 }
 _REMARKS = ("serious", "minor", "comment")
-_CURSOR, _CURSOR_MARGIN = Style(bgcolor="#3a3a3a"), Style(bold=True, color="#ffaf00")
+_CURSOR, _CURSOR_MARGIN = Style(bgcolor="#3a3a3a"), Style(bold=True, color=_YELLOW)
 _LONGEST_PROSE = 2000
 _CONTEXT = 2  # rows that are kept in sight around the cursor
 

@@ -42,7 +42,7 @@ from pibridge.supervisor import (
 from pibridge.supervisor import merge as merging
 from pibridge.supervisor.ended_tasks import FileChoice
 from pibridge.supervisor.merge import UserLocation
-from pibridge.system.text import one_line, printable
+from pibridge.system.text import head, one_line, printable
 
 _REFRESH_SECONDS = 0.5
 
@@ -298,11 +298,11 @@ class WatchApp(App[None]):
             if isinstance(job, CommitJob):
                 news = message.commits_report(steer_cancel.commits_made(ended), most=1)
             else:
-                news = _ending(steer_cancel.require_undone(ended))
+                news = one_line(_ending(steer_cancel.require_undone(ended)), 400)
         except Refused as refusal:
             self._complain(str(refusal), job.commits if isinstance(job, CommitJob) else None)
         else:
-            self.notify(one_line(news, 400), markup=False)
+            self.notify(head(news, 800), markup=False)
 
     async def _keep_current(self) -> None:
         while True:

@@ -117,8 +117,11 @@ class TaskTable(DataTable[Text]):
             margin = "  " * (view.task.group in self._open)
         texts = [margin + row.id, row.status, model, row.time, row.cost, *place, row.doing]
         cells = [Text(text, overflow="ellipsis") for text in texts]
-        cells[1].stylize(colour_of(view))
+        cells[1].stylize(self._colour_of(view))
         return cells
+
+    def _colour_of(self, view: Subject) -> str:
+        return "" if self.app.no_color else colour_of(view)  # red would become almost black
 
     def _fitted(self, rows: list[list[Text]]) -> dict[str, int]:
         """The width of each column. The task's text gets what the others leave."""

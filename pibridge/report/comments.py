@@ -9,7 +9,7 @@ _PREAMBLE = (
     "The user has read your change and commented on these lines. Deal with each comment. "
     "Where a line has moved since, go by its code."
 )
-_KINDS = {"+": "which you added", "-": "which you removed", " ": "which you did not change"}
+_KINDS = {"+": ", which you added", "-": ", which you removed", " ": ""}
 
 
 class CodeLine(Value):
@@ -53,6 +53,6 @@ def follow_up_message(draft: Draft) -> str:
         for comment in draft.comments:
             line = comment.line
             code = indented(line.code) if line.code.strip() else "  (a blank line)"
-            yield f"{line}, {_KINDS[line.sign]}:\n{code}\nComment: {comment.text}"
+            yield f"{line}{_KINDS[line.sign]}:\n{code}\nComment: {comment.text}"
 
     return "\n\n".join(filter(None, paragraphs()))

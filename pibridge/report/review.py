@@ -1,6 +1,6 @@
 """Where tasks stand in `pibridge review`, and the words for that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pibridge.model.change import Needs
@@ -90,10 +90,8 @@ def needs_offer(needs: Needs) -> str:
     return f"Commit again, with {' and '.join(part for part in parts if part)}?"
 
 
-def left_unsent(entries: Sequence[Entry]) -> list[str]:
-    """For whoever quits, if there are any."""
-    if not (left := [entry for entry in entries if entry.draft]):
-        return []
-    comments = count(sum(len(entry.draft) for entry in left), "comment")
-    ids = listing(entry.view.id for entry in left)
-    return [f"Not sent, and kept for the next `pibridge review`: {comments} on {ids}."]
+def left_unsent(drafts: Mapping[str, Draft]) -> list[str]:
+    """For whoever quits, if there are any. They come by their tasks' ids."""
+    comments = count(sum(map(len, drafts.values())), "comment")
+    ids = listing(key for key, draft in drafts.items() if draft)
+    return [f"Not sent, and kept for the next `pibridge review`: {comments} on {ids}."] * bool(ids)

@@ -27,9 +27,9 @@ async def has_row(screen, task_id, mark):
 async def test_comments_go_as_one_follow_up_and_what_is_new_is_shown(reviewer, in_process):
     world = in_process
     with world.with_stand_ins():
-        task_id = task(world, line(5, "five"), line(30, "thirty"))
+        task(world, line(5, "five"), line(30, "thirty"))
     async with reviewing(world) as screen:
-        await screen.shows("1 unread", " 5 +five", "←→ Task a Approve", "k Commit ? Keys q Quit")
+        await screen.shows("1 unread", " 5 +five", "a Approve", "←→ Task ? Keys q Quit")
         await screen.press("down", "down", "enter")
         await screen.writes("Comment on big.txt:2", "A mistake")
         await screen.shows("Your comment: A mistake")
@@ -37,10 +37,10 @@ async def test_comments_go_as_one_follow_up_and_what_is_new_is_shown(reviewer, i
         await screen.writes("Comment on big.txt:2", "[bold]Keep\nthis\x1b[2J")
         await screen.shows("Your comment: [bold]Keep", r"this\x1b[2J")
         await screen.press(*["down"] * 5, "enter")
-        await screen.writes("-line 5", "Why did it go?")
+        await screen.writes("Comment on big.txt:5", "Why did it go?")
         await screen.shows("Why did it go?")
         await screen.press("down", "down", "enter")
-        await screen.writes("+five", "Capitals")
+        await screen.writes("Comment on big.txt:5", "Capitals")
         await screen.shows("Your comment: Capitals")
         await screen.press("down", "down", "enter")
         await screen.writes("Comment on big.txt:6", "Never mind")
@@ -73,7 +73,7 @@ async def test_comments_go_as_one_follow_up_and_what_is_new_is_shown(reviewer, i
     sent = world.asked[-1].texts("user")[-1]
     assert note in sent and "Never mind" not in sent
     assert sent.endswith(
-        "big.txt:2, which you did not change:\n  line 2\nComment: [bold]Keep\nthis\\x1b[2J\n\n"
+        "big.txt:2:\n  line 2\nComment: [bold]Keep\nthis\\x1b[2J\n\n"
         "big.txt:5, which you removed:\n  line 5\nComment: Why did it go?\n\n"
         "big.txt:5, which you added:\n  five\nComment: Capitals"
     )
@@ -97,24 +97,47 @@ async def test_approved_tasks_are_remembered_and_committed_with_one_key(reviewer
         await screen.shows(f"{held} is merged", "+b")
     assert [one["reviewed"] for one in world.json("status")] == [True, False, True]
 
-    hook(world, "pre-commit", "seq -f 'complaint %.0f.' 40; exit 1")
     async with reviewing(world) as screen:
         await has_row(screen, first, "✓ approved")
         await screen.shows("+b")
         await screen.press("u")
-        await screen.shows("Nothing is unread · 2 approved", "undone")
+        await screen.shows("Nothing is unread · 2 approved", "It is undone")
         await screen.press("k")
-        await screen.types("Commit 2 approved tasks", "")
-        await screen.shows("Not committed", "complaint 1.")
-        await screen.press("end")
-        await screen.shows("complaint 40.")
-        hook(world, "pre-commit", "true")
-        await screen.press("escape", "k")
         await screen.types("Commit 2 approved tasks", "read")
         await screen.shows("2 commits on the new branch read")
         await has_row(screen, held, "✓ committed")
     assert history(world, "main..read") == [("Add a", ["a"]), ("Add c", ["c"])]
     assert review.ReviewList(None).entries() == []
+
+
+@pytest.mark.real_workspace
+async def test_a_refused_commit_can_be_read_and_made_with_what_it_needs(reviewer, in_process):
+    world = in_process
+    world.write({"test_mine": "mine\n", "unrelated": "no\n"})
+    with world.with_stand_ins():
+        needed = adds(world, "a")
+        adds(world, "b", verify="test -e a && test -e test_mine")
+    hook(world, "pre-commit", "seq -f 'complaint %.0f.' 40; exit 1")
+    async with reviewing(world) as screen:
+        await screen.shows("+a")
+        await screen.press("right")
+        await screen.shows("+b")
+        await screen.press("a")
+        await screen.shows("1 approved")
+        await screen.press("k")
+        await screen.types("Commit 1 approved task", "")
+        await screen.shows(f"Commit again, with your own test_mine and task {needed}?")
+        await screen.press("right", "enter")
+        await screen.shows("Not committed", "complaint 1.")
+        await screen.press("end")
+        await screen.shows("complaint 40.")
+        hook(world, "pre-commit", "true")
+        await screen.press("escape", "k")
+        await screen.types("Commit 1 approved task", "")
+        await screen.shows("Commit again")
+        await screen.press("right", "enter")
+        await screen.shows("2 commits on main", "Nothing is unread")
+    assert history(world, "HEAD~2..") == [("Add a", ["a"]), ("Add b", ["b", "mine"])]
 
 
 async def test_findings_are_under_their_lines_and_an_unchecked_task_is_asked_about(in_process):
