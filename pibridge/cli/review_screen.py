@@ -17,10 +17,9 @@ from textual.widgets import Label
 from pibridge.cli.review_widgets import ReviewDetail, ReviewTable, older_reading
 from pibridge.cli.watch_dialogs import ChoiceDialog, NoteDialog, ReportDialog
 from pibridge.cli.watch_screen import WatchApp
-from pibridge.errors import PibridgeError
 from pibridge.model.task import Task
 from pibridge.model.views import Subject
-from pibridge.report.comments import CodeLine, Comment
+from pibridge.report.comments import CodeLine, Comment, Draft
 from pibridge.report.formatting import count
 from pibridge.report.review import Entry, commit_question, progress
 from pibridge.supervisor import review
@@ -146,14 +145,15 @@ class ReviewApp(WatchApp, inherit_bindings=False):
     async def action_approve(self) -> None:
         if not (seen := self._seen()):
             return
-        if draft := self.entries[seen.id].draft:
+        view, _, draft = self.entries[seen.id]
+        if draft:
             question = f"{seen.id} has {count(len(draft), 'unsent comment')}."
             choices = {"send": "Send back instead", "drop": "Drop them and approve"}
             if (choice := await self.push_screen_wait(ChoiceDialog(question, choices))) == "send":
-                await self._send_back(seen)
+                await self._send_back(seen, draft)
             if choice != "drop":
                 return
-        merge, view = None, self.entries[seen.id].view
+        merge = None
         if seen.has_open_round and not (merge := await self._how_to_merge(view, ALL_FILES, None)):
             return
         approve = functools.partial(review.approve, seen, merge, drops_comments=bool(draft))
@@ -167,10 +167,9 @@ class ReviewApp(WatchApp, inherit_bindings=False):
     @work
     async def action_continue(self) -> None:
         if seen := self._seen():
-            await self._send_back(seen)
+            await self._send_back(seen, self.entries[seen.id].draft)
 
-    async def _send_back(self, seen: Task) -> None:
-        draft = self.entries[seen.id].draft
+    async def _send_back(self, seen: Task, draft: Draft) -> None:
         question = f"Send {seen.id} back with a note. (To comment on a line, press Enter on it.)"
         if comments := len(draft.comments):
             question = f"Send {count(comments, 'comment')} to {seen.id}. Add a note, or none."
@@ -204,17 +203,12 @@ class ReviewApp(WatchApp, inherit_bindings=False):
 
     @work
     async def action_commit(self) -> None:
+        # Git is asked only after the dialog: until that is open, a branch's name would be keys.
         root = self._subject().members[0].task.plan.root
-        try:
-            tasks = await asyncio.to_thread(self._list.to_commit, root)
-        except (PibridgeError, OSError) as error:
-            self._complain(str(error))
-            return
-        if tasks:
+        if tasks := review.to_commit(self.entries.values(), root):
             question = commit_question(tasks, names_checkout=self._root is None)
-            await self._commit([task.id for task in tasks], question)
-        else:
-            self.notify("What was approved has been committed, or is gone from the checkout.")
+            ids = [task.id for task in tasks]
+            await self._commit(question, functools.partial(review.commit_approved, ids))
 
     async def _read_tasks(self) -> Sequence[Subject]:
         entries = await asyncio.to_thread(self._list.entries)

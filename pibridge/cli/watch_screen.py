@@ -201,11 +201,13 @@ class WatchApp(App[None]):
     async def action_commit(self) -> None:
         name = self._subject().id
         question = f"Commit {name}. Name a new branch, or none to commit on this one."
-        await self._commit([name], question)
+        await self._commit(question, lambda branch: commit.commit([name], None, branch))
 
-    async def _commit(self, names: Sequence[str], question: str) -> None:
+    async def _commit(
+        self, question: str, commit_on: Callable[[str | None], Subject | None]
+    ) -> None:
         if (branch := await self.push_screen_wait(TextDialog(question))) is not None:
-            await self._act(lambda: commit.commit(names, None, branch.strip() or None))
+            await self._act(lambda: commit_on(branch.strip() or None))
 
     def action_try(self) -> None:
         def say(text: str) -> None:

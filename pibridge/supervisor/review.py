@@ -5,7 +5,7 @@ Comments are written to the task's folder as they are made, so that they outlast
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -114,15 +114,6 @@ class ReviewList:
         ]
         return [found[key] for key in self._listed if key in found]
 
-    def to_commit(self, preferred_root: str | None) -> list[Task]:
-        """The approved tasks of one checkout, as git has them at this moment."""
-        entries = ReviewList(self._root).entries()
-        tasks = [entry.view.task for entry in entries if entry.stage == "approved"]
-        roots = [task.plan.root for task in tasks]
-        root = preferred_root if preferred_root in roots else next(iter(roots), None)
-        self._asked_at = -math.inf
-        return [task for task in tasks if task.plan.root == root][: queries.MAX_IDS]
-
     def _with_presence(self, views: Sequence[TaskView]) -> list[TaskView]:
         """Git is asked when a task has had another run, and otherwise only now and then."""
 
@@ -211,6 +202,24 @@ def send_back(seen: Task, note: str) -> Subject:
     if seen.result:
         _note(seen, "commented")
     return started
+
+
+def to_commit(entries: Iterable[Entry], preferred_root: str) -> list[Task]:
+    """The approved tasks of one checkout."""
+    tasks = [entry.view.task for entry in entries if entry.stage == "approved"]
+    roots = [task.plan.root for task in tasks]
+    root = preferred_root if preferred_root in roots else next(iter(roots), None)
+    return [task for task in tasks if task.plan.root == root][: queries.MAX_IDS]
+
+
+def commit_approved(ids: Sequence[str], branch: str | None) -> Subject | None:
+    """But for those that have changed, been committed or left the checkout meanwhile."""
+    from pibridge.supervisor import commit
+
+    views = tasks_of(queries.with_presence(queries.still_stored(ids)))
+    if not (due := [view.id for view in views if stage_of(view) == "approved"]):
+        raise Refused("What was approved has since been committed, changed or taken out.")
+    return commit.commit(due, None, branch)
 
 
 def commit_with_needs(refused: CommitRequest) -> Subject | None:

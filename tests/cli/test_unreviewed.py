@@ -50,7 +50,13 @@ def test_status_and_review_list_what_nobody_has_dealt_with(reviewer, in_process,
     assert world.json("merge", held)["reviewed"]
     review.approve(queries.one(automatic).task)
     assert [entry.stage for entry in listed.entries()] == ["committed", "unread", "accepted"]
-    assert unread(world) == [kept] and listed.to_commit(None) == []
+    assert unread(world) == [kept]
+
+    review.approve(queries.one(kept).task)
+    assert [one.id for one in review.to_commit(listed.entries(), "/elsewhere")] == [kept]
+    (world.repo / "a").unlink()
+    with pytest.raises(Refused, match="taken out"):
+        review.commit_approved([kept], None)
 
 
 def test_a_follow_up_is_unread_and_only_what_was_seen_is_approved(reviewer, in_process):
