@@ -6,7 +6,7 @@ import io
 import os
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
@@ -17,6 +17,7 @@ from pibridge.system import files
 from pibridge.system.text import storable
 
 SUBMODULE, SYMLINK, EXECUTABLE = "160000", "120000", "100755"
+_MOST_ARGUMENT_CHARACTERS = 20_000  # Windows allows 32,767
 _RAW = ("-r", "-z", "--no-renames", "--ignore-submodules=none")
 _CHANGES: dict[str, Literal["added", "deleted", "renamed"]] = {
     "A": "added",
@@ -70,8 +71,13 @@ def each_deltas(git: Git, pairs: Sequence[tuple[str, str]]) -> list[list[Delta]]
     return [parse(answer.split("\0")[:-1]) for answer in answers]
 
 
-def entries(git: Git, tree: str) -> dict[str, Blob]:
-    listed = (line.partition("\t") for line in git.fields("ls-tree", "-rz", "--full-tree", tree))
+def entries(git: Git, tree: str, wanted: Collection[str] = ()) -> dict[str, Blob]:
+    """If only a few are `wanted`, the others may be left out."""
+    paths = wanted if sum(map(len, wanted)) + len(wanted) <= _MOST_ARGUMENT_CHARACTERS else ()
+    command = ("ls-tree", "-rz", "--full-tree", tree, "--", *paths)
+    listed = (
+        line.partition("\t") for line in git.using(GIT_LITERAL_PATHSPECS="1").fields(*command)
+    )
     return {path: Blob(*facts.split()[::2]) for facts, _, path in listed}
 
 

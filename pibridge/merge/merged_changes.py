@@ -14,7 +14,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum, auto
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -86,12 +86,9 @@ class MergedStep(NamedTuple):
 
 def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
     """Each task's, oldest first."""
-    if any(len(task.merges.records) < task.merges.count for task in tasks):
+    if len(_with_their_trees(git, tasks)) < len(tasks):
         raise TreesLost
-    merges = (merge for task in tasks for merge in task.merges.records)
-    pairs = [pair for one in merges for pair in ((one.before, one.after), one.source) if pair]
-    if pairs and not git.has(*(tree for pair in pairs for tree in pair)):
-        raise TreesLost
+    pairs = [pair for task in tasks for pair in _pairs(task)]
     deltas = dict(zip(pairs, trees.each_deltas(git, pairs), strict=True))
 
     def of(task: Task) -> Iterator[MergedStep]:
@@ -105,6 +102,19 @@ def steps(git: Git, tasks: Sequence[Task]) -> dict[str, list[MergedStep]]:
                 yield own.without(void | written.paths)._replace(commit=one.commit)
 
     return {task.id: list(of(task)) for task in tasks}
+
+
+def _pairs(task: Task) -> list[tuple[str, str]]:
+    merges = task.merges.records
+    return [pair for one in merges for pair in ((one.before, one.after), one.source) if pair]
+
+
+def _with_their_trees(git: Git, tasks: Sequence[Task]) -> list[Task]:
+    """Those of whose merges nothing is lost."""
+    named = {task.id: set(chain(*_pairs(task))) for task in tasks}
+    wanted = set(chain(*named.values()))
+    there = set(git.resolve_all(*wanted)) if wanted else set()
+    return [t for t in tasks if len(t.merges.records) >= t.merges.count and named[t.id] <= there]
 
 
 def unmerged_step(git: Git, task: Task, part: Change | None = None) -> MergedStep:
@@ -137,8 +147,11 @@ def traces_on_disk(
 
 
 def _on_disk(checkout: Checkout, merged: Mapping[str, Sequence[MergedStep]]) -> dict[str, Blob]:
-    paths = {d.path for of_task in merged.values() for step in of_task for d in step.deltas}
-    return of_files(checkout, paths)
+    return of_files(checkout, _paths(merged))
+
+
+def _paths(merged: Mapping[str, Sequence[MergedStep]]) -> set[str]:
+    return {d.path for of_task in merged.values() for step in of_task for d in step.deltas}
 
 
 def traces_of(git: Git, task: Task, tree: str) -> Traces:
@@ -185,9 +198,12 @@ def presences(tasks: Sequence[Task]) -> dict[str, MergePresence]:
 
 def _presences(checkout: Checkout, tasks: Sequence[Task]) -> dict[str, MergePresence]:
     git, branch = checkout.git, checkout.branch()
-    merged = steps(git, tasks)
+    merged = steps(git, tasks := _with_their_trees(git, tasks))
     merged |= {t.id: [unmerged_step(git, t)] for t in tasks if t.change and not t.merges.count}
-    files, committed = _on_disk(checkout, merged), trees.entries(git, checkout.head_tree())
+    files, committed = (
+        _on_disk(checkout, merged),
+        trees.entries(git, checkout.head_tree(), _paths(merged)),
+    )
     on_disk, in_head = traces_in(git, files, merged), traces_in(git, committed, merged)
     kept = _commits_kept(checkout, tasks)
 

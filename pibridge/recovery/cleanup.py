@@ -53,7 +53,8 @@ def tidy(store: Store, settings: Settings) -> None:
 def surplus_tasks(store: Store) -> list[Task]:
     old = store.ended_before_newest(KEPT_TASKS)
     done_with = (task for task in old if not task.unmerged and not task.blocked_by)
-    return [task for task in done_with if not kept_work.must_stay(task)]
+    without_comments = (task for task in done_with if not paths.task_comments(task.id).exists())
+    return [task for task in without_comments if not kept_work.must_stay(task)]
 
 
 def drop_tasks(store: Store, doomed: Iterable[Task], dry_run: bool) -> list[str]:

@@ -6,7 +6,6 @@ Comments are written to the task's folder as they are made, so that they outlast
 import math
 import time
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -164,19 +163,15 @@ def _note(seen: Task, response: Response) -> Task:
         return lifecycle.task
 
 
-def _draft_file(task_id: str) -> Path:
-    return paths.task_dir(task_id) / "comments.json"
-
-
 def draft_of(task_id: str) -> Draft:
     try:
-        return msgspec.json.decode(_draft_file(task_id).read_bytes(), type=Draft)
+        return msgspec.json.decode(paths.task_comments(task_id).read_bytes(), type=Draft)
     except (FileNotFoundError, msgspec.DecodeError):
         return Draft()
 
 
 def _keep(task_id: str, draft: Draft) -> Draft:
-    path = _draft_file(task_id)
+    path = paths.task_comments(task_id)
     if draft:
         files.private_dir(path.parent)
         files.write_atomically(path, msgspec.json.encode(draft), durable=True)

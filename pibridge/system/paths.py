@@ -106,6 +106,11 @@ def runner_log(task_id: str) -> Path:
     return task_dir(task_id) / "runner.log"
 
 
+def task_comments(task_id: str) -> Path:
+    """Those that a reviewer has written, and not yet sent."""
+    return task_dir(task_id) / "comments.json"
+
+
 def task_patch(task_id: str) -> Path:
     """A copy of the task's change, which outlasts its repository."""
     return task_dir(task_id) / "change.patch"

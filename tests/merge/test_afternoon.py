@@ -73,9 +73,11 @@ def test_the_commands_of_the_page_on_reviewing_lead_to_a_pushed_branch(reviewer)
     ids = {
         "t-3f9a2c": task(world, FIX, write("NOTES.md", "chatter\n"), title="Fix add", hold=True),
         "t-81b0de": adds(world, "money", "scratch.txt"),
+        "t-9e77a4": adds(world, "weeks.py"),
         "t-c47e11": adds(world, "dates", hold=True),
         "t-5d02af": adds(world, "times", hold=True),
     }
+    world.write({"test_weeks.py": "my test\n", "weeks.py": "corrected\n"})
     commands = "".join(re.findall(r"(?ms)^```sh\n(.*?)^```", PAGE.read_text(encoding="utf-8")))
     assert commands.startswith("pibridge status --attention\n")
     for command in commands.splitlines():
@@ -85,6 +87,7 @@ def test_the_commands_of_the_page_on_reviewing_lead_to_a_pushed_branch(reviewer)
     assert history(world, "main..origin/dates-review") == [
         ("Add money", ["money"]),
         ("Fix add", ["    return a + b"]),
+        ("Add weeks.py", ["my test", "corrected"]),
         ("Add dates", ["dates"]),
         ("Add times", ["times"]),
     ]
