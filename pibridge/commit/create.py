@@ -64,9 +64,10 @@ def commits(
             made.append(CreatedCommit(commit, subject, ids, restaged if tree != given else None))
         if not made:
             return None
-        files, notes = splitter.now, list(_notes(splitter, planner, planned_tree, top))
+        files, notes = splitter.now, list[str]()
         if not request.branch:
             files = _with_edits_of_hooks(checks, splitter, planner, (planned_tree, top), notes)
+    notes[:0] = _notes(splitter, planner, planned_tree, top, files)
     own = tuple(splitter.own_files)
     last = Commit(commit, parent, splitter.onto, planned_tree, branch, bool(request.branch), own)
     return NewCommits(last, made, files, notes)
@@ -121,16 +122,16 @@ def _with_edits_of_hooks(
 
 
 def _notes(
-    splitter: CommitSplitter, planner: Planner, planned: str, committed: str
+    splitter: CommitSplitter, planner: Planner, planned: str, committed: str, files: str
 ) -> Iterator[str]:
     if planner.lent:
-        yield f"The checks needed your own {listing(sorted(planner.lent))}, which is not committed."
+        yield f"The checks needed your own {listing(sorted(planner.lent))}, and no commit has that."
     if restaged := trees.deltas(splitter.git, planned, committed):
         names = listing(storable(one.path) for one in restaged)
         yield f"A hook changed {names}. That is committed, and was verified."
-    changed = splitter.changed_since(planned)
+    changed = splitter.changed_since(planned, splitter.now)
     if changed and restaged:  # the checkout may have those lines from an earlier commit's hook
-        changed &= splitter.changed_since(committed)
+        changed &= splitter.changed_since(committed, files)
     if changed:
         yield (
             f"Lines in {listing(sorted(changed))} were edited or removed after the merge. They are "

@@ -205,12 +205,13 @@ class CommitSplitter:
     def others_in_own_files(self) -> list[str]:
         return [task.id for task in self.others_in(self.own_files)]
 
-    def changed_since(self, tree: str) -> set[str]:
-        """The merged files whose lines in `tree` are no longer those of the checkout."""
+    def changed_since(self, tree: str, now: str) -> set[str]:
+        """The merged files whose lines in `tree` are no longer those of the checkout, `now`."""
         whole = MergedStep(
             "", 0, self.onto, tree, None, trees.deltas(self.git, self.onto, tree), []
         )
-        found = merged_changes.traces_on_disk(self._checkout, {"": [whole]})[""]
+        files = trees.entries(self.git, now, [one.path for one in whole.deltas])
+        found = merged_changes.traces_in(self.git, files, {"": [whole]})[""]
         steps = [step for of_task in self._steps.values() for step in of_task]
         merged = _paths(steps) - _paths(step for step in steps if step.number == math.inf)
         return merged & found.keys() - merged_changes.paths_with(Trace.THERE, found)
@@ -231,7 +232,7 @@ class CommitSplitter:
         second = first | {one.path: one.new for one in differing if storable(one.path) in of_tasks}
         if second != first:
             yield trees.edited(git, self.now, second)
-        if first and not self._has_held_steps and not self.changed_since(tree):
+        if first and not self._has_held_steps and not self.changed_since(tree, self.now):
             yield self.now
 
     # What else is uncommitted
@@ -267,9 +268,9 @@ class CommitSplitter:
                 f"{task_id} and {listing(sorted(rivals))} need each other, in {names}. Give "
                 "`-m MESSAGE`, for one commit."
             )
-        edited = {storable(delta.path) for delta in trees.deltas(self.git, self.onto, self.now)}
-        base = {storable(one.path) for one in trees.deltas(self.git, self.onto, clash.step.before)}
-        if needs := self.needs_in(paths & edited & base - self.own_files):
+        # Taking all uncommitted lines out clashes with taking out the task's only where they touch.
+        touching = trees.merge(self.git, self.now, self.onto, clash.step.before).conflicts
+        if needs := self.needs_in(paths.intersection(map(storable, touching)) - self.own_files):
             return WorkNeeded(needs)
         if clash.step.number == math.inf:
             return Refused(

@@ -39,7 +39,8 @@ def test_tasks_that_build_on_lines_which_a_hook_has_changed_can_be_committed_and
     third = task(world, edit("big.txt", "ugly b", "ugly c"), title="C")
     hook(world, "pre-commit", FORMAT)
     assert world.cli("commit", first, second).returncode == 0
-    assert f"Committed already: {first}" in world.cli("commit", first, third).stdout
+    report = world.cli("commit", first, third).stdout
+    assert f"Committed already: {first}" in report and "Lines in" not in report
     assert history(world, "HEAD~3..") == [
         ("A", ["tidy a", "tidy"]),
         ("B", ["tidy b"]),
@@ -128,6 +129,15 @@ def test_a_task_that_plain_git_has_committed_and_formatted_is_not_committed_agai
     world.write({"big.txt": world.read("big.txt") + "mine\n"})
     assert f"Committed already: {first}" in world.cli("commit", first, second).stdout
     assert changes(world) == [["b"], [], ["mine"]]
+
+
+def test_the_users_other_lines_are_not_blamed_for_what_plain_git_has_committed(reviewer):
+    world = reviewer
+    hook(world, "pre-commit", FORMAT)
+    task_id = task(world, line(10, "ugly"))
+    world.git("commit", "-qam", "Mine")
+    world.write({"big.txt": world.read("big.txt") + "mine\n"})
+    assert "If that task is committed already" in refusal(world, "commit", task_id)
 
 
 def test_a_file_is_not_left_half_indented(reviewer):
