@@ -15,19 +15,19 @@ import os
 import subprocess
 import sys
 import tempfile
-import textwrap
 import time
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, ProcessPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
-from injection import plans, trial
+from injection import lanes, plans
 from injection.kinds import KINDS
 from injection.scene import Lane
 from rig import quick_machine, small_disk
 
 HOOK = Path(__file__).resolve().parent / "injection" / "hook"
+FAILURES = Path(__file__).resolve().parent.parent / "build" / "faults"  # which git ignores
 
 
 def parse_options():
@@ -40,6 +40,7 @@ def parse_options():
     add("--real-pi", action="store_true", help="use real Pi as the worker, and not replay.py")
     add("--break-journal", action="store_true", help="lose its backups: the run must then fail")
     add("--verbose", action="store_true", help="describe the trials that pass too")
+    add("--failures", type=Path, default=FAILURES, metavar="DIR", help="where to keep failures")
     add("--inside", type=Path, help=argparse.SUPPRESS)
     return parser.parse_args()
 
@@ -65,24 +66,23 @@ def pool_of_lanes(options):
     free = forks.SimpleQueue()
     for lane in lanes_in(options.inside, options.jobs):
         free.put(lane)
-    with (
-        quick_machine(options.inside, env, real_workers=options.real_pi) as machine,
-        ProcessPoolExecutor(options.jobs, forks, trial.take_lane, (free, machine)) as pool,
-    ):
-        yield pool
+    with quick_machine(options.inside, env, real_workers=options.real_pi) as machine:
+        given = free, machine, options.failures.resolve()
+        with ProcessPoolExecutor(options.jobs, forks, lanes.take_one, given) as pool:
+            yield pool
 
 
 def rehearse(pool, shapes):
     """For each shape, two runs without a fault. Only the steps that both take are drawn from."""
     runs = {
-        shape: [pool.submit(trial.run, plans.Plan(shape)) for _ in range(2)] for shape in shapes
+        shape: [pool.submit(lanes.run, plans.Plan(shape)) for _ in range(2)] for shape in shapes
     }
     steps = {}
     for shape, futures in runs.items():
         first, second = results = [future.result() for future in futures]
         for result in results:
             if result.failure:
-                sys.exit(f"Even without a fault:\n{describe(result)}")
+                sys.exit(f"Even without a fault:\n{result}")
         both = {step.id for step in second.steps}
         steps[shape] = [step for step in first.steps if step.id in both]
     return steps
@@ -98,22 +98,13 @@ def results_of(pool, options):
     numbers, running = itertools.islice(numbers, 2 * wanted + 20), set()
     while True:
         for number in itertools.islice(numbers, min(options.jobs, wanted) - len(running)):
-            running.add(pool.submit(trial.run, plans.draw(number).aimed(steps)))
+            running.add(pool.submit(lanes.run, plans.draw(number).aimed(steps)))
         if not running:
             return
         done, running = wait(running, return_when=FIRST_COMPLETED)
         for future in done:
             wanted -= future.result().has_struck
             yield future.result()
-
-
-def describe(result):
-    verdict = "FAILED" if result.failure else "passed" if result.has_struck else "did not strike"
-    lines = [f"at {result.struck_at or 'no step'}"]
-    lines += [f"the task was {result.ending} after recovery"] if result.ending else []
-    lines += [f"{task['id']} {task['status']}: {task['reason']}" for task in result.tasks]
-    lines += [result.failure] if result.failure else []
-    return f"{verdict}: {result.plan}\n" + textwrap.indent("\n".join(lines), "    ")
 
 
 def print_table(results):
@@ -135,7 +126,7 @@ def run_trials(options):
         for result in results_of(pool, options):
             results.append(result)
             if result.failure or options.only or options.verbose:
-                print(describe(result), flush=True)
+                print(result, flush=True)
             if len(results) % 100 == 0:
                 print(f"{len(results)} trials in {time.monotonic() - started:.0f} s", flush=True)
     struck = [result for result in results if result.has_struck]
@@ -149,7 +140,10 @@ def run_trials(options):
         f"{time.monotonic() - started:.0f} s, at the level {' and '.join(sorted(levels))}."
     )
     if failed := sorted(result.plan.number for result in results if result.failure):
-        sys.exit(f"{len(failed)} failed. To repeat them: --only {' '.join(map(str, failed))}")
+        sys.exit(
+            f"{len(failed)} failed, and are described in {options.failures}. "
+            f"To repeat them: --only {' '.join(map(str, failed))}"
+        )
     if len(struck) < len(options.only or range(options.count)):
         sys.exit("Too few faults struck.")
     print("No edit was lost, no file torn, nothing unverified applied, and no task stuck.")

@@ -85,6 +85,7 @@ class Scene:
         self.tasks = []  # as pibridge last reported them
         self.users_files = {}  # what the checkout would hold if there were no tasks
         self.committed = {}
+        self.said = []  # each command of pibridge's, with its answer
 
     def set_up(self):
         world = self.world
@@ -137,9 +138,19 @@ class Scene:
     def pibridge(self, *arguments):
         """Run from outside the repository, which may have moved."""
         try:
-            return self.world.cli(*arguments, cwd=self.world.home, timeout=PATIENCE)
+            done = self.world.cli(*arguments, cwd=self.world.home, timeout=PATIENCE)
         except TimeoutError:
             raise Violation(f"`{arguments[0]}` did not return in {PATIENCE} s") from None
+        answer = done.stdout * ("--json" not in arguments) + done.stderr
+        self.said.append(f"$ pibridge {' '.join(arguments)}\n{answer}exit {done.returncode}")
+        return done
+
+    def logs(self):
+        paths = sorted(self.world.state.glob("tasks/*/runner.log"))
+        logs = {
+            f"the runner of {one.parent.name}": one.read_text(errors="replace") for one in paths
+        }
+        return {"the commands": "\n".join(self.said)} | logs
 
     def ask(self, command):
         """The tasks according to `status` or `result`, either of which also recovers."""
@@ -153,7 +164,7 @@ class Scene:
 
 
 @contextmanager
-def staged(lane, machine, shape):
+def staged(lane, machine):
     state_disk, repo_disk = lane.disks
     world = harness.World(lane.folder / "world", *machine)
     world.folder.mkdir()
@@ -161,9 +172,7 @@ def staged(lane, machine, shape):
     world.env["XDG_STATE_HOME"] = str(state_disk.folder)
     try:
         with world:
-            scene = Scene(world, lane, shape)
-            scene.set_up()
-            yield scene
+            yield world
     finally:
         comes_true(lambda: not world.processes())
         for disk in lane.disks:

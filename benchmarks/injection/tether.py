@@ -56,7 +56,8 @@ class Tether:
         self._send("go on")
 
     def steps(self):
-        return [Step(*json.loads(line)) for line in self._log.read_text().splitlines()]
+        lines = self._log.read_text().splitlines() if self._log.exists() else []
+        return [Step(*json.loads(line)) for line in lines]
 
     def close(self):
         self._door.close()

@@ -1,74 +1,26 @@
 """One trial: run to the step, strike, let pibridge recover, judge, and finish what is unmerged."""
 
-import traceback
-from contextlib import closing, suppress
-from typing import NamedTuple
+from contextlib import suppress
 
 from injection import kinds
 from injection.oracle import Oracle
-from injection.plans import Plan
-from injection.scene import staged
-from injection.tether import Step, Tether
-from injection.waiting import PATIENCE, Violation, require
+from injection.scene import Scene
+from injection.waiting import PATIENCE, require
 
 WITHOUT_A_FAULT = {"good": "merged", "broken": "verify_failed", "outdated": "blocked"}
-_place = None  # this process's lane, and the machine that all lanes share
-
-
-class Result(NamedTuple):
-    plan: Plan
-    has_struck: bool
-    struck_at: Step | None
-    ending: str | None
-    tasks: list[dict]
-    steps: list[Step]
-    wrote_a_batch: bool
-    failure: str | None
-
-
-def take_lane(free, machine):
-    global _place
-    _place = free.get(), machine
-
-
-def run(plan):
-    with staged(*_place, plan.shape) as scene, closing(Tether(scene.world)) as tether:
-        trial, failure = Trial(plan, scene, tether), None
-        try:
-            trial.play()
-        except Violation as violation:
-            failure = str(violation).strip()
-        except Exception:  # a command that prints a traceback, or a bug in the benchmark
-            failure = traceback.format_exc(limit=-4).strip()
-        if failure and not scene.tasks:
-            with suppress(Exception):  # only for the tasks' reasons
-                scene.ask("result")
-        steps = tether.steps() if scene.jobs[0].runner else []
-        return Result(
-            plan=plan,
-            has_struck=trial.has_struck,
-            struck_at=trial.step,
-            ending=trial.ending,
-            tasks=scene.tasks,
-            steps=[] if plan.kind else steps,
-            wrote_a_batch=wrote_a_batch(steps),
-            failure=failure,
-        )
-
-
-def wrote_a_batch(steps):
-    """Whether the head put the first rider's file in place."""
-    return any(step.detail.endswith("/repo/new1/file") and " to " in step.detail for step in steps)
 
 
 class Trial:
-    def __init__(self, plan, scene, tether):
-        self.plan, self.scene, self.tether = plan, scene, tether
-        self.oracle, self.victim = Oracle(scene), scene.jobs[plan.victim]
-        self.step = self.ending = None
+    def __init__(self, plan, world, lane, tether):
+        self.plan, self.tether = plan, tether
+        self.scene = Scene(world, lane, plan.shape)
+        self.victim = self.scene.jobs[plan.victim]
+        self.oracle = self.step = self.ending = None
         self.has_struck = self._is_held = False
 
     def play(self):
+        self.scene.set_up()
+        self.oracle = Oracle(self.scene)
         excused = kinds.harmless
         if self._run_to_the_target():
             self.oracle.no_file_is_torn()
@@ -96,6 +48,13 @@ class Trial:
     def await_the_runners(self):
         require(self.scene.runners_end(), f"a runner is still there after {PATIENCE} s")
         self.oracle.no_file_is_torn()
+
+    def wrote_a_batch(self):
+        """Whether the head put the first rider's file in place."""
+        return any(
+            " to " in step.detail and step.detail.endswith("/repo/new1/file")
+            for step in self.tether.steps()
+        )
 
     def _run_to_the_target(self):
         """The user's edit comes at the head's turn to merge, or before an earlier fault."""
@@ -127,7 +86,7 @@ class Trial:
             allowed = (WITHOUT_A_FAULT[job.word], *excused(job))
             require(task["status"] in allowed, f"{job.id} should be {' or '.join(allowed)}")
         if excused is kinds.harmless and self.scene.jobs[1:]:
-            require(wrote_a_batch(self.tether.steps()), "the tasks did not merge as a batch")
+            require(self.wrote_a_batch(), "the tasks did not merge as a batch")
 
     def _finish_the_unmerged(self):
         """Good work must merge now that the fault is over, and bad work must still not."""
