@@ -1,11 +1,13 @@
-"""Inject 1,000 seeded faults into tasks and batch merges: `python benchmarks/faults.py [COUNT]`.
+"""Inject 1,000 seeded faults into merges and commits: `python benchmarks/faults.py [COUNT]`.
 
 Each trial has a world of its own, in which one fault strikes at one of a runner's steps. It fails
 if an edit is lost, a file is torn, something unverified is applied or a task is stuck. A trial
 whose fault could not strike is judged too, but not counted. Linux only, with user namespaces.
 
-In `injection/`, `plans` turns a number into a trial, `trial` runs it, `scene` is the repository and
-its tasks, `hook` and `tether` hold the runner at a step, `kinds` has the faults, `oracle` judges.
+In `injection/`, `plans` turns a number into a trial of one of the `shapes`, and `lanes` runs it.
+`trial` has its course, which `groups` and `commits` vary. `scene` is the repository and its tasks,
+`hook` and `tether` hold a runner at a step, `kinds` has the faults, `oracle` and `commit_oracle`
+judge, and `results` keeps each failure in a file.
 """
 
 import argparse
@@ -24,6 +26,7 @@ from pathlib import Path
 from injection import lanes, plans
 from injection.kinds import KINDS
 from injection.scene import Lane
+from injection.shapes import COMMIT, WAYS
 from rig import quick_machine, small_disk
 
 HOOK = Path(__file__).resolve().parent / "injection" / "hook"
@@ -36,6 +39,8 @@ def parse_options():
     add("count", nargs="?", type=int, default=1000, help="how many faults must strike")
     add("--only", type=int, nargs="+", metavar="N", help="run just the trials with these numbers")
     add("--kind", choices=KINDS, nargs="+", default=KINDS, help="inject just these faults")
+    add("--way", choices=WAYS, nargs="+", default=WAYS, help="strike just these")
+    add("--first", type=int, default=0, metavar="N", help="begin at the trial with this number")
     add("--jobs", type=int, default=2 * os.cpu_count(), help="how many worlds run at once")
     add("--real-pi", action="store_true", help="use real Pi as the worker, and not replay.py")
     add("--break-journal", action="store_true", help="lose its backups: the run must then fail")
@@ -88,17 +93,24 @@ def rehearse(pool, shapes):
     return steps
 
 
+def plans_for(options):
+    if options.only:
+        return [plans.draw(number) for number in options.only]
+    # Some kinds never go with some ways.
+    drawn = map(plans.draw, range(options.first, options.first + 1000 * options.count))
+    chosen = (plan for plan in drawn if plan.kind in options.kind and plan.shape.way in options.way)
+    # The bound ends a run in which faults have ceased to strike.
+    return list(itertools.islice(chosen, 2 * options.count + 20))
+
+
 def results_of(pool, options):
     """Yields the result of each trial, until enough faults have struck."""
-    wanted = len(options.only or range(options.count))
-    numbers = options.only or (n for n in itertools.count() if plans.kind_of(n) in options.kind)
-    shapes = {plans.draw(n).shape for n in options.only} if options.only else plans.SHAPES
-    steps = rehearse(pool, shapes)
-    # The bound ends a run in which faults have ceased to strike.
-    numbers, running = itertools.islice(numbers, 2 * wanted + 20), set()
+    wanted, chosen = len(options.only or range(options.count)), plans_for(options)
+    steps = rehearse(pool, dict.fromkeys(plan.shape for plan in chosen))
+    coming, running = iter(chosen), set()
     while True:
-        for number in itertools.islice(numbers, min(options.jobs, wanted) - len(running)):
-            running.add(pool.submit(lanes.run, plans.draw(number).aimed(steps)))
+        for plan in itertools.islice(coming, min(options.jobs, wanted) - len(running)):
+            running.add(pool.submit(lanes.run, plan.aimed(steps)))
         if not running:
             return
         done, running = wait(running, return_when=FIRST_COMPLETED)
@@ -134,10 +146,13 @@ def run_trials(options):
     for place, count in sorted(Counter(result.plan.place for result in struck).items()):
         print(f"{count:5} struck {place}")
     print(f"{sum(result.wrote_a_batch for result in struck):5} saw the head write riders' files")
-    levels = {task["workspace"] for result in results for task in result.tasks} - {None}
+    # The tasks of a commit only set the scene, and so ran in no real workspace.
+    ran = [task for result in results if result.plan.shape.way != COMMIT for task in result.tasks]
+    levels = sorted({task["workspace"] for task in ran} - {None})
+    where = f", at the level {' and '.join(levels)}" * bool(levels)
     print(
         f"{len(struck)} faults struck in {len(results)} trials and "
-        f"{time.monotonic() - started:.0f} s, at the level {' and '.join(sorted(levels))}."
+        f"{time.monotonic() - started:.0f} s{where}."
     )
     if failed := sorted(result.plan.number for result in results if result.failure):
         sys.exit(

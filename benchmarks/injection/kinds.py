@@ -1,4 +1,4 @@
-"""The faults. Each strikes while the hook holds the head's runner, and is over when it returns.
+"""The faults. Each strikes while the hook holds a runner, and is over when it returns.
 
 A fault raises `Missed` if it cannot strike there, and has then changed nothing. Otherwise it
 returns a function that gives the endings it excuses for a task, beside the one without a fault.
@@ -12,6 +12,7 @@ from contextlib import closing
 
 import psutil
 from injection.oracle import files_in
+from injection.shapes import COMMIT
 from injection.tether import JOURNAL
 from injection.waiting import PATIENCE, comes_true, is_alive, require
 
@@ -54,7 +55,20 @@ def _signal(trial, number):
 
 def kill(trial):
     _signal(trial, signal.SIGKILL)
-    return lambda job: ("interrupted",) if job is trial.victim else ()
+    return lambda job: ("interrupted",) if trial.is_victim(job) else ()
+
+
+def kill_and_unlock(trial):
+    """Git tells whoever meets a stale lock to remove it. Nothing has been recovered by then."""
+    lock = trial.scene.world.repo / ".git" / "index.lock"
+    if not lock.exists():
+        raise Missed
+    excused = kill(trial)
+    lock.unlink()
+    trial.oracle.no_revert_is_staged()
+    if trial.plan.choice("what the lock kept them from", [False, True]):
+        trial.oracle.user_stages("untracked.txt")
+    return excused
 
 
 def stop_and_continue(trial):
@@ -74,7 +88,7 @@ def stop_for_good(trial):
     require(done.returncode == 0, f"`cancel` failed: {done.stdout}{done.stderr}")
     is_gone = comes_true(lambda: not is_alive(trial.victim.runner), 5)
     require(is_gone, f"`cancel` left the stopped runner of {trial.victim.id}")
-    return lambda job: ("cancelled", "interrupted") if job is trial.victim else ()
+    return lambda job: ("cancelled", "interrupted") if trial.is_victim(job) else ()
 
 
 def _fill(trial, disk):
@@ -143,14 +157,18 @@ def clean(trial):
     just_added = untracked - scene.users_files.keys()
     for name in untracked - just_added:
         del scene.users_files[name]
+    trial.oracle.cleaned = just_added
     trial.fault_is_in_place()
     trial.await_the_runners()
     # If that write was taken back, whatever merges these files later adds them anew.
-    if scene.ask("result")[0]["status"] == "merged":
-        trial.oracle.cleaned = just_added
+    pairs = zip(scene.jobs, scene.ask("result"), strict=True)
+    merged = {job.added for job, task in pairs if task["status"] == "merged"}
+    trial.oracle.cleaned = (just_added & merged) - files_in(world.repo).keys()
     # The folder that was just made for a new file is untracked too.
     is_renaming = trial.step.name.startswith("os.rename") and trial.step.detail.endswith("/file")
-    return lambda job: ("blocked",) if is_renaming and not job.number else ()
+    # A change that is gone from the checkout may be committed only to another branch.
+    is_gone = just_added and scene.shape.way == COMMIT and not scene.shape.branch
+    return lambda job: ("blocked",) if (is_renaming or is_gone) and job is trial.head else ()
 
 
 def _commit_ahead(world):
@@ -173,10 +191,10 @@ def switch_branch(trial):
     scene.users_files["branch.txt"] = "main\n" if is_new else "other\n"
     trial.fault_is_in_place()
     trial.await_the_runners()
-    head, *_ = scene.ask("result")
+    has_written = trial.has_written()
     oracle.no_file_is_torn()
-    if head["status"] == "merged":
-        require(_was_under_way(trial), "the merge began after the switch")
+    if has_written and not scene.shape.branch:
+        require(_was_under_way(trial), "the write began after the switch")
     has_stayed = world.git("rev-parse", "other") == oracle.refs_before["refs/heads/other"]
     require(has_stayed, "the task's commit is on the branch that the user switched to")
     done = world.run("git", "switch", "-q", "main")
@@ -217,4 +235,5 @@ KINDS = SIGNALS | {
     "git-clean": clean,
     "branch-switch": switch_branch,
     "moved-repo": move_repository,
+    "kill-unlock": kill_and_unlock,
 }

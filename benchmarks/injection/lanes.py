@@ -3,12 +3,16 @@
 import traceback
 from contextlib import closing, suppress
 
+from injection.commits import CommitTrial
+from injection.groups import GroupTrial
 from injection.results import Result
 from injection.scene import staged
+from injection.shapes import COMMIT, GROUP, PLAN, TASKS
 from injection.tether import Tether
 from injection.trial import Trial
 from injection.waiting import Violation
 
+TRIALS = {TASKS: Trial, GROUP: GroupTrial, PLAN: GroupTrial, COMMIT: CommitTrial}
 _lane = _machine = _failures = None
 
 
@@ -20,7 +24,7 @@ def take_one(free, machine, failures):
 def run(plan):
     try:
         with staged(_lane, _machine) as world, closing(Tether(world)) as tether:
-            return _play(Trial(plan, world, _lane, tether))
+            return _play(TRIALS[plan.shape.way](plan, world, _lane, tether))
     except Exception:  # in making the world or in clearing it away, which spoils the lane
         print(Result(plan, traceback.format_exc()).kept(_failures, {}), flush=True)
         raise

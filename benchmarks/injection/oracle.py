@@ -3,9 +3,11 @@
 import hashlib
 import itertools
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
+from injection.formatter import tidied
 from injection.scene import LIVE
 from injection.waiting import Violation, comes_true, require
 
@@ -49,13 +51,14 @@ class Oracle:
         found = files_in(self.world.repo)
         good = [job for job in self.scene.jobs if job.word == "good"]
         states = [
-            with_work_of(some, self.scene.users_files)
+            self._with(some, self.scene.users_files)
             for size in range(len(good) + 1)
             for some in itertools.combinations(good, size)
         ]
         for name in sorted({*found, *states[0]}):
             is_whole = any(found.get(name) == state.get(name) for state in states)
             require(is_whole, f"{name} is lost, torn or unverified: {found.get(name)!r:.80}")
+        self._none_is_early(found["shared.txt"])
         if found["shared.txt"] != self.scene.users_files["shared.txt"]:
             self._passed_the_check(found["shared.txt"], "the checkout's")
 
@@ -69,11 +72,22 @@ class Oracle:
         self.no_file_is_torn()
         pairs = zip(self.scene.jobs, self.scene.tasks, strict=True)
         merged = [job for job, task in pairs if task["status"] == "merged"]
-        expected = with_work_of(merged, self.scene.users_files)
+        expected = self._with(merged, self.scene.users_files)
         expected = {name: text for name, text in expected.items() if name not in self.cleaned}
         wrong = differences(files_in(self.world.repo), expected)
         require(not wrong, f"the checkout disagrees with the statuses: {wrong}")
         self._git_is_as_it_was(merged if self.scene.shape.merge == "commit" else [])
+
+    def no_revert_is_staged(self):
+        """Even before recovery, a branch that has moved must have its index in step."""
+        if self._refs()[MAIN] != self.refs_before[MAIN]:
+            wrong = differences(self._git_state(), self.git_before)
+            require(not wrong, f"main has moved, and the index has not followed: {wrong}")
+
+    def user_stages(self, name):
+        self.world.git("add", name)
+        self.index_before = None
+        self.git_before[f"what is staged in {name}"] = self._staged()[name]
 
     def edits_can_be_found(self):
         for job, task in zip(self.scene.jobs, self.scene.tasks, strict=True):
@@ -108,6 +122,19 @@ class Oracle:
             done = self.world.run("git", *command)
             require(done.returncode == 0, f"git {command[0]} fails: {done.stdout}{done.stderr}")
 
+    def _none_is_early(self, shared):
+        for job in self.scene.jobs:
+            for needed in self.scene.needs_of(job):
+                is_early = job.line in shared and needed.line not in shared
+                require(not is_early, f"{job.name} was merged before {needed.name}")
+                is_early = job.receipt.exists() and needed.line not in job.seen.read_text()
+                require(not is_early, f"{job.name} was started before {needed.name} was merged")
+
+    def _with(self, jobs, files):
+        """The files once these tasks are merged or committed, through the hook if there is one."""
+        files = with_work_of(jobs, files)
+        return tidied(files) if self.scene.shape.has_hook else files
+
     def _passed_the_check(self, shared, whose):
         digest = hashlib.sha1(shared.encode()).hexdigest()
         require(digest in self.scene.passes.read_text(), f"no check passed on {whose} shared.txt")
@@ -118,7 +145,14 @@ class Oracle:
     def _git_state(self):
         """What is staged stays the same even if a task commits, or the user switches branch."""
         state = {name: self.world.read(f".git/{name}") for name in ("HEAD", "config")}
-        return state | {"what is staged": self.world.git("diff-index", "--cached", "HEAD")}
+        return state | {f"what is staged in {name}": how for name, how in self._staged().items()}
+
+    def _staged(self):
+        """By file. The ids of its blobs are left out: they change as a task commits its lines."""
+        patch = self.world.git("diff-index", "--cached", "-U0", "HEAD")
+        patch = re.sub(r"(?m)^index \w+\.\.\w+", "", patch)
+        _, *parts = re.split(r"(?m)^diff --git a/(\S+) .*", patch)
+        return dict(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
 
     def _refs(self):
         listed = self.world.git("for-each-ref", "--format=%(refname) %(objectname)")
@@ -126,18 +160,27 @@ class Oracle:
         return {name: commit for name, commit in refs.items() if not name.startswith("refs/pibr")}
 
     def _git_is_as_it_was(self, committed):
-        refs = self._refs()
         if committed:
             parents = self.world.git("rev-parse", f"{MAIN}^@")
             require(parents == self.refs_before[MAIN], "main did not get exactly one commit")
-            refs[MAIN] = parents
-            expected = with_work_of(committed, self.scene.committed)
-            wrong = differences(self._files_of(MAIN), expected)
-            require(not wrong, f"the commit is not exactly the task's change: {wrong}")
-            self._passed_the_check(expected["shared.txt"], "the commit's")
-        elif self.index_before:
-            require(self._index() == self.index_before, "the user's index was rewritten")
-        wrong = differences(refs | self._git_state(), self.refs_before | self.git_before)
+            self._is_exactly(MAIN, self._with(committed, self.scene.committed))
+        else:
+            self._index_is_untouched()
+        self._all_else_is_as_it_was(moved=MAIN if committed else None)
+
+    def _is_exactly(self, commit, expected):
+        wrong = differences(self._files_of(commit), expected)
+        require(not wrong, f"the commit is not exactly the task's change: {wrong}")
+        self._passed_the_check(expected["shared.txt"], "the commit's")
+
+    def _index_is_untouched(self):
+        require(self.index_before in (None, self._index()), "the user's index was rewritten")
+
+    def _all_else_is_as_it_was(self, moved):
+        now, before = self._refs() | self._git_state(), self.refs_before | self.git_before
+        for state in (now, before):
+            state.pop(moved, None)
+        wrong = differences(now, before)
         require(not wrong, f"the user's git state has changed: {wrong}")
 
     def _files_of(self, commit):

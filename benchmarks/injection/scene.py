@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from injection import formatter
 from injection.waiting import PATIENCE, Violation, comes_true, is_alive, require
 from rig import harness, small_disk
 
@@ -43,8 +44,17 @@ class Job:
     runner: psutil.Process | None = None
 
     @property
+    def name(self):
+        return f"task{self.number}"
+
+    @property
     def line(self):
-        return f"task{self.number} {self.word}\n"
+        return f"{self.name} {self.word}\n"
+
+    @property
+    def seen(self):
+        """A copy of the lines that the worker found in shared.txt, before its edit."""
+        return self.receipt.with_suffix(".seen")
 
     @property
     def added(self):
@@ -66,6 +76,7 @@ class Job:
         if asked.step:
             return say("The edit failed, and half of it might pass the check.", http_status=400)
         return bash(
+            f"grep ^task shared.txt > {self.seen} && "
             f"rm -f {self.removed} sed?????? && mkdir -p new{self.number} && "
             f"echo {self.line.strip()} > {self.added} && "
             f"sed -i 's/^task{self.number}$/& {self.word}/' shared.txt && touch {self.receipt}"
@@ -109,6 +120,11 @@ class Scene:
         world.write({"NOTES.md": "staged\n"})
         world.git("add", "NOTES.md")
         self.user_writes({"NOTES.md": "unstaged\n", "untracked.txt": "mine\n", "my.log": "mine\n"})
+        if self.shape.has_hook:
+            formatter.install(world.repo)
+
+    def needs_of(self, job):
+        return [self.jobs[number] for number in self.shape.needs(job.number)]
 
     def user_writes(self, files):
         self.world.write(files)

@@ -25,25 +25,35 @@ class Step(NamedTuple):
 
 
 class Tether:
-    """Takes hold of the next runner that starts in the world. The others run freely."""
+    """Each new runner waits to be dismissed, until one is attached. Later ones run freely."""
 
     def __init__(self, world):
         self._address, self._log = world.folder / "tether", world.folder / "steps"
-        self._door, self._line = socket.socket(socket.AF_UNIX), None
+        self._door = self._line = None
+
+    def open(self):
+        self._door = socket.socket(socket.AF_UNIX)
         self._door.settimeout(PATIENCE)
         self._door.bind(str(self._address))
         self._door.listen()
 
-    def attach(self, target, has_riders):
-        """Return the runner's process. The hook will hold it at the step with the id `target`."""
+    def next_runner(self):
+        """The id of its task or group, and its process."""
         connection, _ = self._door.accept()
-        self._address.unlink()
         with connection:
             connection.settimeout(PATIENCE)
             self._line = connection.makefile("rw")
-        runner = psutil.Process(json.loads(self._line.readline()))
+        name, pid = json.loads(self._line.readline())
+        return name, psutil.Process(pid)
+
+    def dismiss(self):
+        self._line.close()
+
+    def attach(self, target, has_riders=False):
+        """The hook will hold the runner that came last at the step with the id `target`."""
+        self._address.unlink()
+        self._door.close()
         self._send({"target": target, "has_riders": has_riders, "log": str(self._log)})
-        return runner
 
     def next_hold(self):
         """Why and where the runner is held: at its "turn" to merge, or at the "target"."""
@@ -60,10 +70,9 @@ class Tether:
         return [Step(*json.loads(line)) for line in lines]
 
     def close(self):
-        self._door.close()
-        if self._line:
+        for end in filter(None, (self._door, self._line)):
             with suppress(ConnectionError):
-                self._line.close()
+                end.close()
 
     def _send(self, words):
         with suppress(ConnectionError):  # it has been killed

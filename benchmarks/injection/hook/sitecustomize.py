@@ -26,24 +26,20 @@ PLUMBING = re.compile(r"pibridge\.(system|git\.command|store\.database)")
 
 
 class Steps:
-    def __init__(self, benchmark):
+    def __init__(self, benchmark, order):
         self.benchmark, self.counts, self.lock = benchmark, Counter(), threading.RLock()
-        self.tell(os.getpid())
-        order = json.loads(benchmark.readline())
+        self.pid = os.getpid()  # a group's members are forks of its runner, and inherit our hook
         self.target, self.awaits_turn = order["target"], True
         self.has_riders, self.is_due = order["has_riders"], False
         self.log = os.open(order["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
 
-    def tell(self, news):
-        self.benchmark.write(json.dumps(news) + "\n")
-        self.benchmark.flush()
-
     def hold(self, why, step):
-        self.tell([why, step])
-        self.benchmark.readline()
+        ask(self.benchmark, [why, step])
 
     def hear(self, event, arguments):
-        if event not in EVENTS or IDLE.match(detail := detail_of(event, arguments)):
+        if event not in EVENTS or os.getpid() != self.pid:
+            return
+        if IDLE.match(detail := detail_of(event, arguments)):
             return
         name = f"{event} in {callers()}"
         with self.lock:  # so that the other threads wait too
@@ -60,10 +56,16 @@ class Steps:
                 self.hold("target", step)
 
 
+def ask(benchmark, news):
+    benchmark.write(json.dumps(news) + "\n")
+    benchmark.flush()
+    return json.loads(benchmark.readline() or "null")
+
+
 def detail_of(event, arguments):
     if event == "subprocess.Popen":
         return re.sub(r"^/\S*/| -C \S+| -c \S+=\S*", "", " ".join(map(str, arguments[1])))[:100]
-    return " to ".join(map(str, arguments[: 2 if event == "os.rename" else 1]))
+    return " to ".join(map(str, arguments[: 2 if event in ("os.rename", "os.link") else 1]))
 
 
 def callers():
@@ -88,12 +90,14 @@ def connect_audibly(*arguments, connect=sqlite3.connect, **options):
 
 
 def tether_a_runner(event, arguments):
-    """A fork turns runner as it enters its task's folder. The benchmark listens for just one."""
-    if event == "os.chdir" and re.search(r"/tasks/t-\w+$", str(arguments[0])):
-        with socket.socket(socket.AF_UNIX) as benchmark, suppress(FileNotFoundError):
-            benchmark.connect(os.path.expanduser("~/../tether"))
-            sys.addaudithook(Steps(benchmark.makefile("rw")).hear)
-            sqlite3.connect = connect_audibly
+    """A fork turns runner as it enters its task's or group's folder. The benchmark takes one."""
+    if event == "os.chdir" and (found := re.search(r"/tasks/([tg]-\w+)$", str(arguments[0]))):
+        with socket.socket(socket.AF_UNIX) as door, suppress(FileNotFoundError, ConnectionError):
+            door.connect(os.path.expanduser("~/../tether"))
+            benchmark = door.makefile("rw")
+            if order := ask(benchmark, [found[1], os.getpid()]):
+                sys.addaudithook(Steps(benchmark, order).hear)
+                sqlite3.connect = connect_audibly
 
 
 def lose_the_backups(event, arguments):
