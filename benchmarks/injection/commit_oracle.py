@@ -18,11 +18,14 @@ class CommitOracle(Oracle):
         before, after = (self._checkout(is_committed) for is_committed in (False, True))
         for name in sorted({*found, *before}):
             is_whole = found.get(name) in (before.get(name), after.get(name))
+            is_whole |= name in self.cleaned and name not in found
             require(is_whole, f"{name} is lost, torn or unverified: {found.get(name)!r:.80}")
 
     def checkout_agrees_with_the_statuses(self):
         scene, is_committed = self.scene, self.is_committed()
-        wrong = differences(files_in(self.world.repo), self._checkout(is_committed))
+        wrong = differences(
+            files_in(self.world.repo), self._uncleaned(self._checkout(is_committed))
+        )
         require(not wrong, f"the checkout disagrees with the branch: {wrong}")
         commits = self._exact_commits() if is_committed else [None] * len(scene.jobs)
         for task, commit in zip(scene.tasks, commits, strict=True):
@@ -36,8 +39,7 @@ class CommitOracle(Oracle):
     def _checkout(self, is_committed):
         shape = self.scene.shape
         files = with_work_of(self.scene.jobs, self.scene.users_files)
-        files = tidied(files) if is_committed and shape.has_hook and not shape.branch else files
-        return {name: text for name, text in files.items() if name not in self.cleaned}
+        return tidied(files) if is_committed and shape.has_hook and not shape.branch else files
 
     def _exact_commits(self):
         jobs, start = self.scene.jobs, self.refs_before[MAIN]

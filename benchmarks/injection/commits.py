@@ -106,7 +106,7 @@ class CommitTrial(Trial):
             if scene.shape.branch or oracle.cleaned or self.plan.choice("again", [False, True]):
                 return
         elif oracle.cleaned and not scene.shape.branch:  # as the refusal says
-            for job in scene.jobs:
+            for job in (job for job in scene.jobs if job.added in oracle.cleaned):
                 done = scene.pibridge("merge", job.id)
                 require(done.returncode == 0, f"`merge` did not bring {job.id} back: {done.stderr}")
             oracle.cleaned = set()

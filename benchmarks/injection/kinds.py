@@ -65,6 +65,8 @@ def kill_and_unlock(trial):
         raise Missed
     excused = kill(trial)
     lock.unlink()
+    # With its lock gone, recovery cannot take the index for its own, and mends single entries.
+    trial.oracle.index_before = None
     trial.oracle.no_revert_is_staged()
     if trial.plan.choice("what the lock kept them from", [False, True]):
         trial.oracle.user_stages("untracked.txt")

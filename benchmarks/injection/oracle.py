@@ -43,7 +43,7 @@ class Oracle:
     def __init__(self, scene):
         self.scene, self.world = scene, scene.world
         self.git_before, self.refs_before = self._git_state(), self._refs()
-        self.index_before = self._index()  # None once the user's own git has rewritten it
+        self.index_before = self._index()  # None once only its entries must stay the same
         self.cleaned = set()  # what a merge had just added when the user ran `git clean`
 
     def no_file_is_torn(self):
@@ -72,8 +72,7 @@ class Oracle:
         self.no_file_is_torn()
         pairs = zip(self.scene.jobs, self.scene.tasks, strict=True)
         merged = [job for job, task in pairs if task["status"] == "merged"]
-        expected = self._with(merged, self.scene.users_files)
-        expected = {name: text for name, text in expected.items() if name not in self.cleaned}
+        expected = self._uncleaned(self._with(merged, self.scene.users_files))
         wrong = differences(files_in(self.world.repo), expected)
         require(not wrong, f"the checkout disagrees with the statuses: {wrong}")
         self._git_is_as_it_was(merged if self.scene.shape.merge == "commit" else [])
@@ -129,6 +128,9 @@ class Oracle:
                 require(not is_early, f"{job.name} was merged before {needed.name}")
                 is_early = job.receipt.exists() and needed.line not in job.seen.read_text()
                 require(not is_early, f"{job.name} was started before {needed.name} was merged")
+
+    def _uncleaned(self, files):
+        return {name: text for name, text in files.items() if name not in self.cleaned}
 
     def _with(self, jobs, files):
         """The files once these tasks are merged or committed, through the hook if there is one."""
