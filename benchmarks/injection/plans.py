@@ -21,7 +21,8 @@ BATCHES = [shapes.WHOLE_BATCH, shapes.WHOLE_BATCH, shapes.HALVED_BATCH]
 DRAWS = [
     (24, LIFE, [*shapes.GOOD, shapes.BROKEN]),
     (6, WRITING, shapes.GOOD),
-    (15, HALF_WRITTEN, shapes.GOOD),
+    (13, HALF_WRITTEN, shapes.GOOD),
+    (2, LOCKED, shapes.LONE_COMMITS),
     (7, QUEUE, BATCHES),
     (8, HALF_WRITTEN, BATCHES),
     (4, LIFE, shapes.WORKERS),
@@ -29,7 +30,8 @@ DRAWS = [
     (7, HALF_WRITTEN, shapes.LEADERS),
     (6, LIFE, shapes.COMMITS),
     (2, WRITING, shapes.COMMITS),
-    (7, HALF_WRITTEN, shapes.COMMITS),
+    (5, HALF_WRITTEN, shapes.COMMITS),
+    (3, LOCKED, shapes.COMMITS_HERE),
 ]
 # A group's own runner writes nothing but the store, so only these faults are aimed at its steps.
 SCHEDULER_KINDS = [*SIGNALS, "full-state-disk", "store-lock", "moved-repo"]
