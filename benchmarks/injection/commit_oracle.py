@@ -20,6 +20,7 @@ class CommitOracle(Oracle):
             is_whole = found.get(name) in (before.get(name), after.get(name))
             is_whole |= name in self.cleaned and name not in found
             require(is_whole, f"{name} is lost, torn or unverified: {found.get(name)!r:.80}")
+        self._passed_the_check(found["shared.txt"], "the checkout's")
 
     def checkout_agrees_with_the_statuses(self):
         scene, is_committed = self.scene, self.is_committed()
