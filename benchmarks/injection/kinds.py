@@ -81,6 +81,9 @@ def stop_and_continue(trial):
     trial.oracle.no_file_is_torn()
     if is_alive(trial.victim.runner):
         trial.victim.runner.resume()
+    if lasts_long(trial.plan) and trial.plan.shape.held and trial.victim is trial.head:
+        # A group waits for a stopped member no longer than the time limit, and ends the others.
+        return lambda job: () if job is trial.head else ("setup_failed", "blocked")
     return harmless
 
 
