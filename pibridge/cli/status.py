@@ -8,7 +8,7 @@ import click
 from pibridge.cli import options, output
 from pibridge.model.views import GroupView, Subject, TaskView, tasks_of
 from pibridge.report import status
-from pibridge.report.review import NOTHING_UNREAD, unread_line
+from pibridge.report.review import NOTHING_UNREAD
 from pibridge.supervisor import queries, review
 
 
@@ -56,8 +56,7 @@ def status_command(
     else:
         output.show("No tasks." if everywhere else "No tasks here. --all lists every repository's.")
     if not (as_json or group or is_filtered):
-        spent = status.spent_today(queries.spent_today())
-        for line in *spent, *unread_line(*review.count_unread(views), everywhere):
+        for line in status.spent_today(queries.spent_today()):
             output.show(line)
     output.show_kept(queries.kept_aside(views), as_json)
 

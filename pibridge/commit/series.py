@@ -27,10 +27,12 @@ _MOST_TRIES = 3
 _Merged = dict[str, list[MergedStep]]  # by task
 
 
-def refuse_unready(checkout: Checkout, new_branch: str | None) -> None:
-    if problem := checkout.not_ready(checkout.branch()):
+def refuse_unready(checkout: Checkout, request: CommitRequest) -> None:
+    if checkout.branch() != request.asked_on:
+        raise Refused("The checkout went to another branch meanwhile. Ask again where you want it.")
+    if problem := checkout.not_ready(request.asked_on):
         raise Refused(f"{problem} Settle that first.")
-    if new_branch and (taken := checkout.branch_in_the_way(new_branch)):
+    if request.branch and (taken := checkout.branch_in_the_way(request.branch)):
         raise Refused(f"There is a branch {taken} already, and it is never moved. Choose another.")
 
 
@@ -50,10 +52,11 @@ def commit(context: MergeContext, request: CommitRequest) -> Outcome:
 def _make_and_place(context: MergeContext, request: CommitRequest, tasks: Sequence[Task]) -> None:
     run_context, checkout = context.run_context, context.checkout
     with write_checkout.settled(run_context.store, checkout):
-        refuse_unready(checkout, request.branch)
-        branch, now = request.branch or checkout.branch(), snapshot(checkout).tree
+        refuse_unready(checkout, request)
+        branch, now = request.branch or request.asked_on, snapshot(checkout).tree
     merged = merged_changes.steps(checkout.git, tasks)
     splitter = CommitSplitter(run_context.store, checkout, now, request.own_files)
+    refuse_unready(checkout, request)  # so that the splitter has found that branch's HEAD
     for task in tasks:
         splitter.add(task, merged[task.id])
         if request.branch and task.is_held_and_passed:
@@ -88,7 +91,7 @@ def _place(
         items = tuple(_receipt(task, done, is_lead=task.id == context.task.id) for task in tasks)
         with write_checkout.settled(run_context.store, checkout):
             run_context.raise_if_cancelled(at_once=True)
-            refuse_unready(checkout, done.branch)
+            refuse_unready(checkout, done)
             _refuse_if_taken_up(context, done, tasks)
             _refuse_if_gone(checkout, done, merged)
             try:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 from pibridge.errors import GitError
 from pibridge.git.command import Git
+from pibridge.system.locks import try_lock
 from pibridge.system.waits import Stopwatch
 
 _UNFINISHED = {
@@ -61,8 +62,6 @@ class Checkout(NamedTuple):
         return own_dir(self.git_dir)
 
     def remove_own_files(self) -> None:
-        from pibridge.system.locks import try_lock  # slow to import, and dispatch does without
-
         for folder in {self.git_dir / "pibridge", self.common_dir / "pibridge"}:
             for path in folder.glob("*.lock"):
                 if lock := try_lock(path):  # or a task of another PIBRIDGE_HOME has it

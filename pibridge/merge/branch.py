@@ -135,10 +135,12 @@ class PendingCommit(NamedTuple):
     def take_back(self) -> None:
         """If it never got there. The user may have removed our lock, and used git since."""
         if self._was_replaced.exists() and self._new_index.exists():
-            if self._holds_lock() and _are_same(self._new_index, self._index):
-                self._replace_index(self._seen)
-            elif self._holds_lock() or self._take_lock():
-                self._unstage()
+            is_untouched = self._holds_lock() or self.checkout.head() == self.commit.parent
+            if self._holds_lock() or self._take_lock():
+                if is_untouched and _are_same(self._new_index, self._index):
+                    self._replace_index(self._seen)
+                else:
+                    self._unstage()
             self._was_replaced.unlink()
         if self._holds_lock():
             self._lock.unlink()

@@ -181,6 +181,7 @@ class CommitRequest(Value):
     unchecked: tuple[str, ...] = ()  # tasks that have no verify command
     own_files: tuple[str, ...] = ()  # the user's, which go in as the checkout has them
     named: tuple[str, ...] = ()  # the ids as they were given, which may be those of groups
+    asked_on: str | None = None  # the branch that the user was on
     folder: str = ""  # the one below the root that the user is in
     needs: Needs | None = None  # if it was refused for want of uncommitted work
 

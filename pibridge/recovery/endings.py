@@ -26,6 +26,7 @@ from pibridge.store import backups
 from pibridge.store.lifecycle import TaskLifecycle
 from pibridge.store.tasks import Groups, Store
 from pibridge.system import files, paths, waits
+from pibridge.system.locks import try_lock
 from pibridge.workspace import pool_entries
 
 if TYPE_CHECKING:
@@ -121,8 +122,6 @@ def _if_abandoned(store: Store, task_id: str) -> Iterator[Task | None]:
 
 @contextmanager
 def _if_unlocked(name: str) -> Iterator[bool]:
-    from pibridge.system.locks import try_lock
-
     files.private_dir(paths.task_dir(name))
     lock = try_lock(paths.task_lock(name))
     try:

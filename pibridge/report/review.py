@@ -27,13 +27,6 @@ class Entry(NamedTuple):
     draft: Draft
 
 
-def unread_line(number: int, is_exact: bool, everywhere: bool) -> list[str]:
-    """For the end of `status`, if there are any."""
-    command, verb = f"`pibridge review{' --all' * everywhere}`", "is" if number == 1 else "are"
-    results = "Up to " * (not is_exact) + count(number, "result")
-    return [f"{results} {verb} unread: see {command}."] if number else []
-
-
 def progress(entries: Sequence[Entry]) -> str:
     stages = [entry.stage for entry in entries]
     unread, approved = stages.count("unread"), stages.count("approved")

@@ -508,8 +508,12 @@ class TaskLifecycle:
     @_event
     def refuse(self, reason: str) -> None:
         """An undo or a commit."""
-        not_done = "Not undone." if isinstance(self.task.run.job, UndoJob) else "Not committed."
-        self._end_side_job(refusal=f"{not_done} {reason}")
+        done = "undone" if isinstance(self.task.run.job, UndoJob) else "committed"
+        if self.task.merges.unsettled:
+            said = f"It may have been {done}. Look at it again once the checkout can be reached."
+        else:
+            said = f"Not {done}."
+        self._end_side_job(refusal=f"{said} {reason}")
 
     @_event
     def flag(self, change: Change, reason: str) -> None:

@@ -68,9 +68,9 @@ def commit(
         checkout = Checkout.at(roots.pop())
         if branch is not None:
             _refuse_bad_name(checkout, branch)
-        series.refuse_unready(checkout, branch)
         ids, files = tuple(task.id for task in tasks), _own_files(checkout, own, tasks)
         request = CommitRequest(ids, message, branch, own_files=files, named=tuple(prefixes))
+        series.refuse_unready(checkout, request := replace(request, asked_on=checkout.branch()))
         if own.start and checkout.root in own.start.parents:
             request = replace(request, folder=own.start.relative_to(checkout.root).as_posix())
         is_merge = not branch and len(tasks) == 1 and _is_merged_by_a_commit(tasks[0])

@@ -24,20 +24,12 @@ from pibridge.supervisor import queries
 from pibridge.system import files, paths
 
 _PRESENCE_SECONDS = 20
-_MOST_LOOKED_UP = 100  # for a mere count
 
 
 def unread(views: Sequence[TaskView]) -> list[TaskView]:
     """Those of them that wait for a reader, in the order of reading."""
     found = tasks_of(queries.with_presence([one for one in views if _may_be_unread(one.task)]))
     return sorted((view for view in found if stage_of(view) == "unread"), key=_place)
-
-
-def count_unread(views: Sequence[TaskView]) -> tuple[int, bool]:
-    """And whether that is exact. Git would take too long to say which of very many are gone."""
-    if (most := sum(_may_be_unread(view.task) for view in views)) > _MOST_LOOKED_UP:
-        return most, False
-    return len(unread(views)), True
 
 
 def stage_of(view: TaskView) -> Stage:

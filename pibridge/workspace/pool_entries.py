@@ -15,13 +15,11 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pibridge.model.task import Task
 from pibridge.system import files, paths
-
-if TYPE_CHECKING:
-    from pibridge.system.locks import Lock
+from pibridge.system.locks import Lock, try_lock
 
 
 class PoolEntry(NamedTuple):
@@ -85,9 +83,7 @@ class PoolEntry(NamedTuple):
     def mark_moved(self) -> None:
         (self.folder / "moved").touch()
 
-    def try_lock(self) -> "Lock | None":
-        from pibridge.system.locks import try_lock  # slow to import, and `status` seldom needs it
-
+    def try_lock(self) -> Lock | None:
         return try_lock(self.folder.with_suffix(".lock"))
 
     def mark_dirty(self) -> None:

@@ -37,15 +37,12 @@ def test_status_and_review_list_what_nobody_has_dealt_with(reviewer, in_process,
     assert unread(world, members[0]["group"]) == [kept]
     _, *rows = world.cli("status", "--unreviewed").stdout.splitlines()
     assert [row.split()[0] for row in rows] == [automatic, kept, held]
-    assert world.cli("status").stdout.endswith("3 results are unread: see `pibridge review`.\n")
 
     listed = review.ReviewList(str(world.repo))
     assert [entry.view.id for entry in listed.entries()] == [automatic, kept, held]
     with monkeypatch.context() as without_git:
         without_git.delattr(merged_changes, "presences")
         assert [entry.stage for entry in listed.entries()] == ["unread"] * 3
-        without_git.setattr(review, "_MOST_LOOKED_UP", 4)
-        assert review.count_unread(queries.status(None)) == (5, False)
 
     assert world.json("merge", held)["reviewed"]
     review.approve(queries.one(automatic).task)

@@ -5,6 +5,7 @@ import pytest
 from pibridge.errors import GitError
 from pibridge.git import refs
 from pibridge.git.command import Git
+from pibridge.system.locks import try_lock
 
 # Git has found the repository by the time that it answers `start`.
 MOVING = """#!/bin/sh
@@ -27,6 +28,16 @@ def test_git_leaves_no_folders_where_the_repository_was(in_process, monkeypatch,
     with pytest.raises(GitError):
         git.set_refs({ref: head})
     assert not world.repo.exists() and (world.folder / "moved/calc.py").exists()
+
+
+def test_a_lock_has_one_holder_and_makes_no_folder(tmp_path):
+    held = try_lock(tmp_path / "lock")
+    assert held and not try_lock(tmp_path / "lock")
+    held.release()
+    try_lock(tmp_path / "lock").release()
+    with pytest.raises(FileNotFoundError):
+        try_lock(tmp_path / "moved/.git/lock")
+    assert not (tmp_path / "moved").exists()
 
 
 def test_a_command_that_merely_fails_removes_no_empty_folder(in_process):

@@ -241,7 +241,12 @@ def test_before_the_first_commit_a_task_becomes_the_root(world):
 @pytest.mark.real_workspace
 @pytest.mark.parametrize(
     ("meanwhile", "said"),
-    [("killed", "runner died"), ("committed", "branch moved"), ("continued", "Something else")],
+    [
+        ("killed", "runner died"),
+        ("committed", "branch moved"),
+        ("continued", "Something else"),
+        ("switched", "another branch"),
+    ],
 )
 @pytest.mark.quick_cases(1)
 def test_what_happens_while_a_hook_runs_loses_nothing(reviewer, meanwhile, said):
@@ -253,6 +258,8 @@ def test_what_happens_while_a_hook_runs_loses_nothing(reviewer, meanwhile, said)
         world.paused("hook")
         if meanwhile == "killed":
             world.kill_runner(first)
+        elif meanwhile == "switched":
+            world.git("switch", "-qc", "other")
         elif meanwhile == "committed":
             world.git("commit", "-q", "--no-verify", "--allow-empty", "-m", "Mine")
         else:

@@ -122,7 +122,7 @@ def test_a_merged_task_outlives_a_mistyped_correction_and_is_committed_under_the
     world.write({"mine": ""})
     assert world.json("continue", task_id, "--verify", "test -e mine")["status"] == "merged"
     assert len(world.asked) == asked
-    assert "fails `test -e mine`" in world.cli("commit", task_id).stderr
+    assert f"commit {task_id} --with mine" in world.cli("commit", task_id).stderr
 
 
 def test_a_new_scope_alone_does_not_merge_unfinished_work(world):

@@ -296,7 +296,7 @@ def test_a_group_is_one_task_to_gc_and_comes_back_from_a_lost_store(in_process, 
     done = run_group(world, "cd")[0]["group"]
     world.exec(world.script(FIX))
     until(lambda: not world.processes())
-    assert len(world.cli("status").stdout.splitlines()) == 1 + 3 + 2
+    assert len(world.cli("status").stdout.splitlines()) == 1 + 3 + 1
     assert len(world.cli("status", done).stdout.splitlines()) == 1 + 2
     assert world.json("status", "--since", "1ms") == []
     (world.state / "tasks.sqlite").unlink()

@@ -185,8 +185,8 @@ def test_a_script_can_be_made_executable_where_git_ignores_modes(either_world):
     world.git("config", "core.fileMode", "false")
     world.commit({"tool": "#!/bin/sh\n"})
     task = assert_merges(world, bash("chmod +x tool"), verify="test -x tool")
-    assert_merges(world, FIX, verify=f"./tool && {VERIFY}")
-    assert world.json("undo", task["id"])["status"] == "undone"
+    later = assert_merges(world, FIX, verify=f"./tool && {VERIFY}")
+    assert [one["status"] for one in world.json("undo", task["id"], later["id"])] == ["undone"] * 2
     assert not os.access(world.repo / "tool", os.X_OK)
 
 

@@ -54,7 +54,7 @@ def test_a_rename_in_case_alone_is_merged_whole(on_a_macs_disk, move, listed):
 
     later = assert_merges(world, bash("echo more >> NOTES.md"), verify=is_renamed)
     assert [one["path"] for one in later["files"]] == ["NOTES.md"]
-    assert world.json("undo", task["id"])["status"] == "undone"
+    assert [one["status"] for one in world.json("undo", task["id"], later["id"])] == ["undone"] * 2
     assert world.must("find", ".", "-name", "*.js") == "./lib/button.js"
     assert world.json("merge", task["id"])["status"] == "merged"
     world.json("commit", task["id"])
