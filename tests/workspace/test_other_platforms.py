@@ -56,7 +56,7 @@ def test_a_rename_in_case_alone_is_merged_whole(on_a_macs_disk, move, listed):
     assert [one["path"] for one in later["files"]] == ["NOTES.md"]
     assert [one["status"] for one in world.json("undo", task["id"], later["id"])] == ["undone"] * 2
     assert world.must("find", ".", "-name", "*.js") == "./lib/button.js"
-    assert world.json("merge", task["id"])["status"] == "merged"
+    assert [world.json("merge", one["id"])["status"] for one in (task, later)] == ["merged"] * 2
     world.json("commit", task["id"])
     assert [name for name in world.git("ls-files").split() if ".js" in name] == [listed]
     assert world.git("status", "--short") == " M NOTES.md"
