@@ -138,7 +138,7 @@ def _notes(
             "committed as the worker wrote them, since `--with` did not name them: look before "
             "you push."
         )
-    if along := splitter.others_in_own_files():
+    if along := [task.id for task in splitter.others_in(splitter.own_files)]:
         yield f"Your version of the files also has uncommitted lines of {listing(along)}."
 
 

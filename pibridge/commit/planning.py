@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections.abc import Collection, Sequence
 
-from pibridge.commit.splitter import CommitSplitter, PlannedCommit, WorkNeeded
+from pibridge.commit.splitter import CommitSplitter, PlannedCommit, WorkNeeded, private_files
 from pibridge.errors import Refused
 from pibridge.git import trees
 from pibridge.git.trees import Blob
@@ -78,7 +78,7 @@ class Planner:
                     break
                 remedy = "No uncommitted file mends that. Merge what it needs, or continue it."
                 raise _refusal(*failure, remedy)
-            private = splitter.private(map(storable, found)) - changed
+            private = private_files(self._git, map(storable, found)) - changed
             self.lent |= {path: blob for path, blob in found.items() if storable(path) in private}
             needed |= set(map(storable, found)) - private
             tree = trees.edited(self._git, tree, {p: found[p] for p in found.keys() - self.lent})

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from pibridge.errors import Refused
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
+from pibridge.git.command import Git
 from pibridge.git.snapshot import index_flags
 from pibridge.git.trees import Blob, MergedTree
 from pibridge.merge import hook_edits, merged_changes
@@ -202,9 +203,6 @@ class CommitSplitter:
         deltas = trees.deltas(self.git, tree, self.now) if self.own_files else ()
         return {one.path: one.new for one in deltas if storable(one.path) in self.own_files}
 
-    def others_in_own_files(self) -> list[str]:
-        return [task.id for task in self.others_in(self.own_files)]
-
     def changed_since(self, tree: str, now: str) -> set[str]:
         """The merged files whose lines in `tree` are no longer those of the checkout, `now`."""
         whole = MergedStep(
@@ -241,17 +239,12 @@ class CommitSplitter:
         """Whose the uncommitted work in these files is."""
         others = self._uncommitted_tasks(paths)
         own = sorted(paths.difference(*others.values()))
-        if private := self.private(own):
+        if private := private_files(self.git, own):
             raise Refused(
                 f"It needs your own lines in {listing(sorted(private))}, which may be secret. "
                 "Take any secret out of that, and then name it with `--with`."
             )
         return Needs(tuple(own), tuple(others))
-
-    def private(self, paths: Iterable[str]) -> set[str]:
-        """Those that we never advise to commit: secrets files, and those hidden from git."""
-        flagged = {storable(name) for names in index_flags(self.git).values() for name in names}
-        return {p for p in paths if p in flagged or secrets.is_secrets_file(posixpath.basename(p))}
 
     def others_in(self, paths: set[str]) -> list[Task]:
         """The other tasks that have uncommitted lines in these files."""
@@ -307,6 +300,12 @@ class CommitSplitter:
             for key in merged
         }
         return {key: files for key, files in found.items() if files}
+
+
+def private_files(git: Git, paths: Iterable[str]) -> set[str]:
+    """Those that are committed only if named exactly: secrets files, and those hidden from git."""
+    flagged = {storable(name) for names in index_flags(git).values() for name in names}
+    return {p for p in paths if p in flagged or secrets.is_secrets_file(posixpath.basename(p))}
 
 
 def _paths(steps: Iterable[MergedStep]) -> set[str]:

@@ -726,8 +726,9 @@ def leaving_out(task: Task, paths: tuple[str, ...]) -> Task:
 
 def undone(task: Task) -> Task:
     """All its rounds are one change now, for `merge` to bring back."""
-    none = replace(task.merges, count=0, records=(), taken_back=(), commit=None)
-    none = replace(none, undone_first=task.merges.first)
+    none = replace(
+        task.merges, count=0, records=(), taken_back=(), commit=None, undone_first=task.merges.first
+    )
     return _as_one_round(replace(task, merges=none), task.result)
 
 

@@ -1,16 +1,16 @@
 """Starting to commit ended tasks. The first gets the job, and its runner commits them all."""
 
-import posixpath
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from pibridge.commit import series
+from pibridge.commit.splitter import private_files
 from pibridge.config import Settings, load_settings
 from pibridge.errors import Refused, UsageError
 from pibridge.git import trees
 from pibridge.git.checkout import Checkout
-from pibridge.git.snapshot import index_flags, snapshot
+from pibridge.git.snapshot import snapshot
 from pibridge.merge import merged_changes
 from pibridge.model import best_of
 from pibridge.model.change import CommitRequest
@@ -27,7 +27,6 @@ from pibridge.supervisor.merge import tasks_named
 from pibridge.system.detach import SpareProcess
 from pibridge.system.text import listing, storable
 from pibridge.verify import scope
-from pibridge.workspace import secrets
 
 _LONGEST_NAME = 200
 
@@ -106,8 +105,7 @@ def _own_files(checkout: Checkout, own: FileChoice, tasks: Sequence[Task]) -> tu
     changed = [storable(one.path) for one in trees.deltas(git, head, snapshot(checkout).tree)]
     known = {*changed, *map(storable, trees.entries(git, head))}
     known.update(path for task in tasks for file in task.files for path in file.paths)
-    private = {storable(name) for names in index_flags(git).values() for name in names}
-    private.update(path for path in changed if secrets.is_secrets_file(posixpath.basename(path)))
+    private = private_files(git, changed)
 
     def fitting(written: str) -> list[str]:
         for entry in ended_tasks.readings(written, tasks[0], own.start):
